@@ -1,0 +1,3 @@
+//! The `rankwire` program.
+
+fn main() {}

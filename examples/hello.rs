@@ -1,0 +1,3 @@
+//! The smallest Rankwire program.
+
+fn main() {}

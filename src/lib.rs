@@ -1,0 +1,1 @@
+//! Message passing for Rust programs that run as many processes.
