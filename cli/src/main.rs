@@ -1,3 +1,38 @@
 //! The `rankwire` program.
 
-fn main() {}
+mod os;
+mod run;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Launches Rankwire jobs
+#[derive(Parser)]
+#[command(name = "rankwire", version, after_help = run::EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start a program as many ranks, and wait for them
+    Run(run::Args),
+    /// Start and watch this host's ranks on behalf of `run`
+    #[command(name = run::agent::SUBCOMMAND, hide = true)]
+    Agent,
+}
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Run(args) => args.into_job().and_then(run::launch),
+        Command::Agent => run::agent::serve(),
+    };
+    result.unwrap_or_else(|error| {
+        // `eprintln!` would panic on a closed pipe.
+        let _ = writeln!(io::stderr(), "rankwire: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,7 @@
+//! Every Linux-only call and all `unsafe` code of the program.
+
+pub mod abstract_socket;
+pub mod child;
+pub mod cores;
+pub mod process_tree;
+pub mod signals;

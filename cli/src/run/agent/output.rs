@@ -1,0 +1,178 @@
+//! Cuts the ranks' output into whole lines, in bounded memory, and sends them to the launcher.
+//!
+//! A line too long to hold is sent in pieces while its rank keeps the floor and the others wait.
+//! A rank that dawdles loses the floor, because it may itself be waiting for one of the others.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{io, mem};
+
+use tokio::net::unix::pipe;
+use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore, watch};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use crate::run::link::Sender;
+use crate::run::protocol::{Assignment, Event, Output, Stream};
+use crate::run::sleep_until;
+
+const READ_SIZE: usize = 64 << 10;
+/// An unfinished line is held up to this length.
+const LONG_LINE: usize = 1 << 20;
+/// How long a rank that has the floor may take over the next piece.
+const FLOOR_PATIENCE: Duration = Duration::from_secs(2);
+/// The bytes that may be on their way to the launcher's output, each piece counting for
+/// [`PIECE_OVERHEAD`] more than its length.
+const WINDOW: usize = 4 << 20;
+const PIECE_OVERHEAD: usize = 256;
+/// How long a terminal waits for the end of a line that has a carriage return: a progress bar.
+const REDRAW_DELAY: Duration = Duration::from_millis(30);
+/// How long a terminal waits for the end of any other line, which may be a prompt.
+const PROMPT_DELAY: Duration = Duration::from_millis(500);
+
+/// One task for each output pipe.
+pub struct OutputPumps {
+    tasks: JoinSet<()>,
+    floor: Arc<Mutex<()>>,
+    credit: Arc<Semaphore>,
+    draining: watch::Sender<bool>,
+    stdout_is_terminal: bool,
+    stderr_is_terminal: bool,
+    events: Sender<Event>,
+}
+
+impl OutputPumps {
+    pub fn new(assignment: &Assignment, events: Sender<Event>) -> Self {
+        Self {
+            tasks: JoinSet::new(),
+            floor: Arc::default(),
+            credit: Arc::new(Semaphore::new(WINDOW)),
+            draining: watch::Sender::new(false),
+            stdout_is_terminal: assignment.stdout_is_terminal,
+            stderr_is_terminal: assignment.stderr_is_terminal,
+            events,
+        }
+    }
+
+    pub fn connect(&mut self, rank: usize, stream: Stream, pipe: OwnedFd) -> io::Result<()> {
+        let pump = Pump {
+            rank,
+            stream,
+            to_terminal: if stream == Stream::Stdout {
+                self.stdout_is_terminal
+            } else {
+                self.stderr_is_terminal
+            },
+            unsent: Vec::new(),
+            show_at: None,
+            floor: self.floor.clone(),
+            turn: None,
+            credit: self.credit.clone(),
+            events: self.events.clone(),
+        };
+        self.tasks.spawn(pump.run(pipe::Receiver::from_owned_fd(pipe)?, self.draining.subscribe()));
+        Ok(())
+    }
+
+    /// The launcher has written a piece of this length.
+    pub fn printed(&self, length: usize) {
+        self.credit.add_permits(length + PIECE_OVERHEAD);
+    }
+
+    /// Sends what is in the pipes and waits for no more: a process outside the job may have been
+    /// handed one, and never close it. Cancel safe.
+    pub async fn drain(&mut self) {
+        self.draining.send_if_modified(|draining| !mem::replace(draining, true));
+        while self.tasks.join_next().await.is_some() {}
+    }
+}
+
+struct Pump {
+    rank: usize,
+    stream: Stream,
+    to_terminal: bool,
+    unsent: Vec<u8>,
+    /// When a terminal gets the unfinished line.
+    show_at: Option<Instant>,
+    floor: Arc<Mutex<()>>,
+    /// In the middle of a long line: the floor, and when to give it up.
+    turn: Option<(OwnedMutexGuard<()>, Instant)>,
+    credit: Arc<Semaphore>,
+    events: Sender<Event>,
+}
+
+impl Pump {
+    async fn run(mut self, pipe: pipe::Receiver, mut draining: watch::Receiver<bool>) {
+        loop {
+            let before = self.unsent.len();
+            let read = tokio::select! {
+                biased;
+                () = sleep_until(self.show_at.filter(|_| self.turn.is_none())) => {
+                    self.send(before).await;
+                    continue;
+                }
+                _ = pipe.readable() => self.read(|buffer| pipe.try_read(buffer)),
+                () = sleep_until(self.turn.as_ref().map(|&(_, until)| until)) => {
+                    self.turn = None;
+                    continue;
+                }
+                // Asks the pipe itself, since the runtime may not know yet that it is readable.
+                _ = draining.changed() => {
+                    draining.mark_changed();
+                    self.read(|buffer| Ok(rustix::io::read(&pipe, buffer).unwrap_or(0)))
+                }
+            };
+            match read {
+                Ok(1..) => self.send_what_is_due(before).await,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                Ok(0) | Err(_) => break,
+            }
+            // A pipe that is always readable would otherwise keep the thread to itself.
+            tokio::task::consume_budget().await;
+        }
+        if !self.unsent.is_empty() {
+            self.send(self.unsent.len()).await;
+        }
+    }
+
+    fn read(&mut self, read: impl FnOnce(&mut [u8]) -> io::Result<usize>) -> io::Result<usize> {
+        let mut buffer = [0; READ_SIZE];
+        let length = read(&mut buffer)?;
+        self.unsent.extend_from_slice(&buffer[..length]);
+        Ok(length)
+    }
+
+    /// The bytes before `fresh` are known to hold no newline.
+    async fn send_what_is_due(&mut self, mut fresh: usize) {
+        if let Some(newline) = self.unsent[fresh..].iter().rposition(|&byte| byte == b'\n') {
+            self.send(fresh + newline + 1).await;
+            fresh = 0;
+        }
+        if self.unsent.len() >= LONG_LINE {
+            let floor = self.send(self.unsent.len()).await;
+            self.turn = Some((floor, Instant::now() + FLOOR_PATIENCE));
+        } else if self.to_terminal && !self.unsent.is_empty() {
+            let delay =
+                if self.unsent[fresh..].contains(&b'\r') { REDRAW_DELAY } else { PROMPT_DELAY };
+            let show_at = Instant::now() + delay;
+            self.show_at = Some(self.show_at.map_or(show_at, |earlier| earlier.min(show_at)));
+        }
+    }
+
+    /// Sends the first `length` unsent bytes, and returns the floor.
+    async fn send(&mut self, length: usize) -> OwnedMutexGuard<()> {
+        let floor = match self.turn.take() {
+            Some((floor, _)) => floor,
+            None => self.floor.clone().lock_owned().await,
+        };
+        let cost = (length + PIECE_OVERHEAD) as u32;
+        self.credit.acquire_many(cost).await.expect("the semaphore is never closed").forget();
+        let rest = self.unsent.split_off(length);
+        let mut bytes = mem::replace(&mut self.unsent, rest);
+        bytes.shrink_to_fit();
+        self.events.send(Event::Output(Output { rank: self.rank, stream: self.stream, bytes }));
+        self.show_at = None;
+        floor
+    }
+}

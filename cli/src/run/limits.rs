@@ -1,0 +1,49 @@
+//! Refuses, before anything starts, a job that this host cannot hold.
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// More ranks than this on one host are taken for a typing error.
+pub const MAX_RANKS: usize = 4096;
+
+/// What the launcher or an agent needs for itself.
+const OWN_DESCRIPTORS: u64 = 32;
+/// Two output pipes and a connection.
+const DESCRIPTORS_PER_RANK: u64 = 3;
+
+/// Checks that this host can hold `ranks` ranks, and that the launcher has descriptors for itself.
+pub fn prepare_launcher(ranks: usize) -> Result<()> {
+    let limit = check(ranks)?;
+    if limit.current.is_some_and(|soft| soft < OWN_DESCRIPTORS) {
+        set_soft_limit(limit, Some(OWN_DESCRIPTORS))?;
+    }
+    Ok(())
+}
+
+/// Gives an agent every descriptor it may have. Returns the former limit, which is for the ranks.
+pub fn prepare_agent(ranks: usize) -> Result<Rlimit> {
+    let limit = check(ranks)?;
+    set_soft_limit(limit, limit.maximum)?;
+    Ok(limit)
+}
+
+fn check(ranks: usize) -> Result<Rlimit> {
+    ensure!(
+        (1..=MAX_RANKS).contains(&ranks),
+        "cannot start {ranks} ranks: give a number from 1 to {MAX_RANKS}"
+    );
+    let needed = OWN_DESCRIPTORS + DESCRIPTORS_PER_RANK * ranks as u64;
+    let limit = getrlimit(Resource::Nofile);
+    let hard = limit.maximum.unwrap_or(u64::MAX);
+    ensure!(
+        needed <= hard,
+        "-n {ranks} needs {needed} file descriptors, but the hard limit is {hard}: \
+         raise it (`ulimit -n {needed}`), or start fewer ranks"
+    );
+    Ok(limit)
+}
+
+fn set_soft_limit(limit: Rlimit, current: Option<u64>) -> Result<()> {
+    setrlimit(Resource::Nofile, Rlimit { current, ..limit })
+        .context("cannot raise the limit on file descriptors")
+}

@@ -1,0 +1,78 @@
+//! Messages over a pair of byte streams. A thread serves each, so any kind of descriptor will do.
+
+use std::io::{self, BufReader, Read, Write};
+use std::thread::{self, JoinHandle};
+
+use bincode::config::{self, Config};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+
+/// Well above both the longest piece of output and the longest command line.
+const MAX_MESSAGE: usize = 64 << 20;
+
+/// One end of the connection between the launcher and an agent.
+pub struct Link<Out, In> {
+    pub sender: Sender<Out>,
+    /// Ends when the other side has gone, or has sent something unreadable.
+    pub receiver: UnboundedReceiver<In>,
+    writer: JoinHandle<()>,
+}
+
+/// Queues messages without waiting.
+pub struct Sender<Out>(UnboundedSender<Option<Out>>);
+
+impl<Out, In> Link<Out, In>
+where
+    Out: Serialize + Send + 'static,
+    In: DeserializeOwned + Send + 'static,
+{
+    pub fn new(
+        from: impl Read + Send + 'static,
+        mut to: impl Write + Send + 'static,
+    ) -> io::Result<Self> {
+        let (received, receiver) = mpsc::unbounded_channel();
+        thread::Builder::new().spawn(move || {
+            let mut from = BufReader::new(from);
+            while let Ok(message) = bincode::serde::decode_from_std_read(&mut from, encoding())
+                && received.send(message).is_ok()
+            {}
+        })?;
+        let (sender, mut queued) = mpsc::unbounded_channel::<Option<Out>>();
+        let writer = thread::Builder::new().spawn(move || {
+            while let Some(Some(message)) = queued.blocking_recv()
+                && let Ok(bytes) = bincode::serde::encode_to_vec(&message, encoding())
+                && to.write_all(&bytes).is_ok()
+            {}
+        })?;
+        Ok(Self { sender: Sender(sender), receiver, writer })
+    }
+
+    /// Closes the outgoing stream, and waits until the queued messages are written.
+    pub fn finish(self) {
+        self.sender.close();
+        let _ = self.writer.join();
+    }
+}
+
+impl<Out> Sender<Out> {
+    /// If the other side has gone, the message is dropped: the link's receiver tells of that.
+    pub fn send(&self, message: Out) {
+        let _ = self.0.send(Some(message));
+    }
+
+    /// Ends the outgoing stream after the queued messages, for every clone.
+    pub fn close(&self) {
+        let _ = self.0.send(None);
+    }
+}
+
+impl<Out> Clone for Sender<Out> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+fn encoding() -> impl Config {
+    config::standard().with_limit::<MAX_MESSAGE>()
+}

@@ -1,0 +1,93 @@
+//! Lays out lines on stdout and stderr: labels, and never two authors on one line.
+
+use std::io::{self, IsTerminal};
+use std::os::fd::BorrowedFd;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use rustix::stdio::{stderr, stdout};
+
+use super::protocol::{Output, Stream};
+
+/// What has been written so far, as far as it matters to the next write.
+pub struct Page {
+    label_width: usize,
+    label_stdout: bool,
+    label_stderr: bool,
+    /// Whether both streams lead to one place, as on a terminal or after `2>&1`.
+    merged: bool,
+    /// For each place, the rank and stream whose line is unfinished there.
+    open_lines: [Option<(usize, Stream)>; 2],
+}
+
+impl Page {
+    pub fn new(size: usize, always_label: bool) -> Self {
+        let identity = |file| rustix::fs::fstat(file).ok().map(|stat| (stat.st_dev, stat.st_ino));
+        Self {
+            label_width: (size - 1).to_string().len(),
+            label_stdout: always_label || stdout().is_terminal(),
+            label_stderr: always_label || stderr().is_terminal(),
+            merged: identity(stdout()) == identity(stderr()),
+            open_lines: [None; 2],
+        }
+    }
+
+    pub fn print(&mut self, &Output { rank, stream, ref bytes }: &Output) -> io::Result<()> {
+        let (file, labelled) = match stream {
+            Stream::Stdout => (stdout(), self.label_stdout),
+            Stream::Stderr => (stderr(), self.label_stderr),
+        };
+        let author = (rank, stream);
+        let left_open = (!bytes.ends_with(b"\n")).then_some(author);
+        let previous = std::mem::replace(self.open_line(stream), left_open);
+        let continues = previous == Some(author);
+        if previous.is_some() && !continues {
+            write_all(file, b"\n")?;
+        }
+        if !labelled {
+            return write_all(file, bytes);
+        }
+        let label = format!("[{rank:>width$}] ", width = self.label_width);
+        let mut text = Vec::with_capacity(bytes.len() + label.len());
+        for (index, line) in bytes.split_inclusive(|&byte| byte == b'\n').enumerate() {
+            if index > 0 || !continues {
+                text.extend_from_slice(label.as_bytes());
+            }
+            text.extend_from_slice(line);
+        }
+        write_all(file, &text)
+    }
+
+    pub fn print_notice(&mut self, text: &str) {
+        let line_break = if self.open_line(Stream::Stderr).take().is_some() { "\n" } else { "" };
+        // There is nowhere else to report that stderr is broken.
+        let _ = write_all(stderr(), format!("{line_break}rankwire: {text}\n").as_bytes());
+    }
+
+    /// Gives the shell's prompt a fresh line. Files and pipes get no byte that no rank wrote.
+    pub fn finish(mut self) {
+        for (stream, file) in [(Stream::Stdout, stdout()), (Stream::Stderr, stderr())] {
+            if file.is_terminal() && self.open_line(stream).take().is_some() {
+                let _ = write_all(file, b"\n");
+            }
+        }
+    }
+
+    fn open_line(&mut self, stream: Stream) -> &mut Option<(usize, Stream)> {
+        &mut self.open_lines[usize::from(stream == Stream::Stderr && !self.merged)]
+    }
+}
+
+/// Unlike `Write::write_all`, copes with a descriptor that another process has made non-blocking.
+fn write_all(file: BorrowedFd, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match rustix::io::write(file, bytes) {
+            Ok(written) => bytes = &bytes[written..],
+            Err(Errno::AGAIN | Errno::INTR) => {
+                _ = poll(&mut [PollFd::new(&file, PollFlags::OUT)], None)
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}
