@@ -1,0 +1,103 @@
+//! The launcher on a pseudo-terminal.
+
+use std::fs::File;
+use std::io::{Read, Write};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::pty::{self, OpenptFlags};
+
+use crate::harness::{Launch, RANKWIRE, Running, wait_until};
+
+struct Terminal {
+    master: File,
+    screen: Vec<u8>,
+}
+
+impl Terminal {
+    /// Runs a shell `script`, in which `$0` is the launcher, with a new controlling terminal.
+    fn start(script: &str) -> (Self, Running) {
+        let master =
+            pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
+        pty::unlockpt(&master).unwrap();
+        rustix::io::ioctl_fionbio(&master, true).unwrap();
+        let path = pty::ptsname(&master, Vec::new()).unwrap();
+        let slave = || {
+            rustix::fs::open(&path, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())
+                .unwrap()
+        };
+        let launch = Launch::new("setsid").with(|command| {
+            command
+                .args(["--ctty", "bash", "-c", script, RANKWIRE])
+                .stdin(slave())
+                .stdout(slave())
+                .stderr(slave())
+        });
+        (Self { master: master.into(), screen: Vec::new() }, launch.start())
+    }
+
+    #[track_caller]
+    fn await_text(&mut self, text: &str) {
+        wait_until(&format!("{text:?} on the terminal"), || {
+            // Reading always ends in an error: no more for now, or the other side has closed.
+            let _ = self.master.read_to_end(&mut self.screen);
+            String::from_utf8_lossy(&self.screen).contains(text)
+        });
+    }
+
+    fn type_text(&mut self, text: &str) {
+        self.master.write_all(text.as_bytes()).unwrap();
+    }
+}
+
+#[test]
+fn lines_are_labelled_only_where_they_reach_the_terminal() {
+    let script =
+        r#""$0" run -n 2 sh -c 'echo plain; echo terminal=$RANKWIRE_TERMINAL >&2' > stdout"#;
+    let (mut terminal, job) = Terminal::start(script);
+    terminal.await_text("[0] terminal=1\r\n");
+    terminal.await_text("[1] terminal=1\r\n");
+    assert_eq!(job.finish().expect_code(0).text(), "plain\nplain\n");
+}
+
+#[test]
+fn a_progress_bar_shows_before_its_line_ends() {
+    let script =
+        r#""$0" run -n 1 sh -c 'printf "\r10%%" >&2; read go; printf "\r99%%" >&2; read go'"#;
+    let (mut terminal, job) = Terminal::start(script);
+    for step in ["\r10%", "\r99%"] {
+        terminal.await_text(step);
+        terminal.type_text("\n");
+    }
+    job.finish().expect_code(0);
+}
+
+#[test]
+fn rank_0_prompts_and_reads_from_the_terminal() {
+    let script =
+        r#""$0" run -n 2 sh -c '[ $RANKWIRE_RANK = 0 ] && printf "name? "; echo "<$(cat)>"'"#;
+    let (mut terminal, job) = Terminal::start(script);
+    terminal.await_text("[1] <>");
+    terminal.await_text("[0] name? ");
+    terminal.type_text("Ada\n\x04");
+    terminal.await_text("<Ada>");
+    job.finish().expect_code(0);
+}
+
+#[test]
+fn a_job_in_the_background_is_not_stopped_by_reading_the_terminal() {
+    let (mut terminal, job) =
+        Terminal::start(r#"set -m; "$0" run -n 1 sleep 0.3 & wait $!; echo "status $?""#);
+    terminal.await_text("status 0");
+    job.finish().expect_code(0);
+}
+
+#[test]
+fn typing_ctrl_c_twice_kills_ranks_that_ignore_it() {
+    let (mut terminal, job) =
+        Terminal::start(r#"exec "$0" run -n 1 sh -c 'trap "" INT TERM; echo ready; sleep 600'"#);
+    terminal.await_text("ready");
+    terminal.type_text("\x03");
+    terminal.await_text("ending the job");
+    terminal.type_text("\x03");
+    job.finish().expect_code(130);
+}
