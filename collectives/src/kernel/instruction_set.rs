@@ -1,0 +1,59 @@
+//! Compiles the same passes once for each instruction set.
+
+use super::format::{f16_to_f32, f32_to_f16, map_lanes};
+use super::pass::Pass;
+
+/// Every function requires that the CPU has this instruction set. Those that take pointers also
+/// share the requirements of [`Pass::run`].
+pub(super) trait InstructionSet: Sized {
+    unsafe fn one_source<P: Pass>(out: *mut u8, source: *const u8, count: usize, ranks: usize);
+    unsafe fn two_sources<P: Pass>(out: *mut u8, left: *const u8, right: *const u8, count: usize);
+    unsafe fn any_sources<P: Pass>(out: *mut u8, sources: &[*const u8], count: usize);
+
+    #[inline(always)]
+    unsafe fn widen_f16<const N: usize>(halves: [u16; N]) -> [f32; N] {
+        map_lanes(halves, f16_to_f32)
+    }
+
+    #[inline(always)]
+    unsafe fn narrow_f16<const N: usize>(floats: [f32; N]) -> [u16; N] {
+        map_lanes(floats, f32_to_f16)
+    }
+}
+
+/// Writes the required functions of [`InstructionSet`], with the given target features enabled.
+macro_rules! entry_points {
+    ($($features:literal)?) => {
+        $(#[target_feature(enable = $features)])?
+        unsafe fn one_source<P: Pass>(out: *mut u8, source: *const u8, count: usize, ranks: usize) {
+            // SAFETY: the caller meets the same requirements.
+            unsafe { P::run::<Self>(out, &[source], count, ranks) }
+        }
+
+        $(#[target_feature(enable = $features)])?
+        unsafe fn two_sources<P: Pass>(
+            out: *mut u8,
+            left: *const u8,
+            right: *const u8,
+            count: usize,
+        ) {
+            // SAFETY: the caller meets the same requirements.
+            unsafe { P::run::<Self>(out, &[left, right], count, 2) }
+        }
+
+        $(#[target_feature(enable = $features)])?
+        unsafe fn any_sources<P: Pass>(out: *mut u8, sources: &[*const u8], count: usize) {
+            // SAFETY: the caller meets the same requirements.
+            unsafe { P::run::<Self>(out, sources, count, sources.len()) }
+        }
+    };
+}
+#[cfg(target_arch = "x86_64")]
+pub(super) use entry_points;
+
+/// What every CPU of the target has: SSE2 on x86-64, and NEON on AArch64.
+pub(super) struct Baseline;
+
+impl InstructionSet for Baseline {
+    entry_points!();
+}

@@ -1,0 +1,125 @@
+//! The element types and operators that have built-in kernels.
+
+/// The type of the elements of a reduction.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ElementType {
+    /// `i8`
+    I8,
+    /// `i16`
+    I16,
+    /// `i32`
+    I32,
+    /// `i64`
+    I64,
+    /// `i128`
+    I128,
+    /// `isize`
+    Isize,
+    /// `u8`
+    U8,
+    /// `u16`
+    U16,
+    /// `u32`
+    U32,
+    /// `u64`
+    U64,
+    /// `u128`
+    U128,
+    /// `usize`
+    Usize,
+    /// IEEE 754 half precision.
+    F16,
+    /// The upper half of an `f32`.
+    Bf16,
+    /// `f32`
+    F32,
+    /// `f64`
+    F64,
+}
+
+impl ElementType {
+    /// Every type, each at the index of its discriminant.
+    pub const ALL: [Self; 16] = {
+        use ElementType::*;
+        [I8, I16, I32, I64, I128, Isize, U8, U16, U32, U64, U128, Usize, F16, Bf16, F32, F64]
+    };
+
+    /// The name of the Rust type, such as `"f32"`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::I8 => "i8",
+            Self::I16 => "i16",
+            Self::I32 => "i32",
+            Self::I64 => "i64",
+            Self::I128 => "i128",
+            Self::Isize => "isize",
+            Self::U8 => "u8",
+            Self::U16 => "u16",
+            Self::U32 => "u32",
+            Self::U64 => "u64",
+            Self::U128 => "u128",
+            Self::Usize => "usize",
+            Self::F16 => "f16",
+            Self::Bf16 => "bf16",
+            Self::F32 => "f32",
+            Self::F64 => "f64",
+        }
+    }
+
+    /// The size of one element in bytes.
+    pub const fn size(self) -> usize {
+        match self {
+            Self::I8 | Self::U8 => 1,
+            Self::I16 | Self::U16 | Self::F16 | Self::Bf16 => 2,
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I64 | Self::U64 | Self::F64 => 8,
+            Self::I128 | Self::U128 => 16,
+            Self::Isize | Self::Usize => size_of::<usize>(),
+        }
+    }
+}
+
+/// A built-in reduction operator.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operator {
+    /// Addition. Integers wrap.
+    Sum,
+    /// Multiplication. Integers wrap.
+    Prod,
+    /// The least value. NaN propagates, and -0 is below +0.
+    Min,
+    /// The greatest value. NaN propagates, and +0 is above -0.
+    Max,
+    /// The sum divided by the number of ranks, for floats.
+    Avg,
+    /// Bitwise and, for integers.
+    BitAnd,
+    /// Bitwise or, for integers.
+    BitOr,
+    /// Bitwise exclusive or, for integers.
+    BitXor,
+}
+
+impl Operator {
+    /// Every operator, each at the index of its discriminant.
+    pub const ALL: [Self; 8] = {
+        use Operator::*;
+        [Sum, Prod, Min, Max, Avg, BitAnd, BitOr, BitXor]
+    };
+
+    /// The name of the operator, such as `"Sum"`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Sum => "Sum",
+            Self::Prod => "Prod",
+            Self::Min => "Min",
+            Self::Max => "Max",
+            Self::Avg => "Avg",
+            Self::BitAnd => "BitAnd",
+            Self::BitOr => "BitOr",
+            Self::BitXor => "BitXor",
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The one loop behind every kernel.
+//!
+//! It reads a block from every source before it writes that block. The compiler therefore
+//! vectorises it with no check for overlap, and the output may be any of the sources.
+
+use std::hint::black_box;
+use std::marker::PhantomData;
+
+use super::arithmetic::{Number, Operation};
+use super::format::{Format, map_lanes};
+use super::instruction_set::InstructionSet;
+
+/// A pass over memory, to be inlined into a function that enables an instruction set.
+pub(super) trait Pass {
+    /// # Safety
+    ///
+    /// The CPU must have `I`. All pointers must be valid for `count` values of their format, and
+    /// `out` must be disjoint from each source or cover the very same bytes.
+    unsafe fn run<I: InstructionSet>(
+        out: *mut u8,
+        sources: &[*const u8],
+        count: usize,
+        ranks: usize,
+    );
+}
+
+/// Reads the first source as `In` and the others as `Rest`, reduces with `Op` and writes `Out`,
+/// `LANES` values at a time.
+pub(super) struct Reduce<In, Op, Out, const LANES: usize, Rest = In>(
+    PhantomData<(In, Op, Out, Rest)>,
+);
+
+impl<In, Op, Out, const LANES: usize, Rest> Pass for Reduce<In, Op, Out, LANES, Rest>
+where
+    In: Format,
+    Rest: Format<Partial = In::Partial>,
+    Op: Operation<In::Partial>,
+    Out: Format<Partial = In::Partial>,
+{
+    #[inline(always)]
+    unsafe fn run<I: InstructionSet>(
+        out: *mut u8,
+        sources: &[*const u8],
+        count: usize,
+        ranks: usize,
+    ) {
+        let (&first, rest) = sources.split_first().expect("a reduction has at least one source");
+        let blocks = count / LANES;
+        for block in 0..blocks {
+            // SAFETY: the block ends within `count`, and the caller vouches for the rest.
+            unsafe {
+                reduce_block::<I, In, Rest, Op, Out, LANES>(out, first, rest, block * LANES, ranks)
+            }
+        }
+        for index in blocks * LANES..count {
+            // SAFETY: `index` is below `count`, and the caller vouches for the rest.
+            unsafe { reduce_block::<I, In, Rest, Op, Out, 1>(out, first, rest, index, ranks) }
+        }
+    }
+}
+
+/// # Safety
+///
+/// The CPU must have `I`, and all pointers must be valid for `start + N` values of their format.
+#[inline(always)]
+unsafe fn reduce_block<I, In, Rest, Op, Out, const N: usize>(
+    out: *mut u8,
+    first: *const u8,
+    rest: &[*const u8],
+    start: usize,
+    ranks: usize,
+) where
+    I: InstructionSet,
+    In: Format,
+    Rest: Format<Partial = In::Partial>,
+    Op: Operation<In::Partial>,
+    Out: Format<Partial = In::Partial>,
+{
+    keep_iterations_apart();
+    // SAFETY: the caller vouches for the CPU and the range.
+    let mut partials = unsafe { load::<I, In, N>(first, start) };
+    for &source in rest {
+        keep_iterations_apart();
+        // SAFETY: as for the first source.
+        let operands = unsafe { load::<I, Rest, N>(source, start) };
+        for lane in 0..N {
+            partials[lane] = Op::apply(partials[lane], operands[lane]);
+        }
+    }
+    // Every operator keeps a NaN a NaN, so making it canonical once is enough.
+    let results = map_lanes(partials, |partial| Op::conclude(partial, ranks).canonical());
+    // SAFETY: the caller vouches for the CPU and the range, and the write needs no alignment.
+    unsafe {
+        let block = out.cast::<Out::Stored>().add(start).cast::<[Out::Stored; N]>();
+        block.write_unaligned(Out::narrow::<I, N>(results));
+    }
+}
+
+/// # Safety
+///
+/// The CPU must have `I`, and `source` must be readable for `start + N` values.
+#[inline(always)]
+unsafe fn load<I: InstructionSet, F: Format, const N: usize>(
+    source: *const u8,
+    start: usize,
+) -> [F::Partial; N] {
+    // SAFETY: the caller vouches for the CPU and the range, and any bits are a valid `Stored`.
+    unsafe {
+        let block = source.cast::<F::Stored>().add(start).cast::<[F::Stored; N]>();
+        F::widen::<I, N>(block.read_unaligned())
+    }
+}
+
+/// Keeps the compiler from vectorising the enclosing loop, which would gather lanes one by one from
+/// different blocks or sources, several times slower than vectorising within a block.
+#[inline(always)]
+fn keep_iterations_apart() {
+    black_box(());
+}
