@@ -1,1 +1,3 @@
 //! Part of Rankwire.
+
+pub mod codec;
