@@ -1,3 +1,26 @@
-//! Part of Rankwire.
+//! Rankwire's engine: joining, matching, flow control and channels.
+//!
+//! This crate is not a stable interface. Programs depend on `rankwire`.
 
+pub mod alarm;
+mod block_on;
+pub mod channel;
 pub mod codec;
+pub mod engine;
+pub mod error;
+pub mod frame;
+pub mod group;
+pub mod join;
+pub mod launcher;
+pub mod link;
+pub mod log;
+mod loopback;
+pub mod os;
+pub mod roster;
+pub mod settings;
+mod span;
+
+pub use block_on::block_on;
+pub use span::Span;
+#[doc(hidden)]
+pub use tracing;

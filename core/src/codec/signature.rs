@@ -11,7 +11,7 @@ const MAX_DESCRIPTION_BYTES: usize = 1000;
 const MAX_NAME_BYTES: usize = 300;
 
 /// The identity of a message type across programs.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Signature {
     /// Equal for types of the same structure, in any build. The order and the names of fields and
     /// variants count, with their aliases; the names of crates, modules and containers do not. A

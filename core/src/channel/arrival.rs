@@ -1,0 +1,153 @@
+//! Channel frames that no receive took straight from the link.
+
+use std::io;
+
+use super::{
+    state::{Incoming, Message, Stage},
+    table::{Channels, Offer},
+};
+use crate::{
+    engine::{
+        dispatch::{discard, malformed, worth_leaving},
+        links::Links,
+        parked::{Key, Parked},
+        stash::Piece,
+        waiter::Patience,
+    },
+    frame::{Header, Kind},
+    link::Arrival,
+};
+
+/// Where in its message a frame's payload starts.
+pub(super) fn offset_of(header: Header) -> u64 {
+    if header.kind() == Some(Kind::Message) { 0 } else { header.value }
+}
+
+fn length_of(header: Header) -> io::Result<usize> {
+    let len =
+        isize::try_from(header.value).map_err(|_| malformed("a message of impossible length"));
+    len.map(isize::cast_unsigned)
+}
+
+impl Channels {
+    /// The messages from `peer`, if the channel has a receiver or may yet get one.
+    pub(super) fn lane(&mut self, route: u64, peer: usize) -> Option<&mut Incoming> {
+        self.by_route
+            .get_mut(&route)?
+            .incoming
+            .get_mut(&peer)
+            .filter(|lane| lane.signature.is_some())
+    }
+
+    /// Queues the message that a `Message` frame starts.
+    fn begin(&mut self, links: &mut Links, peer: usize, header: Header) -> io::Result<()> {
+        let len = length_of(header)?;
+        if !self.credit.redeem(peer, len) {
+            return Err(malformed("a message for which it had no credit"));
+        }
+        if let Some(lane) = self.lane(header.route, peer) {
+            lane.queue.push_back(Message::new(header.sequence(), len, Stage::Flowing));
+            self.credit.charge(len);
+        }
+        self.top_up(links, peer);
+        Ok(())
+    }
+
+    pub fn on_payload(
+        &mut self,
+        links: &mut Links,
+        parked: &mut Parked,
+        peer: usize,
+        arrival: &Arrival,
+        patience: Patience,
+    ) -> io::Result<bool> {
+        let header = arrival.header;
+        let (route, sequence) = (header.route, header.sequence());
+        let begins = header.kind() == Some(Kind::Message)
+            && self.last_begun[peer].replace((route, sequence)) != Some((route, sequence));
+        if begins {
+            self.begin(links, peer, header)?;
+        }
+        let Some(link) = links.link(peer) else { return Ok(false) };
+        let Some(message) = self.lane(route, peer).and_then(|lane| lane.message(sequence)) else {
+            return discard(link, arrival);
+        };
+        let offset = offset_of(header);
+        if !message.admits(offset.saturating_add(arrival.consumed as u64), arrival.remaining) {
+            return Err(malformed("bytes beyond the end of a message"));
+        }
+        parked.wake(Key::Inbox { route });
+        // A receive that has just found its message gets the chance to take the first frame too.
+        if worth_leaving(arrival, if begins { Patience::Patient } else { patience }) {
+            return Ok(begins);
+        }
+        let piece = Piece::take(link, arrival, offset)?;
+        if piece.bytes.is_empty() {
+            return Ok(begins || arrival.remaining == 0);
+        }
+        message.arrived += piece.bytes.len();
+        if message.arrived == message.len {
+            message.pieces.reserve_exact(1);
+        }
+        message.pieces.push_back(piece);
+        if message.is_complete()
+            && self.lane(route, peer).is_some_and(|lane| !lane.forgone.is_empty())
+        {
+            self.drop_forgone(links, route, peer);
+        }
+        Ok(true)
+    }
+
+    pub fn on_notice(
+        &mut self,
+        links: &mut Links,
+        parked: &mut Parked,
+        peer: usize,
+        kind: Kind,
+        header: Header,
+        payload: &[u8],
+    ) -> io::Result<()> {
+        let (route, sequence) = (header.route, header.sequence());
+        match kind {
+            Kind::Credit => self.credit.earn(peer, header.value as usize),
+            Kind::Offer => {
+                let loan = bytemuck::try_pod_read_unaligned(payload)
+                    .map_err(|_| malformed("a bad offer"))?;
+                let message = Message::new(sequence, length_of(header)?, Stage::Offered(loan));
+                if let Some(lane) = self.lane(route, peer) {
+                    lane.queue.push_back(message);
+                    self.offers.push(Offer { peer, route, sequence });
+                    parked.wake(Key::Inbox { route });
+                }
+                self.top_up(links, peer);
+            }
+            Kind::Grant | Kind::Pulled => {
+                let lane = self
+                    .by_route
+                    .get_mut(&route)
+                    .and_then(|channel| channel.outgoing.get_mut(&peer));
+                if let Some(lane) = lane.filter(|lane| lane.in_flight == Some(sequence)) {
+                    lane.answer = Some(kind);
+                    parked.wake(Key::Outbox { route, peer });
+                }
+            }
+            Kind::Confirm => {
+                let message = self.lane(route, peer).and_then(|lane| lane.message(sequence));
+                if let Some(message) = message.filter(|message| message.stage == Stage::Unconfirmed)
+                {
+                    message.stage = Stage::Flowing;
+                    parked.wake(Key::Inbox { route });
+                }
+            }
+            Kind::Abort => {
+                let message = self
+                    .lane(route, peer)
+                    .and_then(|lane| lane.queue.remove(lane.position(sequence)?));
+                self.release(links, peer, message);
+                parked.wake(Key::Inbox { route });
+            }
+            _ => return Err(malformed("a frame out of place")),
+        }
+        Ok(())
+    }
+}

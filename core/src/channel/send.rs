@@ -1,0 +1,211 @@
+//! Sending one message: at once against the allowance, or after an offer.
+
+use std::ops::Deref;
+
+use super::{Endpoint, RawSender, state::Outgoing};
+use crate::{
+    engine::{
+        State,
+        links::Links,
+        parked::Key,
+        waiter::{Patience, Step},
+    },
+    error::{Cause, Result},
+    frame::{Control, Header, Kind, Loan, WHOLE_FRAME},
+    group::table::closed_here,
+};
+
+impl RawSender {
+    /// Sends `bytes` to the member `to`. If it is dropped, all of the message arrives or none.
+    #[inline]
+    pub fn send<'a>(
+        &'a self,
+        to: usize,
+        bytes: impl AsRef<[u8]> + Send + 'a,
+    ) -> impl Future<Output = Result<()>> + Send + 'a {
+        let sending = Sending::queue(&*self.0, to);
+        async move { sending?.run(bytes.as_ref()).await }
+    }
+
+    /// Like [`send`](Self::send), for a task of its own. It gives the `owner` of the bytes back.
+    pub fn send_owned<B: Send + Sync>(
+        &self,
+        to: usize,
+        owner: B,
+        bytes: fn(&B) -> &[u8],
+    ) -> impl Future<Output = Result<B>> + Send + use<B> {
+        let sending = Sending::queue(self.0.clone(), to);
+        async move { sending?.run(bytes(&owner)).await.map(|()| owner) }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Unannounced,
+    Offered { sequence: u64 },
+    Flowing { kind: Kind, sequence: u64, sent: usize },
+}
+
+struct Sending<E: Deref<Target = Endpoint>> {
+    endpoint: E,
+    peer: usize,
+    /// Its place among the sends to this peer, until it is done.
+    ticket: Option<u64>,
+    phase: Phase,
+}
+
+type Attempt = Step<Result<(), Cause>>;
+
+impl<E: Deref<Target = Endpoint> + Clone> Sending<E> {
+    #[inline]
+    fn queue(endpoint: E, to: usize) -> Result<Self> {
+        let peer = endpoint.group.check_rank(to)?;
+        let ticket = endpoint.group.engine.lock().channels.by_route.get_mut(&endpoint.route).map(
+            |channel| {
+                let ticket = channel.new_ticket();
+                channel.outgoing.entry(peer).or_default().sends.push_back(ticket);
+                ticket
+            },
+        );
+        Ok(Self { endpoint, peer, ticket, phase: Phase::Unannounced })
+    }
+
+    #[inline]
+    async fn run(mut self, bytes: &[u8]) -> Result<()> {
+        let endpoint = self.endpoint.clone();
+        let outcome = endpoint.group.engine.wait(|state, patience| {
+            let step = self.attempt(state, patience, bytes);
+            if let Step::Done(outcome) = &step {
+                self.leave_queue(state, outcome.is_ok());
+            }
+            step
+        });
+        outcome.await.map_err(|cause| endpoint.failure("send", cause))
+    }
+}
+
+impl<E: Deref<Target = Endpoint>> Sending<E> {
+    #[inline]
+    fn attempt(&mut self, state: &mut State, patience: Patience, bytes: &[u8]) -> Attempt {
+        let (endpoint, peer) = (&*self.endpoint, self.peer);
+        let (route, len) = (endpoint.route, bytes.len());
+        let State { links, channels, .. } = state;
+        let Some(channel) = channels.by_route.get_mut(&route) else {
+            return Step::Done(Err(closed_here(links)));
+        };
+        let lane = channel.outgoing.entry(peer).or_default();
+        if let Some(cause) = links.gone(peer) {
+            return Step::Done(Err(cause.clone()));
+        }
+        if let Some(cause) = &lane.rejected {
+            return Step::Done(Err(Cause::clone(cause)));
+        }
+        if lane.sends.front().is_some_and(|&first| Some(first) != self.ticket) {
+            return Step::Blocked(Key::Outbox { route, peer });
+        }
+        let no_room = Step::Blocked(Key::Room { peer });
+        let (kind, sequence, sent) = match self.phase {
+            Phase::Unannounced => {
+                endpoint.introduce(lane, links, peer);
+                let Some(link) = links.link(peer) else { return no_room };
+                let lend = len > WHOLE_FRAME && link.prefers_to_lend(bytes);
+                let sequence = lane.next_sequence;
+                if lend || !channels.credit.can_spend(peer, len) {
+                    let loan = if lend { link.lend(bytes) } else { Loan::NONE };
+                    return self.offer(state, len, loan, sequence);
+                }
+                let header = Header::new(Kind::Message, route, sequence, len as u64);
+                let Some(sent) = links.send(peer, header, &[], bytes) else { return no_room };
+                channels.credit.spend(peer, len);
+                lane.next_sequence += 1;
+                (Kind::More, sequence, sent)
+            }
+            Phase::Offered { sequence } => match lane.answer.take() {
+                Some(Kind::Pulled) => {
+                    links.notify(peer, Kind::Confirm, route, sequence, 0);
+                    return Step::Done(Ok(()));
+                }
+                Some(_) => (Kind::Granted, sequence, 0),
+                None if state.attend(peer, patience) => return Step::Moved,
+                None => return Step::Blocked(Key::Outbox { route, peer }),
+            },
+            Phase::Flowing { kind, sequence, sent } => {
+                let header = Header::new(kind, route, sequence, sent as u64);
+                let Some(more) = links.send(peer, header, &[], &bytes[sent..]) else {
+                    return no_room;
+                };
+                state.streak += more >> 12;
+                (kind, sequence, sent + more)
+            }
+        };
+        if sent == len {
+            return Step::Done(Ok(()));
+        }
+        lane.in_flight = Some(sequence);
+        self.phase = Phase::Flowing { kind, sequence, sent };
+        Step::Moved
+    }
+
+    fn offer(&mut self, state: &mut State, len: usize, loan: Loan, sequence: u64) -> Attempt {
+        let (endpoint, peer) = (&*self.endpoint, self.peer);
+        // Credit may be waiting in the link.
+        if loan == Loan::NONE && state.attend(peer, Patience::Patient) {
+            return Step::Moved;
+        }
+        let header = Header::new(Kind::Offer, endpoint.route, sequence, len as u64);
+        if state.links.send(peer, header, bytemuck::bytes_of(&loan), &[]).is_none() {
+            return Step::Blocked(Key::Room { peer });
+        }
+        if let Some(lane) = self.lane(state) {
+            lane.next_sequence += 1;
+            lane.in_flight = Some(sequence);
+        }
+        self.phase = Phase::Offered { sequence };
+        Step::Moved
+    }
+
+    fn lane<'s>(&self, state: &'s mut State) -> Option<&'s mut Outgoing> {
+        state.channels.by_route.get_mut(&self.endpoint.route)?.outgoing.get_mut(&self.peer)
+    }
+
+    #[inline]
+    fn leave_queue(&mut self, state: &mut State, delivered: bool) {
+        let (route, peer, ticket) = (self.endpoint.route, self.peer, self.ticket.take());
+        let Some(lane) = self.lane(state) else { return };
+        if lane.sends.pop_front_if(|first| Some(*first) == ticket).is_none() {
+            lane.sends.retain(|&known| Some(known) != ticket);
+        }
+        if !matches!(self.phase, Phase::Unannounced) {
+            lane.answer = None;
+            if let Some(sequence) = lane.in_flight.take().filter(|_| !delivered) {
+                state.links.notify(peer, Kind::Abort, route, sequence, 0);
+            }
+        }
+        state.parked.wake(Key::Outbox { route, peer });
+        state.links.settle();
+    }
+}
+
+impl<E: Deref<Target = Endpoint>> Drop for Sending<E> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.ticket.is_some() {
+            let engine = self.endpoint.group.engine.clone();
+            self.leave_queue(&mut engine.lock(), false);
+        }
+    }
+}
+
+impl Endpoint {
+    /// Tells the peer the channel's name and type, before the first message.
+    #[inline]
+    pub(super) fn introduce(&self, lane: &mut Outgoing, links: &mut Links, peer: usize) {
+        if !lane.opened {
+            lane.opened = true;
+            links.tell(
+                peer,
+                &Control::Open { label: self.label.clone(), signature: self.signature.clone() },
+            );
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! What one rank knows of one channel.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+
+use crate::{
+    codec::Signature,
+    engine::stash::Piece,
+    error::Cause,
+    frame::{Kind, Loan},
+};
+
+/// A channel exists from when this rank opens it or hears of it, until both its halves are dropped.
+#[derive(Default)]
+pub(super) struct Channel {
+    pub group: u64,
+    pub senders_gone: bool,
+    pub receiver_gone: bool,
+    /// For an actor's channels: whether it has been spawned, and why it has stopped.
+    pub served: bool,
+    pub epitaph: Option<Cause>,
+    /// Every message here was asked for, so it is let in even beyond the buffer.
+    pub holds_replies: bool,
+    pub outgoing: FxHashMap<usize, Outgoing>,
+    pub incoming: FxHashMap<usize, Incoming>,
+    /// The peers whose receivers asked to be told when the senders are gone.
+    pub watchers: Vec<usize>,
+    /// The peers that have sent here. A receive from any rank goes round them.
+    pub sources: Vec<usize>,
+    pub next_source: usize,
+    /// The pending receives, in order.
+    pub receives: VecDeque<Turn>,
+    pub last_ticket: u64,
+    /// The members before this one have all closed or gone.
+    pub first_open_member: usize,
+    pub watches_everyone: bool,
+}
+
+pub(super) struct Turn {
+    pub ticket: u64,
+    /// `None` takes from any rank.
+    pub from: Option<usize>,
+}
+
+#[derive(Default)]
+pub(super) struct Outgoing {
+    pub opened: bool,
+    /// Why the peer's receiver is gone.
+    pub rejected: Option<Box<Cause>>,
+    /// Whether the peer is known to have seen the opening.
+    pub acknowledged: bool,
+    pub next_sequence: u64,
+    /// The tickets of the pending sends, in order.
+    pub sends: VecDeque<u64>,
+    /// The message that has been announced but not finished.
+    pub in_flight: Option<u64>,
+    /// The receiver's answer to that message's offer.
+    pub answer: Option<Kind>,
+}
+
+#[derive(Default)]
+pub(super) struct Incoming {
+    pub signature: Option<Signature>,
+    /// In order of sequence.
+    pub queue: VecDeque<Message>,
+    pub watched: bool,
+    /// Why the peer's senders are gone.
+    pub ended: Option<Box<Cause>>,
+    pub loss_reported: bool,
+    /// The tags of replies that nobody waits for any more.
+    pub forgone: Vec<u64>,
+}
+
+pub(super) struct Message {
+    pub sequence: u64,
+    pub len: usize,
+    /// Bytes in `pieces`, or in the buffer of the receive that has claimed it.
+    pub arrived: usize,
+    pub stage: Stage,
+    /// Applied in order, since a later one may fill a gap in an earlier one.
+    pub pieces: VecDeque<Piece>,
+    /// Whether it counts against the buffer.
+    pub charged: bool,
+    pub claimed: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    /// The sender waits for an answer.
+    Offered(Loan),
+    /// Read from the sender's memory, which the sender has yet to confirm.
+    Unconfirmed,
+    Flowing,
+}
+
+impl Message {
+    pub fn new(sequence: u64, len: usize, stage: Stage) -> Self {
+        let charged = stage == Stage::Flowing;
+        Self { sequence, len, arrived: 0, stage, pieces: VecDeque::new(), charged, claimed: false }
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.stage == Stage::Flowing && self.arrived == self.len
+    }
+
+    /// Whether `len` more bytes at `offset` can be part of this message.
+    pub fn admits(&self, offset: u64, len: usize) -> bool {
+        self.stage == Stage::Flowing
+            && len <= self.len - self.arrived
+            && offset.saturating_add(len as u64) <= self.len as u64
+    }
+}
+
+impl Incoming {
+    pub fn position(&self, sequence: u64) -> Option<usize> {
+        self.queue.binary_search_by_key(&sequence, |message| message.sequence).ok()
+    }
+
+    pub fn message(&mut self, sequence: u64) -> Option<&mut Message> {
+        self.position(sequence).map(|index| &mut self.queue[index])
+    }
+}
+
+impl Channel {
+    pub fn new(group: u64) -> Self {
+        Self { group, ..Self::default() }
+    }
+
+    pub fn new_ticket(&mut self) -> u64 {
+        self.last_ticket += 1;
+        self.last_ticket
+    }
+
+    /// The pending receive that the next message from `peer` goes to.
+    #[inline]
+    pub fn next_receive(&self, peer: usize) -> Option<u64> {
+        let turn = self.receives.iter().find(|turn| turn.from.is_none_or(|from| from == peer));
+        turn.map(|turn| turn.ticket)
+    }
+}

@@ -1,0 +1,140 @@
+//! Making a link on first use. When both ends dial at once, the lower rank picks the connection.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::{self, Instant};
+
+use super::{Consultation, Engine, Testimony, links::Status, parked::Key};
+use crate::{
+    error::{Cause, ErrorKind},
+    frame::Control,
+    link::{BoxFuture, Link},
+};
+
+const RETRY_AFTER: Duration = Duration::from_millis(5);
+
+/// How an engine reaches the other ranks.
+pub trait Network: Send + Sync {
+    /// Answers the other ranks' dials and consultations, until it is dropped.
+    fn serve(self: Arc<Self>, engine: Arc<Engine>) -> BoxFuture<'static, ()>;
+
+    /// Tries once to [`claim`](Engine::claim) the pair and [`install`](Engine::install) a link.
+    fn dial<'a>(&'a self, engine: &'a Engine, peer: usize) -> BoxFuture<'a, Result<(), DialError>>;
+
+    /// Has `peer` [`answer`](Engine::answer) a question, without making a link.
+    fn consult(
+        &self,
+        peer: usize,
+        question: Consultation,
+    ) -> BoxFuture<'_, Result<Testimony, DialError>>;
+}
+
+/// Why a peer was not reached.
+#[derive(Debug)]
+pub enum DialError {
+    /// Its host answered, and the rank is not there any more.
+    Absent,
+    /// Another try may work. The text says what went wrong.
+    Interrupted(String),
+    /// The pair cannot be linked. The text says what was tried, and what to do.
+    Failed(String),
+}
+
+/// The right to make the one link to a peer. Dropping it unused lets another connection try.
+pub struct Claim<'a> {
+    engine: &'a Engine,
+    peer: usize,
+    was_dialing: bool,
+}
+
+impl Engine {
+    /// Reserves the pair for one connection, unless another has it or this rank is leaving.
+    pub fn claim(&self, peer: usize) -> Option<Claim<'_>> {
+        let links = &mut self.lock().links;
+        let was_dialing = match links.status(peer) {
+            _ if links.leaving => return None,
+            Status::Idle => false,
+            Status::Dialing => true,
+            _ => return None,
+        };
+        links.set_status(peer, Status::Claimed);
+        Some(Claim { engine: self, peer, was_dialing })
+    }
+
+    /// Whether this rank has said its farewell.
+    pub fn is_leaving(&self) -> bool {
+        self.lock().links.leaving
+    }
+
+    /// Puts a negotiated link to use.
+    pub fn install(&self, claim: Claim<'_>, link: Box<dyn Link>, transport: &'static str) {
+        let (state, peer) = (&mut *self.lock(), claim.peer);
+        std::mem::forget(claim);
+        if state.links.gone(peer).is_some() {
+            return;
+        }
+        state.links.install(peer, link, transport);
+        state.channels.on_connected(&mut state.links, peer);
+        if std::mem::take(&mut state.links.leaving) {
+            state.links.tell(peer, &Control::Farewell);
+            state.links.leaving = true;
+        }
+        state.parked.wake(Key::Room { peer });
+    }
+
+    pub(super) async fn dial(self: Arc<Self>, network: Arc<dyn Network>, peer: usize) {
+        let deadline = Instant::now() + self.peer_timeout;
+        let mut trouble = "it never finished connecting".to_owned();
+        while Instant::now() < deadline {
+            let attempt = {
+                let mut state = self.lock();
+                match state.links.status(peer) {
+                    Status::Up(_) | Status::Gone(_) => return,
+                    _ if state.links.leaving => return,
+                    Status::Claimed => false,
+                    _ if state.ledger.left.contains(&peer) => return state.on_left(peer),
+                    _ if state.ledger.lost.contains(&peer) => {
+                        return state.on_lost(peer, "another rank saw it go");
+                    }
+                    _ => true,
+                }
+            };
+            if attempt {
+                match network.dial(&self, peer).await {
+                    Ok(()) => return,
+                    Err(DialError::Absent) => self.inquire(&*network, peer).await,
+                    Err(DialError::Interrupted(reason)) => trouble = reason,
+                    Err(DialError::Failed(reason)) => {
+                        trouble = reason;
+                        break;
+                    }
+                }
+            }
+            time::sleep(RETRY_AFTER).await;
+        }
+        self.give_up_on(peer, &trouble);
+    }
+
+    /// Fails the waits on a peer that cannot be linked, unless a link came about after all.
+    pub fn give_up_on(&self, peer: usize, trouble: &str) {
+        let mut state = self.lock();
+        if !matches!(state.links.status(peer), Status::Up(_)) {
+            let (here, there) = (self.roster.describe(self.rank), self.roster.describe(peer));
+            let message = format!("{here} cannot connect to {there}: {trouble}");
+            state.on_gone(peer, Cause::new(ErrorKind::Transport, peer, message));
+        }
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        let mut state = self.engine.lock();
+        if matches!(state.links.status(self.peer), Status::Claimed) {
+            let status = if self.was_dialing { Status::Dialing } else { Status::Idle };
+            state.links.set_status(self.peer, status);
+            // A task may have begun to wait on the claim, so somebody has to see this through.
+            state.links.connect(self.peer);
+            state.parked.wake(Key::Delivery);
+        }
+    }
+}

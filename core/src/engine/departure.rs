@@ -1,0 +1,201 @@
+//! Leaving the job, and telling a rank that left from one that died.
+//!
+//! Links are made on first use, so a rank may be gone before another first looks for it. A leaving
+//! rank therefore hands its [`Ledger`] to the nearest rank before it, round the ring, that is still
+//! there. Whoever finds a rank absent walks the ring the same way, and meets that ledger no later
+//! than at the first rank that is staying. A rank that is in no ledger died.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use tokio::time;
+
+use super::{
+    DialError, Engine, Network, State, ledger::Ledger, links::Status, parked::Key, signal::Chore,
+    waiter::Step,
+};
+use crate::{frame::Control, log};
+
+/// A host that has vanished must not hold a walk round the ring up for long.
+const CONSULTATION_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// A question that needs no link.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Consultation {
+    /// The asker is leaving: keep this.
+    HandOver(Ledger),
+    /// Who has gone?
+    Inquire,
+}
+
+/// The answer to a [`Consultation`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Testimony {
+    ledger: Ledger,
+    /// Whether the rank has yet to begin leaving.
+    staying: bool,
+    /// Whether it will keep, or hand on, what it was given.
+    keeps: bool,
+}
+
+/// Progress of this rank's own handover.
+#[derive(Default)]
+pub(crate) struct Handover {
+    inherited: u64,
+    done: bool,
+}
+
+impl State {
+    fn merge(&mut self, ledger: Ledger) {
+        let size = self.links.roster.members.len();
+        self.ledger.left.extend(ledger.left.range(..size));
+        self.ledger.lost.extend(ledger.lost.range(..size));
+        for news in ledger.breaks {
+            self.break_group(news);
+        }
+    }
+}
+
+impl Engine {
+    /// Answers another rank.
+    pub fn answer(&self, question: Consultation) -> Testimony {
+        let mut state = self.lock();
+        if let Consultation::HandOver(ledger) = question {
+            state.merge(ledger);
+            state.handover.inherited += 1;
+        }
+        let (staying, keeps) = (!state.links.leaving, !state.handover.done);
+        Testimony { ledger: state.ledger.clone(), staying, keeps }
+    }
+
+    /// Takes in what another rank answered.
+    pub fn hear(&self, testimony: Testimony) {
+        self.lock().merge(testimony.ledger);
+    }
+
+    /// The ranks before `rank`, nearest first.
+    fn ring_before(&self, rank: usize) -> impl Iterator<Item = usize> + use<> {
+        let size = self.roster.members.len();
+        (1..size).map(move |distance| (rank + size - distance) % size)
+    }
+
+    async fn consult(
+        &self,
+        network: &dyn Network,
+        peer: usize,
+        question: impl Fn() -> Consultation,
+    ) -> Option<Testimony> {
+        let asking = async {
+            loop {
+                match network.consult(peer, question()).await {
+                    Err(DialError::Interrupted(_)) => time::sleep(Duration::from_millis(1)).await,
+                    answer => return answer.ok(),
+                }
+            }
+        };
+        time::timeout(CONSULTATION_TIMEOUT.min(self.peer_timeout), asking).await.ok()?
+    }
+
+    /// Finds out whether an absent peer left or died.
+    pub(super) async fn inquire(&self, network: &dyn Network, peer: usize) {
+        for witness in self.ring_before(peer).take_while(|&rank| rank != self.rank) {
+            if self.lock().ledger.is_gone(peer) {
+                break;
+            }
+            if self.lock().ledger.lost.contains(&witness) {
+                continue;
+            }
+            if let Some(testimony) = self.consult(network, witness, || Consultation::Inquire).await
+            {
+                let staying = testimony.staying;
+                self.hear(testimony);
+                if staying {
+                    break;
+                }
+            }
+        }
+        let mut state = self.lock();
+        // A connection that it made before it went may still hold its last messages.
+        if matches!(state.links.status(peer), Status::Dialing) {
+            if state.ledger.left.contains(&peer) {
+                state.on_left(peer);
+            } else {
+                state.on_lost(peer, "nothing listens at its address any more");
+            }
+        }
+    }
+
+    async fn hand_over(&self, network: &dyn Network) {
+        for heir in self.ring_before(self.rank) {
+            while !self.lock().ledger.is_gone(heir) {
+                let inherited = self.lock().handover.inherited;
+                let question = || Consultation::HandOver(self.lock().ledger.clone());
+                let Some(testimony) = self.consult(network, heir, question).await else { break };
+                let mut state = self.lock();
+                // What this rank inherited in the meantime has to be handed on too.
+                state.handover.done = testimony.keeps && state.handover.inherited == inherited;
+                if state.handover.done {
+                    return;
+                }
+                state.merge(testimony.ledger);
+            }
+        }
+        self.lock().handover.done = true;
+    }
+
+    /// Closes a group. With the last one, the library's thread leaves the job.
+    pub(crate) fn close_group(&self, group: u64) {
+        if self.lock().close_group(group) {
+            self.signal.push(Chore::Leave);
+        }
+    }
+
+    pub(super) async fn leave(self: Arc<Self>, network: Arc<dyn Network>) {
+        {
+            let state = &mut *self.lock();
+            // Whoever still waits on this rank should name the origin of a failure, not this rank.
+            for news in state.ledger.breaks.iter().cloned() {
+                let (group, from, cause) = (news.group, news.from, news.cause);
+                state.links.tell_others(&Control::Broken { group, from, cause });
+            }
+            state.links.tell_others(&Control::Farewell);
+            state.links.leaving = true;
+            state.ledger.left.insert(self.rank);
+        }
+        // A peer closes the link once it has read the farewell, and so all that came before.
+        let links_closed = self.wait(|state, _| {
+            if state.links.any_open() { Step::Blocked(Key::Delivery) } else { Step::Done(()) }
+        });
+        let leaving = async { tokio::join!(links_closed, self.hand_over(&*network)) };
+        if time::timeout(self.peer_timeout, leaving).await.is_err() {
+            for &peer in self.lock().links.connected().iter().filter(|&&peer| peer != self.rank) {
+                let who = self.roster.describe(peer);
+                log!(
+                    warn,
+                    "{who} did not confirm this rank's last messages within the peer timeout"
+                );
+            }
+        }
+    }
+
+    /// Waits until all that was sent has reached its destination, or that has gone or timed out.
+    pub(super) async fn deliver(&self) {
+        self.lock().links.sync();
+        let confirmed = self.wait(|state, _| {
+            if state.links.all_synced() { Step::Done(()) } else { Step::Blocked(Key::Delivery) }
+        });
+        let _ = time::timeout(self.peer_timeout, confirmed).await;
+    }
+
+    /// Waits for delivery after a group was closed, from any executor.
+    pub(crate) async fn closed(self: &Arc<Self>) {
+        if !self.lock().groups.is_empty() {
+            let engine = self.clone();
+            if self.runtime.spawn(async move { engine.deliver().await }).await.is_ok() {
+                return;
+            }
+        }
+        // Nothing is ever sent here: this ends when the sender is dropped.
+        let _ = self.running.clone().changed().await;
+    }
+}

@@ -1,0 +1,47 @@
+//! What must stay known after the ranks concerned have gone.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Cause;
+
+const MOST_BREAKS: usize = 64;
+
+/// Who has gone, and which groups broke. Ranks hand it on as they leave.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Ledger {
+    pub(crate) left: BTreeSet<usize>,
+    pub(crate) lost: BTreeSet<usize>,
+    /// The latest breaks, so that a rank that hears of one late still learns its origin.
+    pub(crate) breaks: VecDeque<Break>,
+}
+
+/// The collectives of `group` fail, from number `from` on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Break {
+    pub group: u64,
+    pub from: u64,
+    pub cause: Cause,
+}
+
+impl Ledger {
+    pub(crate) fn is_gone(&self, rank: usize) -> bool {
+        self.left.contains(&rank) || self.lost.contains(&rank)
+    }
+
+    pub(crate) fn break_of(&self, group: u64) -> Option<&Break> {
+        self.breaks.iter().find(|known| known.group == group)
+    }
+
+    pub(crate) fn record(&mut self, news: Break) {
+        if self.break_of(news.group).is_some_and(|known| known.from <= news.from) {
+            return;
+        }
+        self.breaks.retain(|known| known.group != news.group);
+        if self.breaks.len() == MOST_BREAKS {
+            self.breaks.pop_front();
+        }
+        self.breaks.push_back(news);
+    }
+}

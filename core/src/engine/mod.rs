@@ -1,0 +1,183 @@
+//! One rank's state, and the two parties that advance it.
+//!
+//! The task that waits makes the progress ([`waiter`]). The library's thread does what nobody is
+//! waiting for ([`background`]). Both work on one [`State`] behind one lock.
+//!
+//! Invariants:
+//! - The state holds no pointer to borrowed memory. A future passes its buffer in at each attempt.
+//! - Every link is armed, or else listed as unarmed while the library's thread ticks.
+//! - No task of the program is woken under the lock.
+
+mod background;
+mod connect;
+mod departure;
+pub(crate) mod dispatch;
+mod exit;
+pub(crate) mod ledger;
+pub(crate) mod links;
+pub(crate) mod parked;
+mod signal;
+pub(crate) mod stash;
+pub(crate) mod waiter;
+
+use std::{
+    mem,
+    ops::{Deref, DerefMut},
+    sync::Arc,
+    task::Waker,
+    time::Duration,
+};
+
+pub use background::spawn_library_thread;
+pub use connect::{Claim, DialError, Network};
+pub use departure::{Consultation, Testimony};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::{runtime::Handle, sync::watch};
+pub use waiter::Spin;
+
+use self::{ledger::Ledger, links::Links, parked::Parked, signal::Signal};
+use crate::{
+    channel::table::Channels, group::table::Groups, launcher::Launcher, roster::Roster,
+    settings::Settings,
+};
+
+/// One rank's end of a job.
+pub struct Engine {
+    state: Mutex<State>,
+    rank: usize,
+    roster: Arc<Roster>,
+    spin: Spin,
+    peer_timeout: Duration,
+    signal: Arc<Signal>,
+    runtime: Handle,
+    /// Its sender is dropped once this rank has left the job.
+    running: watch::Receiver<()>,
+    launcher: Option<Launcher>,
+}
+
+pub(crate) struct State {
+    pub links: Links,
+    pub groups: Groups,
+    pub channels: Channels,
+    pub parked: Parked,
+    pub ledger: Ledger,
+    handover: departure::Handover,
+    /// Work done since a waiter last yielded to its runtime.
+    pub streak: usize,
+}
+
+impl Engine {
+    /// Starts a rank on the current runtime, which becomes the library's.
+    ///
+    /// The future is the library's work. It must run there, and ends when the rank has left.
+    pub fn start(
+        settings: &Settings,
+        roster: Arc<Roster>,
+        spin: Spin,
+        network: Arc<dyn Network>,
+        launcher: Option<Launcher>,
+    ) -> (Arc<Self>, impl Future<Output = ()> + Send + use<>) {
+        let (rank, signal) = (settings.rank, Arc::new(Signal::default()));
+        let state = State {
+            links: Links::new(rank, roster.clone(), signal.clone()),
+            groups: Groups::with_world(),
+            channels: Channels::new(settings.buffer, roster.members.len()),
+            parked: Parked::default(),
+            ledger: Ledger::default(),
+            handover: departure::Handover::default(),
+            streak: 0,
+        };
+        let (alive, running) = watch::channel(());
+        let engine = Arc::new(Self {
+            state: Mutex::new(state),
+            rank,
+            roster,
+            spin,
+            peer_timeout: settings.peer_timeout,
+            signal,
+            runtime: Handle::current(),
+            running,
+            launcher,
+        });
+        let work = engine.clone().run(network, exit::Registration::new(engine.signal.clone()));
+        (engine, async move {
+            work.await;
+            drop(alive);
+        })
+    }
+
+    /// This rank's number in the job.
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// The job's ranks.
+    pub fn roster(&self) -> &Roster {
+        &self.roster
+    }
+
+    /// The library's runtime, where `start_*` operations run.
+    pub fn runtime(&self) -> &Handle {
+        &self.runtime
+    }
+
+    /// The transport that carries data to a world rank, once the pair has connected.
+    pub fn transport_to(&self, peer: usize) -> Option<&'static str> {
+        self.lock().links.transport_to(peer)
+    }
+
+    /// Tells the launcher that a call failed because of another rank.
+    pub(crate) fn blame(&self, culprit: usize) {
+        if let Some(launcher) = self.launcher.as_ref().filter(|_| culprit != self.rank) {
+            launcher.blame(culprit);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> Locked<'_> {
+        Locked { state: self.state.lock(), woken: Woken(Vec::new()) }
+    }
+}
+
+/// The locked state. Unlocking wakes the tasks that became ready meanwhile.
+pub(crate) struct Locked<'a> {
+    state: MutexGuard<'a, State>,
+    /// Declared after the guard, so that it is dropped after it.
+    woken: Woken,
+}
+
+struct Woken(Vec<Waker>);
+
+impl Deref for Locked<'_> {
+    type Target = State;
+
+    #[inline]
+    fn deref(&self) -> &State {
+        &self.state
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut State {
+        &mut self.state
+    }
+}
+
+impl Drop for Locked<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.state.parked.woken.is_empty() {
+            mem::swap(&mut self.woken.0, &mut self.state.parked.woken);
+        }
+    }
+}
+
+impl Drop for Woken {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.0.is_empty() {
+            self.0.drain(..).for_each(Waker::wake);
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! The one error type, and the form in which a failure travels between ranks.
+
+use std::{error, fmt, io, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+/// The result of a Rankwire call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What kind of thing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A rank ended, or fell silent, without having left the job.
+    PeerLost,
+    /// The other side, or this rank, has closed what the call needs.
+    Closed,
+    /// Ranks disagree on a collective's arguments or on a channel's type.
+    Mismatch,
+    /// A rank dropped a collective before it finished.
+    Cancelled,
+    /// An argument, a value or a setting cannot be right.
+    InvalidArgument,
+    /// The job could not form.
+    Join,
+    /// An actor's handler panicked.
+    ActorFailed,
+    /// Bytes cannot move between two live ranks.
+    Transport,
+    /// Made by [`Error::other`] or from an [`io::Error`].
+    Other,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "ErrorKind")]
+enum WireKind {
+    PeerLost,
+    Closed,
+    Mismatch,
+    Cancelled,
+    InvalidArgument,
+    Join,
+    ActorFailed,
+    Transport,
+    Other,
+}
+
+/// A failure, with the rank at its origin and what to do about it.
+///
+/// `Debug` prints the same sentence as `Display`, so `main` can return it.
+#[derive(Clone)]
+pub struct Error(Arc<Details>);
+
+struct Details {
+    kind: ErrorKind,
+    rank: Option<usize>,
+    world_rank: Option<usize>,
+    error: Box<dyn error::Error + Send + Sync>,
+}
+
+impl Error {
+    /// Wraps an error of the program's own, or a message, as [`ErrorKind::Other`].
+    pub fn other(error: impl Into<Box<dyn error::Error + Send + Sync>>) -> Self {
+        let error = error.into();
+        Self(Arc::new(Details { kind: ErrorKind::Other, rank: None, world_rank: None, error }))
+    }
+
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The rank at the origin of the failure, numbered in the group of the failed call.
+    pub fn rank(&self) -> Option<usize> {
+        self.0.rank
+    }
+
+    /// The rank at the origin of the failure, numbered in the whole job.
+    pub fn world_rank(&self) -> Option<usize> {
+        self.0.world_rank
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.error.fmt(formatter)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{self} [{:?}]", self.kind())
+    }
+}
+
+impl error::Error for Error {
+    fn source(&self) -> Option<&(dyn error::Error + 'static)> {
+        self.0.error.source()
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::other(error)
+    }
+}
+
+/// An error with no rank at its origin.
+///
+/// This is not a method, because every method of [`Error`] is part of the stable interface.
+pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
+    Cause { kind, origin: None, message: message.into() }.into_error(None)
+}
+
+/// An [`ErrorKind::InvalidArgument`].
+pub fn invalid(message: impl Into<String>) -> Error {
+    error(ErrorKind::InvalidArgument, message)
+}
+
+/// A failure as ranks tell it to each other.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cause {
+    /// What kind of thing went wrong.
+    #[serde(with = "WireKind")]
+    pub kind: ErrorKind,
+    /// The world rank at the origin.
+    pub origin: Option<usize>,
+    /// The whole sentence for the user.
+    pub message: String,
+}
+
+impl Cause {
+    /// A cause must fit in one control frame.
+    const LONGEST: usize = 3000;
+
+    /// A failure whose origin is the world rank `origin`.
+    pub fn new(kind: ErrorKind, origin: usize, mut message: String) -> Self {
+        message.truncate(message.floor_char_boundary(Self::LONGEST));
+        Self { kind, origin: Some(origin), message }
+    }
+
+    /// The error for a group in which the origin has the number `rank`.
+    pub fn into_error(self, rank: Option<usize>) -> Error {
+        let Self { kind, origin: world_rank, message } = self;
+        Error(Arc::new(Details { kind, rank, world_rank, error: message.into() }))
+    }
+}

@@ -1,0 +1,188 @@
+//! What ranks say to each other over a link.
+
+use bytemuck::{Pod, Zeroable};
+use serde::{Deserialize, Serialize};
+
+use crate::{codec::Signature, error::Cause};
+
+/// Ranks of different protocol versions refuse each other.
+pub const PROTOCOL_VERSION: u32 = 1;
+
+/// A link sends and shows a payload of up to this many bytes in one piece.
+pub const WHOLE_FRAME: usize = 4096;
+
+/// The fixed part of a frame. Links carry it without looking inside.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Header {
+    /// The kind in the low byte, and a sequence number above it.
+    tag: u64,
+    /// A group or a channel.
+    pub(crate) route: u64,
+    /// An offset, a length or an amount, as the kind says.
+    pub(crate) value: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum Kind {
+    /// A collective's bytes, at offset `value` of its pipe.
+    Pipe,
+    /// The receiver has taken `value` bytes from a pipe.
+    Taken,
+    /// The start of a message of `value` bytes, paid for from the sender's allowance.
+    Message,
+    /// More of such a message, at offset `value`.
+    More,
+    /// Asks for room for a message of `value` bytes. The payload is a [`Loan`].
+    Offer,
+    /// The offered message may be sent.
+    Grant,
+    /// Part of a granted message, at offset `value`.
+    Granted,
+    /// The receiver has read the offered message from the sender's memory.
+    Pulled,
+    /// The sender still held that memory after the read.
+    Confirm,
+    /// The sender gave the message up.
+    Abort,
+    /// The sender's allowance grows by `value`.
+    Credit,
+    /// The payload is a [`Control`].
+    Control,
+}
+
+impl Header {
+    #[inline]
+    pub(crate) fn new(kind: Kind, route: u64, sequence: u64, value: u64) -> Self {
+        Self { tag: sequence << 8 | kind as u64, route, value }
+    }
+
+    #[inline]
+    pub(crate) fn kind(&self) -> Option<Kind> {
+        use Kind::*;
+        const KINDS: [Kind; 12] = [
+            Pipe, Taken, Message, More, Offer, Grant, Granted, Pulled, Confirm, Abort, Credit,
+            Control,
+        ];
+        KINDS.get(usize::from(self.tag as u8)).copied()
+    }
+
+    #[inline]
+    pub(crate) fn sequence(&self) -> u64 {
+        self.tag >> 8
+    }
+
+    /// Whether a link may deliver this frame later than frames sent after it.
+    ///
+    /// This lets a link stripe bulk data, or give it streams of its own. Other frames keep their
+    /// order, and a [fence](Self::is_fence) overtakes nothing.
+    pub fn may_be_overtaken(&self) -> bool {
+        matches!(self.kind(), Some(Kind::Pipe | Kind::Granted))
+    }
+
+    /// Whether every frame sent earlier must be delivered before this one.
+    pub fn is_fence(&self) -> bool {
+        self.kind() == Some(Kind::Control) && self.value != 0
+    }
+}
+
+/// Where a peer can read bytes in place. Only the link that made it knows what it means.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Loan(pub [u64; 3]);
+
+impl Loan {
+    /// Nothing is lent.
+    pub const NONE: Self = Self([0; 3]);
+}
+
+/// Identifies a channel: the `opening`-th one called `name` in `group`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Label {
+    pub group: u64,
+    pub name: String,
+    pub opening: u64,
+}
+
+impl Label {
+    /// Openings from here on are no count. They name the two channels of an actor on some rank.
+    pub const FIRST_SERVICE: u64 = 1 << 63;
+
+    #[inline]
+    pub fn is_service(&self) -> bool {
+        self.opening >= Self::FIRST_SERVICE
+    }
+
+    pub fn route(&self) -> u64 {
+        derive_route(self.group, self.opening, self.name.as_bytes())
+    }
+}
+
+/// The frames that are too rare to need a fixed layout.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Control {
+    /// Precedes the first message of a channel to this peer.
+    Open {
+        label: Label,
+        signature: Signature,
+    },
+    /// A receiver asks to be told when the senders are gone.
+    Watch {
+        label: Label,
+    },
+    /// The senders are gone. Without a cause, they were simply dropped.
+    End {
+        route: u64,
+        cause: Option<Cause>,
+    },
+    /// The receiver is gone, likewise.
+    Reject {
+        route: u64,
+        cause: Option<Cause>,
+    },
+    /// Precedes the first collective of a group with this peer, and asks for its news.
+    Hello {
+        group: u64,
+    },
+    /// This rank takes no part in the collectives from `from` on.
+    Leave {
+        group: u64,
+        from: u64,
+    },
+    /// The collectives from `from` on fail.
+    Broken {
+        group: u64,
+        from: u64,
+        cause: Cause,
+    },
+    /// This rank's arguments to one collective were invalid.
+    Void {
+        group: u64,
+        sequence: u64,
+        cause: Cause,
+    },
+    /// Asks for a `Synced` once everything before it has arrived.
+    Sync,
+    Synced,
+    /// This rank leaves the job, and sends nothing more.
+    Farewell,
+}
+
+impl Control {
+    pub fn header(&self) -> Header {
+        let fence = matches!(self, Self::Sync | Self::Farewell);
+        Header::new(Kind::Control, 0, 0, fence.into())
+    }
+}
+
+/// Names a group or a channel by what it was made from, the same on every rank.
+pub(crate) fn derive_route(parent: u64, number: u64, name: &[u8]) -> u64 {
+    use sha2::{Digest, Sha256};
+    let digest = Sha256::new()
+        .chain_update(parent.to_le_bytes())
+        .chain_update(number.to_le_bytes())
+        .chain_update(name)
+        .finalize();
+    bytemuck::pod_read_unaligned(&digest[..8])
+}

@@ -1,0 +1,169 @@
+//! A group of ranks, and the interface that collectives are written against.
+
+mod call;
+mod nascent;
+mod pipe;
+mod sink;
+pub(crate) mod table;
+
+use std::{panic::Location, sync::Arc};
+
+pub use call::{Call, DEFAULT_WINDOW};
+pub use nascent::Nascent;
+
+use crate::{
+    engine::Engine,
+    error::{Cause, Error, ErrorKind, Result, invalid},
+};
+
+/// Where in the program a call was made.
+pub type Site = &'static Location<'static>;
+
+/// This rank's membership of a group. Dropping it closes the group.
+pub struct Group {
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) route: u64,
+    rank: usize,
+    /// The world rank of each member.
+    members: Vec<usize>,
+    /// The members in order of world rank, to look them up by it.
+    by_world_rank: Vec<(usize, usize)>,
+    placement: Placement,
+}
+
+/// Facts about a group that are the same on every member, so algorithms may be chosen by them.
+#[derive(Clone, Copy, Debug)]
+pub struct Placement {
+    /// All members are on one host.
+    pub one_host: bool,
+    /// All members are on one host and allow shared memory.
+    pub shares_memory: bool,
+    /// Some member competes with other ranks for a core.
+    pub crowded: bool,
+}
+
+impl Group {
+    /// The group of every rank. Each engine has it made once.
+    pub fn world(engine: Arc<Engine>) -> Arc<Self> {
+        let (rank, size) = (engine.rank(), engine.roster().members.len());
+        Self::new(engine, table::WORLD, rank, (0..size).collect())
+    }
+
+    fn new(engine: Arc<Engine>, route: u64, rank: usize, members: Vec<usize>) -> Arc<Self> {
+        let roster = engine.roster();
+        let details = || members.iter().map(|&member| &roster.members[member]);
+        let one_host = details().all(|member| member.host == roster.members[engine.rank()].host);
+        let placement = Placement {
+            one_host,
+            shares_memory: one_host && details().all(|member| member.shares_memory),
+            crowded: details().any(|member| member.crowded),
+        };
+        let mut by_world_rank: Vec<_> = members.iter().copied().zip(0..).collect();
+        by_world_rank.sort_unstable();
+        let group = Arc::new(Self { engine, route, rank, members, by_world_rank, placement });
+        if let Some(state) = group.engine.lock().groups.get(route) {
+            state.handle = Arc::downgrade(&group);
+        }
+        group
+    }
+
+    /// Identifies the group within its job, the same on every member.
+    pub fn id(&self) -> u64 {
+        self.route
+    }
+
+    /// Another open group of this rank, by its [id](Self::id).
+    pub fn find(&self, id: u64) -> Option<Arc<Self>> {
+        self.engine.lock().groups.get(id)?.handle.upgrade()
+    }
+
+    /// The rank's engine.
+    pub fn engine(&self) -> &Arc<Engine> {
+        &self.engine
+    }
+
+    /// This rank's number in the group.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// The number of members.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.members.len()
+    }
+
+    /// Where the members are.
+    #[inline]
+    pub fn placement(&self) -> Placement {
+        self.placement
+    }
+
+    /// The world rank of each member.
+    #[inline]
+    pub fn members(&self) -> &[usize] {
+        &self.members
+    }
+
+    /// The member with this world rank.
+    #[inline]
+    pub fn rank_of(&self, world_rank: usize) -> Option<usize> {
+        if self.members.get(world_rank) == Some(&world_rank) {
+            return Some(world_rank);
+        }
+        let index = self.by_world_rank.binary_search_by_key(&world_rank, |pair| pair.0).ok()?;
+        Some(self.by_world_rank[index].1)
+    }
+
+    /// The world rank of a member that the user named.
+    #[inline]
+    pub fn check_rank(&self, rank: usize) -> Result<usize> {
+        self.members.get(rank).copied().ok_or_else(|| invalid(self.out_of_range("rank", rank)))
+    }
+
+    /// Says that `rank`, which plays this `role` in a call, is no member.
+    #[cold]
+    pub fn out_of_range(&self, role: &str, rank: usize) -> String {
+        let size = self.size();
+        format!("{role} {rank} is out of range: this group has {size}, from 0 to {}", size - 1)
+    }
+
+    /// A member as messages name it.
+    pub fn describe(&self, rank: usize) -> String {
+        self.engine.roster().describe(self.members[rank])
+    }
+
+    /// Turns a cause into the error of a call on this group.
+    #[cold]
+    pub fn error(&self, cause: Cause) -> Error {
+        if let Some(culprit) = cause.origin {
+            self.engine.blame(culprit);
+        }
+        let rank = cause.origin.and_then(|origin| self.rank_of(origin));
+        cause.into_error(rank)
+    }
+
+    /// Refuses a collective's arguments, without leaving the other members waiting for it.
+    #[cold]
+    pub fn refuse(&self, operation: &str, site: Site, reason: &str) -> Error {
+        let who = self.describe(self.rank);
+        let message = format!("{operation} at {site} cannot be right on {who}: {reason}");
+        let cause = Cause::new(ErrorKind::InvalidArgument, self.engine.rank(), message);
+        self.engine.lock().void_call(self.route, cause.clone());
+        self.error(cause)
+    }
+
+    /// Closes the group at once. The future ends when completed sends have arrived.
+    pub fn close(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.engine.close_group(self.route);
+        let engine = self.engine.clone();
+        async move { engine.closed().await }
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.engine.close_group(self.route);
+    }
+}

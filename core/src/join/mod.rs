@@ -1,0 +1,132 @@
+//! Forming a job, and connecting its ranks over authenticated sockets.
+
+mod addresses;
+mod conversation;
+mod crowding;
+mod handshake;
+mod negotiate;
+mod rendezvous;
+mod secret;
+mod sockets;
+
+use std::sync::Arc;
+
+pub use addresses::Listener;
+use tokio::sync::oneshot;
+
+use self::{handshake::Credentials, sockets::Sockets};
+use crate::{
+    engine::{Engine, Spin, spawn_library_thread},
+    error::{ErrorKind, Result, error, invalid},
+    group::Group,
+    launcher::Launcher,
+    link::Transport,
+    log, os,
+    settings::{Settings, Variables},
+};
+
+/// Descriptors left for the program itself, when the limit has to be raised.
+const SPARE_DESCRIPTORS: u64 = 1024;
+
+/// A random secret, as text.
+pub fn fresh_secret() -> Result<String> {
+    Ok(secret::generate()?)
+}
+
+/// Joins the job that `variables` describe, and returns the group of all its ranks.
+///
+/// `listener` stands in for the one that rank 0 would open at the root address. The work is done on
+/// the library's thread, so this needs no runtime. Dropping the future gives the attempt up.
+pub async fn join(
+    variables: &Variables,
+    transports: Vec<Arc<dyn Transport>>,
+    listener: Option<Listener>,
+) -> Result<Arc<Group>> {
+    let settings = Settings::new(variables)?;
+    log::set_filter(settings.log.clone());
+    variables.unknown_names().iter().for_each(|warning| log!(warn, "{warning}"));
+    let transports = allowed(&settings, transports)?;
+    refuse_what_is_not_built(&settings)?;
+
+    let (mut joined, outcome) = oneshot::channel();
+    let spawned = spawn_library_thread(async move {
+        let started = tokio::select! {
+            started = start(settings, transports, listener) => started,
+            () = joined.closed() => return,
+        };
+        match started {
+            Ok((engine, work)) => {
+                let _ = joined.send(Ok(Group::world(engine)));
+                work.await;
+            }
+            Err(error) => drop(joined.send(Err(error))),
+        }
+    });
+    spawned.map_err(|cause| {
+        error(ErrorKind::Join, format!("cannot start the library's thread: {cause}"))
+    })?;
+    outcome
+        .await
+        .unwrap_or_else(|_| Err(error(ErrorKind::Join, "the library's thread ended while joining")))
+}
+
+async fn start(
+    settings: Settings,
+    transports: Vec<Arc<dyn Transport>>,
+    listener: Option<Listener>,
+) -> Result<(Arc<Engine>, impl Future<Output = ()>)> {
+    let launcher =
+        settings.launcher.as_ref().and_then(|name| Launcher::connect(name, settings.rank));
+    os::allow_descriptors(SPARE_DESCRIPTORS + 4 * settings.size as u64);
+    let credentials = Credentials {
+        secret: if settings.size == 1 { String::new() } else { secret::of(&settings)? },
+        job: settings.job.clone(),
+        rank: settings.rank,
+    };
+    let shares_memory = transports.iter().any(|transport| transport.name() == "shm");
+    let (roster, listener) =
+        rendezvous::meet(&settings, &credentials, shares_memory, listener).await?;
+    let roster = Arc::new(roster);
+    let spin = if roster.members[settings.rank].crowded { Spin::Yield } else { Spin::Busy };
+    let timeout = settings.peer_timeout;
+    let sockets = Sockets { credentials, roster: roster.clone(), listener, transports, timeout };
+    Ok(Engine::start(&settings, roster, spin, Arc::new(sockets), launcher))
+}
+
+/// The transports that the settings allow, cheapest first.
+fn allowed(
+    settings: &Settings,
+    mut transports: Vec<Arc<dyn Transport>>,
+) -> Result<Vec<Arc<dyn Transport>>> {
+    transports.sort_by_key(|transport| transport.cost_nanos());
+    let Some(names) = &settings.transports else { return Ok(transports) };
+    let built_in: Vec<_> = transports.iter().map(|transport| transport.name()).collect();
+    transports.retain(|transport| names.contains(&transport.name()));
+    if transports.is_empty() {
+        return Err(invalid(format!(
+            "RANKWIRE_TRANSPORTS={} allows no transport that this build has: add one of {}",
+            names.join(","),
+            built_in.join(",")
+        )));
+    }
+    Ok(transports)
+}
+
+/// A protection that was asked for must never be left out in silence.
+fn refuse_what_is_not_built(settings: &Settings) -> Result<()> {
+    if settings.encrypt
+        && settings.size > 1
+        && !settings.root.as_ref().is_some_and(|root| root.is_loopback())
+    {
+        return Err(invalid(
+            "RANKWIRE_ENCRYPT=1 cannot be honoured: this build has no encrypted transport. \
+             Keep the job on one host with a loopback RANKWIRE_ROOT, or unset it",
+        ));
+    }
+    if settings.verify {
+        return Err(invalid(
+            "RANKWIRE_VERIFY=1 cannot be honoured: this build has no checksums. Unset it",
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,144 @@
+//! Everything in this crate that is particular to Linux.
+
+use std::{
+    fs, io,
+    os::{
+        linux::net::SocketAddrExt,
+        unix::{
+            fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
+            net::{SocketAddr, UnixStream},
+        },
+    },
+    path::Path,
+};
+
+use rustix::process::{self, PTracer, Resource};
+use serde::{Deserialize, Serialize};
+
+/// The cores that a rank may use.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Cores {
+    /// The running kernel, which containers share.
+    pub machine: String,
+    pub allowed: Vec<u16>,
+    /// The control group, and how many cores' worth of time it gets, if that is limited.
+    pub quota: Option<(String, usize)>,
+}
+
+fn boot_id() -> String {
+    let id = fs::read_to_string("/proc/sys/kernel/random/boot_id");
+    id.map_or_else(|_| host_name(), |id| id.trim().to_owned())
+}
+
+pub(crate) fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+pub(crate) fn host_identity() -> String {
+    let network = fs::metadata("/proc/self/ns/net").map_or(0, |namespace| namespace.ino());
+    format!("{}/{network}", boot_id())
+}
+
+pub(crate) fn cores() -> Cores {
+    let mask = rustix::thread::sched_getaffinity(None).unwrap_or_default();
+    let allowed = (0..rustix::thread::CpuSet::MAX_CPU).filter(|&core| mask.is_set(core));
+    Cores { machine: boot_id(), allowed: allowed.map(|core| core as u16).collect(), quota: quota() }
+}
+
+/// The tightest CPU quota on this process's control group or its ancestors.
+fn quota() -> Option<(String, usize)> {
+    let read = |folder: &Path, file| fs::read_to_string(folder.join(file)).ok();
+    let limit_of = |folder: &Path| {
+        let version_1 =
+            || Some(read(folder, "cpu.cfs_quota_us")? + &read(folder, "cpu.cfs_period_us")?);
+        let text = read(folder, "cpu.max").or_else(version_1)?;
+        let mut numbers = text.split_whitespace().map(str::parse::<usize>);
+        let cores = numbers.next()?.ok()?.checked_div(numbers.next()?.ok()?)?;
+        // Containers all see their own group as the root, so its path would not tell them apart.
+        Some((fs::metadata(folder).ok()?.ino().to_string(), cores))
+    };
+    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let limits = groups.lines().filter_map(|line| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+        let mount = match controllers {
+            "" => Path::new("/sys/fs/cgroup"),
+            _ if controllers.split(',').any(|name| name == "cpu") => {
+                Path::new("/sys/fs/cgroup/cpu")
+            }
+            _ => return None,
+        };
+        let folders = Path::new(path.trim_start_matches('/')).ancestors();
+        folders.filter_map(|folder| limit_of(&mount.join(folder))).min_by_key(|limit| limit.1)
+    });
+    limits.min_by_key(|limit| limit.1)
+}
+
+/// Raises the soft limit on descriptors to `wanted` if it is lower, and returns the limit.
+pub fn allow_descriptors(wanted: u64) -> u64 {
+    let mut limit = process::getrlimit(Resource::Nofile);
+    let current = limit.current.unwrap_or(u64::MAX);
+    let raised = wanted.min(limit.maximum.unwrap_or(u64::MAX));
+    limit.current = Some(raised);
+    if raised > current && process::setrlimit(Resource::Nofile, limit).is_ok() {
+        return raised;
+    }
+    current
+}
+
+/// Connects to `rankwire run`, and lets the processes that it started read this one's memory.
+pub(crate) fn connect_to_launcher(name: &str) -> io::Result<UnixStream> {
+    let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)?;
+    // Under Yama, siblings may not read each other otherwise. Without it, the call fails harmlessly.
+    if let Ok(launcher) = socket_peer(&stream) {
+        let _ = process::set_ptracer(PTracer::ProcessID(launcher));
+    }
+    Ok(stream)
+}
+
+fn socket_peer(stream: &UnixStream) -> io::Result<process::Pid> {
+    let pid = peer_process(stream)?;
+    process::Pid::from_raw(pid).ok_or_else(|| io::ErrorKind::NotFound.into())
+}
+
+/// The process at the other end of a Unix socket, or 0 if it is in another PID namespace.
+pub fn peer_process(socket: &impl std::os::fd::AsRawFd) -> io::Result<i32> {
+    // rustix's wrapper cannot represent the pid 0.
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut len = size_of::<libc::ucred>() as libc::socklen_t;
+    // SAFETY: `peer` is the structure that SO_PEERCRED fills, and `len` is its size.
+    let status = unsafe {
+        let peer = (&raw mut peer).cast();
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, peer, &mut len)
+    };
+    if status == 0 { Ok(peer.pid) } else { Err(io::Error::last_os_error()) }
+}
+
+/// Writes without blocking and without raising SIGPIPE.
+pub(crate) fn tell(stream: &UnixStream, bytes: &[u8]) {
+    use rustix::net::SendFlags;
+    let _ = rustix::net::send(stream, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+}
+
+/// Ends the process at once, without the exit handlers that would wait for peers.
+pub(crate) fn end_process() -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(1) }
+}
+
+/// Has `handler` called when the process exits normally.
+pub(crate) fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: `handler` is a function, so it lives as long as the process.
+    unsafe { libc::atexit(handler) };
+}
+
+/// Creates a file, and the folders above it, that only this user can read.
+pub(crate) fn create_private(path: &Path) -> io::Result<fs::File> {
+    if let Some(folder) = path.parent() {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    }
+    fs::File::options().write(true).create_new(true).mode(0o600).open(path)
+}
+
+pub(crate) fn is_private(file: &fs::Metadata) -> bool {
+    file.mode() & 0o077 == 0
+}

@@ -1,0 +1,209 @@
+//! The `RANKWIRE_*` variables and their defaults.
+
+mod parse;
+
+use std::{ffi::OsString, ops::RangeInclusive, time::Duration};
+
+pub use parse::{Interface, Root};
+use tracing_subscriber::filter::Targets;
+
+use crate::error::{Result, invalid};
+
+/// The most ranks in a job.
+pub const MOST_RANKS: usize = 1 << 16;
+
+const PREFIX: &str = "RANKWIRE_";
+const NAMES: [&str; 17] = [
+    "RANK",
+    "SIZE",
+    "ROOT",
+    "SECRET",
+    "JOB",
+    "TRANSPORTS",
+    "INTERFACES",
+    "PORTS",
+    "ENCRYPT",
+    "VERIFY",
+    "JOIN_TIMEOUT",
+    "PEER_TIMEOUT",
+    "STALL_WARNING",
+    "BUFFER",
+    "LOG",
+    "LAUNCHER",
+    "TERMINAL",
+];
+
+/// Settings as text, by variable name. A later entry overrides an earlier one.
+///
+/// The builder's methods add entries too, so both ways to give a setting get the same checks.
+#[derive(Clone, Default)]
+pub struct Variables(Vec<(String, OsString)>);
+
+impl Variables {
+    /// The `RANKWIRE_*` variables of this process.
+    pub fn from_environment() -> Self {
+        let ours = std::env::vars_os().filter_map(|(name, value)| {
+            Some((name.to_str()?.strip_prefix(PREFIX)?.to_owned(), value))
+        });
+        Self(ours.collect())
+    }
+
+    /// Sets `RANKWIRE_<name>`.
+    pub fn set(&mut self, name: &str, value: impl ToString) {
+        self.0.push((name.to_owned(), value.to_string().into()));
+    }
+
+    /// Lays `overrides` over these.
+    pub fn extend(&mut self, overrides: Self) {
+        self.0.extend(overrides.0);
+    }
+
+    /// An empty value counts as unset, as it does for most programs.
+    fn get<T>(&self, name: &str, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>> {
+        let Some((_, value)) = self.0.iter().rfind(|(known, _)| known == name) else {
+            return Ok(None);
+        };
+        match value.to_str().map(str::trim) {
+            None => Err(invalid(format!("{PREFIX}{name} is not valid UTF-8"))),
+            Some("") => Ok(None),
+            Some(text) => parse(text).map(Some).map_err(|expected| {
+                invalid(format!("{PREFIX}{name}={text:.200} is not valid: {expected}"))
+            }),
+        }
+    }
+
+    /// A warning for each name that is not a setting.
+    pub fn unknown_names(&self) -> Vec<String> {
+        let unknown = self.0.iter().filter(|(name, _)| !NAMES.contains(&name.as_str()));
+        let warnings = unknown.map(|(name, _)| {
+            let distance = |known: &&str| strsim::damerau_levenshtein(known, name);
+            let nearest = NAMES.into_iter().min_by_key(distance).unwrap_or_default();
+            format!("{PREFIX}{name} is not a setting and has no effect; the nearest is {PREFIX}{nearest}")
+        });
+        warnings.collect()
+    }
+}
+
+/// Checked settings. `docs/settings.md` says what each one means.
+#[derive(Clone)]
+#[allow(missing_docs)]
+pub struct Settings {
+    pub rank: usize,
+    pub size: usize,
+    pub root: Option<Root>,
+    pub secret: Option<String>,
+    pub job: String,
+    pub transports: Option<Vec<&'static str>>,
+    pub interfaces: Vec<Interface>,
+    pub ports: Option<RangeInclusive<u16>>,
+    pub encrypt: bool,
+    pub verify: bool,
+    pub join_timeout: Duration,
+    pub peer_timeout: Duration,
+    pub stall_warning: Duration,
+    pub buffer: usize,
+    pub log: Option<Targets>,
+    pub launcher: Option<String>,
+}
+
+impl Settings {
+    /// Checks every variable. An error names the first bad one.
+    pub fn new(variables: &Variables) -> Result<Self> {
+        let (rank, size) = place(variables)?;
+        let duration = |name, seconds| {
+            let value = variables.get(name, parse::duration);
+            value.map(|value| value.unwrap_or(Duration::from_secs(seconds)))
+        };
+        Ok(Self {
+            rank,
+            size,
+            root: variables.get("ROOT", parse::root)?,
+            secret: variables.get("SECRET", parse::text)?,
+            job: variables.get("JOB", parse::job)?.unwrap_or_default(),
+            transports: variables.get("TRANSPORTS", parse::transports)?,
+            interfaces: variables.get("INTERFACES", parse::interfaces)?.unwrap_or_default(),
+            ports: variables.get("PORTS", parse::ports)?,
+            encrypt: variables.get("ENCRYPT", parse::switch)?.unwrap_or(false),
+            verify: variables.get("VERIFY", parse::switch)?.unwrap_or(false),
+            join_timeout: duration("JOIN_TIMEOUT", 120)?,
+            peer_timeout: duration("PEER_TIMEOUT", 30)?,
+            stall_warning: duration("STALL_WARNING", 60)?,
+            buffer: variables.get("BUFFER", parse::bytes)?.unwrap_or(256 << 20),
+            log: variables.get("LOG", parse::log_filter)?,
+            launcher: variables.get("LAUNCHER", parse::text)?,
+        })
+    }
+}
+
+fn place(variables: &Variables) -> Result<(usize, usize)> {
+    match (variables.get("RANK", parse::count)?, variables.get("SIZE", parse::count)?) {
+        (None, None | Some(1)) => Ok((0, 1)),
+        (_, Some(size)) if !(1..=MOST_RANKS).contains(&size) => Err(invalid(format!(
+            "RANKWIRE_SIZE={size} is not valid: a job has 1 to {MOST_RANKS} ranks"
+        ))),
+        (Some(rank), Some(size)) if rank < size => Ok((rank, size)),
+        (Some(rank), Some(size)) => Err(invalid(format!(
+            "RANKWIRE_RANK={rank} is not valid: with RANKWIRE_SIZE={size}, ranks run from 0 to {}",
+            size - 1
+        ))),
+        (Some(_), None) => Err(invalid("RANKWIRE_RANK is set, so set RANKWIRE_SIZE too")),
+        (None, Some(_)) => Err(invalid("RANKWIRE_SIZE is set, so set RANKWIRE_RANK too")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn variables(pairs: &[(&str, &str)]) -> Variables {
+        Variables(pairs.iter().map(|(name, value)| (name.to_string(), value.into())).collect())
+    }
+
+    #[test]
+    fn documented_forms_are_read() {
+        for (text, millis) in [("90", 90_000), ("90s", 90_000), ("500ms", 500), ("2m", 120_000)] {
+            let settings = Settings::new(&variables(&[("PEER_TIMEOUT", text)])).unwrap();
+            assert_eq!(settings.peer_timeout, Duration::from_millis(millis));
+        }
+        for (text, bytes) in
+            [("0", 0), ("256MiB", 256 << 20), ("1.5 KiB", 1536), ("2MB", 2_000_000)]
+        {
+            assert_eq!(Settings::new(&variables(&[("BUFFER", text)])).unwrap().buffer, bytes);
+        }
+        let root = Settings::new(&variables(&[("ROOT", "[::1]:29500")])).unwrap().root.unwrap();
+        assert_eq!((root.host.as_str(), root.port, root.is_loopback()), ("::1", 29500, true));
+    }
+
+    #[test]
+    fn a_bad_value_names_its_variable() {
+        for (name, value) in [
+            ("RANK", "-1"),
+            ("SIZE", "0"),
+            ("SIZE", "99999999"),
+            ("ROOT", "host"),
+            ("ROOT", "host:0"),
+            ("ROOT", "::1:80"),
+            ("TRANSPORTS", "shm,tpc"),
+            ("TRANSPORTS", ","),
+            ("INTERFACES", "10.0.0.0/33"),
+            ("PORTS", "9-1"),
+            ("PORTS", "70000"),
+            ("VERIFY", "maybe"),
+            ("JOIN_TIMEOUT", "soon"),
+            ("PEER_TIMEOUT", "0"),
+            ("PEER_TIMEOUT", "-3s"),
+            ("BUFFER", "12 parsecs"),
+            ("LOG", "rankwire=loud"),
+        ] {
+            let error = Settings::new(&variables(&[(name, value)])).err().expect(value);
+            assert!(error.to_string().contains(&format!("RANKWIRE_{name}={value}")), "{error}");
+        }
+    }
+
+    #[test]
+    fn an_unknown_name_is_matched_to_the_nearest() {
+        let warnings = variables(&[("TRANSPORT", "tcp"), ("RANK", "0")]).unknown_names();
+        assert_eq!(warnings.len(), 1);
+        assert!(warnings[0].ends_with("the nearest is RANKWIRE_TRANSPORTS"), "{warnings:?}");
+    }
+}
