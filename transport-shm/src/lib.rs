@@ -1,1 +1,44 @@
-//! Part of Rankwire.
+//! Rankwire's shared-memory transport, for ranks on one Linux host.
+//!
+//! Each pair shares a [segment] with a [ring] in each direction. Bulk payload goes through the
+//! sender's [pool], which all its peers map. A Unix [socket] carries descriptors and wake-ups, and
+//! its end tells of a peer's death. No memory has a name, so none outlives the job.
+//!
+//! This crate is not a stable interface. Programs depend on `rankwire`.
+
+mod buffer;
+mod link;
+mod mapping;
+mod peer_memory;
+mod pool;
+mod ring;
+mod segment;
+mod setup;
+mod socket;
+
+use std::sync::Arc;
+
+pub use buffer::SharedBytes;
+use parking_lot::Mutex;
+use rankwire_core::link::{Setup, Transport};
+
+/// Shared memory, for one rank.
+#[derive(Default)]
+pub struct Shm {
+    /// Made with the first link.
+    pool: Arc<Mutex<Option<Arc<pool::Pool>>>>,
+}
+
+impl Transport for Shm {
+    fn name(&self) -> &'static str {
+        "shm"
+    }
+
+    fn cost_nanos(&self) -> u32 {
+        150
+    }
+
+    fn setup(&self) -> Box<dyn Setup> {
+        Box::new(setup::ShmSetup::new(self.pool.clone()))
+    }
+}

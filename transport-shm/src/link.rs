@@ -1,0 +1,289 @@
+//! Frames over a pair of rings.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    sync::{Arc, atomic::Ordering},
+    task::{Context, Poll, Waker},
+};
+
+use bytemuck::{Pod, Zeroable};
+use rankwire_core::{
+    Span, alarm,
+    frame::{Header, Loan, WHOLE_FRAME},
+    link::{Arrival, Link, PeerMemory, Sent},
+};
+use tokio::io::{Interest, unix::AsyncFd};
+
+use crate::{
+    buffer::Export,
+    mapping::Mapping,
+    peer_memory::{Private, Process, Shared},
+    pool::{Account, CHUNK, Chunk, POOL, Pool},
+    ring::{Reader, Record, Writer},
+    segment::{Direction, LONGEST_RECORD},
+    socket::{Note, Socket},
+};
+
+const HEADER: usize = size_of::<Header>();
+/// From these sizes on, one copy saves more than the offer's round trips cost.
+const LEND_SHARED_FROM: usize = 16 << 10;
+const LEND_PRIVATE_FROM: usize = 256 << 10;
+
+/// In a marked record, this follows the header in place of the payload.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Pointer {
+    offset: u32,
+    len: u32,
+}
+
+pub struct Parts {
+    pub socket: Socket,
+    pub outgoing: Direction,
+    pub incoming: Direction,
+    pub pool: Arc<Pool>,
+    pub peer_pool: Mapping,
+    pub process: Process,
+}
+
+/// The frame being read.
+#[derive(Clone, Copy)]
+struct Head {
+    arrival: Arrival,
+    record: Record,
+    /// Where its payload starts in the peer's pool, if it is not in the record.
+    chunk: Option<usize>,
+}
+
+pub struct ShmLink {
+    writer: Writer<Direction>,
+    reader: Reader<Direction>,
+    head: Option<Head>,
+    account: Account,
+    peer_pool: Mapping,
+    socket: AsyncFd<Arc<Socket>>,
+    peer_closed: bool,
+    /// Who is owed the next bell.
+    waker: Option<Waker>,
+    process: Process,
+    /// The peer's buffers by id.
+    buffers: BTreeMap<u64, Arc<Mapping>>,
+}
+
+fn corrupt() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "a corrupt record")
+}
+
+#[inline]
+fn read<T: Pod>(bytes: Span<'_>) -> io::Result<T> {
+    let mut value = T::zeroed();
+    if bytes.len() < size_of::<T>() {
+        return Err(corrupt());
+    }
+    bytes.take(size_of::<T>()).copy_to(bytemuck::bytes_of_mut(&mut value));
+    Ok(value)
+}
+
+impl ShmLink {
+    pub fn new(parts: Parts) -> io::Result<Self> {
+        Ok(Self {
+            account: Account::open(parts.pool, parts.outgoing.clone()),
+            writer: Writer::new(parts.outgoing),
+            reader: Reader::new(parts.incoming),
+            head: None,
+            peer_pool: parts.peer_pool,
+            socket: alarm::register(Arc::new(parts.socket), Interest::READABLE)?,
+            peer_closed: false,
+            waker: None,
+            process: parts.process,
+            buffers: BTreeMap::new(),
+        })
+    }
+
+    #[inline]
+    fn send_inline(&mut self, header: Header, prefix: &[u8], body: &[u8]) -> Sent {
+        if !self.writer.has_room(HEADER + prefix.len() + body.len()) {
+            return Sent::Full;
+        }
+        if self.writer.push(false, [bytemuck::bytes_of(&header), prefix, body]) {
+            self.socket.get_ref().ring();
+        }
+        Sent::Taken(body.len())
+    }
+
+    fn send_bulk(&mut self, header: Header, prefix: &[u8], body: &[u8]) -> Sent {
+        if !self.writer.has_room(HEADER + size_of::<Pointer>()) {
+            return Sent::Full;
+        }
+        let at_most = |len: usize| &body[..body.len().min(len - prefix.len())];
+        let offset = match self.account.take(&mut self.writer) {
+            Chunk::At(offset) => offset,
+            Chunk::Later => return Sent::Full,
+            Chunk::Never => {
+                return self.send_inline(header, prefix, at_most(LONGEST_RECORD - HEADER));
+            }
+        };
+        let (body, pool) = (at_most(CHUNK), &self.account.pool.mapping);
+        pool.write(offset, prefix);
+        pool.write(offset + prefix.len(), body);
+        let pointer = Pointer { offset: offset as u32, len: (prefix.len() + body.len()) as u32 };
+        if self.writer.push(true, [bytemuck::bytes_of(&header), bytemuck::bytes_of(&pointer)]) {
+            self.socket.get_ref().ring();
+        }
+        Sent::Taken(body.len())
+    }
+
+    #[inline]
+    fn open(&self, record: Record) -> io::Result<Head> {
+        let bytes = self.reader.memory().bytes(record);
+        let header = read(bytes)?;
+        let (chunk, remaining) = if record.marked {
+            let Pointer { offset, len } = read(bytes.skip(HEADER))?;
+            if offset as usize + len as usize > POOL {
+                return Err(corrupt());
+            }
+            (Some(offset as usize), len as usize)
+        } else {
+            (None, record.len - HEADER)
+        };
+        Ok(Head { arrival: Arrival { header, consumed: 0, remaining }, record, chunk })
+    }
+
+    fn read_notes(&mut self) {
+        while !self.peer_closed {
+            match self.socket.get_ref().receive() {
+                Ok(None) => break,
+                Ok(Some((Note { kind: Note::SHARE, id, len }, Some(file)))) => {
+                    // Without the mapping, the buffer is read like private memory.
+                    if let Ok(mapping) = Mapping::open(file, len as usize, false) {
+                        self.buffers.insert(id, Arc::new(mapping));
+                    }
+                }
+                Ok(Some((Note { kind: Note::FORGET, id, .. }, _))) => {
+                    drop(self.buffers.remove(&id))
+                }
+                Ok(Some(_)) => {}
+                Err(_) => self.peer_closed = true,
+            }
+        }
+    }
+
+    fn peer_reads_private_memory(&self) -> bool {
+        self.writer.memory().reads_refused().load(Ordering::Relaxed) == 0
+    }
+}
+
+impl Link for ShmLink {
+    fn send(&mut self, header: Header, prefix: &[u8], body: &[u8]) -> Sent {
+        if prefix.len() + body.len() <= WHOLE_FRAME {
+            self.send_inline(header, prefix, body)
+        } else {
+            self.send_bulk(header, prefix, body)
+        }
+    }
+
+    fn peek(&mut self) -> io::Result<Option<Arrival>> {
+        if self.head.is_none() {
+            match self.reader.peek().map_err(|_| corrupt())? {
+                Some(record) => self.head = Some(self.open(record)?),
+                None if self.peer_closed => {
+                    return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "end of stream"));
+                }
+                None => {}
+            }
+        }
+        Ok(self.head.map(|head| head.arrival))
+    }
+
+    #[inline]
+    fn payload(&mut self) -> io::Result<Span<'_>> {
+        let Some(Head { arrival, record, chunk }) = self.head else {
+            return Ok(Span::from(&[][..]));
+        };
+        let payload = match chunk {
+            Some(offset) => self.peer_pool.span().skip(offset),
+            None => self.reader.memory().bytes(record).skip(HEADER),
+        };
+        Ok(payload.skip(arrival.consumed).take(arrival.remaining))
+    }
+
+    #[inline]
+    fn consume(&mut self, len: usize) {
+        let Some(head) = &mut self.head else { return };
+        head.arrival.consumed += len;
+        head.arrival.remaining -= len;
+        if head.arrival.remaining == 0 {
+            if self.reader.pop(head.record, head.chunk.is_some()) {
+                self.socket.get_ref().ring();
+            }
+            self.head = None;
+        }
+    }
+
+    fn arm(&mut self, waker: &Waker, room: bool) {
+        self.waker.get_or_insert_with(|| waker.clone());
+        let context = &mut Context::from_waker(waker);
+        while !self.peer_closed
+            && let Poll::Ready(Ok(mut readable)) = self.socket.poll_read_ready(context)
+        {
+            readable.clear_ready();
+            self.read_notes();
+        }
+        if self.peer_closed || !self.reader.sleep() || room && !self.writer.sleep() {
+            waker.wake_by_ref();
+        }
+    }
+
+    fn disarm(&mut self) {
+        self.waker = None;
+        self.reader.stay_awake();
+        self.writer.stay_awake();
+    }
+
+    fn peek_nanos(&self) -> u32 {
+        20
+    }
+
+    fn lend(&mut self, bytes: &[u8]) -> Loan {
+        let address = bytes.as_ptr().expose_provenance() as u64;
+        match Export::holding(bytes)
+            .filter(|(export, _)| export.share(self.socket.get_ref()).is_ok())
+        {
+            Some((export, offset)) => Loan([address, export.id, offset as u64]),
+            None if self.peer_reads_private_memory() => Loan([address, 0, 0]),
+            None => Loan::NONE,
+        }
+    }
+
+    fn prefers_to_lend(&self, bytes: &[u8]) -> bool {
+        bytes.len() >= LEND_PRIVATE_FROM && self.peer_reads_private_memory()
+            || bytes.len() >= LEND_SHARED_FROM && Export::holding(bytes).is_some()
+    }
+
+    fn borrow(
+        &mut self,
+        Loan([address, id, offset]): Loan,
+        len: usize,
+    ) -> io::Result<Box<dyn PeerMemory>> {
+        if id != 0 && !self.buffers.contains_key(&id) {
+            self.read_notes();
+            // That may have swallowed a bell.
+            self.waker.take().into_iter().for_each(Waker::wake);
+        }
+        let offset = offset as usize;
+        match self.buffers.get(&id).filter(|mapping| offset.saturating_add(len) <= mapping.len()) {
+            Some(mapping) => Ok(Box::new(Shared { mapping: mapping.clone(), offset, len })),
+            None if self.process.is_readable() => {
+                Ok(Box::new(Private { process: self.process.clone(), address }))
+            }
+            None => Err(io::ErrorKind::PermissionDenied.into()),
+        }
+    }
+}
+
+impl Drop for ShmLink {
+    fn drop(&mut self) {
+        self.account.close(self.peer_closed);
+    }
+}

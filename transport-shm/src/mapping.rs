@@ -1,0 +1,89 @@
+//! Nameless shared memory.
+
+use std::{
+    io,
+    os::fd::{AsFd, OwnedFd},
+    ptr::{self, NonNull},
+    sync::atomic::AtomicU64,
+};
+
+use rankwire_core::Span;
+use rustix::{
+    fs::{self, FallocateFlags, MemfdFlags, SealFlags},
+    mm::{self, MapFlags, ProtFlags},
+};
+
+/// A file's pages in this process. All access is checked against its length.
+pub struct Mapping {
+    start: NonNull<u8>,
+    len: usize,
+    writable: bool,
+}
+
+// SAFETY: the memory belongs to no thread, and is reached only through raw pointers and atomics.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// New zeroed memory. Its pages are reserved and its size is sealed, so no access can fault.
+    pub fn create(name: &str, len: usize) -> io::Result<(Self, OwnedFd)> {
+        let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        rustix::io::retry_on_intr(|| fs::fallocate(&file, FallocateFlags::empty(), 0, len as u64))?;
+        fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        Ok((Self::open(&file, len, true)?, file))
+    }
+
+    /// Maps the first `len` bytes of a file that a peer created.
+    pub fn open(file: impl AsFd, len: usize, writable: bool) -> io::Result<Self> {
+        let sealed = fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK);
+        if !sealed || (fs::fstat(&file)?.st_size as u64) < len as u64 {
+            return Err(io::Error::other("a shared segment is too short, or could shrink"));
+        }
+        let access = if writable { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::READ };
+        // SAFETY: the kernel picks an unused address, and the file covers the range for good.
+        let start = unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, file, 0)? };
+        let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
+        Ok(Self { start, len, writable })
+    }
+
+    #[inline]
+    pub fn start(&self) -> *mut u8 {
+        self.start.as_ptr()
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// All of the memory.
+    #[inline]
+    pub fn span(&self) -> Span<'_> {
+        // SAFETY: the range stays mapped while `self` lives.
+        unsafe { Span::from_raw(self.start(), self.len) }
+    }
+
+    /// Copies `bytes` to `offset`. The protocol must give the caller that range to itself.
+    #[inline]
+    pub fn write(&self, offset: usize, bytes: &[u8]) {
+        assert!(self.writable && offset <= self.len && bytes.len() <= self.len - offset);
+        // SAFETY: the range is mapped and writable, and no reference to bytes in it exists.
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), self.start().add(offset), bytes.len()) }
+    }
+
+    /// The word at `offset`.
+    #[inline]
+    pub fn word(&self, offset: usize) -> &AtomicU64 {
+        assert!(self.writable && offset.is_multiple_of(8) && offset < self.len & !7);
+        // SAFETY: the word is mapped, writable and aligned, since the mapping starts on a page.
+        unsafe { AtomicU64::from_ptr(self.start().add(offset).cast()) }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: this is the range that was mapped, and all that points into it borrows `self`.
+        let _ = unsafe { mm::munmap(self.start().cast(), self.len) };
+    }
+}

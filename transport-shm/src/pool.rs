@@ -1,0 +1,133 @@
+//! One rank's chunks for bulk payload. All its links draw on them, so memory per peer stays small.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    io,
+    os::fd::OwnedFd,
+    sync::{Arc, atomic::Ordering},
+};
+
+use parking_lot::Mutex;
+
+use crate::{
+    mapping::Mapping,
+    ring::{Memory, Word, Writer},
+    segment::Direction,
+};
+
+/// Small enough to stay in the cache from the writer's copy to the reader's use.
+pub const CHUNK: usize = 32 << 10;
+const CHUNKS: usize = 64;
+pub const POOL: usize = CHUNKS * CHUNK;
+/// A reader that has stopped must leave chunks for the others.
+const MOST_PER_LINK: usize = CHUNKS / 2;
+/// Asking how far the reader is costs a cache miss, so a few chunks go out first.
+const RECLAIM_FROM: usize = 4;
+
+pub struct Pool {
+    pub mapping: Mapping,
+    pub file: OwnedFd,
+    ledger: Mutex<Ledger>,
+}
+
+struct Ledger {
+    /// The last is the likeliest to be in the cache.
+    free: Vec<usize>,
+    borrowers: BTreeMap<u64, Borrower>,
+    last_id: u64,
+}
+
+struct Borrower {
+    ring: Direction,
+    /// Each chunk, with the position at which its record was written.
+    chunks: VecDeque<(u64, usize)>,
+    closed: bool,
+}
+
+impl Borrower {
+    fn reclaim(&mut self, head: u64, free: &mut Vec<usize>) {
+        while let Some((_, chunk)) = self.chunks.pop_front_if(|(position, _)| *position < head) {
+            free.push(chunk);
+        }
+    }
+}
+
+impl Pool {
+    pub fn new() -> io::Result<Self> {
+        let (mapping, file) = Mapping::create("rankwire-pool", POOL)?;
+        let ledger =
+            Ledger { free: (0..CHUNKS).rev().collect(), borrowers: BTreeMap::new(), last_id: 0 };
+        Ok(Self { mapping, file, ledger: Mutex::new(ledger) })
+    }
+}
+
+pub enum Chunk {
+    /// The offset of one to fill.
+    At(usize),
+    /// This link's reader will give one back.
+    Later,
+    /// Other links hold them all.
+    Never,
+}
+
+/// One link's use of the pool.
+pub struct Account {
+    pub pool: Arc<Pool>,
+    id: u64,
+}
+
+impl Account {
+    pub fn open(pool: Arc<Pool>, ring: Direction) -> Self {
+        let id = {
+            let ledger = &mut *pool.ledger.lock();
+            ledger.last_id += 1;
+            ledger
+                .borrowers
+                .insert(ledger.last_id, Borrower { ring, chunks: VecDeque::new(), closed: false });
+            ledger.last_id
+        };
+        Self { pool, id }
+    }
+
+    /// A chunk for the next record of `writer`, which must take one cell.
+    pub fn take(&self, writer: &mut Writer<Direction>) -> Chunk {
+        let Ledger { free, borrowers, .. } = &mut *self.pool.ledger.lock();
+        if free.is_empty() {
+            borrowers.retain(|_, other| {
+                other.reclaim(other.ring.load(Word::Head, Ordering::Acquire), free);
+                !(other.closed && other.chunks.is_empty())
+            });
+        }
+        let Some(own) = borrowers.get_mut(&self.id) else { return Chunk::Never };
+        if own.chunks.len() >= RECLAIM_FROM || free.is_empty() {
+            own.reclaim(writer.refresh_head(), free);
+        }
+        if own.chunks.len() < MOST_PER_LINK
+            && let Some(chunk) = free.pop()
+        {
+            own.chunks.push_back((writer.tail(), chunk));
+            return Chunk::At(chunk * CHUNK);
+        }
+        writer.note_stuck();
+        if own.chunks.is_empty() { Chunk::Never } else { Chunk::Later }
+    }
+
+    /// Ends the link. A reader that may still live keeps its chunks until it has read them.
+    pub fn close(&self, reader_is_gone: bool) {
+        let Ledger { free, borrowers, .. } = &mut *self.pool.ledger.lock();
+        if let Some(own) = borrowers.get_mut(&self.id) {
+            own.closed = true;
+            own.reclaim(
+                if reader_is_gone {
+                    u64::MAX
+                } else {
+                    own.ring.load(Word::Head, Ordering::Acquire)
+                },
+                free,
+            );
+            if own.chunks.is_empty() {
+                borrowers.remove(&self.id);
+            }
+        }
+    }
+}

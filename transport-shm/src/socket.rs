@@ -1,0 +1,129 @@
+//! The Unix socket beside a pair's rings.
+
+use std::{
+    io::{self, IoSlice, IoSliceMut},
+    mem::MaybeUninit,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
+};
+
+use bytemuck::{Pod, Zeroable};
+use rustix::{
+    io::Errno,
+    net::{
+        self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags,
+        SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags,
+        SocketType,
+    },
+};
+
+const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+
+/// One packet. It may carry a descriptor.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Note {
+    pub kind: u64,
+    pub id: u64,
+    pub len: u64,
+}
+
+impl Note {
+    /// Look at the rings.
+    pub const BELL: u64 = 0;
+    /// A segment or a pool. The id is the token of this attempt to link.
+    pub const SETUP: u64 = 1;
+    /// A buffer to map.
+    pub const SHARE: u64 = 2;
+    /// That buffer has been dropped.
+    pub const FORGET: u64 = 3;
+
+    pub fn new(kind: u64, id: u64, len: usize) -> Self {
+        Self { kind, id, len: len as u64 }
+    }
+}
+
+pub struct Socket(OwnedFd);
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl AsRawFd for Socket {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+}
+
+/// An abstract name leaves no file, and is reachable only within one network namespace.
+fn address(name: u64) -> io::Result<SocketAddrUnix> {
+    Ok(SocketAddrUnix::new_abstract_name(format!("rankwire-{name:016x}").as_bytes())?)
+}
+
+impl Socket {
+    fn new() -> io::Result<Self> {
+        Ok(Self(net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?))
+    }
+
+    pub fn listen(name: u64) -> io::Result<Self> {
+        let socket = Self::new()?;
+        net::bind(&socket.0, &address(name)?)?;
+        net::listen(&socket.0, 16)?;
+        Ok(socket)
+    }
+
+    pub fn connect(name: u64) -> io::Result<Self> {
+        let socket = Self::new()?;
+        match net::connect(&socket.0, &address(name)?) {
+            Err(Errno::CONNREFUSED) => Err(io::Error::other(
+                "the two are on different hosts, or in different network namespaces",
+            )),
+            outcome => Ok(outcome.map(|()| socket)?),
+        }
+    }
+
+    pub fn accept(&self) -> io::Result<Self> {
+        Ok(Self(net::accept_with(&self.0, FLAGS)?))
+    }
+
+    pub fn send(&self, note: Note, file: Option<BorrowedFd<'_>>) -> io::Result<()> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if file.is_some() {
+            control.push(SendAncillaryMessage::ScmRights(file.as_slice()));
+        }
+        net::sendmsg(
+            &self.0,
+            &[IoSlice::new(bytemuck::bytes_of(&note))],
+            &mut control,
+            SendFlags::NOSIGNAL,
+        )?;
+        Ok(())
+    }
+
+    /// A full socket has the peer's attention already, and a closed one needs none.
+    #[cold]
+    pub fn ring(&self) {
+        let _ = self.send(Note::new(Note::BELL, 0, 0), None);
+    }
+
+    /// The next note, if one is waiting. An error means that the peer has closed its end.
+    pub fn receive(&self) -> io::Result<Option<(Note, Option<OwnedFd>)>> {
+        let mut note = Note::zeroed();
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let parts = &mut [IoSliceMut::new(bytemuck::bytes_of_mut(&mut note))];
+        match net::recvmsg(self.0.as_fd(), parts, &mut control, RecvFlags::CMSG_CLOEXEC) {
+            Ok(message) if message.bytes == size_of::<Note>() => {}
+            Ok(_) => return Err(io::ErrorKind::UnexpectedEof.into()),
+            Err(Errno::AGAIN) => return Ok(None),
+            Err(error) => return Err(error.into()),
+        }
+        let file = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+            _ => None,
+        });
+        Ok(Some((note, file)))
+    }
+}

@@ -1,0 +1,76 @@
+//! One non-blocking socket as a link.
+
+use std::{io, net::TcpStream, sync::Arc, task::Waker};
+
+use rankwire_core::{
+    Span,
+    alarm::Alarm,
+    frame::Header,
+    link::{Arrival, Link, Sent},
+};
+
+use crate::{reader::Reader, writer::Writer};
+
+pub struct TcpLink {
+    socket: Arc<TcpStream>,
+    reader: Reader,
+    writer: Writer,
+    alarm: Alarm<TcpStream>,
+}
+
+impl TcpLink {
+    pub fn new(socket: TcpStream) -> io::Result<Self> {
+        socket.set_nodelay(true)?;
+        socket.set_nonblocking(true)?;
+        let socket = Arc::new(socket);
+        Ok(Self {
+            alarm: Alarm::new(socket.clone()),
+            socket,
+            reader: Reader::new(),
+            writer: Writer::default(),
+        })
+    }
+}
+
+impl Link for TcpLink {
+    fn send(&mut self, header: Header, prefix: &[u8], body: &[u8]) -> Sent {
+        self.writer.send(&self.socket, header, prefix, body)
+    }
+
+    fn flush(&mut self) -> bool {
+        self.writer.flush(&self.socket)
+    }
+
+    fn peek(&mut self) -> io::Result<Option<Arrival>> {
+        self.reader.peek(&self.socket)
+    }
+
+    fn payload(&mut self) -> io::Result<Span<'_>> {
+        self.reader.payload(&self.socket).map(Span::from)
+    }
+
+    fn consume(&mut self, len: usize) {
+        self.reader.consume(len);
+    }
+
+    fn read_into(&mut self, destination: &mut [u8]) -> io::Result<usize> {
+        self.reader.read_into(&self.socket, destination)
+    }
+
+    fn arm(&mut self, waker: &Waker, room: bool) {
+        if self.reader.has_buffered() {
+            waker.wake_by_ref();
+        } else {
+            self.alarm.set(waker, room);
+        }
+    }
+
+    fn disarm(&mut self) {
+        self.alarm.clear();
+    }
+
+    fn peek_nanos(&self) -> u32 {
+        // Less than the system call takes: a reply is microseconds away, so bursts should be long.
+        100
+    }
+}

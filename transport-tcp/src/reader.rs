@@ -1,0 +1,139 @@
+//! Reading frames: small ones in batches, and bulk payload straight into the caller's memory.
+
+use std::{
+    io::{self, IoSliceMut},
+    net::TcpStream,
+};
+
+use rankwire_core::{frame::WHOLE_FRAME, link::Arrival};
+use rustix::{
+    io::Errno,
+    net::{self, RecvFlags},
+};
+
+use crate::wire::{PREAMBLE, Preamble};
+
+/// Read at a frame's start. More would copy more of a bulk payload twice.
+const BATCH: usize = 2 * WHOLE_FRAME;
+/// Payload that is used where it lies is read in runs that stay in the cache.
+const LONGEST_RUN: usize = 128 << 10;
+
+pub struct Reader {
+    buffer: Vec<u8>,
+    start: usize,
+    end: usize,
+    head: Option<Arrival>,
+}
+
+fn received(outcome: Result<usize, Errno>) -> io::Result<usize> {
+    match outcome {
+        Ok(0) => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "end of stream")),
+        Ok(len) => Ok(len),
+        Err(Errno::AGAIN | Errno::INTR) => Ok(0),
+        Err(error) => Err(error.into()),
+    }
+}
+
+impl Reader {
+    pub fn new() -> Self {
+        Self { buffer: vec![0; BATCH], start: 0, end: 0, head: None }
+    }
+
+    fn buffered(&self) -> &[u8] {
+        &self.buffer[self.start..self.end]
+    }
+
+    /// Reads until `len` bytes are buffered, or none are left to read.
+    fn fill(&mut self, socket: &TcpStream, len: usize) -> io::Result<()> {
+        self.buffer.copy_within(self.start..self.end, 0);
+        (self.start, self.end) = (0, self.end - self.start);
+        if self.buffer.len() < len {
+            self.buffer.resize(len, 0);
+        }
+        let read = net::recv(socket, &mut self.buffer[self.end..len], RecvFlags::empty());
+        self.end += received(read.map(|(len, _)| len))?;
+        Ok(())
+    }
+
+    /// The next frame among the buffered bytes, once enough of it is there.
+    fn parse(&self) -> io::Result<Option<Arrival>> {
+        let Some((preamble, payload)) = self.buffered().split_at_checked(PREAMBLE) else {
+            return Ok(None);
+        };
+        let preamble: Preamble = bytemuck::pod_read_unaligned(preamble);
+        let len = preamble
+            .len()
+            .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "bytes that are no frame"))?;
+        let arrival = Arrival { header: preamble.header, consumed: 0, remaining: len };
+        Ok((len > WHOLE_FRAME || len <= payload.len()).then_some(arrival))
+    }
+
+    pub fn peek(&mut self, socket: &TcpStream) -> io::Result<Option<Arrival>> {
+        if self.head.is_none() {
+            self.head = self.parse()?;
+            if self.head.is_none() {
+                self.fill(socket, BATCH)?;
+                self.head = self.parse()?;
+            }
+            if self.head.is_some() {
+                self.start += PREAMBLE;
+            }
+        }
+        Ok(self.head)
+    }
+
+    /// Whether a frame can be worked on without the socket becoming readable.
+    pub fn has_buffered(&self) -> bool {
+        match self.head {
+            Some(head) => head.remaining == 0 || !self.buffered().is_empty(),
+            None => !matches!(self.parse(), Ok(None)),
+        }
+    }
+
+    fn remaining(&self) -> usize {
+        self.head.map_or(0, |head| head.remaining)
+    }
+
+    pub fn payload(&mut self, socket: &TcpStream) -> io::Result<&[u8]> {
+        let remaining = self.remaining();
+        if remaining > 0 && self.buffered().is_empty() {
+            self.fill(
+                socket,
+                if remaining <= LONGEST_RUN { remaining + PREAMBLE } else { LONGEST_RUN },
+            )?;
+        }
+        Ok(&self.buffered()[..remaining.min(self.end - self.start)])
+    }
+
+    pub fn consume(&mut self, len: usize) {
+        self.start += len;
+        self.advance(len);
+    }
+
+    fn advance(&mut self, len: usize) {
+        if let Some(head) = &mut self.head {
+            head.consumed += len;
+            head.remaining -= len;
+        }
+        self.head.take_if(|head| head.remaining == 0);
+    }
+
+    pub fn read_into(&mut self, socket: &TcpStream, destination: &mut [u8]) -> io::Result<usize> {
+        let remaining = self.remaining();
+        let wanted = remaining.min(destination.len());
+        if wanted == 0 || !self.buffered().is_empty() {
+            let len = wanted.min(self.buffered().len());
+            destination[..len].copy_from_slice(&self.buffered()[..len]);
+            self.consume(len);
+            return Ok(len);
+        }
+        // The next preamble comes along for free.
+        let next = if wanted == remaining { PREAMBLE } else { 0 };
+        let mut parts = [&mut destination[..wanted], &mut self.buffer[..next]].map(IoSliceMut::new);
+        let read = received(rustix::io::readv(socket, &mut parts))?;
+        let len = read.min(wanted);
+        (self.start, self.end) = (0, read - len);
+        self.advance(len);
+        Ok(len)
+    }
+}

@@ -1,0 +1,87 @@
+use std::{
+    io::{ErrorKind, Write},
+    net::{TcpListener, TcpStream},
+    time::{Duration, Instant},
+};
+
+use rankwire_core::{
+    frame::{Header, WHOLE_FRAME},
+    link::{Link, Sent},
+};
+
+use crate::link::TcpLink;
+
+const TIME_LIMIT: Duration = Duration::from_secs(60);
+
+fn sockets() -> (TcpStream, TcpStream) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let near = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    (near, listener.accept().unwrap().0)
+}
+
+#[tokio::test]
+async fn frames_survive_a_full_socket_and_any_way_of_reading() {
+    let (near, far) = sockets();
+    let (mut near, mut far) = (TcpLink::new(near).unwrap(), TcpLink::new(far).unwrap());
+    let mut random = fastrand::Rng::with_seed(1);
+    let bytes: Vec<u8> = (0..1 << 19).map(|_| random.u8(..)).collect();
+    let (mut sent, mut held) = (Vec::new(), 0);
+    let (mut checked, mut payload, start) = (0, Vec::new(), Instant::now());
+    while checked < 3000 {
+        assert!(start.elapsed() < TIME_LIMIT);
+        loop {
+            let scale = random.u32(..20);
+            let (prefix, len) = (random.usize(..17), random.usize(..1 << scale));
+            let header: Header = bytemuck::cast([sent.len() as u64; 3]);
+            match near.send(
+                header,
+                &bytes[..prefix],
+                &bytes[prefix..prefix + len.min(bytes.len() - prefix)],
+            ) {
+                Sent::Full => break,
+                Sent::Taken(taken) => sent.push((header, prefix + taken)),
+                Sent::Held(taken) => {
+                    held += 1;
+                    sent.push((header, prefix + taken));
+                }
+            }
+        }
+        for _ in 0..500 {
+            let Some(arrival) = far.peek().unwrap() else { break };
+            let (header, len) = sent[checked];
+            assert_eq!(
+                (arrival.header, arrival.consumed, arrival.remaining),
+                (header, payload.len(), len - payload.len())
+            );
+            let mut run = vec![0; random.usize(1..100_000)];
+            let read = if random.bool() {
+                far.read_into(&mut run).unwrap()
+            } else {
+                let shown = far.payload().unwrap();
+                assert!(len > WHOLE_FRAME || shown.len() == arrival.remaining);
+                run = shown.take(run.len()).to_vec();
+                far.consume(run.len());
+                run.len()
+            };
+            payload.extend_from_slice(&run[..read]);
+            if payload.len() == len {
+                assert!(payload == bytes[..len]);
+                payload.clear();
+                checked += 1;
+            }
+        }
+    }
+    assert!(held > 0, "the socket never took part of a frame");
+}
+
+#[tokio::test]
+async fn stray_bytes_are_an_error() {
+    let (mut near, far) = sockets();
+    let mut far = TcpLink::new(far).unwrap();
+    near.write_all(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
+    let start = Instant::now();
+    while matches!(far.peek(), Ok(None)) {
+        assert!(start.elapsed() < TIME_LIMIT);
+    }
+    assert_eq!(far.peek().unwrap_err().kind(), ErrorKind::InvalidData);
+}

@@ -1,0 +1,33 @@
+//! What precedes each payload on the stream.
+
+use bytemuck::{Pod, Zeroable};
+use rankwire_core::frame::Header;
+
+/// Bounds what a full socket can leave the writer holding, and how long one frame blocks the rest.
+pub const LARGEST_PAYLOAD: usize = 256 << 10;
+pub const PREAMBLE: usize = size_of::<Preamble>();
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Preamble {
+    pub header: Header,
+    len: u32,
+    /// Tells a preamble from stray bytes.
+    check: u32,
+}
+
+const MARK: u32 = u32::from_le_bytes(*b"rkwr");
+
+impl Preamble {
+    #[inline]
+    pub fn new(header: Header, len: usize) -> Self {
+        Self { header, len: len as u32, check: len as u32 ^ MARK }
+    }
+
+    /// The payload's length, if this is a preamble.
+    #[inline]
+    pub fn len(&self) -> Option<usize> {
+        Some(self.len as usize)
+            .filter(|&len| self.len ^ MARK == self.check && len <= LARGEST_PAYLOAD)
+    }
+}
