@@ -1,3 +1,104 @@
-//! Part of Rankwire.
+//! Rankwire's collectives: the algorithms, the choice between them, and the reduction kernels.
+//!
+//! Every collective starts with the [agreement], whose pattern does not depend on its arguments and
+//! which carries a small payload along. A larger one then takes an [algorithm] that the [plan] picks
+//! from what was agreed. Everything here works on bytes, and names no transport.
+//!
+//! This crate is not a stable interface. Programs depend on `rankwire`.
 
+mod agreement;
+mod algorithm;
+mod cargo;
+mod description;
 pub mod kernel;
+mod moving;
+mod plan;
+mod reducing;
+mod reduction;
+mod scratch;
+mod split;
+mod uneven;
+
+pub use description::{Element, Operation};
+pub use plan::{Algorithm, Tuning};
+use rankwire_core::{
+    error::{Cause, Error},
+    group::Call,
+};
+pub use reduction::{Combine, Custom, Reduction};
+
+use crate::{description::Description, plan::Plan};
+
+type Outcome<T = ()> = Result<T, Cause>;
+
+/// A collective that has its place in its group's order, and has yet to run.
+///
+/// The methods are the collectives. They expect arguments that have been checked.
+pub struct Collective {
+    call: Call,
+    description: Description,
+    /// The element type's name, for a mismatch.
+    type_name: &'static str,
+    element_size: usize,
+    plan: Plan,
+}
+
+impl Collective {
+    /// `shared` tells whether peers can map this rank's buffers.
+    #[inline]
+    pub fn new(
+        call: Call,
+        operation: Operation,
+        element: Element,
+        shared: bool,
+        tuning: Tuning,
+    ) -> Self {
+        Self {
+            description: Description::new(operation, element, shared),
+            type_name: element.name,
+            element_size: element.size,
+            plan: Plan::new(call.size(), call.group().placement(), tuning),
+            call,
+        }
+    }
+
+    /// Finishes with a method's outcome. A failure breaks the group.
+    #[inline]
+    pub fn end<T>(&mut self, outcome: Outcome<T>) -> Result<T, Error> {
+        self.call.end(outcome)
+    }
+
+    /// The underlying call.
+    pub fn call(&self) -> &Call {
+        &self.call
+    }
+
+    /// This rank, and the number of ranks.
+    #[inline]
+    fn place(&self) -> (usize, usize) {
+        (self.call.rank(), self.call.size())
+    }
+}
+
+/// The buffers of a reduction. Without an `input`, it works in place.
+pub struct Buffers<'a> {
+    /// As long as `output`.
+    pub input: Option<&'a [u8]>,
+    /// Where the result goes.
+    pub output: &'a mut [u8],
+}
+
+impl Buffers<'_> {
+    #[inline]
+    fn input(&self) -> &[u8] {
+        self.input.unwrap_or(self.output)
+    }
+
+    #[inline]
+    fn part(&mut self, range: std::ops::Range<usize>) -> Buffers<'_> {
+        Buffers {
+            input: self.input.map(|input| &input[range.clone()]),
+            output: &mut self.output[range],
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Recursive doubling, in which the ranks compare their descriptions and small payloads ride along.
+//!
+//! The pattern depends on the group's size alone, so ranks that disagree on everything else still
+//! meet. After each round a rank has heard, at first or second hand, from a contiguous run of ranks.
+//! That keeps operands in rank order. If the size is no power of two, the first ranks pair up: the
+//! odd one of a pair is a guest, which hands its part to its host and later gets the result.
+
+use std::ops::Range;
+
+use bytemuck::Zeroable;
+use rankwire_core::{
+    Span,
+    error::{Cause, ErrorKind},
+};
+
+use crate::{Collective, Outcome, description::Description};
+
+/// One rank's part in one round.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Round {
+    pub partner: usize,
+    /// The ranks whose parts this rank sends, if it sends.
+    pub sends: Option<Range<usize>>,
+    /// The ranks whose parts it gets, if it does. A guest gets those of all.
+    pub receives: Option<Range<usize>>,
+}
+
+/// A payload that travels with the descriptions.
+pub(crate) trait Cargo: Send {
+    /// What to send for these ranks.
+    fn outgoing(&self, ranks: &Range<usize>, partner: usize) -> &[u8];
+
+    /// How many bytes come for these ranks, and the size of the elements among them.
+    fn incoming(&self, ranks: &Range<usize>) -> (usize, usize);
+
+    /// Takes in a run of those bytes.
+    fn absorb(&mut self, ranks: &Range<usize>, offset: usize, bytes: Span<'_>);
+}
+
+/// The rounds of `rank` in a group of `size`.
+#[inline]
+pub(crate) fn rounds(rank: usize, size: usize) -> impl Iterator<Item = Round> {
+    let levels = size.ilog2();
+    let pairs = size - (1 << levels);
+    let (is_paired, is_guest) = (rank < 2 * pairs, rank < 2 * pairs && rank % 2 == 1);
+    let seat = if is_paired { rank / 2 } else { rank - pairs };
+    let first_rank_of = move |seat: usize| seat + seat.min(pairs);
+    let doubling = if is_guest { 0 } else { levels };
+    let extra = u32::from(is_paired);
+    (0..doubling + 2 * extra).map(move |index| {
+        if index >= extra && index < extra + doubling {
+            let width = 1 << (index - extra);
+            let run = |seat: usize| {
+                first_rank_of(seat & !(width - 1))..first_rank_of((seat | (width - 1)) + 1)
+            };
+            return Round {
+                partner: first_rank_of(seat ^ width),
+                sends: Some(run(seat)),
+                receives: Some(run(seat ^ width)),
+            };
+        }
+        let (partner, guest) = (rank ^ 1, rank | 1);
+        let ranks = Some(if index == 0 { guest..guest + 1 } else { 0..size });
+        if is_guest == (index == 0) {
+            Round { partner, sends: ranks, receives: None }
+        } else {
+            Round { partner, sends: None, receives: ranks }
+        }
+    })
+}
+
+impl Collective {
+    /// Succeeds once every rank is known to have made the same call.
+    #[inline]
+    pub(crate) async fn agree(&mut self, cargo: &mut impl Cargo) -> Outcome {
+        let (rank, size) = self.place();
+        for Round { partner, sends, receives } in rounds(rank, size) {
+            if let Some(ranks) = sends {
+                let description = bytemuck::bytes_of(&self.description);
+                self.call.send_parts(partner, description, cargo.outgoing(&ranks, partner)).await?;
+            }
+            if let Some(ranks) = receives {
+                let mut theirs = Description::zeroed();
+                self.call.receive(partner, bytemuck::bytes_of_mut(&mut theirs)).await?;
+                if !self.description.merge(theirs) {
+                    return Err(self.mismatch(partner, &theirs));
+                }
+                let (len, element) = cargo.incoming(&ranks);
+                if len > 0 {
+                    self.call
+                        .visit(partner, len, element, |offset, bytes| {
+                            cargo.absorb(&ranks, offset, bytes)
+                        })
+                        .await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn mismatch(&self, partner: usize, theirs: &Description) -> Cause {
+        let (what, [our_value, their_value]) = self.description.difference(theirs, self.type_name);
+        let group = self.call.group();
+        let message = format!(
+            "the ranks disagree on the {what} of the group's collective number {}: {} has {our_value} \
+             at {}, and {} has {their_value}. Every rank must make the same calls in the same order",
+            self.call.sequence() + 1,
+            group.describe(group.rank()),
+            self.call.site(),
+            group.describe(partner),
+        );
+        // Neither side is known to be the wrong one. Both name the higher, so that they concur.
+        Cause::new(ErrorKind::Mismatch, group.members()[partner.max(group.rank())], message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_rank_hears_of_all_in_order_within_logarithmic_rounds() {
+        for size in (1..=70).chain([1000, 1024]) {
+            let all: Vec<Vec<_>> = (0..size).map(|rank| rounds(rank, size).collect()).collect();
+            for (rank, own) in all.iter().enumerate() {
+                assert!(own.len() <= size.ilog2() as usize + 2);
+                let mut known = rank..rank + 1;
+                for round in own {
+                    let mirrored = Round {
+                        partner: rank,
+                        sends: round.receives.clone(),
+                        receives: round.sends.clone(),
+                    };
+                    assert!(all[round.partner].contains(&mirrored), "{rank} of {size}: {round:?}");
+                    assert!(round.sends.as_ref().is_none_or(|sent| *sent == known));
+                    if let Some(heard) = round.receives.clone() {
+                        assert!(
+                            heard == (0..size)
+                                || heard.end == known.start
+                                || known.end == heard.start
+                        );
+                        known = known.start.min(heard.start)..known.end.max(heard.end);
+                    }
+                }
+                assert_eq!(known, 0..size);
+            }
+        }
+    }
+}

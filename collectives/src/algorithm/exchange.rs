@@ -1,0 +1,63 @@
+//! Moving a slice between each pair of ranks that has one to move. Both ends know its length.
+
+use super::direct::READ_PER_TURN;
+use crate::{Algorithm, Collective, Outcome, plan::Pace, split};
+
+impl Collective {
+    /// Sends `outgoing[peer]` and fills `incoming[peer]`, for every peer.
+    pub(crate) async fn exchange(
+        &mut self,
+        outgoing: &[&[u8]],
+        incoming: &mut [&mut [u8]],
+        algorithm: Algorithm,
+    ) -> Outcome {
+        if algorithm == Algorithm::Direct && self.exchange_direct(outgoing, incoming).await? {
+            return Ok(());
+        }
+        let (rank, size) = self.place();
+        let Pace { chunk, depth, window } = self.plan.pace(1, size - 1, 1);
+        self.call.set_window(window);
+        let chunk_of = |len, index| split::chunk(&(0..len), chunk, index);
+
+        // Every peer gets a head start, so that short slices all travel at once.
+        for to in self.others() {
+            self.call.send(to, &outgoing[to][..outgoing[to].len().min(depth * chunk)]).await?;
+        }
+        for to in self.others() {
+            let from = (2 * rank + size - to) % size;
+            let (sent, received) = (outgoing[to], &mut *incoming[from]);
+            for index in 0..sent.len().max(received.len()).div_ceil(chunk) {
+                self.call.send(to, &sent[chunk_of(sent.len(), index + depth)]).await?;
+                let run = chunk_of(received.len(), index);
+                self.call.receive(from, &mut received[run]).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether every rank could read its slices.
+    async fn exchange_direct(
+        &mut self,
+        outgoing: &[&[u8]],
+        incoming: &mut [&mut [u8]],
+    ) -> Outcome<bool> {
+        let lens: Vec<_> = incoming.iter().map(|slice| slice.len()).collect();
+        let lent = self.swap_loans(|peer| outgoing[peer], |peer| lens[peer]).await?;
+        let mut could = true;
+        for peer in self.others() {
+            for run in split::chunks(0..lens[peer], READ_PER_TURN) {
+                let destination = &mut incoming[peer][run.clone()];
+                could = could
+                    && lent[peer]
+                        .as_ref()
+                        .is_some_and(|lent| lent.read(run.start, destination).is_ok());
+                self.call.pause(run.len()).await;
+            }
+        }
+        let all_could = self.all_could_read(could).await?;
+        if all_could {
+            self.confirm_loans().await?;
+        }
+        Ok(all_could)
+    }
+}

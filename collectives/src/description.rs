@@ -1,0 +1,214 @@
+//! What the ranks must agree on before a collective may succeed.
+
+use std::any::{TypeId, type_name};
+
+use bytemuck::{Pod, Zeroable};
+use rankwire_core::codec::Signature;
+
+use crate::{
+    Reduction,
+    kernel::{ElementType, Operator},
+};
+
+macro_rules! operations {
+    ($($variant:ident $name:literal,)*) => {
+        /// A collective, as the user calls it.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[repr(u8)]
+        pub enum Operation {
+            $(#[doc = concat!("`", $name, "`")] $variant,)*
+        }
+
+        impl Operation {
+            const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            /// The name of its method.
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+operations! {
+    Barrier "barrier",
+    Allreduce "allreduce",
+    Broadcast "broadcast",
+    AllreduceMany "allreduce_many",
+    Reduce "reduce",
+    ReduceScatter "reduce_scatter",
+    Scan "scan",
+    ExclusiveScan "exclusive_scan",
+    Allgather "allgather",
+    Gather "gather",
+    Scatter "scatter",
+    Alltoall "alltoall",
+    Allgatherv "allgatherv",
+    Gatherv "gatherv",
+    Scatterv "scatterv",
+    Alltoallv "alltoallv",
+    AllgatherValues "allgather_values",
+    GatherValues "gather_values",
+    ScatterValues "scatter_values",
+    AlltoallValues "alltoall_values",
+    BroadcastValue "broadcast_value",
+    Split "split",
+    Duplicate "duplicate",
+    Grid "grid",
+    Halo "halo",
+}
+
+/// The type of a buffer's elements.
+#[derive(Clone, Copy, Debug)]
+pub struct Element {
+    /// Below [`Self::SIZES`], a number type. Else a hash, with the size in its low bits.
+    tag: u32,
+    pub(crate) size: usize,
+    pub(crate) name: &'static str,
+}
+
+impl Element {
+    const SIZES: u32 = 1 << 10;
+
+    /// For a collective that carries no data of the user's.
+    pub const NONE: Self = Self::number(ElementType::U8);
+
+    /// A number type.
+    #[inline]
+    pub const fn number(number: ElementType) -> Self {
+        Self { tag: number as u32, size: number.size(), name: number.name() }
+    }
+
+    /// Any plain type.
+    #[inline]
+    pub fn of<T: Pod>() -> Self {
+        macro_rules! numbers {
+            ($($type:ty: $number:ident),*) => {
+                $(if TypeId::of::<T>() == TypeId::of::<$type>() {
+                    return Self::number(ElementType::$number);
+                })*
+            };
+        }
+        numbers!(i8: I8, i16: I16, i32: I32, i64: I64, i128: I128, isize: Isize);
+        numbers!(u8: U8, u16: U16, u32: U32, u64: U64, u128: U128, usize: Usize);
+        numbers!(half::f16: F16, half::bf16: Bf16, f32: F32, f64: F64);
+        thread_local! {
+            static LAST: std::cell::Cell<Option<(TypeId, u64)>> = const { std::cell::Cell::new(None) };
+        }
+        let known = LAST.get().filter(|(id, _)| *id == TypeId::of::<T>());
+        let fingerprint =
+            known.map_or_else(|| Signature::of_slice::<T>().fingerprint, |(_, known)| known);
+        LAST.set(Some((TypeId::of::<T>(), fingerprint)));
+        Self::hashed(fingerprint, size_of::<T>(), type_name::<T>())
+    }
+
+    /// The encoded bytes of a serde type.
+    pub fn encoded<T>(signature: &Signature) -> Self {
+        Self::hashed(signature.fingerprint, 1, type_name::<T>())
+    }
+
+    fn hashed(fingerprint: u64, size: usize, name: &'static str) -> Self {
+        let size_bits = if size < Self::SIZES as usize { size as u32 } else { 0 };
+        Self { tag: (fingerprint as u32 | 1 << 31) & !(Self::SIZES - 1) | size_bits, size, name }
+    }
+}
+
+/// It is small enough to share a cache line with a frame's header and a tiny payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Description {
+    /// In bytes. Zero where lengths may differ.
+    pub len: u64,
+    element: u32,
+    pub root: u16,
+    operation: u8,
+    /// The operator in the low bits, and above them the facts.
+    operator_and_facts: u8,
+}
+
+const CUSTOM_OPERATOR: u8 = 15;
+/// A fact holds for the group if it holds for every rank.
+const SHARED: u8 = 1 << 7;
+
+impl Description {
+    #[inline]
+    pub fn new(operation: Operation, element: Element, shared: bool) -> Self {
+        let operator_and_facts = if shared { SHARED } else { 0 };
+        Self {
+            len: 0,
+            element: element.tag,
+            root: 0,
+            operation: operation as u8,
+            operator_and_facts,
+        }
+    }
+
+    #[inline]
+    pub fn set_operator(&mut self, reduction: Reduction<'_>) {
+        self.operator_and_facts |=
+            reduction.operator().map_or(CUSTOM_OPERATOR, |operator| operator as u8);
+    }
+
+    /// Whether peers can map the buffers. After the agreement, whether that is so for all ranks.
+    #[inline]
+    pub fn is_shared(&self) -> bool {
+        self.operator_and_facts & SHARED != 0
+    }
+
+    /// Takes in a peer's facts. Returns whether the two describe the same call.
+    #[inline]
+    pub fn merge(&mut self, mut theirs: Self) -> bool {
+        self.operator_and_facts &= theirs.operator_and_facts | !SHARED;
+        theirs.operator_and_facts &= self.operator_and_facts | !SHARED;
+        *self == theirs
+    }
+
+    fn operation(&self) -> Option<Operation> {
+        Operation::ALL.get(usize::from(self.operation)).copied()
+    }
+
+    fn number(&self) -> Option<ElementType> {
+        ElementType::ALL.into_iter().find(|&number| number as u32 == self.element)
+    }
+
+    fn element_size(&self) -> u64 {
+        self.number().map_or((self.element % Element::SIZES).into(), |number| number.size() as u64)
+    }
+
+    /// The first thing in which `self` and `other` differ, and its value in each.
+    ///
+    /// Only this rank knows the name of its own type, `type_name`.
+    pub fn difference(&self, other: &Self, type_name: &str) -> (&'static str, [String; 2]) {
+        let both = |show: &dyn Fn(&Self) -> String| [show(self), show(other)];
+        let operator = |of: &Self| of.operator_and_facts & !SHARED;
+        if self.operation != other.operation {
+            (
+                "operation",
+                both(&|of| of.operation().map_or("an unknown one", Operation::name).into()),
+            )
+        } else if self.element != other.element {
+            let theirs = match (other.number(), other.element_size()) {
+                (Some(number), _) => number.name().into(),
+                (None, 0 | 1) => "another type".into(),
+                (None, size) => format!("another type of {size} bytes"),
+            };
+            ("element type", [type_name.into(), theirs])
+        } else if operator(self) != operator(other) {
+            let builtin =
+                |of: &Self| Operator::ALL.into_iter().find(|&known| known as u8 == operator(of));
+            ("operator", both(&|of| builtin(of).map_or("op::from_fn", Operator::name).into()))
+        } else if self.root != other.root && self.operation() == Some(Operation::AllreduceMany) {
+            ("lengths of the parts", both(&|of| format!("lengths that hash to {}", of.root)))
+        } else if self.root != other.root {
+            ("root", both(&|of| format!("root {}", of.root)))
+        } else {
+            let length = |of: &Self| match of.element_size() {
+                0 => format!("{} bytes", of.len),
+                size => format!("{} elements", of.len / size),
+            };
+            ("length", both(&length))
+        }
+    }
+}

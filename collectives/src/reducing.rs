@@ -1,0 +1,228 @@
+//! The collectives that reduce.
+
+use std::hash::{BuildHasher, BuildHasherDefault};
+
+use rankwire_core::Span;
+
+use crate::{
+    Algorithm, Buffers, Collective, Outcome, Reduction,
+    cargo::{Nothing, Prefix, Total},
+    reduction::Side,
+    scratch::Scratch,
+    split,
+};
+
+impl Collective {
+    #[inline]
+    fn describe_reduction(&mut self, len: usize, reduction: Reduction<'_>) {
+        self.description.len = len as u64;
+        self.description.set_operator(reduction);
+    }
+
+    /// The partial results for `elements`.
+    fn widened(elements: &[u8], reduction: Reduction<'_>) -> Scratch {
+        let mut partials = Scratch::new(reduction.widened(elements.len()));
+        reduction.widen(&mut partials, elements.into());
+        partials
+    }
+
+    /// The partial results over all ranks, carried by the agreement.
+    async fn total(&mut self, elements: &[u8], reduction: Reduction<'_>) -> Outcome<Scratch> {
+        let (mut partials, rank) = (Self::widened(elements, reduction), self.call.rank());
+        self.agree(&mut Total { partials: &mut partials, reduction, rank }).await?;
+        Ok(partials)
+    }
+
+    /// Leaves the reduction over all ranks in every rank's output.
+    #[inline]
+    pub async fn allreduce(
+        &mut self,
+        mut buffers: Buffers<'_>,
+        reduction: Reduction<'_>,
+    ) -> Outcome {
+        let ((rank, size), len) = (self.place(), buffers.output.len());
+        self.describe_reduction(len, reduction);
+        if reduction.widens() || !self.plan.reduction_rides(len, 2) {
+            // Boxed, so that the future of a small call stays small.
+            return Box::pin(self.allreduce_any(&mut buffers, reduction, false)).await;
+        }
+        if let Some(input) = buffers.input {
+            buffers.output.copy_from_slice(input);
+        }
+        self.agree(&mut Total { partials: buffers.output, reduction, rank }).await?;
+        reduction.finish(buffers.output, None, size);
+        Ok(())
+    }
+
+    async fn allreduce_any(
+        &mut self,
+        buffers: &mut Buffers<'_>,
+        reduction: Reduction<'_>,
+        agreed: bool,
+    ) -> Outcome {
+        let (size, len) = (self.call.size(), buffers.output.len());
+        if !agreed {
+            if self.plan.reduction_rides(reduction.widened(len), 2) {
+                let total = self.total(buffers.input(), reduction).await?;
+                reduction.finish(buffers.output, Some(total[..].into()), size);
+                return Ok(());
+            }
+            self.agree(&mut Nothing).await?;
+        }
+        if size == 1 {
+            buffers.input.into_iter().for_each(|input| buffers.output.copy_from_slice(input));
+            return Ok(());
+        }
+        match self.plan.bulk(len / size, self.description.is_shared()) {
+            Algorithm::Direct => self.allreduce_direct(buffers, reduction).await,
+            Algorithm::Pipeline if reduction.operator().is_some() => {
+                self.allreduce_ring(buffers, reduction).await
+            }
+            _ => self.allreduce_pairwise(buffers, reduction, 0..len, 0).await,
+        }
+    }
+
+    /// Allreduces the concatenation of `parts`, a stage at a time.
+    pub async fn allreduce_many(
+        &mut self,
+        mut parts: Vec<&mut [u8]>,
+        reduction: Reduction<'_>,
+    ) -> Outcome {
+        let lens: Vec<_> = parts.iter().map(|part| part.len() as u64).collect();
+        let mut left = lens.iter().sum::<u64>() as usize;
+        self.describe_reduction(left, reduction);
+        self.description.root =
+            (BuildHasherDefault::<rustc_hash::FxHasher>::default().hash_one(&lens) >> 24) as u16;
+
+        // Stages are cut by the total length alone, so even an undetected difference is harmless.
+        let (mut next, mut agreed) = (0, false);
+        while left > 0 || !agreed {
+            let len = left.min(self.plan.stage(self.element_size));
+            let (mut runs, mut missing) = (Vec::new(), len);
+            while missing > 0 {
+                let take = missing.min(parts[next].len());
+                runs.extend(parts[next].split_off_mut(..take).filter(|run| !run.is_empty()));
+                next += usize::from(parts[next].is_empty());
+                missing -= take;
+            }
+            if let [whole] = &mut runs[..] {
+                self.allreduce_any(&mut Buffers { input: None, output: whole }, reduction, agreed)
+                    .await?;
+            } else {
+                let mut packed = Scratch::new(len);
+                let lens: Vec<_> = runs.iter().map(|run| run.len()).collect();
+                for (slot, run) in split::slices(&mut packed, lens.clone()).into_iter().zip(&runs) {
+                    slot.copy_from_slice(run);
+                }
+                self.allreduce_any(
+                    &mut Buffers { input: None, output: &mut packed },
+                    reduction,
+                    agreed,
+                )
+                .await?;
+                for (slot, run) in split::slices(&mut packed, lens).into_iter().zip(runs) {
+                    run.copy_from_slice(slot);
+                }
+            }
+            (left, agreed) = (left - len, true);
+        }
+        Ok(())
+    }
+
+    async fn reduce_shares(
+        &mut self,
+        shares: &[&[u8]],
+        output: &mut [u8],
+        reduction: Reduction<'_>,
+    ) -> Outcome {
+        match self.plan.bulk(shares[0].len(), self.description.is_shared()) {
+            Algorithm::Direct => self.reduce_scatter_direct(shares, output, reduction).await,
+            _ => self.reduce_scatter_pairwise(shares, output, reduction).await,
+        }
+    }
+
+    /// Leaves in `output` the reduction of this rank's block of `input` over all ranks.
+    pub async fn reduce_scatter(
+        &mut self,
+        input: &[u8],
+        output: &mut [u8],
+        reduction: Reduction<'_>,
+    ) -> Outcome {
+        let ((rank, size), len) = (self.place(), output.len());
+        self.describe_reduction(len, reduction);
+        if self.plan.reduction_rides(reduction.widened(input.len()), 1) {
+            let (total, len) = (self.total(input, reduction).await?, reduction.widened(len));
+            reduction.finish(output, Some(total[rank * len..][..len].into()), size);
+            return Ok(());
+        }
+        self.agree(&mut Nothing).await?;
+        let shares: Vec<_> = (0..size).map(|owner| &input[owner * len..][..len]).collect();
+        self.reduce_shares(&shares, output, reduction).await
+    }
+
+    /// Leaves the reduction over all ranks in the root's `bytes`. Every rank does a share of it.
+    pub async fn reduce(
+        &mut self,
+        bytes: &mut [u8],
+        reduction: Reduction<'_>,
+        root: usize,
+    ) -> Outcome {
+        let ((rank, size), element) = (self.place(), self.element_size);
+        self.describe_reduction(bytes.len(), reduction);
+        self.description.root = root as u16;
+        if self.plan.reduction_rides(reduction.widened(bytes.len()), 2) {
+            let total = self.total(bytes, reduction).await?;
+            if rank == root {
+                reduction.finish(bytes, Some(total[..].into()), size);
+            }
+            return Ok(());
+        }
+        self.agree(&mut Nothing).await?;
+        for stage in split::chunks(0..bytes.len(), self.plan.stage(element)) {
+            let share = |owner| split::part(&stage, element, size, owner);
+            let shares: Vec<_> = (0..size).map(|owner| &bytes[share(owner)]).collect();
+            let mut reduced = Scratch::new(share(rank).len());
+            self.reduce_shares(&shares, &mut reduced, reduction).await?;
+            let lens = (0..size).map(|owner| if rank == root { share(owner).len() } else { 0 });
+            let algorithm = self.plan.bulk(share(0).len(), false);
+            self.gather_blocks(
+                &reduced,
+                &mut split::slices(&mut bytes[stage.clone()], lens),
+                root,
+                algorithm,
+            )
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// Leaves in `bytes` the reduction over the ranks before this one, and if `inclusive`, this one.
+    pub async fn scan(
+        &mut self,
+        bytes: &mut [u8],
+        reduction: Reduction<'_>,
+        inclusive: bool,
+    ) -> Outcome {
+        let (rank, size) = self.place();
+        self.describe_reduction(bytes.len(), reduction);
+        if !self.plan.reduction_rides(reduction.widened(bytes.len()), 1) {
+            self.agree(&mut Nothing).await?;
+            return self.scan_chain(bytes, reduction, inclusive).await;
+        }
+        let [mut own, mut total, mut through, mut before] =
+            [(); 4].map(|()| Self::widened(bytes, reduction));
+        let total = Total { partials: &mut total, reduction, rank };
+        self.agree(&mut Prefix { total, before: &mut before, through: &mut through, size }).await?;
+        let before = Span::from(&before[..]);
+        match (inclusive, rank) {
+            (true, 0) => {}
+            (false, 0) => reduction.identity(bytes),
+            (false, _) => reduction.finish(bytes, Some(before), rank),
+            (true, _) => {
+                reduction.absorb(&mut own, before, Side::Left);
+                reduction.finish(bytes, Some(own[..].into()), rank + 1);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,144 @@
+//! The collectives whose blocks differ in length. The lengths go first, with the agreement.
+
+use bytemuck::Pod;
+use rankwire_core::error::{Cause, ErrorKind};
+
+use crate::{
+    Collective, Outcome,
+    cargo::{Blocks, FromRoot},
+    scratch::Scratch,
+};
+
+/// Where each block starts if they follow each other, and where the last ends.
+fn starts(lens: &[usize]) -> Vec<usize> {
+    let ends = lens.iter().scan(0usize, |end, &len| {
+        *end = end.saturating_add(len);
+        Some(*end)
+    });
+    [0].into_iter().chain(ends).collect()
+}
+
+fn as_bytes<T: Pod>(blocks: &mut [Vec<T>]) -> Vec<&mut [u8]> {
+    blocks.iter_mut().map(|block| bytemuck::cast_slice_mut(block)).collect()
+}
+
+impl Collective {
+    fn allocate<T: Pod>(&self, len: usize) -> Outcome<Vec<T>> {
+        bytemuck::try_zeroed_vec(len / size_of::<T>()).map_err(|()| {
+            let group = self.call.group();
+            let message = format!(
+                "{} cannot allocate {len} bytes for the result",
+                group.describe(group.rank())
+            );
+            Cause::new(ErrorKind::InvalidArgument, group.members()[group.rank()], message)
+        })
+    }
+
+    fn allocate_each<T: Pod>(&self, lens: impl IntoIterator<Item = usize>) -> Outcome<Vec<Vec<T>>> {
+        lens.into_iter().map(|len| self.allocate(len)).collect()
+    }
+
+    /// Every rank's block on every rank, or with a `root`, on that rank alone.
+    pub async fn gather_uneven<T: Pod + Send>(
+        &mut self,
+        own: &[u8],
+        root: Option<usize>,
+    ) -> Outcome<Option<Vec<Vec<T>>>> {
+        let (rank, size) = self.place();
+        self.description.root = root.unwrap_or(0) as u16;
+        let mut lens = vec![0usize; size];
+        self.collect(bytemuck::bytes_of(&own.len()), bytemuck::cast_slice_mut(&mut lens)).await?;
+        let (starts, keeps) = (starts(&lens), root.is_none_or(|root| root == rank));
+
+        if self.blocks_ride(starts[size]) {
+            let mut all = Scratch::new(starts[size]);
+            all[starts[rank]..starts[rank + 1]].copy_from_slice(own);
+            self.agree(&mut Blocks { bytes: &mut all, start: |rank| starts[rank] }).await?;
+            let blocks =
+                starts.windows(2).map(|ends| bytemuck::pod_collect_to_vec(&all[ends[0]..ends[1]]));
+            return Ok(keeps.then(|| blocks.collect()));
+        }
+        let mut blocks = self.allocate_each(lens.iter().map(|&len| if keeps { len } else { 0 }))?;
+        let algorithm = self.bulk(starts[size] / size);
+        match root {
+            Some(root) => {
+                self.gather_blocks(own, &mut as_bytes(&mut blocks), root, algorithm).await?
+            }
+            None => self.allgather_blocks(own, &mut as_bytes(&mut blocks), algorithm).await?,
+        }
+        Ok(keeps.then_some(blocks))
+    }
+
+    /// This rank's one of the root's `blocks`. On the other ranks they are all empty.
+    pub async fn scatter_uneven<T: Pod + Send>(
+        &mut self,
+        blocks: &[&[u8]],
+        root: usize,
+    ) -> Outcome<Vec<T>> {
+        let (rank, size) = self.place();
+        self.description.root = root as u16;
+        let mut lens: Vec<_> = blocks.iter().map(|block| block.len()).collect();
+        self.spread(bytemuck::cast_slice_mut(&mut lens), root, false).await?;
+        let starts = starts(&lens);
+
+        if self.all_ride_to_each(starts[size]) {
+            let mut all = blocks.concat();
+            all.resize(starts[size], 0);
+            self.agree(&mut FromRoot { bytes: &mut all, root, rank }).await?;
+            return Ok(bytemuck::pod_collect_to_vec(&all[starts[rank]..starts[rank + 1]]));
+        }
+        let mut own = self.allocate(lens[rank])?;
+        self.scatter_blocks(
+            blocks,
+            bytemuck::cast_slice_mut(&mut own),
+            root,
+            self.bulk(starts[size] / size),
+        )
+        .await?;
+        Ok(own)
+    }
+
+    /// The root's `bytes`, whose length the others do not know.
+    pub async fn broadcast_uneven(&mut self, mut bytes: Vec<u8>, root: usize) -> Outcome<Vec<u8>> {
+        self.description.root = root as u16;
+        let mut len = bytes.len();
+        self.spread(bytemuck::bytes_of_mut(&mut len), root, false).await?;
+        if self.call.rank() != root {
+            bytes = self.allocate(len)?;
+        }
+        self.spread(&mut bytes, root, true).await?;
+        Ok(bytes)
+    }
+
+    /// The block that each rank has for this one.
+    pub async fn alltoall_uneven<T: Pod + Send>(
+        &mut self,
+        blocks: &[&[u8]],
+    ) -> Outcome<Vec<Vec<T>>> {
+        const LEN: usize = size_of::<usize>();
+        let size = self.call.size();
+        let sent: Vec<_> = blocks.iter().map(|block| block.len()).collect();
+        let longest = self.greatest(sent.iter().copied().max().unwrap_or(0) as u64).await? as usize;
+
+        // Short blocks travel padded, each behind its length.
+        let slot = longest.saturating_add(LEN);
+        if self.hops_pay(slot.saturating_mul(size)) {
+            let mut slots = vec![0; slot * size];
+            for (slot, block) in slots.chunks_mut(slot).zip(blocks) {
+                slot[..LEN].copy_from_slice(&block.len().to_ne_bytes());
+                slot[LEN..][..block.len()].copy_from_slice(block);
+            }
+            self.alltoall_bruck(&mut slots).await?;
+            let len = |slot: &[u8]| longest.min(bytemuck::pod_read_unaligned(&slot[..LEN]));
+            return Ok(slots
+                .chunks(slot)
+                .map(|slot| bytemuck::pod_collect_to_vec(&slot[LEN..][..len(slot)]))
+                .collect());
+        }
+        let mut lens = vec![0usize; size];
+        self.transpose(bytemuck::cast_slice(&sent), bytemuck::cast_slice_mut(&mut lens)).await?;
+        let mut received = self.allocate_each(lens)?;
+        self.exchange_all(blocks, &mut as_bytes(&mut received), self.bulk(longest)).await?;
+        Ok(received)
+    }
+}
