@@ -1,1 +1,65 @@
-//! Message passing for Rust programs that run as many processes.
+//! Message passing for Rust programs that run as many processes, called ranks.
+//!
+//! ```
+//! use rankwire::prelude::*;
+//!
+//! #[tokio::main]
+//! async fn main() -> rankwire::Result<()> {
+//!     let world = rankwire::init().await?;
+//!     let mut gradient = vec![1.0f32; 1 << 20];
+//!     world.allreduce(&mut gradient, Sum).await?;
+//!     assert_eq!(gradient[0], world.size() as f32);
+//!     world.close().await
+//! }
+//! ```
+//!
+//! Start such a program with `rankwire run -n 4 PROGRAM`. Without a launcher it is a job of one.
+//! [`local`] runs several ranks inside one process, for tests.
+//!
+//! Everything starts from a [`Comm`]: collectives, [channels](Comm::channel),
+//! [actors](Comm::spawn_actor), [subgroups](Comm::split) and [grids](Comm::grid). All futures are
+//! `Send` and run on any executor, or on none with [`block_on`].
+
+mod actor;
+mod buffer;
+mod builder;
+mod channel;
+mod comm;
+mod data;
+mod grid;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
+mod local;
+mod message;
+pub mod op;
+mod pending;
+
+pub use half::{bf16, f16};
+pub use rankwire_core::{
+    block_on,
+    error::{Error, ErrorKind, Result},
+};
+
+pub use self::{
+    actor::{Actor, ActorRef, Running},
+    buffer::Buffer,
+    builder::{Builder, builder, init},
+    channel::{Messages, Receiver, Sender},
+    comm::Comm,
+    data::{Data, DataMut},
+    grid::{Corners, Exchange, Grid, Halo},
+    local::local,
+    message::Message,
+    op::{Avg, BitAnd, BitOr, BitXor, Max, Min, Number, Op, Operator, Prod, Sum},
+    pending::Pending,
+};
+
+/// The operators, traits and types that most programs use.
+pub mod prelude {
+    pub use crate::{
+        Actor, ActorRef, Avg, BitAnd, BitOr, BitXor, Buffer, Comm, Corners, Data, DataMut,
+        ErrorKind, Grid, Halo, Max, Min, Number, Op, Operator, Pending, Prod, Receiver, Running,
+        Sender, Sum, bf16, f16,
+    };
+}

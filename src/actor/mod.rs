@@ -1,0 +1,52 @@
+//! Actors: state on one rank that the others reach by message.
+
+mod envelope;
+mod reference;
+mod running;
+
+pub use reference::ActorRef;
+pub(crate) use reference::decoding_in;
+pub use running::Running;
+use serde::{Serialize, de::DeserializeOwned};
+
+/// State that handles one message at a time.
+///
+/// ```
+/// use rankwire::prelude::*;
+///
+/// struct Counter(u64);
+///
+/// impl Actor for Counter {
+///     type Message = u64;
+///     type Reply = u64;
+///
+///     async fn handle(&mut self, _from: usize, add: u64) -> u64 {
+///         self.0 += add;
+///         self.0
+///     }
+/// }
+///
+/// # rankwire::block_on(rankwire::local(1, |world| async move {
+/// let running = world.spawn_actor("counter", Counter(0))?;
+/// let counter = world.actor::<Counter>(0, "counter")?;
+/// counter.tell(&1).await?;
+/// assert_eq!(counter.ask(&1).await?, 2);
+/// counter.stop().await?;
+/// assert_eq!(running.stopped().await?.0, 2);
+/// # Ok(()) })).unwrap();
+/// ```
+pub trait Actor: Send + Sized + 'static {
+    /// What it is sent.
+    type Message: Serialize + DeserializeOwned + Send + 'static;
+    /// What it answers an [`ask`](ActorRef::ask) with.
+    type Reply: Serialize + DeserializeOwned + Send + 'static;
+
+    /// Handles a message from rank `from` of the actor's group.
+    ///
+    /// A panic stops the actor, and is `ActorFailed` for its callers. The rank lives on.
+    fn handle(
+        &mut self,
+        from: usize,
+        message: Self::Message,
+    ) -> impl Future<Output = Self::Reply> + Send;
+}

@@ -1,0 +1,157 @@
+//! Joining a job, with settings from the environment or from code.
+
+use std::{fmt, ops::RangeInclusive, sync::Arc, time::Duration};
+
+use rankwire_core::{
+    join::{Listener, join},
+    link::Transport,
+    settings::Variables,
+};
+use rankwire_transport_shm::Shm;
+use rankwire_transport_tcp::Tcp;
+
+use crate::{Comm, Result};
+
+/// Joins the job that the `RANKWIRE_*` variables describe, and returns the group of all its ranks.
+///
+/// Without them, the job is this process alone. See [`Builder::init`] for the errors.
+pub async fn init() -> Result<Comm> {
+    builder().init().await
+}
+
+/// Starts from the `RANKWIRE_*` variables, and lets the program override them.
+pub fn builder() -> Builder {
+    let transports =
+        || -> Vec<Arc<dyn Transport>> { vec![Arc::new(Shm::default()), Arc::new(Tcp)] };
+    Builder { overrides: Variables::default(), transports: Arc::new(transports) }
+}
+
+/// Settings for joining a job. Each method overrides the variable that it names.
+///
+/// Values are checked by [`init`](Self::init), and an error names that variable.
+///
+/// ```
+/// # use std::time::Duration;
+/// # rankwire::block_on(async {
+/// let world = rankwire::builder().peer_timeout(Duration::from_secs(5)).init().await?;
+/// # world.close().await }).unwrap();
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    overrides: Variables,
+    pub(crate) transports: Arc<dyn Fn() -> Vec<Arc<dyn Transport>> + Send + Sync>,
+}
+
+impl Builder {
+    fn set(mut self, name: &str, value: impl ToString) -> Self {
+        self.overrides.set(name, value);
+        self
+    }
+
+    /// `RANKWIRE_RANK`: this process's number, from 0.
+    pub fn rank(self, rank: usize) -> Self {
+        self.set("RANK", rank)
+    }
+
+    /// `RANKWIRE_SIZE`: the number of ranks.
+    pub fn size(self, size: usize) -> Self {
+        self.set("SIZE", size)
+    }
+
+    /// `RANKWIRE_ROOT`: the `host:port` where rank 0 listens for the others.
+    pub fn root(self, address: impl fmt::Display) -> Self {
+        self.set("ROOT", address)
+    }
+
+    /// `RANKWIRE_SECRET`: admits a process to the job. It is never sent.
+    pub fn secret(self, secret: impl Into<String>) -> Self {
+        self.set("SECRET", secret.into())
+    }
+
+    /// `RANKWIRE_JOB`: names this attempt. A rank of another is refused.
+    pub fn job(self, name: impl Into<String>) -> Self {
+        self.set("JOB", name.into())
+    }
+
+    /// `RANKWIRE_TRANSPORTS`: those allowed to carry data, such as `"shm,tcp"`.
+    pub fn transports(self, names: impl Into<String>) -> Self {
+        self.set("TRANSPORTS", names.into())
+    }
+
+    /// `RANKWIRE_INTERFACES`: interfaces or subnets, such as `"eth0,10.1.0.0/16"`.
+    pub fn interfaces(self, interfaces: impl Into<String>) -> Self {
+        self.set("INTERFACES", interfaces.into())
+    }
+
+    /// `RANKWIRE_PORTS`: the ports on which ranks may listen.
+    pub fn ports(self, ports: RangeInclusive<u16>) -> Self {
+        self.set("PORTS", format_args!("{}-{}", ports.start(), ports.end()))
+    }
+
+    /// `RANKWIRE_ENCRYPT`: nothing leaves the host in the clear.
+    pub fn encrypt(self, on: bool) -> Self {
+        self.set("ENCRYPT", on)
+    }
+
+    /// `RANKWIRE_VERIFY`: an end-to-end checksum on every payload.
+    pub fn verify(self, on: bool) -> Self {
+        self.set("VERIFY", on)
+    }
+
+    /// `RANKWIRE_JOIN_TIMEOUT`: how long to wait for the job to form.
+    pub fn join_timeout(self, timeout: Duration) -> Self {
+        self.set("JOIN_TIMEOUT", timeout.as_secs_f64())
+    }
+
+    /// `RANKWIRE_PEER_TIMEOUT`: how long a rank may stay silent before it is given up.
+    pub fn peer_timeout(self, timeout: Duration) -> Self {
+        self.set("PEER_TIMEOUT", timeout.as_secs_f64())
+    }
+
+    /// `RANKWIRE_STALL_WARNING`: a longer wait says on stderr whom it waits for.
+    pub fn stall_warning(self, after: Duration) -> Self {
+        self.set("STALL_WARNING", after.as_secs_f64())
+    }
+
+    /// `RANKWIRE_BUFFER`: how many bytes of unreceived messages this rank holds.
+    pub fn buffer(self, bytes: usize) -> Self {
+        self.set("BUFFER", bytes)
+    }
+
+    /// `RANKWIRE_LOG`: which diagnostics go to stderr, if the program has no `tracing` subscriber.
+    pub fn log(self, filter: impl Into<String>) -> Self {
+        self.set("LOG", filter.into())
+    }
+
+    /// Joins the job, and returns the group of all its ranks once every one has joined.
+    ///
+    /// # Errors
+    /// `InvalidArgument` for a bad setting. `Join` if the ranks conflict, or some are still missing
+    /// at the join timeout.
+    ///
+    /// # Cancel safety
+    /// Dropping the future gives the attempt up.
+    pub async fn init(self) -> Result<Comm> {
+        self.join(None).await
+    }
+
+    /// A rank of a job inside this process, which the launcher of the process knows nothing of.
+    pub(crate) fn without_launcher(self) -> Self {
+        self.set("LAUNCHER", "").set("PORTS", "")
+    }
+
+    pub(crate) async fn join(self, listener: Option<Listener>) -> Result<Comm> {
+        let mut variables = Variables::from_environment();
+        variables.extend(self.overrides);
+        let group = join(&variables, (self.transports)(), listener).await?;
+        Ok(Comm { group, tuning: Default::default() })
+    }
+}
+
+impl fmt::Debug for Builder {
+    // The settings include the secret.
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Builder").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,227 @@
+//! The two halves of a typed channel.
+
+use std::{
+    fmt,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use bytemuck::Pod;
+use futures_util::{
+    Stream, StreamExt, TryFutureExt,
+    stream::{self, BoxStream},
+};
+use rankwire_core::{
+    channel::{self, RawReceiver, RawSender},
+    codec::Encoded,
+};
+use serde::{Serialize, de::DeserializeOwned};
+use sync_wrapper::SyncWrapper;
+
+use crate::{
+    Comm, Data, DataMut, ErrorKind, Message, Pending, Result, data,
+    message::{Borrowed, refused},
+};
+
+/// Sends on a channel, to any rank of its group.
+///
+/// Sends to one rank arrive in the order in which they were called, whatever order they are polled
+/// in. So a send that is neither polled nor dropped holds up the later ones.
+///
+/// When the last clone is dropped, receivers get its queued messages and then `Closed`.
+pub struct Sender<T: Message + ?Sized> {
+    raw: Arc<RawSender>,
+    coding: T::Coding,
+}
+
+/// Receives on a channel, from any rank of its group.
+///
+/// Receives that could take the same message get their turns in the order in which they were called.
+///
+/// Dropping it throws the queued messages away, and sends to this rank eventually give `Closed`.
+pub struct Receiver<T: Message + ?Sized> {
+    raw: RawReceiver,
+    coding: T::Coding,
+}
+
+impl Comm {
+    /// Opens a channel. `T` is a serde type, or `[E]` for slices of plain elements.
+    ///
+    /// Opening is local. The n-th opening of a name on one rank pairs with the n-th on the others,
+    /// and messages that are sent before it wait for it.
+    ///
+    /// ```
+    /// # rankwire::block_on(rankwire::local(2, |world| async move {
+    /// let (tx, rx) = world.channel::<String>("greetings")?;
+    /// let other = 1 - world.rank();
+    /// tx.send(other, &format!("from {}", world.rank())).await?;
+    /// assert_eq!(rx.recv().await?, (other, format!("from {other}")));
+    /// # Ok(()) })).unwrap();
+    /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` if `name` is longer than 255 bytes, or if `T` needs a self-describing
+    /// format, as an untagged enum does. `Closed` if the group is.
+    pub fn channel<T: Message + ?Sized>(&self, name: &str) -> Result<(Sender<T>, Receiver<T>)> {
+        let (coding, signature) = T::coding()?;
+        let (sender, receiver) = channel::open(&self.group, name, signature)?;
+        Ok((
+            Sender { raw: Arc::new(sender), coding: coding.clone() },
+            Receiver { raw: receiver, coding },
+        ))
+    }
+}
+
+impl<T: Serialize + DeserializeOwned + 'static> Sender<T> {
+    /// Sends `value` to rank `to`.
+    ///
+    /// It completes without a matching receive while the message fits in that rank's free
+    /// `RANKWIRE_BUFFER`. Otherwise it waits for room, or for a receive.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if `to` is out of range, or if the value would not arrive as it is, as with
+    /// a skipped field. `Closed` or `PeerLost` once the receiver is known to be gone.
+    ///
+    /// # Cancel safety
+    /// A dropped send delivers the whole message or none of it.
+    pub fn send(
+        &self,
+        to: usize,
+        value: &T,
+    ) -> impl Future<Output = Result<()>> + Send + use<'_, T> {
+        let mut bytes = Encoded::new();
+        let sending = self.coding.encode(value, &mut bytes).map(|()| self.raw.send(to, bytes));
+        async move { sending.map_err(refused)?.await }
+    }
+}
+
+impl<T: Pod + Send + Sync> Sender<[T]> {
+    /// Sends `elements` to rank `to`, with no encoding.
+    ///
+    /// It completes without a matching receive while the message fits in that rank's free
+    /// `RANKWIRE_BUFFER`. Otherwise it waits for room, or for a receive.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if `to` is out of range. `Closed` or `PeerLost` once the receiver is known
+    /// to be gone.
+    ///
+    /// # Cancel safety
+    /// A dropped send delivers the whole message or none of it.
+    #[inline]
+    pub fn send<'a>(
+        &'a self,
+        to: usize,
+        elements: &'a (impl Data<Element = T> + ?Sized),
+    ) -> impl Future<Output = Result<()>> + Send + 'a {
+        self.raw.send(to, data::bytes(elements))
+    }
+
+    /// Starts a [`send`](Self::send) that advances while the caller computes.
+    pub fn start_send<B: Data<Element = T> + 'static>(&self, to: usize, elements: B) -> Pending<B> {
+        let (sender, sending) = (self.raw.clone(), self.raw.send_owned(to, elements, data::bytes));
+        Pending::start(self.raw.group(), async move {
+            // The channel stays open until the message is through.
+            let _sender = sender;
+            sending.await
+        })
+    }
+}
+
+impl<T: Message + ?Sized> Receiver<T> {
+    /// Receives from any rank, taking the senders in turn. Returns the sender and the message.
+    ///
+    /// # Errors
+    /// `PeerLost` once for each lost rank, after its queued messages; the next call goes on with the
+    /// rest. `Closed` once every other rank has dropped its senders or gone. In a group of one, the
+    /// rank's own senders count. `Mismatch` in place of a message of another type.
+    ///
+    /// # Cancel safety
+    /// A dropped receive loses no message.
+    pub fn recv(&self) -> impl Future<Output = Result<(usize, T::Owned)>> + Send + '_ {
+        self.raw.receive(None, T::destination(&self.coding, self.raw.group()))
+    }
+
+    /// Receives the next message from rank `from`.
+    ///
+    /// # Errors
+    /// After that rank's queued messages, `Closed` if it has dropped its senders or left, and
+    /// `PeerLost` if it has died. `Mismatch` in place of a message of another type.
+    /// `InvalidArgument` if `from` is out of range.
+    ///
+    /// # Cancel safety
+    /// A dropped receive loses no message.
+    pub fn recv_from(&self, from: usize) -> impl Future<Output = Result<T::Owned>> + Send + '_ {
+        self.raw
+            .receive(Some(from), T::destination(&self.coding, self.raw.group()))
+            .map_ok(|(_, message)| message)
+    }
+
+    /// What [`recv`](Self::recv) gives, as a stream that ends in place of `Closed`.
+    pub fn into_stream(self) -> Messages<T> {
+        let messages = stream::unfold(self, |receiver| async move {
+            let received = receiver.recv().await;
+            let closed = matches!(&received, Err(error) if error.kind() == ErrorKind::Closed);
+            (!closed).then_some((received, receiver))
+        });
+        Messages(SyncWrapper::new(messages.fuse().boxed()))
+    }
+}
+
+impl<T: Pod + Send + Sync> Receiver<[T]> {
+    /// Receives the next message from rank `from` into the start of `buffer`, and returns its length.
+    ///
+    /// # Errors
+    /// As [`recv_from`](Self::recv_from). A message that is too long is `InvalidArgument`, and stays
+    /// queued.
+    ///
+    /// # Cancel safety
+    /// A dropped receive loses no message, and leaves the contents of `buffer` unspecified.
+    #[inline]
+    pub fn recv_into<'a>(
+        &'a self,
+        from: usize,
+        buffer: &'a mut (impl DataMut<Element = T> + ?Sized),
+    ) -> impl Future<Output = Result<usize>> + Send + 'a {
+        let destination = Borrowed { bytes: data::bytes_mut(buffer), element: size_of::<T>() };
+        self.raw.receive(Some(from), destination).map_ok(|(_, len)| len)
+    }
+}
+
+type Item<T> = Result<(usize, <T as Message>::Owned)>;
+
+/// A channel's messages with their senders, from [`Receiver::into_stream`].
+#[must_use = "streams do nothing unless polled"]
+pub struct Messages<T: Message + ?Sized>(SyncWrapper<BoxStream<'static, Item<T>>>);
+
+impl<T: Message + ?Sized> Stream for Messages<T> {
+    type Item = Result<(usize, T::Owned)>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.0.get_mut().poll_next_unpin(context)
+    }
+}
+
+impl<T: Message + ?Sized> Clone for Sender<T> {
+    fn clone(&self) -> Self {
+        Self { raw: self.raw.clone(), coding: self.coding.clone() }
+    }
+}
+
+impl<T: Message + ?Sized> fmt::Debug for Sender<T> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Sender").field(&self.raw.name()).finish()
+    }
+}
+
+impl<T: Message + ?Sized> fmt::Debug for Receiver<T> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Receiver").field(&self.raw.name()).finish()
+    }
+}
+
+impl<T: Message + ?Sized> fmt::Debug for Messages<T> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Messages").finish_non_exhaustive()
+    }
+}

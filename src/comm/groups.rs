@@ -1,0 +1,80 @@
+//! Making groups from groups.
+
+use rankwire_collectives::{Collective, Operation};
+use rankwire_core::group::Nascent;
+
+use super::{Checked, Comm};
+use crate::Result;
+
+/// Tells every rank each rank's `words`.
+pub(crate) async fn compare(collective: &mut Collective, words: &[usize]) -> Result<Vec<usize>> {
+    let mut all = vec![0; words.len() * collective.call().size()];
+    let outcome =
+        collective.allgather(bytemuck::cast_slice(words), bytemuck::cast_slice_mut(&mut all)).await;
+    collective.end(outcome).map(|()| all)
+}
+
+/// These follow the [rules for collectives](Comm#collectives), which give their errors and cancel
+/// safety. A new group shares its parent's connections, advances independently of it, and stays
+/// open when the parent is closed.
+impl Comm {
+    /// Puts the ranks of each `color` in a group of their own, ordered by `key` and then by rank.
+    ///
+    /// ```
+    /// # rankwire::block_on(rankwire::local(6, |world| async move {
+    /// let row = world.split(world.rank() / 3, world.rank()).await?;
+    /// assert_eq!((row.size(), row.world_rank_of(row.rank())), (3, world.rank()));
+    /// # Ok(()) })).unwrap();
+    /// ```
+    #[track_caller]
+    pub fn split(&self, color: usize, key: usize) -> impl Future<Output = Result<Comm>> + Send {
+        let begun = self.begin_group(Operation::Split, color, Ok(()));
+        async move {
+            let (mut collective, nascent) = begun?;
+            let all = compare(&mut collective, &[color, key]).await?;
+            let mut ranks: Vec<_> =
+                (0..self.size()).filter(|rank| all[2 * rank] == color).collect();
+            ranks.sort_by_key(|rank| all[2 * rank + 1]);
+            let own = ranks.iter().take_while(|&&rank| rank != self.rank()).count();
+            let members = ranks.into_iter().map(|rank| self.world_rank_of(rank)).collect();
+            Ok(Comm { group: nascent.finish(own, members), tuning: self.tuning })
+        }
+    }
+
+    /// Puts the ranks of each host in a group of their own, in their present order.
+    #[track_caller]
+    pub fn split_by_host(&self) -> impl Future<Output = Result<Comm>> + Send {
+        let engine = self.group.engine();
+        self.split(engine.roster().members[engine.rank()].host as usize, 0)
+    }
+
+    /// A new group of the same ranks, with an order of collectives and channel names of its own.
+    #[track_caller]
+    pub fn duplicate(&self) -> impl Future<Output = Result<Comm>> + Send {
+        let begun = self.begin_group(Operation::Duplicate, 0, Ok(()));
+        async move {
+            let (mut collective, nascent) = begun?;
+            compare(&mut collective, &[]).await?;
+            Ok(self.copy(nascent))
+        }
+    }
+
+    #[track_caller]
+    pub(crate) fn begin_group(
+        &self,
+        operation: Operation,
+        color: usize,
+        checked: Checked,
+    ) -> Result<(Collective, Nascent)> {
+        let collective = self.begin_on::<usize>(operation, false, checked)?;
+        let nascent = Nascent::new(collective.call(), color as u64);
+        Ok((collective, nascent))
+    }
+
+    pub(crate) fn copy(&self, nascent: Nascent) -> Comm {
+        Comm {
+            group: nascent.finish(self.rank(), self.group.members().to_vec()),
+            tuning: self.tuning,
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! A group of ranks. Its collectives are in the modules below, by family.
+
+pub(crate) mod groups;
+mod moving;
+mod reducing;
+mod uneven;
+mod values;
+
+use std::{fmt, panic::Location, sync::Arc};
+
+use bytemuck::Pod;
+use rankwire_collectives::{Collective, Element, Operation, Tuning};
+use rankwire_core::group::{Call, Group};
+
+use crate::{Buffer, Error, Result, message::no_empty_elements};
+
+/// A group of ranks that this one belongs to. Clones are the same group.
+///
+/// # Collectives
+///
+/// Every member must make the same collective calls in the same order. These rules hold for all.
+///
+/// **Order.** A collective takes its place in the group's order when it is called. One that borrows
+/// its buffers advances only while it is polled: await several in the same order everywhere, `join!`
+/// them, or use the `start_*` forms. Tasks that race each need a [`duplicate`](Self::duplicate).
+///
+/// **Errors.** None returns `Ok` before all ranks agree on the operation, root, operator, element
+/// type and length. Otherwise it is `Mismatch` on every rank. A member that has died is `PeerLost`,
+/// and one that has left is `Closed`. Such a failure breaks the group: its later collectives fail
+/// with the same cause, while its channels and actors keep working. A buffer that the failed call
+/// was to write is then unspecified.
+///
+/// Arguments that cannot be right are `InvalidArgument` at once. If every rank's call is refused so,
+/// the group is not broken.
+///
+/// **Cancel safety.** Collectives are not cancel safe. Dropping one before it has finished breaks
+/// the group, with `Cancelled`.
+#[derive(Clone)]
+pub struct Comm {
+    pub(crate) group: Arc<Group>,
+    pub(crate) tuning: Tuning,
+}
+
+/// Why a call's arguments cannot be right.
+type Checked = Result<(), String>;
+
+impl Comm {
+    /// This rank's number in the group, from 0.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.group.rank()
+    }
+
+    /// The number of ranks in the group. It never changes.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.group.size()
+    }
+
+    /// The number in the whole job of this group's `rank`.
+    ///
+    /// If the group has no such rank, it is `usize::MAX`, which every call refuses.
+    pub fn world_rank_of(&self, rank: usize) -> usize {
+        self.group.members().get(rank).copied().unwrap_or(usize::MAX)
+    }
+
+    /// Allocates `len` zeroed elements that ranks on this host can read in place. This is local.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if there is not that much memory.
+    pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        Buffer::zeroed(len)
+    }
+
+    /// Closes the group on this rank, for every clone and channel. This is not collective.
+    ///
+    /// It waits until completed sends have reached their destination process, or that rank has gone.
+    /// The process leaves the job with its last group, closed or dropped. Dropping does the same
+    /// without waiting, and the process then waits as it exits.
+    ///
+    /// # Errors
+    /// None today: it works on a broken or closed group too.
+    ///
+    /// # Cancel safety
+    /// The group is closed from the first poll on. Dropping the future only ends the wait.
+    pub async fn close(&self) -> Result<()> {
+        self.group.close().await;
+        Ok(())
+    }
+
+    /// Gives a collective its place in the order, or uses that place up if its arguments are wrong.
+    #[track_caller]
+    #[inline]
+    fn begin(
+        &self,
+        operation: Operation,
+        element: Element,
+        shared: bool,
+        checked: Checked,
+    ) -> Result<Collective> {
+        if let Err(reason) = checked {
+            return Err(self.refuse(operation, &reason));
+        }
+        let call = Call::begin(&self.group, operation.name(), Location::caller())?;
+        Ok(Collective::new(call, operation, element, shared, self.tuning))
+    }
+
+    #[track_caller]
+    fn refuse(&self, operation: Operation, reason: &str) -> Error {
+        self.group.refuse(operation.name(), Location::caller(), reason)
+    }
+
+    /// [`begin`](Self::begin), for a collective on elements of type `T`.
+    #[track_caller]
+    #[inline]
+    pub(crate) fn begin_on<T: Pod>(
+        &self,
+        operation: Operation,
+        shared: bool,
+        checked: Checked,
+    ) -> Result<Collective> {
+        self.begin(operation, Element::of::<T>(), shared, no_empty_elements::<T>().and(checked))
+    }
+
+    #[inline]
+    fn check_root(&self, root: usize) -> Checked {
+        if root < self.size() { Ok(()) } else { Err(self.group.out_of_range("root", root)) }
+    }
+
+    /// Checks that the buffer called `name` holds one `block` for each rank.
+    fn check_blocks<T>(&self, name: &str, all: &[u8], block: &[u8]) -> Checked {
+        if Some(all.len()) == block.len().checked_mul(self.size()) {
+            return Ok(());
+        }
+        let ((has, each), size) = (counts::<T>(all, block), self.size());
+        Err(format!(
+            "`{name}` has {has} elements, and must have {}: {each} for each of {size} ranks",
+            each.saturating_mul(size)
+        ))
+    }
+
+    fn check_one_per_rank(&self, name: &str, len: usize) -> Checked {
+        let size = self.size();
+        if len == size {
+            Ok(())
+        } else {
+            Err(format!("`{name}` has {len} entries, and must have {size}: one for each rank"))
+        }
+    }
+}
+
+fn counts<T>(first: &[u8], second: &[u8]) -> (usize, usize) {
+    let element = size_of::<T>().max(1);
+    (first.len() / element, second.len() / element)
+}
+
+fn check_same_length<T>(src: &[u8], dst: &[u8]) -> Checked {
+    match counts::<T>(src, dst) {
+        (src, dst) if src == dst => Ok(()),
+        (src, dst) => Err(format!("`dst` has {dst} elements, and must have {src}, as `src` does")),
+    }
+}
+
+/// The future of a collective: `run!(begun, |collective| outcome)`.
+macro_rules! run {
+    ($begun:expr, |$collective:ident| $outcome:expr) => {{
+        let mut begun = $begun;
+        async move {
+            // By reference, so that the future holds the collective only once.
+            let $collective = begun.as_mut().map_err(|error| error.clone())?;
+            let outcome = $outcome;
+            $collective.end(outcome)
+        }
+    }};
+}
+pub(crate) use run;
+
+impl fmt::Debug for Comm {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Comm")
+            .field("rank", &self.rank())
+            .field("size", &self.size())
+            .finish()
+    }
+}

@@ -1,0 +1,121 @@
+//! Ranks arranged in a Cartesian grid.
+
+mod halo;
+mod layout;
+mod regions;
+
+use std::ops::Range;
+
+pub use halo::{Corners, Exchange, Halo};
+use rankwire_collectives::Operation;
+use rankwire_core::error::Cause;
+
+use self::layout::Layout;
+use crate::{Comm, Error, ErrorKind, Result, comm::groups::compare};
+
+/// The ranks of a group, arranged along `D` axes in row-major order.
+#[derive(Clone, Debug)]
+pub struct Grid<const D: usize> {
+    comm: Comm,
+    layout: Layout<D>,
+}
+
+impl Comm {
+    /// Arranges the ranks in a grid with `dims[axis]` along each axis, which wraps if it is `periodic`.
+    ///
+    /// Where `dims` has a 0, the number is chosen, so that the grid is as near to a cube as it can be.
+    ///
+    /// ```
+    /// # rankwire::block_on(rankwire::local(6, |world| async move {
+    /// let grid = world.grid([0, 0], [true, false]).await?;
+    /// assert_eq!(grid.dims(), [3, 2]);
+    /// # Ok(()) })).unwrap();
+    /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` if no such grid holds exactly the group's ranks. This follows the
+    /// [rules for collectives](Comm#collectives), which give its other errors and cancel safety.
+    #[track_caller]
+    pub fn grid<const D: usize>(
+        &self,
+        dims: [usize; D],
+        periodic: [bool; D],
+    ) -> impl Future<Output = Result<Grid<D>>> + Send {
+        let chosen = layout::choose(dims, self.size());
+        let layout = Layout { dims: *chosen.as_ref().unwrap_or(&dims), periodic };
+        let begun = self.begin_group(Operation::Grid, 0, chosen.map(drop));
+        async move {
+            let (mut collective, nascent) = begun?;
+            let own = [layout.dims, periodic.map(usize::from)].concat();
+            let all = compare(&mut collective, &own).await?;
+            let show = |words: &[usize]| {
+                format!(
+                    "dims {:?} and periodic {:?}",
+                    &words[..D],
+                    words[D..].iter().map(|&word| word == 1).collect::<Vec<_>>()
+                )
+            };
+            if let Some(error) = self.disagreement("grid", all.chunks(own.len()), show) {
+                return Err(error);
+            }
+            Ok(Grid { comm: self.copy(nascent), layout })
+        }
+    }
+
+    /// The same error on every rank, if any rank's `arguments` differ from rank 0's.
+    fn disagreement<'a>(
+        &self,
+        what: &str,
+        mut arguments: impl Iterator<Item = &'a [usize]>,
+        show: impl Fn(&[usize]) -> String,
+    ) -> Option<Error> {
+        let first = arguments.next()?;
+        let (rank, other) = (1..).zip(arguments).find(|(_, other)| *other != first)?;
+        let message = format!(
+            "the ranks disagree on the {what}: {} has {}, and {} has {}",
+            self.group.describe(0),
+            show(first),
+            self.group.describe(rank),
+            show(other)
+        );
+        Some(self.group.error(Cause::new(ErrorKind::Mismatch, self.world_rank_of(rank), message)))
+    }
+}
+
+impl<const D: usize> Grid<D> {
+    /// The grid's own group. Ranks have the numbers that they had in its parent.
+    pub fn comm(&self) -> &Comm {
+        &self.comm
+    }
+
+    /// The number of ranks along each axis.
+    pub fn dims(&self) -> [usize; D] {
+        self.layout.dims
+    }
+
+    /// This rank's position.
+    pub fn coords(&self) -> [usize; D] {
+        self.layout.coords_of(self.comm.rank())
+    }
+
+    /// The rank `step` places along `axis`. `None` beyond an edge that is not periodic, or if there
+    /// is no such axis.
+    pub fn neighbor(&self, axis: usize, step: isize) -> Option<usize> {
+        let mut coords = self.coords();
+        let (place, ranks) =
+            (*coords.get(axis)? as i128 + step as i128, self.layout.dims[axis] as i128);
+        coords[axis] = place.rem_euclid(ranks) as usize;
+        (self.layout.periodic[axis] || (0..ranks).contains(&place))
+            .then(|| self.layout.rank_at(coords))
+    }
+
+    /// This rank's part of an array of `global_shape`. Along an axis, lengths differ by at most one.
+    pub fn block(&self, global_shape: [usize; D]) -> [Range<usize>; D] {
+        let coords = self.coords();
+        std::array::from_fn(|axis| {
+            let (len, ranks) = (global_shape[axis], self.layout.dims[axis]);
+            let start = |place: usize| len / ranks * place + place.min(len % ranks);
+            start(coords[axis])..start(coords[axis] + 1)
+        })
+    }
+}

@@ -1,0 +1,27 @@
+//! Hooks for Rankwire's own tests. They change without notice.
+
+use std::sync::Arc;
+
+pub use rankwire_collectives::{Algorithm, Tuning};
+use rankwire_core::link::Transport;
+
+use crate::{Builder, Comm};
+
+/// The same group, with its collectives forced onto other paths.
+pub fn tuned(comm: &Comm, tuning: Tuning) -> Comm {
+    Comm { group: comm.group.clone(), tuning }
+}
+
+/// Has each rank use what `transports` makes, in place of the built-in ones.
+pub fn with_transports(
+    mut builder: Builder,
+    transports: impl Fn() -> Vec<Arc<dyn Transport>> + Send + Sync + 'static,
+) -> Builder {
+    builder.transports = Arc::new(transports);
+    builder
+}
+
+/// The transport to a member, once the two have connected.
+pub fn transport_to(comm: &Comm, rank: usize) -> Option<&'static str> {
+    comm.group.engine().transport_to(comm.world_rank_of(rank))
+}

@@ -1,0 +1,127 @@
+//! Reduction operators.
+//!
+//! Every rank gets the same bits, and gets them again in a run with the same version, settings,
+//! placement, length and kinds of buffer. Integers wrap. Partial results of `f16` and `bf16` stay
+//! `f32`, and are rounded once.
+
+#![allow(non_upper_case_globals)]
+
+use std::fmt;
+
+use bytemuck::Pod;
+use half::{bf16, f16};
+use rankwire_collectives::{
+    Custom, Reduction,
+    kernel::{ElementType, Operator as Builtin},
+};
+
+/// A built-in operator. It applies to every [`Number`], except where its constant says otherwise.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Op(Builtin);
+
+/// The sum.
+pub const Sum: Op = Op(Builtin::Sum);
+/// The product.
+pub const Prod: Op = Op(Builtin::Prod);
+/// The least. A NaN wins over every number.
+pub const Min: Op = Op(Builtin::Min);
+/// The greatest. A NaN wins over every number.
+pub const Max: Op = Op(Builtin::Max);
+/// The sum, divided by the number of ranks in it. For floats only.
+pub const Avg: Op = Op(Builtin::Avg);
+/// Bitwise and. For integers only.
+pub const BitAnd: Op = Op(Builtin::BitAnd);
+/// Bitwise or. For integers only.
+pub const BitOr: Op = Op(Builtin::BitOr);
+/// Bitwise exclusive or. For integers only.
+pub const BitXor: Op = Op(Builtin::BitXor);
+
+impl fmt::Debug for Op {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.0.name())
+    }
+}
+
+/// An integer of any width, `f16`, `bf16`, `f32` or `f64`.
+///
+/// This trait is sealed.
+pub trait Number: Pod + Send + Sync + sealed::Typed {}
+
+/// A way to reduce elements of type `T`: an [`Op`], or what [`from_fn`] returns.
+///
+/// This trait is sealed.
+pub trait Operator<T>: Send + Sync + sealed::Reduces<T> {}
+
+pub(crate) mod sealed {
+    use super::{ElementType, Reduction};
+
+    pub trait Typed {
+        const ELEMENT_TYPE: ElementType;
+    }
+
+    pub trait Reduces<T> {
+        /// An error says why the operator does not apply.
+        fn reduction(this: &Self) -> Result<Reduction<'_>, String>;
+    }
+}
+
+macro_rules! numbers {
+    ($($type:ty: $name:ident),*) => {$(
+        impl Number for $type {}
+
+        impl sealed::Typed for $type {
+            const ELEMENT_TYPE: ElementType = ElementType::$name;
+        }
+    )*};
+}
+
+numbers!(i8: I8, i16: I16, i32: I32, i64: I64, i128: I128, isize: Isize);
+numbers!(u8: U8, u16: U16, u32: U32, u64: U64, u128: U128, usize: Usize);
+numbers!(f16: F16, bf16: Bf16, f32: F32, f64: F64);
+
+impl<T: Number> Operator<T> for Op {}
+
+impl<T: Number> sealed::Reduces<T> for Op {
+    #[inline]
+    fn reduction(this: &Self) -> Result<Reduction<'_>, String> {
+        Reduction::builtin(this.0, T::ELEMENT_TYPE).ok_or_else(|| {
+            let kind = if *this == Avg { "floats" } else { "integers" };
+            format!("{this:?} applies to {kind}, and the elements are {}", T::ELEMENT_TYPE.name())
+        })
+    }
+}
+
+/// An operator made of a function, by [`from_fn`].
+#[derive(Clone, Copy)]
+pub struct FromFn<T, F>(Custom<T, F>);
+
+/// An operator on any plain type.
+///
+/// `function` must be associative, and the same on every rank. It need not commute: its left
+/// operand always comes from lower ranks than its right. It must not call into Rankwire.
+///
+/// ```
+/// # rankwire::block_on(rankwire::local(3, |world| async move {
+/// // The greatest value, and the first rank that has it.
+/// let argmax = rankwire::op::from_fn(|a: [u32; 2], b| if b[0] > a[0] { b } else { a });
+/// let own = [[5, 9, 9][world.rank()], world.rank() as u32];
+/// assert_eq!(world.allreduce_value(own, argmax).await?, [9, 1]);
+/// # Ok(()) })).unwrap();
+/// ```
+pub fn from_fn<T: Pod, F: Fn(T, T) -> T + Send + Sync>(function: F) -> FromFn<T, F> {
+    FromFn(Custom::new(function))
+}
+
+impl<T: Pod, F: Fn(T, T) -> T + Send + Sync> Operator<T> for FromFn<T, F> {}
+
+impl<T: Pod, F: Fn(T, T) -> T + Send + Sync> sealed::Reduces<T> for FromFn<T, F> {
+    fn reduction(this: &Self) -> Result<Reduction<'_>, String> {
+        Ok(Reduction::Custom(&this.0))
+    }
+}
+
+impl<T, F> fmt::Debug for FromFn<T, F> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("FromFn").finish_non_exhaustive()
+    }
+}
