@@ -1,5 +1,6 @@
 //! The `rankwire` program.
 
+mod bench;
 mod os;
 mod run;
 
@@ -8,7 +9,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// Launches Rankwire jobs
+/// Launches and measures Rankwire jobs
 #[derive(Parser)]
 #[command(name = "rankwire", version, after_help = run::EXAMPLES)]
 struct Cli {
@@ -20,6 +21,8 @@ struct Cli {
 enum Command {
     /// Start a program as many ranks, and wait for them
     Run(run::Args),
+    /// Time an operation over a range of sizes, and check its results
+    Bench(bench::Args),
     /// Start and watch this host's ranks on behalf of `run`
     #[command(name = run::agent::SUBCOMMAND, hide = true)]
     Agent,
@@ -28,6 +31,7 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(args) => args.into_job().and_then(run::launch),
+        Command::Bench(args) => bench::main(args),
         Command::Agent => run::agent::serve(),
     };
     result.unwrap_or_else(|error| {

@@ -71,7 +71,7 @@ impl Args {
     }
 }
 
-fn parse_ranks(text: &str) -> Result<usize, String> {
+pub fn parse_ranks(text: &str) -> Result<usize, String> {
     let ranks = text.parse().ok().filter(|ranks| (1..=MAX_RANKS).contains(ranks));
     ranks.ok_or_else(|| format!("give a number of ranks from 1 to {MAX_RANKS}"))
 }

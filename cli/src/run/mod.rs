@@ -26,7 +26,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 
-pub use self::args::{Args, EXAMPLES};
+pub use self::args::{Args, EXAMPLES, parse_ranks};
 use self::local_agent::LocalAgent;
 pub use self::protocol::Bind;
 use self::protocol::{Assignment, Request};

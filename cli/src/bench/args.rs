@@ -1,0 +1,98 @@
+//! The command line of `rankwire bench`.
+
+use anyhow::{Result, ensure};
+
+use super::operation::Operation;
+use crate::run::{Bind, parse_ranks};
+
+const EXAMPLES: &str = "\
+Examples:
+  rankwire bench allreduce                          Two ranks, 8 bytes to 64 MiB
+  rankwire bench step -n 4 -b 1M -e 64M --buffer    A training step on shared buffers
+  RANKWIRE_TRANSPORTS=tcp rankwire bench pingpong -b 8 -e 8 --json
+
+Under a launcher that sets RANKWIRE_RANK, it is one rank of that job and starts none.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// What to time
+    #[arg(value_enum, value_name = "OP")]
+    pub operation: Operation,
+
+    /// How many ranks to start
+    #[arg(short = 'n', long, value_name = "N", default_value = "2", value_parser = parse_ranks)]
+    pub ranks: usize,
+
+    /// The first size: a rank's largest buffer, in bytes or with K, M or G
+    #[arg(short = 'b', long = "minbytes", value_name = "MIN", value_parser = parse_size)]
+    min: Option<usize>,
+
+    /// The last size [default: from 8 to 64M]
+    #[arg(short = 'e', long = "maxbytes", value_name = "MAX", value_parser = parse_size)]
+    max: Option<usize>,
+
+    /// By how much each size exceeds the one before
+    #[arg(short = 'f', long = "stepfactor", value_name = "FACTOR", default_value = "2", value_parser = parse_factor)]
+    factor: f64,
+
+    /// Use a `Buffer`, which peers read in place, instead of a `Vec`
+    #[arg(long)]
+    pub buffer: bool,
+
+    /// The tokio runtime of each rank
+    #[arg(long, value_enum, default_value = "multi-thread")]
+    pub runtime: Runtime,
+
+    /// Which cores each rank may use
+    #[arg(long, value_name = "HOW", value_enum, default_value_t)]
+    pub bind: Bind,
+
+    /// Print one JSON object instead of a table
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Runtime {
+    /// That of a plain #[tokio::main]
+    MultiThread,
+    CurrentThread,
+}
+
+impl Args {
+    pub fn sizes(&self) -> Result<Vec<usize>> {
+        if self.operation == Operation::Barrier {
+            return Ok(vec![0]);
+        }
+        let min = self.min.unwrap_or(self.max.unwrap_or(8).min(8));
+        let max = self.max.unwrap_or(min.max(64 << 20));
+        ensure!(min <= max, "-b {min} is above -e {max}: give the smaller size first");
+        let next = |&size: &usize| {
+            Some(((size as f64 * self.factor) as usize).max(size + size_of::<f32>()))
+        };
+        Ok(std::iter::successors(Some(min), next).take_while(|&size| size <= max).collect())
+    }
+}
+
+fn parse_size(text: &str) -> Result<usize, String> {
+    let number = text.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
+    let shift = match text[number.len()..].to_ascii_uppercase().as_str() {
+        "" | "B" => Some(0),
+        "K" | "KB" | "KIB" => Some(10),
+        "M" | "MB" | "MIB" => Some(20),
+        "G" | "GB" | "GIB" => Some(30),
+        _ => None,
+    };
+    let bytes = shift.and_then(|shift| number.parse::<usize>().ok()?.checked_mul(1 << shift));
+    bytes
+        .filter(|&bytes| bytes <= 1 << 40)
+        .ok_or_else(|| "give a size up to 1024G, such as 8, 64K or 16M".into())
+}
+
+fn parse_factor(text: &str) -> Result<f64, String> {
+    text.parse()
+        .ok()
+        .filter(|factor| (1.01..=1e12).contains(factor))
+        .ok_or_else(|| "give a number from 1.01 up".into())
+}

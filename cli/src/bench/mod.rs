@@ -1,0 +1,84 @@
+//! `rankwire bench`: times one operation over a range of sizes, and checks its results.
+
+mod args;
+mod measure;
+mod operation;
+mod report;
+mod workload;
+
+use std::{env, process::ExitCode};
+
+use anyhow::{Context, Result, bail};
+use rankwire::{Comm, DataMut};
+
+pub use self::args::Args;
+use self::{args::Runtime, report::Report, workload::Workload};
+use crate::run::{self, Job};
+
+/// Starts the ranks, or if a launcher has started this process, is one of them.
+pub fn main(args: Args) -> Result<ExitCode> {
+    let sizes = args.sizes()?;
+    if env::var_os("RANKWIRE_RANK").is_none() {
+        args.operation.check_ranks(args.ranks)?;
+        return run::launch(Job {
+            ranks: args.ranks,
+            program: env::current_exe().context("cannot find this program's own file")?.into(),
+            args: env::args_os().skip(1).collect(),
+            env: Vec::new(),
+            bind: args.bind,
+            keep_going: false,
+            labels: false,
+        });
+    }
+    let mut runtime = match args.runtime {
+        Runtime::MultiThread => tokio::runtime::Builder::new_multi_thread(),
+        Runtime::CurrentThread => tokio::runtime::Builder::new_current_thread(),
+    };
+    runtime.enable_all().build()?.block_on(async {
+        let world = rankwire::init().await?;
+        args.operation.check_ranks(world.size())?;
+        let wrong = if args.buffer {
+            sweep(&world, &args, &sizes, |len| Ok(world.alloc(len)?)).await?
+        } else {
+            sweep(&world, &args, &sizes, vector).await?
+        };
+        world.close().await?;
+        if wrong > 0 {
+            bail!("{wrong} elements of the results were wrong");
+        }
+        Ok(ExitCode::SUCCESS)
+    })
+}
+
+fn vector(len: usize) -> Result<Vec<f32>> {
+    let mut elements = Vec::new();
+    elements
+        .try_reserve_exact(len)
+        .with_context(|| format!("cannot allocate {len} elements; lower -e"))?;
+    elements.resize(len, 0.0);
+    Ok(elements)
+}
+
+/// Returns how many elements were wrong, on all ranks together.
+async fn sweep<B: Memory>(
+    world: &Comm,
+    args: &Args,
+    sizes: &[usize],
+    allocate: impl Fn(usize) -> Result<B>,
+) -> Result<u64> {
+    let mut report = (world.rank() == 0).then(|| Report::start(args, world.size())).transpose()?;
+    let mut wrong = 0;
+    for &bytes in sizes {
+        let mut workload = Workload::new(world, args.operation, bytes, &allocate)?;
+        let row = measure::measure(world, &mut workload).await?;
+        wrong += row.wrong;
+        report.iter_mut().try_for_each(|report| report.add(row.clone()))?;
+    }
+    report.map(Report::finish).transpose()?;
+    Ok(wrong)
+}
+
+/// A `Vec` or a `Buffer`.
+trait Memory: DataMut<Element = f32> + std::ops::DerefMut<Target = [f32]> + 'static {}
+
+impl<B: DataMut<Element = f32> + std::ops::DerefMut<Target = [f32]> + 'static> Memory for B {}

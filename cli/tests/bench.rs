@@ -1,0 +1,71 @@
+//! Tests of `rankwire bench`, on the real binary. They check results and arithmetic, never speed.
+
+use std::process::{Command, Output, Stdio};
+
+use serde_json::Value;
+
+fn bench(args: &[&str]) -> Output {
+    // Ending the launcher ends its ranks.
+    let mut command = Command::new("timeout");
+    command.args(["120", env!("CARGO_BIN_EXE_rankwire"), "bench"]).args(args);
+    command.stdin(Stdio::null()).output().unwrap()
+}
+
+fn succeed(args: &[&str]) -> String {
+    let output = bench(args);
+    assert!(output.status.success(), "{args:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn every_operation_gives_right_results() {
+    let refusal = String::from_utf8(bench(&["none"]).stderr).unwrap();
+    let names = refusal.split_once("[possible values: ").unwrap().1.split_once(']').unwrap().0;
+    assert!(names.split(", ").count() >= 29, "{names}");
+    for name in names.split(", ") {
+        let report: Value = serde_json::from_str(&succeed(&[
+            name, "-n", "3", "-b", "3000", "-e", "3000", "--json",
+        ]))
+        .unwrap();
+        assert_eq!((&report["operation"], &report["ranks"]), (&name.into(), &3.into()));
+        assert_eq!(report["results"][0]["wrong"], 0, "{name}");
+    }
+}
+
+#[test]
+fn the_table_has_a_row_per_size_and_its_columns_agree() {
+    let table = succeed(&["allreduce", "-n", "4", "-b", "64K", "-e", "1M", "-f", "4", "--buffer"]);
+    let header: Vec<_> = table.lines().nth(1).unwrap().split_whitespace().collect();
+    assert_eq!(
+        header,
+        ["#", "size", "count", "type", "time", "algbw", "busbw", "p50", "p99", "wrong"]
+    );
+    let rows = table.lines().filter(|line| !line.starts_with('#'));
+    let rows: Vec<Vec<f64>> = rows
+        .map(|line| line.split_whitespace().filter_map(|cell| cell.parse().ok()).collect())
+        .collect();
+    assert_eq!(rows.iter().map(|row| row[0]).collect::<Vec<_>>(), [65536.0, 262144.0, 1048576.0]);
+    for row in rows {
+        let [size, count, time, algbw, busbw, p50, p99, wrong] = row[..] else { panic!("{row:?}") };
+        assert_eq!((count * 4.0, wrong), (size, 0.0));
+        assert!(
+            (algbw - size / time / 1e3).abs() < 0.02 && (busbw - 1.5 * algbw).abs() < 0.02,
+            "{row:?}"
+        );
+        assert!(0.0 < p50 && p50 <= p99);
+    }
+}
+
+#[test]
+fn bad_arguments_are_refused_with_the_remedy() {
+    for (args, remedy) in [
+        (&["pingpong", "-n", "1"][..], "needs at least 2 ranks"),
+        (&["allreduce", "-b", "2M", "-e", "1M"], "give the smaller size first"),
+        (&["allreduce", "-b", "lots"], "such as 8, 64K or 16M"),
+        (&["allreduce", "-f", "1"], "from 1.01 up"),
+    ] {
+        let output = bench(args);
+        assert!(!output.status.success());
+        assert!(String::from_utf8_lossy(&output.stderr).contains(remedy), "{args:?}: {output:?}");
+    }
+}
