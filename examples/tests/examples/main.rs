@@ -1,0 +1,4 @@
+//! Runs each example as real processes, and checks it against an answer computed here.
+
+mod harness;
+mod hello;
