@@ -1,5 +1,7 @@
 //! Runs each example as real processes, and checks it against an answer computed here.
 
 mod harness;
+mod heat;
 mod hello;
+mod progress;
 mod train;
