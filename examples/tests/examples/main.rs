@@ -3,5 +3,6 @@
 mod harness;
 mod heat;
 mod hello;
+mod poisson;
 mod progress;
 mod train;
