@@ -5,4 +5,5 @@ mod heat;
 mod hello;
 mod poisson;
 mod progress;
+mod sort;
 mod train;
