@@ -7,3 +7,4 @@ mod poisson;
 mod progress;
 mod sort;
 mod train;
+mod workers;
