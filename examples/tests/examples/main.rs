@@ -1,0 +1,10 @@
+//! Runs each example as real processes, and checks it against an answer computed here.
+
+mod harness;
+mod heat;
+mod hello;
+mod poisson;
+mod progress;
+mod sort;
+mod train;
+mod workers;
