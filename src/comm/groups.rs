@@ -1,16 +1,21 @@
 //! Making groups from groups.
 
 use rankwire_collectives::{Collective, Operation};
-use rankwire_core::group::Nascent;
+use rankwire_core::{error::Cause, group::Nascent};
 
 use super::{Checked, Comm};
 use crate::Result;
 
-/// Tells every rank each rank's `words`.
-pub(crate) async fn compare(collective: &mut Collective, words: &[usize]) -> Result<Vec<usize>> {
+/// Tells every rank each rank's `words`, and ends the collective with what `check` makes of them.
+pub(crate) async fn compare(
+    collective: &mut Collective,
+    words: &[usize],
+    check: impl FnOnce(&Collective, &[usize]) -> Result<(), Cause>,
+) -> Result<Vec<usize>> {
     let mut all = vec![0; words.len() * collective.call().size()];
     let outcome =
         collective.allgather(bytemuck::cast_slice(words), bytemuck::cast_slice_mut(&mut all)).await;
+    let outcome = outcome.and_then(|()| check(collective, &all));
     collective.end(outcome).map(|()| all)
 }
 
@@ -31,7 +36,7 @@ impl Comm {
         let begun = self.begin_group(Operation::Split, color, Ok(()));
         async move {
             let (mut collective, nascent) = begun?;
-            let all = compare(&mut collective, &[color, key]).await?;
+            let all = compare(&mut collective, &[color, key], |_, _| Ok(())).await?;
             let mut ranks: Vec<_> =
                 (0..self.size()).filter(|rank| all[2 * rank] == color).collect();
             ranks.sort_by_key(|rank| all[2 * rank + 1]);
@@ -54,7 +59,7 @@ impl Comm {
         let begun = self.begin_group(Operation::Duplicate, 0, Ok(()));
         async move {
             let (mut collective, nascent) = begun?;
-            compare(&mut collective, &[]).await?;
+            compare(&mut collective, &[], |_, _| Ok(())).await?;
             Ok(self.copy(nascent))
         }
     }

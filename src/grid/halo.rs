@@ -13,7 +13,7 @@ use rankwire_core::error::{Cause, invalid};
 use sync_wrapper::SyncWrapper;
 
 use super::{
-    Grid,
+    Grid, check_agreement,
     regions::{self, Rows},
 };
 use crate::{Comm, ErrorKind, Pending, Receiver, Result, Sender, comm::groups::compare};
@@ -101,15 +101,14 @@ impl<const D: usize> Grid<D> {
         async move {
             let (mut collective, comm) = (begun?, &self.comm);
             let own = [&[width, usize::from(corners == Corners::Yes)], &padded_shape[..]].concat();
-            let all = compare(&mut collective, &own).await?;
             let show = |words: &[usize]| {
                 format!("width {} and Corners::{}", words[0], ["No", "Yes"][words[1].min(1)])
             };
-            if let Some(error) =
-                comm.disagreement("halo", all.chunks(own.len()).map(|words| &words[..2]), show)
-            {
-                return Err(error);
-            }
+            let all = compare(&mut collective, &own, |collective, all| {
+                let arguments = all.chunks(own.len()).map(|words| &words[..2]);
+                check_agreement(collective, "halo", arguments, show)
+            })
+            .await?;
             let extents = self.extents(|rank, axis| all[rank * own.len() + 2 + axis], width)?;
             let (outgoing, incoming) =
                 regions::plan(&self.layout, comm.rank(), &extents, width, corners);

@@ -7,11 +7,11 @@ mod regions;
 use std::ops::Range;
 
 pub use halo::{Corners, Exchange, Halo};
-use rankwire_collectives::Operation;
+use rankwire_collectives::{Collective, Operation};
 use rankwire_core::error::Cause;
 
 use self::layout::Layout;
-use crate::{Comm, Error, ErrorKind, Result, comm::groups::compare};
+use crate::{Comm, ErrorKind, Result, comm::groups::compare};
 
 /// The ranks of a group, arranged along `D` axes in row-major order.
 #[derive(Clone, Debug)]
@@ -47,7 +47,6 @@ impl Comm {
         async move {
             let (mut collective, nascent) = begun?;
             let own = [layout.dims, periodic.map(usize::from)].concat();
-            let all = compare(&mut collective, &own).await?;
             let show = |words: &[usize]| {
                 format!(
                     "dims {:?} and periodic {:?}",
@@ -55,31 +54,35 @@ impl Comm {
                     words[D..].iter().map(|&word| word == 1).collect::<Vec<_>>()
                 )
             };
-            if let Some(error) = self.disagreement("grid", all.chunks(own.len()), show) {
-                return Err(error);
-            }
+            compare(&mut collective, &own, |collective, all| {
+                check_agreement(collective, "grid", all.chunks(own.len()), show)
+            })
+            .await?;
             Ok(Grid { comm: self.copy(nascent), layout })
         }
     }
+}
 
-    /// The same error on every rank, if any rank's `arguments` differ from rank 0's.
-    fn disagreement<'a>(
-        &self,
-        what: &str,
-        mut arguments: impl Iterator<Item = &'a [usize]>,
-        show: impl Fn(&[usize]) -> String,
-    ) -> Option<Error> {
-        let first = arguments.next()?;
-        let (rank, other) = (1..).zip(arguments).find(|(_, other)| *other != first)?;
-        let message = format!(
-            "the ranks disagree on the {what}: {} has {}, and {} has {}",
-            self.group.describe(0),
-            show(first),
-            self.group.describe(rank),
-            show(other)
-        );
-        Some(self.group.error(Cause::new(ErrorKind::Mismatch, self.world_rank_of(rank), message)))
-    }
+/// A mismatch, if any rank's `arguments` differ from rank 0's.
+fn check_agreement<'a>(
+    collective: &Collective,
+    what: &str,
+    arguments: impl Iterator<Item = &'a [usize]> + Clone,
+    show: impl Fn(&[usize]) -> String,
+) -> Result<(), Cause> {
+    let mut pairs = arguments.clone().zip(arguments.skip(1)).zip(1..);
+    let Some(((usual, other), rank)) = pairs.find(|((earlier, later), _)| earlier != later) else {
+        return Ok(());
+    };
+    let group = collective.call().group();
+    let message = format!(
+        "the ranks disagree on the {what}: {} has {}, and {} has {}",
+        group.describe(0),
+        show(usual),
+        group.describe(rank),
+        show(other)
+    );
+    Err(Cause::new(ErrorKind::Mismatch, group.members()[rank], message))
 }
 
 impl<const D: usize> Grid<D> {
