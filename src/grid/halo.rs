@@ -18,6 +18,9 @@ use super::{
 };
 use crate::{Comm, ErrorKind, Pending, Receiver, Result, Sender, comm::groups::compare};
 
+/// Up to this many bytes of ghosts are left to wait in the rank's buffer until `finish`.
+const SMALL_FACES: usize = 32 << 10;
+
 /// Whether a halo includes the ghosts that lie diagonally beyond a block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -234,12 +237,15 @@ impl<T: Pod + Send + Sync> Halo<T> {
                 rows.iter().for_each(|row| message.extend_from_slice(&field[row.clone()]));
             }
         }
+        let small =
+            incoming.iter().map(|face| size_of_val(&face[..])).sum::<usize>() <= SMALL_FACES;
         let (mut sending, receiving) =
             (Box::pin(plan.clone().send(outgoing)), plan.receive(incoming));
 
         // Small faces leave at once, and the neighbours' wait in the buffer. That saves two wake-ups.
+        // Large ones may not fit there, so they need a receive that runs meanwhile.
         let earlier = self.unfinished.get_mut().take();
-        let sent = if earlier.is_some() {
+        let sent = if earlier.is_some() || !small {
             Poll::Pending
         } else {
             sending.as_mut().poll(&mut Context::from_waker(Waker::noop()))
