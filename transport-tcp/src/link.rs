@@ -16,6 +16,8 @@ pub struct TcpLink {
     reader: Reader,
     writer: Writer,
     alarm: Alarm<TcpStream>,
+    /// Who is owed a wake-up for the next frame.
+    armed: Option<Waker>,
 }
 
 impl TcpLink {
@@ -25,6 +27,7 @@ impl TcpLink {
         let socket = Arc::new(socket);
         Ok(Self {
             alarm: Alarm::new(socket.clone()),
+            armed: None,
             socket,
             reader: Reader::new(),
             writer: Writer::default(),
@@ -42,7 +45,12 @@ impl Link for TcpLink {
     }
 
     fn peek(&mut self) -> io::Result<Option<Arrival>> {
-        self.reader.peek(&self.socket)
+        let arrival = self.reader.peek(&self.socket)?;
+        // A read can empty the socket before the alarm sees it, and leave later frames buffered.
+        if let Some(waker) = self.armed.take_if(|_| arrival.is_some()) {
+            waker.wake();
+        }
+        Ok(arrival)
     }
 
     fn payload(&mut self) -> io::Result<Span<'_>> {
@@ -61,11 +69,13 @@ impl Link for TcpLink {
         if self.reader.has_buffered() {
             waker.wake_by_ref();
         } else {
+            self.armed = Some(waker.clone());
             self.alarm.set(waker, room);
         }
     }
 
     fn disarm(&mut self) {
+        self.armed = None;
         self.alarm.clear();
     }
 

@@ -1,6 +1,11 @@
 use std::{
     io::{ErrorKind, Write},
     net::{TcpListener, TcpStream},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    task::Wake,
     time::{Duration, Instant},
 };
 
@@ -84,4 +89,29 @@ async fn stray_bytes_are_an_error() {
         assert!(start.elapsed() < TIME_LIMIT);
     }
     assert_eq!(far.peek().unwrap_err().kind(), ErrorKind::InvalidData);
+}
+
+#[tokio::test]
+async fn an_armed_link_wakes_for_frames_that_a_peek_took_from_the_socket() {
+    struct Flag(AtomicBool);
+
+    impl Wake for Flag {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+
+    let (near, far) = sockets();
+    let (mut near, mut far) = (TcpLink::new(near).unwrap(), TcpLink::new(far).unwrap());
+    let woken = Arc::new(Flag(AtomicBool::new(false)));
+    far.arm(&woken.clone().into(), false);
+    assert_eq!(near.send(bytemuck::cast([0u64; 3]), &[], &[1]), Sent::Taken(1));
+    let start = Instant::now();
+    while far.peek().unwrap().is_none() {
+        assert!(start.elapsed() < TIME_LIMIT);
+    }
+    while !woken.0.load(Ordering::Relaxed) {
+        assert!(start.elapsed() < TIME_LIMIT, "the frame waits in the link, and nobody knows");
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
 }
