@@ -1,0 +1,55 @@
+//! The shape of a grid, and each rank's place in it.
+
+use crate::harness::job;
+
+#[test]
+fn coordinates_and_neighbours_describe_one_row_major_grid() {
+    for (size, asked, dims) in [
+        (1, [0, 0, 0], [1, 1, 1]),
+        (7, [0, 0, 0], [7, 1, 1]),
+        (12, [0, 0, 0], [3, 2, 2]),
+        (12, [0, 1, 4], [3, 1, 4]),
+    ] {
+        job(size, |world| async move {
+            let periodic = [true, false, false];
+            let grid = world.grid(asked, periodic).await?;
+            assert_eq!((grid.dims(), grid.comm().size()), (dims, size));
+            let all = grid.comm().allgather_values(&grid.coords()).await?;
+            for (rank, [x, y, z]) in all.iter().enumerate() {
+                assert_eq!((x * dims[1] + y) * dims[2] + z, rank);
+            }
+            for (axis, step) in (0..3).flat_map(|axis| (-8..=8).map(move |step| (axis, step))) {
+                let mut target = grid.coords().map(usize::cast_signed);
+                target[axis] += step;
+                if periodic[axis] {
+                    target[axis] = target[axis].rem_euclid(dims[axis].cast_signed());
+                }
+                let expected = all.iter().position(|at| at.map(usize::cast_signed) == target);
+                assert_eq!(grid.neighbor(axis, step), expected);
+            }
+            assert_eq!((grid.neighbor(3, 1), grid.neighbor(1, isize::MIN)), (None, None));
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn blocks_tile_the_array_and_differ_by_at_most_one() {
+    job(6, |world| async move {
+        let grid = world.grid([3, 2], [false; 2]).await?;
+        for shape in [[0, 1], [2, 5], [9, 4], [11, 7]] {
+            let blocks = world.allgather_values(&grid.block(shape)).await?;
+            let mut cells = Vec::new();
+            for [rows, columns] in blocks.clone() {
+                cells.extend(rows.flat_map(|row| columns.clone().map(move |c| row * shape[1] + c)));
+            }
+            cells.sort();
+            assert!(cells.into_iter().eq(0..shape[0] * shape[1]), "{blocks:?}");
+            for axis in 0..2 {
+                let lens = || blocks.iter().map(|block| block[axis].len());
+                assert!(lens().max().unwrap() - lens().min().unwrap() <= 1, "{blocks:?}");
+            }
+        }
+        Ok(())
+    });
+}

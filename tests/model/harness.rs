@@ -1,0 +1,118 @@
+//! Running a job under a time limit, and the data and checks that the topics share.
+
+use std::{fmt::Debug, time::Duration};
+
+use bytemuck::Pod;
+use futures_util::{FutureExt, future::BoxFuture};
+use parking_lot::RwLock;
+use rankwire::{
+    Builder, Comm, Error, ErrorKind, Result,
+    internals::{Algorithm, Tuning, tuned},
+};
+
+const TIME_LIMIT: Duration = Duration::from_secs(120);
+
+/// Tests that measure the heap need the process to themselves.
+static PROCESS: RwLock<()> = RwLock::new(());
+
+fn run_in_time<T>(future: impl Future<Output = T>) -> T {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(async { tokio::time::timeout(TIME_LIMIT, future).await }).expect("it hangs")
+}
+
+pub fn in_time<T>(future: impl Future<Output = T>) -> T {
+    let _shared = PROCESS.read();
+    run_in_time(future)
+}
+
+pub fn job<F>(size: usize, rank: impl Fn(Comm) -> F)
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    job_with(rankwire::builder(), size, rank);
+}
+
+pub fn job_with<F>(builder: Builder, size: usize, rank: impl Fn(Comm) -> F)
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    let _shared = PROCESS.read();
+    run(builder, size, &|world| rank(world).boxed());
+}
+
+pub fn job_alone<F>(size: usize, rank: impl Fn(Comm) -> F)
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    let _exclusive = PROCESS.write();
+    run(rankwire::builder(), size, &|world| rank(world).boxed());
+}
+
+fn run(builder: Builder, size: usize, rank: &dyn Fn(Comm) -> BoxFuture<'static, Result<()>>) {
+    if let Err(error) = run_in_time(builder.local(size, rank)) {
+        panic!("a job of {size} failed: {error:?}");
+    }
+}
+
+pub fn over(transport: &str) -> Builder {
+    rankwire::builder().transports(transport)
+}
+
+/// The default choice, and each algorithm forced with chunks of `chunk` bytes.
+pub fn tunings(chunk: usize) -> [Tuning; 5] {
+    use Algorithm::*;
+    [None, Some(Latency), Some(Pipeline), Some(Pairwise), Some(Direct)]
+        .map(|algorithm| Tuning { algorithm, chunk: algorithm.map(|_| chunk) })
+}
+
+pub fn forced(comm: &Comm, algorithm: Algorithm, chunk: usize) -> Comm {
+    tuned(comm, Tuning { algorithm: Some(algorithm), chunk: Some(chunk) })
+}
+
+/// Random bits that any rank can compute for any other.
+pub fn noise<T: Pod>(seed: usize, rank: usize, len: usize) -> Vec<T> {
+    let mut values = vec![T::zeroed(); len];
+    fastrand::Rng::with_seed((seed as u64) << 16 | rank as u64)
+        .fill(bytemuck::cast_slice_mut(&mut values));
+    values
+}
+
+/// Floats of many magnitudes, whose sum depends on the order of its terms.
+pub fn rough_floats(rank: usize, len: usize) -> Vec<f32> {
+    let spread = |bits: i32| bits as f32 / (1u32 << (bits & 15)) as f32;
+    noise(7, rank, len).into_iter().map(spread).collect()
+}
+
+/// The serial reduction, in rank order.
+pub fn fold<T: Copy>(inputs: &[Vec<T>], combine: impl Fn(T, T) -> T) -> Vec<T> {
+    let column = |index| inputs.iter().map(|input: &Vec<T>| input[index]).reduce(&combine);
+    (0..inputs[0].len()).filter_map(column).collect()
+}
+
+#[track_caller]
+pub fn assert_bits<T: Pod>(actual: &[T], expected: &[T], what: impl Debug) {
+    assert_eq!(actual.len(), expected.len(), "the length in {what:?}");
+    let differs = |(a, b): (&T, &T)| bytemuck::bytes_of(a) != bytemuck::bytes_of(b);
+    let first = actual.iter().zip(expected).position(differs);
+    assert_eq!(first, None, "the first wrong element of {} in {what:?}", actual.len());
+}
+
+/// Checks that `outcome` is an error of this `kind` whose message has all the `words`.
+#[track_caller]
+pub fn assert_fails<T>(outcome: Result<T>, kind: ErrorKind, words: &[&str]) -> Error {
+    let Err(error) = outcome else { panic!("it succeeded, in place of {kind:?} with {words:?}") };
+    assert_eq!(error.kind(), kind, "{error}");
+    for word in words {
+        assert!(error.to_string().contains(word), "{word:?} is missing from: {error}");
+    }
+    error
+}
+
+/// Blocks the thread, and with it the rank's whole runtime, until `condition` holds.
+pub fn block_until(condition: impl Fn() -> bool) {
+    let deadline = std::time::Instant::now() + TIME_LIMIT;
+    while !condition() {
+        assert!(std::time::Instant::now() < deadline, "it does not advance by itself");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}

@@ -1,0 +1,82 @@
+//! Putting a link of the test's own round each real one.
+
+use std::{io, net::TcpStream, sync::Arc};
+
+use rankwire::{Builder, internals::with_transports};
+use rankwire_core::link::{BoxFuture, Link, Setup, Transport};
+use rankwire_transport_shm::Shm;
+use rankwire_transport_tcp::Tcp;
+
+use crate::harness::over;
+
+type Wrap = Arc<dyn Fn(Box<dyn Link>) -> Box<dyn Link> + Send + Sync>;
+
+pub fn wrapped(
+    transport: &str,
+    wrap: impl Fn(Box<dyn Link>) -> Box<dyn Link> + Send + Sync + 'static,
+) -> Builder {
+    let wrap: Wrap = Arc::new(wrap);
+    with_transports(over(transport), move || {
+        let real: [Box<dyn Transport>; 2] = [Box::new(Shm::default()), Box::new(Tcp)];
+        real.map(|real| Arc::new(Wrapping { real, wrap: wrap.clone() }) as _).into()
+    })
+}
+
+struct Wrapping<T: ?Sized> {
+    real: Box<T>,
+    wrap: Wrap,
+}
+
+impl Transport for Wrapping<dyn Transport> {
+    fn name(&self) -> &'static str {
+        self.real.name()
+    }
+
+    fn cost_nanos(&self) -> u32 {
+        self.real.cost_nanos()
+    }
+
+    fn setup(&self) -> Box<dyn Setup> {
+        Box::new(Wrapping { real: self.real.setup(), wrap: self.wrap.clone() })
+    }
+}
+
+impl Setup for Wrapping<dyn Setup> {
+    fn turns(&self) -> usize {
+        self.real.turns()
+    }
+
+    fn turn(&mut self, turn: usize, heard: Vec<u8>) -> BoxFuture<'_, io::Result<Vec<u8>>> {
+        self.real.turn(turn, heard)
+    }
+
+    fn finish(self: Box<Self>, socket: TcpStream) -> io::Result<Box<dyn Link>> {
+        self.real.finish(socket).map(&*self.wrap)
+    }
+}
+
+/// The methods of a [`Link`] that every wrapper leaves to its field `real`.
+macro_rules! forward_sending {
+    () => {
+        fn send(&mut self, header: Header, prefix: &[u8], body: &[u8]) -> Sent {
+            self.real.send(header, prefix, body)
+        }
+
+        fn flush(&mut self) -> bool {
+            self.real.flush()
+        }
+
+        fn peek_nanos(&self) -> u32 {
+            self.real.peek_nanos()
+        }
+
+        fn lend(&mut self, bytes: &[u8]) -> Loan {
+            self.real.lend(bytes)
+        }
+
+        fn prefers_to_lend(&self, bytes: &[u8]) -> bool {
+            self.real.prefers_to_lend(bytes)
+        }
+    };
+}
+pub(crate) use forward_sending;

@@ -1,0 +1,21 @@
+//! The programming model, checked against serial references with ranks as threads.
+
+mod actors;
+mod background;
+mod failures;
+mod grids;
+mod groups;
+mod halos;
+mod handles;
+mod harness;
+mod heap;
+mod late_frames;
+mod links;
+mod local;
+mod moving;
+mod numerics;
+mod reducing;
+mod refusals;
+mod sweep;
+mod uneven;
+mod unreadable_memory;
