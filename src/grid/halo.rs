@@ -13,10 +13,13 @@ use rankwire_core::error::{Cause, invalid};
 use sync_wrapper::SyncWrapper;
 
 use super::{
-    Grid,
+    Grid, check_agreement,
     regions::{self, Rows},
 };
 use crate::{Comm, ErrorKind, Pending, Receiver, Result, Sender, comm::groups::compare};
+
+/// Up to this many bytes of ghosts are left to wait in the rank's buffer until `finish`.
+const SMALL_FACES: usize = 32 << 10;
 
 /// Whether a halo includes the ghosts that lie diagonally beyond a block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,15 +104,14 @@ impl<const D: usize> Grid<D> {
         async move {
             let (mut collective, comm) = (begun?, &self.comm);
             let own = [&[width, usize::from(corners == Corners::Yes)], &padded_shape[..]].concat();
-            let all = compare(&mut collective, &own).await?;
             let show = |words: &[usize]| {
                 format!("width {} and Corners::{}", words[0], ["No", "Yes"][words[1].min(1)])
             };
-            if let Some(error) =
-                comm.disagreement("halo", all.chunks(own.len()).map(|words| &words[..2]), show)
-            {
-                return Err(error);
-            }
+            let all = compare(&mut collective, &own, |collective, all| {
+                let arguments = all.chunks(own.len()).map(|words| &words[..2]);
+                check_agreement(collective, "halo", arguments, show)
+            })
+            .await?;
             let extents = self.extents(|rank, axis| all[rank * own.len() + 2 + axis], width)?;
             let (outgoing, incoming) =
                 regions::plan(&self.layout, comm.rank(), &extents, width, corners);
@@ -235,12 +237,15 @@ impl<T: Pod + Send + Sync> Halo<T> {
                 rows.iter().for_each(|row| message.extend_from_slice(&field[row.clone()]));
             }
         }
+        let small =
+            incoming.iter().map(|face| size_of_val(&face[..])).sum::<usize>() <= SMALL_FACES;
         let (mut sending, receiving) =
             (Box::pin(plan.clone().send(outgoing)), plan.receive(incoming));
 
         // Small faces leave at once, and the neighbours' wait in the buffer. That saves two wake-ups.
+        // Large ones may not fit there, so they need a receive that runs meanwhile.
         let earlier = self.unfinished.get_mut().take();
-        let sent = if earlier.is_some() {
+        let sent = if earlier.is_some() || !small {
             Poll::Pending
         } else {
             sending.as_mut().poll(&mut Context::from_waker(Waker::noop()))
