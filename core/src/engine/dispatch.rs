@@ -7,6 +7,7 @@ use crate::{
     codec,
     error::{Cause, ErrorKind},
     frame::{Control, Kind, WHOLE_FRAME},
+    group::table::closed_here,
     link::{Arrival, Link},
 };
 
@@ -169,6 +170,10 @@ impl State {
     #[cold]
     pub fn fail_link(&mut self, peer: usize, error: &io::Error) {
         let transport = self.links.transport_to(peer).unwrap_or_default();
+        // A peer answers a farewell by closing the link. The ledger must not spread that as a loss.
+        if self.links.leaving {
+            return self.on_gone(peer, closed_here(&self.links));
+        }
         if error.kind() != io::ErrorKind::InvalidData {
             return self.on_lost(peer, &format!("its {transport} link closed: {error}"));
         }
