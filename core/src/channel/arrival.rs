@@ -117,6 +117,7 @@ impl Channels {
                 if let Some(lane) = self.lane(route, peer) {
                     lane.queue.push_back(message);
                     self.offers.push(Offer { peer, route, sequence });
+                    links.want_tick();
                     parked.wake(Key::Inbox { route });
                 }
                 self.top_up(links, peer);

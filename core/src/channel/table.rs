@@ -93,6 +93,16 @@ impl Channels {
         !self.offers.is_empty() && self.grant_what_fits(links, peer, overdue)
     }
 
+    /// Grants what fits, at a tick. A receive is overdue if nobody has polled its link since the last.
+    pub fn review_offers(&mut self, links: &mut Links) {
+        let mut unattended: Vec<_> = self.offers.iter().map(|offer| offer.peer).collect();
+        unattended.retain(|&peer| !links.is_attended(peer));
+        for peer in unattended {
+            self.accept_offers(links, Some(peer), true);
+        }
+        self.accept_offers(links, None, false);
+    }
+
     fn grant_what_fits(&mut self, links: &mut Links, only: Option<usize>, overdue: bool) -> bool {
         let mut granted = false;
         self.offers.retain(|&Offer { peer, route, sequence }| {
@@ -105,11 +115,14 @@ impl Channels {
             if !matches!(message.stage, Stage::Offered(_)) {
                 return false;
             }
-            let left_to_receive = awaited && index == 0 && !overdue;
-            if left_to_receive
-                || only.is_some_and(|only| only != peer)
+            if only.is_some_and(|only| only != peer)
                 || !(asked_for || self.credit.fits(message.len))
             {
+                return true;
+            }
+            if awaited && index == 0 && !overdue {
+                // That receive may end with another message, or never be polled again.
+                links.want_tick();
                 return true;
             }
             self.credit.charge(message.len);

@@ -2,7 +2,7 @@
 //!
 //! An armed link wakes this thread. If a waiter turns out to be polling that link, it is left
 //! unarmed, so that traffic costs neither side a wake-up, and a tick checks that the waiter is
-//! still there. With every link armed there is no tick, and the thread sleeps.
+//! still there. With every link armed and no offer to look after, the thread sleeps.
 
 use std::{cell::Cell, io, mem, sync::Arc, thread, time::Duration};
 
@@ -70,7 +70,7 @@ impl Engine {
                     tokio::task::coop::consume_budget().await;
                 }
             }
-            if next_tick.is_none() && !self.lock().links.unarmed.is_empty() {
+            if next_tick.is_none() && self.lock().links.needs_tick() {
                 next_tick = Some(Instant::now() + period);
             }
         }
@@ -90,6 +90,7 @@ impl Engine {
             Chore::Dial(peer) => {
                 tasks.spawn(then(self.clone().dial(network.clone(), peer), Outcome::Done));
             }
+            Chore::Tick => {}
             Chore::Leave => {
                 tasks.spawn(then(self.clone().leave(network.clone()), Outcome::Left));
             }
@@ -132,6 +133,7 @@ impl State {
     }
 
     fn tick(&mut self) {
+        self.links.tick_wanted = false;
         self.links.flush_backlog();
         for peer in mem::take(&mut self.links.unarmed) {
             if self.links.is_attended(peer) {
@@ -140,7 +142,7 @@ impl State {
                 self.take_over(peer);
             }
         }
-        self.channels.accept_offers(&mut self.links, None, false);
+        self.channels.review_offers(&mut self.links);
         self.links.next_epoch();
     }
 

@@ -53,6 +53,8 @@ pub(crate) struct Links {
     backlog: Vec<usize>,
     /// Links left to the waiters that poll them. The library's thread checks on them at each tick.
     pub unarmed: Vec<usize>,
+    /// Whether the library's thread should tick, even if every link is armed.
+    pub tick_wanted: bool,
     /// Advances when waiters are presumed to have stopped polling.
     epoch: u64,
     /// What the peeks since it was last taken have cost.
@@ -71,6 +73,7 @@ impl Links {
             connected: Vec::new(),
             backlog: Vec::new(),
             unarmed: Vec::new(),
+            tick_wanted: false,
             epoch: 1,
             spent_nanos: 0,
             leaving: false,
@@ -139,6 +142,17 @@ impl Links {
 
     pub fn is_attended(&self, peer: usize) -> bool {
         matches!(self.status(peer), Status::Up(connection) if connection.attended_in == self.epoch)
+    }
+
+    /// Has the library's thread look in once more, in case the waiters leave something undone.
+    pub fn want_tick(&mut self) {
+        if !mem::replace(&mut self.tick_wanted, true) && self.unarmed.is_empty() {
+            self.signal.push(Chore::Tick);
+        }
+    }
+
+    pub fn needs_tick(&self) -> bool {
+        self.tick_wanted || !self.unarmed.is_empty()
     }
 
     pub fn next_epoch(&mut self) {

@@ -13,6 +13,8 @@ pub(crate) enum Chore {
     /// An armed link has something for us.
     Serve(usize),
     Dial(usize),
+    /// A tick is wanted, and none may be due.
+    Tick,
     /// The last group is closed.
     Leave,
     /// The process is exiting. It waits until the sender is dropped.
