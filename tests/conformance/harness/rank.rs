@@ -1,0 +1,62 @@
+//! The side of a test that runs in each rank's process.
+
+use std::{env, process};
+
+use rankwire::{Comm, Result, Sum, internals::transport_to};
+use tokio::runtime;
+
+use super::marks::{FOLDER, mark};
+
+/// Marks that some rank has checked its transport.
+pub(super) const CARRIED: &str = "carried";
+
+#[derive(Clone, Copy)]
+pub enum Executor {
+    CurrentThread,
+    MultiThread,
+    BlockOn,
+}
+
+impl Executor {
+    /// In a rank's process, runs `main` and exits as a return from `main` does. Elsewhere, returns.
+    pub(super) fn run_if_rank(self, main: impl Future<Output = Result<()>>) {
+        if env::var_os(FOLDER).is_none() {
+            return;
+        }
+        let outcome = match self {
+            Self::CurrentThread => {
+                runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(main)
+            }
+            Self::MultiThread => runtime::Runtime::new().unwrap().block_on(main),
+            Self::BlockOn => rankwire::block_on(main),
+        };
+        process::exit(outcome.inspect_err(|error| eprintln!("Error: {error:?}")).is_err().into());
+    }
+}
+
+/// Opens a test that starts its processes by hand. They run `main`, and never the rest of the test.
+pub fn as_rank(main: impl Future<Output = Result<()>>) {
+    Executor::CurrentThread.run_if_rank(main);
+}
+
+/// The least that shows a job to work.
+pub async fn join_and_sum() -> Result<()> {
+    let world = rankwire::init().await?;
+    let size = world.size() as u64;
+    assert_eq!(world.allreduce_value(world.rank() as u64 + 1, Sum).await?, size * (size + 1) / 2);
+    world.close().await
+}
+
+/// Checks that the link to `peer` is up, on the transport under test.
+#[track_caller]
+pub fn assert_carried(world: &Comm, peer: usize) {
+    assert_eq!(transport_to(world, peer), env::var("RANKWIRE_TRANSPORTS").ok().as_deref());
+    mark(CARRIED);
+}
+
+/// Ends this process with no chance to clean up.
+pub fn die() -> ! {
+    // SAFETY: the call takes no memory.
+    unsafe { libc::raise(libc::SIGKILL) };
+    unreachable!("SIGKILL cannot be survived")
+}

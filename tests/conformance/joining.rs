@@ -1,0 +1,156 @@
+//! Forming a job, and refusing the processes that do not belong in it.
+
+use std::{
+    fs,
+    io::{Read, Write},
+    net::{TcpListener, TcpStream},
+    os::unix::fs::PermissionsExt,
+    thread,
+    time::Duration,
+};
+
+use hmac::{Hmac, Mac};
+use rankwire_core::frame::PROTOCOL_VERSION;
+use sha2::{Digest, Sha256};
+
+use crate::harness::*;
+
+#[test]
+fn rank_zero_may_start_last() {
+    as_rank(async {
+        mark(&format!("started-{}", std::env::var("RANKWIRE_RANK").unwrap()));
+        join_and_sum().await
+    });
+    let mut job = Processes::of(3);
+    for rank in [2, 1] {
+        job.start(rank, &[]);
+        job.until(|job| job.is_marked(&format!("started-{rank}")).then_some(()));
+    }
+    thread::sleep(Duration::from_millis(300));
+    job.start(0, &[]);
+    job.expect_success(0..3);
+}
+
+#[test]
+fn twenty_jobs_start_at_once() {
+    as_rank(join_and_sum());
+    let mut jobs: Vec<_> = (0..20).map(|_| Processes::of(3)).collect();
+    for rank in [1, 0, 2] {
+        for job in &mut jobs {
+            job.start(rank, &[]);
+        }
+    }
+    jobs.iter_mut().for_each(|job| job.expect_success(0..3));
+}
+
+#[test]
+fn a_busy_port_fails_at_once_by_number() {
+    as_rank(join_and_sum());
+    let mut job = Processes::of(2);
+    let busy = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = busy.local_addr().unwrap();
+    let port = address.port().to_string();
+    let root = job.start(0, &[("RANKWIRE_ROOT", &address.to_string())]);
+    job.expect_error(root, &["[Join]", &port]);
+    let other = job.start(1, &[("RANKWIRE_PORTS", &port)]);
+    job.expect_error(other, &["[Join]", "RANKWIRE_PORTS", &port]);
+}
+
+#[test]
+fn two_claimants_of_a_rank_are_both_named() {
+    as_rank(join_and_sum());
+    let mut job = Processes::of(3);
+    let processes = [0, 1, 1].map(|rank| job.start(rank, &[]));
+    let [first, second] = [1, 2].map(|process| format!("process {} ", job.id(process)));
+    for process in processes {
+        job.expect_error(process, &["[Join]", "rank 1", &first, &second]);
+    }
+}
+
+#[test]
+fn a_second_rank_zero_fails_and_the_job_forms() {
+    as_rank(join_and_sum());
+    let mut job = Processes::of(2);
+    let first = job.start(0, &[]);
+    job.until(|job| TcpStream::connect(job.root()).ok());
+    let (second, port) = (job.start(0, &[]), job.root().port().to_string());
+    job.expect_error(second, &["[Join]", &port]);
+    let other = job.start(1, &[]);
+    job.expect_success([first, other]);
+}
+
+#[test]
+fn another_size_is_named_with_both_values() {
+    as_rank(join_and_sum());
+    let mut job = Processes::of(2);
+    for process in [job.start(0, &[]), job.start(1, &[("RANKWIRE_SIZE", "5")])] {
+        job.expect_error(process, &["[Join]", "RANKWIRE_SIZE=5", "has 2"]);
+    }
+}
+
+#[test]
+fn another_secret_or_attempt_is_refused_and_the_job_forms() {
+    as_rank(join_and_sum());
+    let (mut job, attempt) = (Processes::of(2), ("RANKWIRE_JOB", "second-try"));
+    let root = job.start(0, &[attempt]);
+    let outsider = job.start(1, &[attempt, ("RANKWIRE_SECRET", "hunter2")]);
+    job.expect_error(outsider, &["[Join]", "RANKWIRE_SECRET"]);
+    assert!(!job.output(outsider).contains("hunter2"));
+    let stale = job.start(1, &[("RANKWIRE_JOB", "first-try")]);
+    job.expect_error(stale, &["[Join]", "first-try", "second-try"]);
+    let member = job.start(1, &[attempt]);
+    job.expect_success([root, member]);
+}
+
+/// Plays a later release by hand, which also pins the greeting that all versions must share.
+#[test]
+fn another_protocol_version_is_named_with_both_values() {
+    as_rank(join_and_sum());
+    let mut job = Processes::of(2);
+    let root = job.start(0, &[]);
+    let mut stream = job.until(|job| TcpStream::connect(job.root()).ok());
+    stream.set_read_timeout(Some(Processes::TIME_LIMIT)).unwrap();
+    let (version, rank, nonce) = (999u32.to_le_bytes(), 1u32.to_le_bytes(), [7; 32]);
+    let ours = [&b"RANKWIRE"[..], &version, &rank, &Sha256::digest(""), &nonce].concat();
+    stream.write_all(&ours).unwrap();
+    let mut theirs = vec![0; ours.len()];
+    stream.read_exact(&mut theirs).unwrap();
+    let mut proof = Hmac::<Sha256>::new_from_slice(&Sha256::digest(Processes::SECRET)).unwrap();
+    proof.update(&[&b"caller"[..], &ours, &theirs].concat());
+    stream.write_all(&proof.finalize().into_bytes()).unwrap();
+    job.expect_error(root, &["[Join]", "version 999", &format!("this rank {PROTOCOL_VERSION}")]);
+}
+
+#[test]
+fn ranks_that_never_start_are_listed() {
+    as_rank(join_and_sum());
+    let mut job = Processes::of(4);
+    let waiting = job.start(2, &[]);
+    let root = job.start(0, &[("RANKWIRE_JOIN_TIMEOUT", "3s")]);
+    for process in [root, waiting] {
+        job.expect_error(process, &["[Join]", "missing ranks 1, 3", "RANKWIRE_JOIN_TIMEOUT"]);
+    }
+}
+
+#[test]
+fn a_root_that_never_starts_is_named() {
+    as_rank(join_and_sum());
+    let mut job = Processes::of(2);
+    let (alone, root) = (job.start(1, &[("RANKWIRE_JOIN_TIMEOUT", "200ms")]), job.root());
+    job.expect_error(alone, &["[Join]", "rank 0", &root.to_string()]);
+}
+
+#[test]
+fn without_a_secret_the_ranks_share_a_private_file() {
+    as_rank(join_and_sum());
+    let (mut job, unset) = (Processes::of(4), [("RANKWIRE_SECRET", "")]);
+    let ranks = [0, 1, 2, 3].map(|rank| job.start(rank, &unset));
+    job.expect_success(ranks);
+    let file = job.folder().join("rankwire/secret");
+    assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(fs::read_dir(file.parent().unwrap()).unwrap().count(), 1);
+
+    fs::set_permissions(&file, fs::Permissions::from_mode(0o644)).unwrap();
+    let exposed = job.start(0, &unset);
+    job.expect_error(exposed, &["[Join]", file.to_str().unwrap(), "chmod"]);
+}

@@ -1,0 +1,172 @@
+//! The same bytes arrive on both sides of every threshold, from private and from shared memory.
+
+use std::pin::pin;
+
+use futures_util::poll;
+
+use crate::harness::*;
+
+on_every_transport! {
+    messages: Job::of(2);
+    allreduce_of_two: Job::of(2);
+    allreduce_of_three: Job::of(3);
+    broadcast: Job::of(3);
+    both_ranks_send_before_receiving: Job::of(2);
+    buffers_are_freed_and_allocated_again: Job::of(2);
+}
+
+on_transports!(
+    reads_are_refused_from_mid_run,
+    Job::of(2).set("RANKWIRE_BUFFER", "0").printing(1, "process_vm_readv is refused"),
+    { shm: Transport::SHM, }
+);
+on_transports!(
+    reads_are_refused_between_collectives,
+    Job::of(3).printing(1, "process_vm_readv is refused"),
+    { shm: Transport::SHM, }
+);
+
+const LONGEST: usize = 4 * MIB + 1;
+
+/// The thresholds are powers of two, less a frame's header or a message's charge, or else such a
+/// size for each of three ranks.
+fn lengths() -> impl Iterator<Item = usize> {
+    let powers = (6..=22).map(|exponent| 1 << exponent);
+    let others = [32, 96, 480, 8 * KIB - 32, 48 * KIB, 96 * KIB, 768 * KIB, 4 * MIB - 256];
+    [1, 3].into_iter().chain(others).chain(powers).flat_map(|len| [len - 1, len, len + 1])
+}
+
+/// Runs `check` on a `Vec` and on a `Buffer` of each length.
+async fn at_every_length(
+    world: &Comm,
+    check: impl AsyncFn(&mut [u8], usize) -> Result<()>,
+) -> Result<()> {
+    let mut private = vec![0; LONGEST];
+    for (index, len) in lengths().enumerate() {
+        check(&mut private[..len], 2 * index).await?;
+        check(&mut world.alloc(len)?, 2 * index + 1).await?;
+    }
+    Ok(())
+}
+
+async fn messages(world: Comm) -> Result<()> {
+    let (tx, rx) = world.channel::<[u8]>("lengths")?;
+    at_every_length(&world, async |buffer, seed| {
+        let len = buffer.len();
+        if world.rank() == 0 {
+            fill(buffer, seed);
+            tx.send(1, buffer).await?;
+            assert_pattern(&rx.recv_from(1).await?, len, seed);
+        } else {
+            assert_eq!(rx.recv_into(0, buffer).await?, len);
+            tx.send(0, buffer).await?;
+        }
+        Ok(())
+    })
+    .await
+}
+
+/// Rank 0 gives a pattern, and each other rank adds its own number.
+async fn check_allreduce(world: &Comm, buffer: &mut [u8], seed: usize) -> Result<()> {
+    match world.rank() {
+        0 => fill(buffer, seed),
+        rank => buffer.fill(rank as u8),
+    }
+    world.allreduce(buffer, Sum).await?;
+    let added = (0..world.size() as u8).sum();
+    buffer.iter_mut().for_each(|byte| *byte = byte.wrapping_sub(added));
+    assert_pattern(buffer, buffer.len(), seed);
+    Ok(())
+}
+
+async fn allreduce_of_two(world: Comm) -> Result<()> {
+    at_every_length(&world, async |buffer, seed| check_allreduce(&world, buffer, seed).await).await
+}
+
+async fn allreduce_of_three(world: Comm) -> Result<()> {
+    allreduce_of_two(world).await
+}
+
+async fn broadcast(world: Comm) -> Result<()> {
+    at_every_length(&world, async |buffer, seed| {
+        let root = seed % world.size();
+        if world.rank() == root {
+            fill(buffer, seed);
+        }
+        world.broadcast(buffer, root).await?;
+        assert_pattern(buffer, buffer.len(), seed);
+        Ok(())
+    })
+    .await
+}
+
+async fn both_ranks_send_before_receiving(world: Comm) -> Result<()> {
+    let ((tx, rx), peer) = (world.channel::<[u8]>("crossing")?, 1 - world.rank());
+    let mut shared = world.alloc(24 * MIB)?;
+    fill(&mut shared, world.rank());
+    tx.send(peer, &shared).await?;
+    tx.send(peer, &shared.to_vec()).await?;
+    for _ in 0..2 {
+        assert_pattern(&rx.recv_from(peer).await?, 24 * MIB, peer);
+    }
+    Ok(())
+}
+
+async fn buffers_are_freed_and_allocated_again(world: Comm) -> Result<()> {
+    let (tx, rx) = world.channel::<[u8]>("again")?;
+    let mut addresses = Vec::new();
+    for seed in 0..30 {
+        let mut buffer = world.alloc::<u8>(512 * KIB)?;
+        assert!(buffer.iter().all(|&byte| byte == 0));
+        addresses.push(buffer.as_ptr().addr());
+        check_allreduce(&world, &mut buffer, seed).await?;
+        if world.rank() == 0 {
+            tx.send(1, &buffer).await?;
+        } else {
+            buffer.fill(0);
+            rx.recv_into(0, &mut buffer).await?;
+            assert_pattern(&buffer, 512 * KIB, seed);
+        }
+    }
+    assert!(addresses.windows(2).any(|pair| pair[0] == pair[1]), "no address came up again");
+    Ok(())
+}
+
+/// With no buffer, the message can only move when the receive is polled.
+async fn reads_are_refused_from_mid_run(world: Comm) -> Result<()> {
+    const LEN: usize = 32 * MIB;
+    let (tx, rx) = world.channel::<[u8]>("refused")?;
+    let mut buffer = pattern(LEN, world.rank());
+    world.barrier().await?;
+    if world.rank() == 0 {
+        let mut send = pin!(tx.send(1, &buffer));
+        assert_waits(&mut send).await;
+        mark("offered");
+        send.await?;
+        return tx.send(1, &pattern(LEN, 2)).await;
+    }
+    await_mark("offered");
+    {
+        let mut receive = pin!(rx.recv_into(0, &mut buffer));
+        // A poll reads only a part, so the refusal comes with the message in flight.
+        for _ in 0..2 {
+            assert!(poll!(&mut receive).is_pending());
+        }
+        refuse_process_vm_readv();
+        receive.await?;
+    }
+    assert_pattern(&buffer, LEN, 0);
+    assert_pattern(&rx.recv_from(0).await?, LEN, 2);
+    Ok(())
+}
+
+async fn reads_are_refused_between_collectives(world: Comm) -> Result<()> {
+    let mut buffer = vec![0; 6 * MIB];
+    for seed in 0..3 {
+        if (world.rank(), seed) == (1, 1) {
+            refuse_process_vm_readv();
+        }
+        check_allreduce(&world, &mut buffer, seed).await?;
+    }
+    Ok(())
+}

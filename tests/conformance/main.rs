@@ -1,0 +1,47 @@
+//! What every transport must do, checked over real processes.
+//!
+//! A case is an `async fn(Comm) -> Result<()>` that each rank runs. Naming it, with its
+//! [`Job`](harness::Job), in its module's `on_every_transport!` makes one test per transport.
+//! A new transport adds a line to that macro.
+
+/// Runs each `case: job;` on every transport.
+macro_rules! on_every_transport {
+    ($($case:ident: $job:expr;)*) => {$(
+        on_transports!($case, $job, {
+            shm: Transport::SHM,
+            shm_without_reads: Transport::SHM_WITHOUT_READS,
+            tcp_v4: Transport::TCP_V4,
+            tcp_v6: Transport::TCP_V6,
+        });
+    )*};
+}
+
+macro_rules! on_transports {
+    ($case:ident, $job:expr, { $($(#[$attribute:meta])* $name:ident: $transport:expr,)* }) => {
+        mod $case {
+            use super::*;
+            $(
+                #[test]
+                $(#[$attribute])*
+                fn $name() {
+                    $job.run($transport, super::$case);
+                }
+            )*
+        }
+    };
+}
+
+mod cancellation;
+mod channels;
+mod closure;
+mod credit;
+mod harness;
+mod joining;
+mod leaving;
+mod lengths;
+mod loss;
+mod memory;
+mod resources;
+mod settings;
+mod strangers;
+mod types;

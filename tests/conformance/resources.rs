@@ -1,0 +1,103 @@
+//! What a rank takes from its process: threads, processor time, descriptors and links.
+
+use std::{process::Command, thread, time::Duration};
+
+use rankwire::internals::transport_to;
+use tokio::time::timeout;
+
+use crate::harness::*;
+
+on_every_transport! {
+    on_a_current_thread_runtime: Job::of(2).on(Executor::CurrentThread);
+    on_a_multi_thread_runtime: Job::of(2).on(Executor::MultiThread);
+    with_no_runtime: Job::of(2).on(Executor::BlockOn);
+    an_idle_rank_uses_under_a_hundredth_of_a_core: Job::of(2);
+    children_inherit_no_descriptor: Job::of(2);
+    links_are_made_on_first_use: Job::of(4);
+}
+
+async fn exchange(group: Comm) -> Result<()> {
+    let ((tx, rx), peer) = (group.channel::<[u8]>("exchange")?, 1 - group.rank());
+    for (seed, len) in [8, 100 * KIB, MIB].into_iter().cycle().take(30).enumerate() {
+        tx.send(peer, &pattern(len, seed)).await?;
+        assert_pattern(&rx.recv_from(peer).await?, len, seed);
+        let sums = group.start_allreduce(vec![1u8; len], Sum).await?;
+        assert_eq!(sums, vec![2; len]);
+    }
+    Ok(())
+}
+
+async fn exchange_in_tasks(world: Comm) -> Result<()> {
+    let mut tasks = Vec::new();
+    for _ in 0..4 {
+        tasks.push(tokio::spawn(exchange(world.duplicate().await?)));
+    }
+    for task in tasks {
+        task.await.unwrap()?;
+    }
+    Ok(())
+}
+
+async fn on_a_current_thread_runtime(world: Comm) -> Result<()> {
+    exchange_in_tasks(world).await
+}
+
+async fn on_a_multi_thread_runtime(world: Comm) -> Result<()> {
+    exchange_in_tasks(world).await
+}
+
+async fn with_no_runtime(world: Comm) -> Result<()> {
+    let copy = world.duplicate().await?;
+    let other_thread = thread::spawn(|| rankwire::block_on(exchange(copy)));
+    exchange(world).await?;
+    other_thread.join().unwrap()
+}
+
+fn processor_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the kernel writes only to `time`.
+    assert_eq!(unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) }, 0);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// Rank 0 is parked in a receive, and rank 1 has nothing pending.
+async fn an_idle_rank_uses_under_a_hundredth_of_a_core(world: Comm) -> Result<()> {
+    const IDLE: Duration = Duration::from_secs(1);
+    let (_tx, rx) = world.channel::<u8>("idle")?;
+    exchange(world.clone()).await?;
+    let before = processor_time();
+    if world.rank() == 0 {
+        assert!(timeout(IDLE, rx.recv()).await.is_err());
+    } else {
+        thread::sleep(IDLE);
+    }
+    let used = processor_time() - before;
+    assert!(used < IDLE / 100, "{used:?} of processor time in {IDLE:?}");
+    mark(&format!("measured-{}", world.rank()));
+    await_mark(&format!("measured-{}", 1 - world.rank()));
+    Ok(())
+}
+
+async fn children_inherit_no_descriptor(world: Comm) -> Result<()> {
+    let mut shared = world.alloc::<u8>(MIB)?;
+    world.allreduce(&mut shared, Sum).await?;
+    let listing = Command::new("ls").args(["-l", "/proc/self/fd"]).output()?;
+    let listing = String::from_utf8_lossy(&listing.stdout);
+    assert_says(&listing, &["1 -> pipe:"]);
+    // Whatever runs the tests may have left files and pipes open. The job's are of other kinds.
+    for kind in ["socket:", "memfd:", "anon_inode:"] {
+        assert!(!listing.contains(kind), "{listing}");
+    }
+    Ok(())
+}
+
+async fn links_are_made_on_first_use(world: Comm) -> Result<()> {
+    let (rank, (tx, rx)) = (world.rank(), world.channel::<u8>("pairs")?);
+    tx.send(rank ^ 1, &0).await?;
+    rx.recv_from(rank ^ 1).await?;
+    assert_carried(&world, rank ^ 1);
+    assert_eq!([2, 3].map(|other| transport_to(&world, rank ^ other)), [None, None]);
+    mark(&format!("checked-{rank}"));
+    (0..4).for_each(|rank| await_mark(&format!("checked-{rank}")));
+    Ok(())
+}

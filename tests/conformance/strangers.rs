@@ -1,0 +1,93 @@
+//! A job's listeners: where they are, and what callers that are no ranks can do to them.
+
+use std::{
+    fs,
+    io::Write,
+    net::{IpAddr, SocketAddr, TcpStream},
+};
+
+use crate::harness::*;
+
+/// The TCP addresses on which a process listens.
+fn listeners_of(id: u32) -> Vec<SocketAddr> {
+    let descriptors = fs::read_dir(format!("/proc/{id}/fd")).unwrap();
+    let targets: Vec<_> =
+        descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok()).collect();
+    let tables = ["tcp", "tcp6"].map(|name| fs::read_to_string(format!("/proc/net/{name}")));
+    let rows = tables.iter().flat_map(|table| table.as_ref().unwrap().lines().skip(1));
+    let listeners = rows.filter_map(|row| {
+        const LISTENING: &str = "0A";
+        let fields: Vec<_> = row.split_whitespace().collect();
+        let socket = format!("socket:[{}]", fields[9]);
+        let is_ours = targets.iter().any(|target| target.as_os_str() == &*socket);
+        (fields[3] == LISTENING && is_ours).then(|| parse_address(fields[1]))
+    });
+    listeners.collect()
+}
+
+fn parse_address(text: &str) -> SocketAddr {
+    let (words, port) = text.split_once(':').unwrap();
+    let word_at = |start| u32::from_str_radix(&words[start..start + 8], 16).unwrap().to_ne_bytes();
+    let bytes: Vec<_> = (0..words.len()).step_by(8).flat_map(word_at).collect();
+    let ip = match <[u8; 4]>::try_from(&bytes[..]) {
+        Ok(bytes) => IpAddr::from(bytes),
+        Err(_) => IpAddr::from(<[u8; 16]>::try_from(&bytes[..]).unwrap()),
+    };
+    SocketAddr::new(ip, u16::from_str_radix(port, 16).unwrap())
+}
+
+/// Waits for the listeners of a process, which must all be on loopback.
+fn loopback_listeners(job: &mut Processes, process: usize) -> Vec<SocketAddr> {
+    let listeners =
+        job.until(|job| Some(listeners_of(job.id(process))).filter(|found| !found.is_empty()));
+    assert!(listeners.iter().all(|address| address.ip().is_loopback()), "{listeners:?}");
+    listeners
+}
+
+/// Says each wrong thing twice, hanging up after one. Returns the calls that stay open.
+fn pester(listener: SocketAddr) -> Vec<TcpStream> {
+    let wrong_proof = [&b"RANKWIRE"[..], &[0xFF; 200]].concat();
+    let lines = [&b""[..], b"GET / HTTP/1.1\r\n\r\n", b"RANK", b"RANKWIRE\x01", &wrong_proof];
+    let call = |bytes: &[u8]| {
+        let mut stream = TcpStream::connect(listener).unwrap();
+        // The listener may well hang up first.
+        let _ = stream.write_all(bytes);
+        stream
+    };
+    drop(call(&pattern(16 * KIB, 0)));
+    lines.into_iter().inspect(|bytes| drop(call(bytes))).map(call).collect()
+}
+
+fn survives_strangers(transport: Transport) {
+    as_rank(async {
+        let world = rankwire::init().await?;
+        mark(&format!("joined-{}", world.rank()));
+        await_mark("pestered");
+        assert_eq!(world.allreduce_value(1, Sum).await?, 3);
+        world.close().await
+    });
+    let mut job = Processes::new(3, transport.loopback, Processes::TIME_LIMIT);
+    let mut strangers = Vec::new();
+    for rank in 0..3 {
+        job.start(rank, &[("RANKWIRE_TRANSPORTS", transport.name)]);
+        strangers.extend(loopback_listeners(&mut job, rank).into_iter().flat_map(pester));
+    }
+    for rank in 0..3 {
+        job.until(|job| job.is_marked(&format!("joined-{rank}")).then_some(()));
+        strangers.extend(loopback_listeners(&mut job, rank).into_iter().flat_map(pester));
+    }
+    let latecomer = job.start(1, &[]);
+    job.expect_error(latecomer, &["[Join]", "already formed"]);
+    job.mark("pestered");
+    job.expect_success(0..3);
+}
+
+#[test]
+fn an_ipv4_job_listens_on_loopback_and_survives_strangers() {
+    survives_strangers(Transport::SHM);
+}
+
+#[test]
+fn an_ipv6_job_listens_on_loopback_and_survives_strangers() {
+    survives_strangers(Transport::TCP_V6);
+}
