@@ -41,7 +41,12 @@ pub(super) async fn negotiate(
                 let link = setup.finish(conversation.0.into_std()?)?;
                 return Ok(Ok(Chosen { link, transport: transport.name(), rejected }));
             }
-            Err(reason) => rejected.push(format!("{name} failed: {reason}")),
+            Err(reason) => {
+                // A peer's death fails a setup too. Only an answer shows that the transport is at fault.
+                conversation.say(&()).await?;
+                conversation.hear::<()>().await?;
+                rejected.push(format!("{name} failed: {reason}"));
+            }
         }
     }
     rejected.push(format!("this rank allows {} and that one {}", ours.join(","), theirs.join(",")));
