@@ -82,3 +82,16 @@ fn each_pair_takes_the_best_transport_that_both_allow() {
     }
     job.expect_success(0..3);
 }
+
+#[test]
+fn a_pair_that_cannot_share_memory_falls_back_and_says_so_once() {
+    as_rank(async {
+        refuse_system_call(libc::SYS_memfd_create);
+        join_and_sum().await
+    });
+    let mut job = Processes::of(2);
+    let ranks = [0, 1].map(|rank| job.start(rank, &[]));
+    job.expect_success(ranks);
+    let output = job.output(0) + &job.output(1);
+    assert_eq!(output.matches("fall back to tcp: shm failed").count(), 1);
+}

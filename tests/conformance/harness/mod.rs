@@ -16,6 +16,6 @@ pub use self::{
     marks::{await_mark, mark},
     processes::{Ending, Processes},
     rank::{Executor, as_rank, assert_carried, die, join_and_sum},
-    seccomp::refuse_process_vm_readv,
+    seccomp::{refuse_process_vm_readv, refuse_system_call},
     transport::Transport,
 };
