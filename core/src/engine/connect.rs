@@ -7,7 +7,6 @@ use tokio::time::{self, Instant};
 use super::{Consultation, Engine, Testimony, links::Status, parked::Key};
 use crate::{
     error::{Cause, ErrorKind},
-    frame::Control,
     link::{BoxFuture, Link},
 };
 
@@ -76,7 +75,7 @@ impl Engine {
         state.links.install(peer, link, transport);
         state.channels.on_connected(&mut state.links, peer);
         if std::mem::take(&mut state.links.leaving) {
-            state.links.tell(peer, &Control::Farewell);
+            state.say_farewell(peer);
             state.links.leaving = true;
         }
         state.parked.wake(Key::Room { peer });

@@ -46,6 +46,15 @@ pub(crate) struct Handover {
 }
 
 impl State {
+    pub(super) fn say_farewell(&mut self, peer: usize) {
+        // Whoever still waits on this rank should name the origin of a failure, not this rank.
+        for news in self.ledger.breaks.iter().cloned() {
+            let (group, from, cause) = (news.group, news.from, news.cause);
+            self.links.tell(peer, &Control::Broken { group, from, cause });
+        }
+        self.links.tell(peer, &Control::Farewell);
+    }
+
     fn merge(&mut self, ledger: Ledger) {
         let size = self.links.roster.members.len();
         self.ledger.left.extend(ledger.left.range(..size));
@@ -153,12 +162,11 @@ impl Engine {
     pub(super) async fn leave(self: Arc<Self>, network: Arc<dyn Network>) {
         {
             let state = &mut *self.lock();
-            // Whoever still waits on this rank should name the origin of a failure, not this rank.
-            for news in state.ledger.breaks.iter().cloned() {
-                let (group, from, cause) = (news.group, news.from, news.cause);
-                state.links.tell_others(&Control::Broken { group, from, cause });
+            for peer in state.links.connected().to_vec() {
+                if peer != self.rank {
+                    state.say_farewell(peer);
+                }
             }
-            state.links.tell_others(&Control::Farewell);
             state.links.leaving = true;
             state.ledger.left.insert(self.rank);
         }

@@ -245,14 +245,6 @@ impl Links {
         self.post(peer, control.header(), &codec::to_bytes(control));
     }
 
-    pub fn tell_others(&mut self, control: &Control) {
-        for peer in self.connected.clone() {
-            if peer != self.rank {
-                self.tell(peer, control);
-            }
-        }
-    }
-
     fn note_backlog(&mut self, peer: usize) {
         if !self.backlog.contains(&peer) && self.connection(peer).is_some() {
             self.backlog.push(peer);
