@@ -80,8 +80,8 @@ impl Memory for Model {
 
     fn write(&self, offset: usize, bytes: &[u8]) {
         let (first, later) = bytes.split_at(bytes.len().min(CELL - STAMP));
-        // SAFETY: loom checks that nobody else touches the cell meanwhile.
         let put = |cell: usize, rest: &[u8]| {
+            // SAFETY: loom checks that nobody else touches the cell meanwhile.
             self.0.rests[cell].with_mut(|to| unsafe { *to = rest.to_vec() })
         };
         put(offset / CELL, first);
