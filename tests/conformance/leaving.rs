@@ -113,7 +113,7 @@ async fn meet(world: &Comm, peer: usize) -> Result<()> {
 
 async fn a_rank_leaves_before_it_ever_connected(world: Comm) -> Result<()> {
     let rank = world.rank();
-    if rank % 2 == 0 {
+    if rank.is_multiple_of(2) {
         return Ok(());
     }
     let (tx, rx) = world.channel::<u8>("absent")?;
