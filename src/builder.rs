@@ -119,6 +119,11 @@ impl Builder {
         self.set("BUFFER", bytes)
     }
 
+    /// `RANKWIRE_STATS`: record the latencies that [`Comm::stats`] returns.
+    pub fn stats(self, on: bool) -> Self {
+        self.set("STATS", on)
+    }
+
     /// `RANKWIRE_LOG`: which diagnostics go to stderr, if the program has no `tracing` subscriber.
     pub fn log(self, filter: impl Into<String>) -> Self {
         self.set("LOG", filter.into())
@@ -138,7 +143,7 @@ impl Builder {
 
     /// A rank of a job inside this process, which the launcher of the process knows nothing of.
     pub(crate) fn without_launcher(self) -> Self {
-        self.set("LAUNCHER", "").set("PORTS", "")
+        self.set("LAUNCHER", "").set("PORTS", "").set("TRACE", "")
     }
 
     pub(crate) async fn join(self, listener: Option<Listener>) -> Result<Comm> {

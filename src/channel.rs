@@ -85,13 +85,18 @@ impl<T: Serialize + DeserializeOwned + 'static> Sender<T> {
     ///
     /// # Cancel safety
     /// A dropped send delivers the whole message or none of it.
+    #[track_caller]
     pub fn send(
         &self,
         to: usize,
         value: &T,
     ) -> impl Future<Output = Result<()>> + Send + use<'_, T> {
         let mut bytes = Encoded::new();
-        let sending = self.coding.encode(value, &mut bytes).map(|()| self.raw.send(to, bytes));
+        // Not a closure, which would hide the caller's source line.
+        let sending = match self.coding.encode(value, &mut bytes) {
+            Ok(()) => Ok(self.raw.send(to, bytes)),
+            Err(error) => Err(error),
+        };
         async move { sending.map_err(refused)?.await }
     }
 }
@@ -109,6 +114,7 @@ impl<T: Pod + Send + Sync> Sender<[T]> {
     /// # Cancel safety
     /// A dropped send delivers the whole message or none of it.
     #[inline]
+    #[track_caller]
     pub fn send<'a>(
         &'a self,
         to: usize,
@@ -118,6 +124,7 @@ impl<T: Pod + Send + Sync> Sender<[T]> {
     }
 
     /// Starts a [`send`](Self::send) that advances while the caller computes.
+    #[track_caller]
     pub fn start_send<B: Data<Element = T> + 'static>(&self, to: usize, elements: B) -> Pending<B> {
         let (sender, sending) = (self.raw.clone(), self.raw.send_owned(to, elements, data::bytes));
         Pending::start(self.raw.group(), async move {
@@ -138,6 +145,7 @@ impl<T: Message + ?Sized> Receiver<T> {
     ///
     /// # Cancel safety
     /// A dropped receive loses no message.
+    #[track_caller]
     pub fn recv(&self) -> impl Future<Output = Result<(usize, T::Owned)>> + Send + '_ {
         self.raw.receive(None, T::destination(&self.coding, self.raw.group()))
     }
@@ -151,6 +159,7 @@ impl<T: Message + ?Sized> Receiver<T> {
     ///
     /// # Cancel safety
     /// A dropped receive loses no message.
+    #[track_caller]
     pub fn recv_from(&self, from: usize) -> impl Future<Output = Result<T::Owned>> + Send + '_ {
         self.raw
             .receive(Some(from), T::destination(&self.coding, self.raw.group()))
@@ -178,6 +187,7 @@ impl<T: Pod + Send + Sync> Receiver<[T]> {
     /// # Cancel safety
     /// A dropped receive loses no message, and leaves the contents of `buffer` unspecified.
     #[inline]
+    #[track_caller]
     pub fn recv_into<'a>(
         &'a self,
         from: usize,

@@ -25,3 +25,8 @@ pub fn with_transports(
 pub fn transport_to(comm: &Comm, rank: usize) -> Option<&'static str> {
     comm.group.engine().transport_to(comm.world_rank_of(rank))
 }
+
+/// The group of all ranks of an engine that a test has started itself.
+pub fn world_of(engine: Arc<rankwire_core::engine::Engine>) -> Comm {
+    Comm { group: rankwire_core::group::Group::world(engine), tuning: Tuning::default() }
+}

@@ -34,6 +34,7 @@ mod local;
 mod message;
 pub mod op;
 mod pending;
+mod stats;
 
 pub use half::{bf16, f16};
 pub use rankwire_core::{
@@ -53,6 +54,7 @@ pub use self::{
     message::Message,
     op::{Avg, BitAnd, BitOr, BitXor, Max, Min, Number, Op, Operator, Prod, Sum},
     pending::Pending,
+    stats::{Latencies, Stats},
 };
 
 /// The operators, traits and types that most programs use.

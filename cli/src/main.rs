@@ -3,6 +3,7 @@
 mod bench;
 mod os;
 mod run;
+mod status;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -23,6 +24,8 @@ enum Command {
     Run(run::Args),
     /// Time an operation over a range of sizes, and check its results
     Bench(bench::Args),
+    /// Show what each rank of a running job waits for, and its links
+    Status(status::Args),
     /// Start and watch this host's ranks on behalf of `run`
     #[command(name = run::agent::SUBCOMMAND, hide = true)]
     Agent,
@@ -32,6 +35,7 @@ fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(args) => args.into_job().and_then(run::launch),
         Command::Bench(args) => bench::main(args),
+        Command::Status(args) => status::main(args),
         Command::Agent => run::agent::serve(),
     };
     result.unwrap_or_else(|error| {

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
-use crate::{codec::Signature, error::Cause};
+use crate::{codec::Signature, error::Cause, group::consensus::Note};
 
 /// Ranks of different protocol versions refuse each other.
 pub const PROTOCOL_VERSION: u32 = 1;
@@ -42,7 +42,7 @@ pub(crate) enum Kind {
     Granted,
     /// The receiver has read the offered message from the sender's memory.
     Pulled,
-    /// The sender still held that memory after the read.
+    /// The sender still held that memory after the read. The payload is its checksums, if any.
     Confirm,
     /// The sender gave the message up.
     Abort,
@@ -71,6 +71,15 @@ impl Header {
     #[inline]
     pub(crate) fn sequence(&self) -> u64 {
         self.tag >> 8
+    }
+
+    /// Where the payload starts in its message or pipe.
+    pub(crate) fn offset(&self) -> u64 {
+        if matches!(self.kind(), Some(Kind::Pipe | Kind::More | Kind::Granted)) {
+            self.value
+        } else {
+            0
+        }
     }
 
     /// Whether a link may deliver this frame later than frames sent after it.
@@ -162,6 +171,27 @@ pub(crate) enum Control {
         sequence: u64,
         cause: Cause,
     },
+    /// Part of an `agree` or a `shrink`.
+    Agree {
+        group: u64,
+        round: u64,
+        note: Note,
+    },
+    /// A member has called `shrink`.
+    Revoke {
+        group: u64,
+        cause: Cause,
+    },
+    /// The origin of the cause has died, or was given up.
+    Lost {
+        cause: Cause,
+    },
+    /// This link is given up, though both its ends live.
+    Severed {
+        cause: Cause,
+    },
+    Ping,
+    Pong,
     /// Asks for a `Synced` once everything before it has arrived.
     Sync,
     Synced,

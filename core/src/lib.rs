@@ -16,9 +16,11 @@ pub mod link;
 pub mod log;
 mod loopback;
 pub mod os;
+pub mod recorder;
 pub mod roster;
 pub mod settings;
 mod span;
+pub mod verified;
 
 pub use block_on::block_on;
 pub use span::Span;

@@ -3,7 +3,7 @@
 use std::{io, net::TcpStream, pin::Pin, task::Waker};
 
 use crate::{
-    frame::{Header, Loan},
+    frame::{Header, Loan, WHOLE_FRAME},
     span::Span,
 };
 
@@ -65,8 +65,8 @@ pub struct Arrival {
 pub trait Link: Send {
     /// Sends one frame, whose payload is `prefix` and a leading part of `body`.
     ///
-    /// A payload of up to [`WHOLE_FRAME`](crate::frame::WHOLE_FRAME) bytes is taken whole or not
-    /// at all. `prefix` is never longer than that.
+    /// A payload of up to [`whole_frame`](Self::whole_frame) bytes is taken whole or not at all.
+    /// `prefix` is never longer than that.
     fn send(&mut self, header: Header, prefix: &[u8], body: &[u8]) -> Sent;
 
     /// Sends on what was held. Returns whether nothing is held any more.
@@ -102,6 +102,13 @@ pub trait Link: Send {
 
     /// What one fruitless [`peek`](Self::peek) costs, roughly. Waiters size their bursts by it.
     fn peek_nanos(&self) -> u32;
+
+    /// The longest payload, prefix included, that is always taken whole or not at all.
+    ///
+    /// A link must take a few bytes more than `WHOLE_FRAME` so, which leaves room for a checksum.
+    fn whole_frame(&self) -> usize {
+        2 * WHOLE_FRAME
+    }
 
     /// Tells how the peer can read `bytes` in place, if this link can do that.
     fn lend(&mut self, _bytes: &[u8]) -> Loan {

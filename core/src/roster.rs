@@ -33,6 +33,8 @@ pub struct Member {
 pub struct Roster {
     /// Tells this job from another with the same name and secret.
     pub instance: u64,
+    /// Whether any rank asks for checksums, which then all use.
+    pub verify: bool,
     /// The hosts, in the order of their lowest ranks.
     pub hosts: Vec<Host>,
     /// The ranks, in order.

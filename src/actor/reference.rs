@@ -3,13 +3,14 @@
 use std::{
     cell::RefCell,
     fmt,
+    panic::Location,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
 };
 
-use rankwire_core::{channel::Service, codec::Encoded, error::invalid, group::Group};
+use rankwire_core::{channel::Service, error::invalid, group::Group};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{
@@ -117,19 +118,15 @@ impl<A: Actor> ActorRef<A> {
     ///
     /// # Cancel safety
     /// A dropped call delivers the whole message or none of it.
+    #[track_caller]
     pub fn tell(
         &self,
         message: &A::Message,
     ) -> impl Future<Output = Result<()>> + Send + use<'_, A> {
-        let queued = self.parts().and_then(|(service, protocol)| {
-            Ok((
-                service,
-                service.requests.send(service.owner, protocol.request(NO_REPLY, Some(message))?),
-            ))
-        });
+        let queued = self.queue(NO_REPLY, Some(message));
         async move {
-            let (service, sending) = queued?;
-            service.catch_up().await;
+            let sending = queued?;
+            self.parts()?.0.catch_up().await;
             sending.await
         }
     }
@@ -142,6 +139,7 @@ impl<A: Actor> ActorRef<A> {
     ///
     /// # Cancel safety
     /// A dropped call delivers the whole message or none of it, and its reply is thrown away.
+    #[track_caller]
     pub fn ask(
         &self,
         message: &A::Message,
@@ -156,25 +154,35 @@ impl<A: Actor> ActorRef<A> {
     ///
     /// # Cancel safety
     /// If the call is dropped, the actor may stop or not.
+    #[track_caller]
     pub fn stop(&self) -> impl Future<Output = Result<()>> + Send + use<'_, A> {
         self.call(None, |_, _, _| Ok(()))
     }
 
+    /// Gives a request its place among this rank's.
+    #[track_caller]
+    fn queue(
+        &self,
+        tag: u64,
+        message: Option<&A::Message>,
+    ) -> Result<impl Future<Output = Result<()>> + Send + use<'_, A>> {
+        let (service, protocol) = self.parts()?;
+        Ok(service.requests.send(service.owner, protocol.request(tag, message)?))
+    }
+
+    #[track_caller]
     fn call<T>(
         &self,
         message: Option<&A::Message>,
         read: Read<A, T>,
     ) -> impl Future<Output = Result<T>> + Send + use<'_, A, T> {
-        let tag = new_tag();
-        let queued = self.parts().and_then(|(service, protocol)| {
-            let request: Encoded = protocol.request(tag, message)?;
-            Ok((service, protocol, service.requests.send(service.owner, request)))
-        });
+        let (tag, site) = (new_tag(), Location::caller());
+        let queued = self.queue(tag, message);
         async move {
-            let (service, protocol, sending) = queued?;
-            sending.await?;
+            queued?.await?;
+            let (service, protocol) = self.parts()?;
             let mut unclaimed = Unclaimed { service, tag: Some(tag) };
-            let answer = service.reply(tag).await;
+            let answer = service.reply(tag, site).await;
             unclaimed.tag = None;
             let group = service.requests.group();
             match envelope::open_answer(&answer?)? {

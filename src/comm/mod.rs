@@ -2,6 +2,7 @@
 
 pub(crate) mod groups;
 mod moving;
+mod recovery;
 mod reducing;
 mod uneven;
 mod values;
@@ -28,7 +29,7 @@ use crate::{Buffer, Error, Result, message::no_empty_elements};
 /// type and length. Otherwise it is `Mismatch` on every rank. A member that has died is `PeerLost`,
 /// and one that has left is `Closed`. Such a failure breaks the group: its later collectives fail
 /// with the same cause, while its channels and actors keep working. A buffer that the failed call
-/// was to write is then unspecified.
+/// was to write is then unspecified. [`shrink`](Self::shrink) is the way back.
 ///
 /// Arguments that cannot be right are `InvalidArgument` at once. If every rank's call is refused so,
 /// the group is not broken.

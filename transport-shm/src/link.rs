@@ -245,6 +245,10 @@ impl Link for ShmLink {
         20
     }
 
+    fn whole_frame(&self) -> usize {
+        LONGEST_RECORD - HEADER
+    }
+
     fn lend(&mut self, bytes: &[u8]) -> Loan {
         let address = bytes.as_ptr().expose_provenance() as u64;
         match Export::holding(bytes)

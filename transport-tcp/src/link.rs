@@ -9,7 +9,7 @@ use rankwire_core::{
     link::{Arrival, Link, Sent},
 };
 
-use crate::{reader::Reader, writer::Writer};
+use crate::{reader::Reader, wire::LARGEST_PAYLOAD, writer::Writer};
 
 pub struct TcpLink {
     socket: Arc<TcpStream>,
@@ -77,6 +77,10 @@ impl Link for TcpLink {
     fn disarm(&mut self) {
         self.armed = None;
         self.alarm.clear();
+    }
+
+    fn whole_frame(&self) -> usize {
+        LARGEST_PAYLOAD
     }
 
     fn peek_nanos(&self) -> u32 {

@@ -24,10 +24,10 @@ pub fn main(args: Args) -> Result<ExitCode> {
             ranks: args.ranks,
             program: env::current_exe().context("cannot find this program's own file")?.into(),
             args: env::args_os().skip(1).collect(),
-            env: Vec::new(),
             bind: args.bind,
             keep_going: false,
             labels: false,
+            trace: None,
         });
     }
     let mut runtime = match args.runtime {

@@ -3,5 +3,6 @@
 pub mod abstract_socket;
 pub mod child;
 pub mod cores;
+pub mod environments;
 pub mod process_tree;
 pub mod signals;

@@ -1,6 +1,7 @@
 //! The command line of `rankwire run`.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
@@ -45,6 +46,10 @@ pub struct Args {
     #[arg(long)]
     label: bool,
 
+    /// Write one timeline of every rank's calls, for ui.perfetto.dev
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+
     /// The program and its arguments; with --example or --bin, only the arguments
     #[arg(value_name = "PROGRAM", trailing_var_arg = true, required_unless_present_any = ["example", "bin"])]
     words: Vec<OsString>,
@@ -63,10 +68,10 @@ impl Args {
             ranks: self.ranks,
             program,
             args: words.collect(),
-            env: Vec::new(),
             bind: self.bind,
             keep_going: self.keep_going,
             labels: self.label,
+            trace: self.trace,
         })
     }
 }

@@ -18,10 +18,12 @@ mod root_port;
 mod signals;
 mod supervisor;
 mod token;
+mod trace;
 mod verdict;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -33,6 +35,7 @@ use self::protocol::{Assignment, Request};
 use self::root_port::RootPort;
 use self::signals::Signals;
 use self::supervisor::Supervisor;
+use self::trace::Trace;
 use self::verdict::Verdict;
 
 /// What to run, and how.
@@ -43,14 +46,14 @@ pub struct Job {
     pub program: OsString,
     /// The arguments of every rank.
     pub args: Vec<OsString>,
-    /// Variables for every rank, on top of this process's own.
-    pub env: Vec<(OsString, OsString)>,
     /// Which cores each rank may use.
     pub bind: Bind,
     /// Whether the other ranks run on after one fails.
     pub keep_going: bool,
     /// Whether lines carry their rank even where they do not go to a terminal.
     pub labels: bool,
+    /// Where the ranks write their timeline.
+    pub trace: Option<PathBuf>,
 }
 
 /// Runs `job` to its end, and returns the status to exit with. A rank's failure is reported on
@@ -61,7 +64,9 @@ pub struct Job {
 pub fn launch(job: Job) -> Result<ExitCode> {
     limits::prepare_launcher(job.ranks)?;
     let root = RootPort::reserve()?;
-    let mut env = job.env;
+    let trace = job.trace.as_deref().map(Trace::start).transpose()?;
+    let mut env: Vec<(OsString, OsString)> =
+        trace.iter().map(|trace| ("RANKWIRE_TRACE".into(), trace.path().into())).collect();
     env.extend([
         ("RANKWIRE_ROOT".into(), root.address().to_string().into()),
         ("RANKWIRE_SECRET".into(), token::random_hex::<32>()?.into()),
@@ -77,13 +82,15 @@ pub fn launch(job: Job) -> Result<ExitCode> {
         stdout_is_terminal: io::stdout().is_terminal(),
         stderr_is_terminal: io::stderr().is_terminal(),
     };
-    runtime()?.block_on(async {
+    let status = runtime()?.block_on(async {
         let signals = Signals::catch_termination_and_suspension()?;
         let (agent, link) = LocalAgent::start()?;
         link.sender.send(Request::Start(assignment));
         let verdict = Verdict::new(job.ranks, job.keep_going);
         Supervisor::new(link, signals, verdict, job.labels)?.run(agent).await.map(ExitCode::from)
-    })
+    });
+    trace.map(Trace::finish).transpose()?;
+    status
 }
 
 fn runtime() -> Result<tokio::runtime::Runtime> {

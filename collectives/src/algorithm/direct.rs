@@ -3,7 +3,7 @@
 use rankwire_core::{Span, link::PeerMemory};
 use smallvec::SmallVec;
 
-use super::{folder::Folder, lending::Borrowed};
+use super::{folder::Folder, lending::Borrowed, vouching::Reads};
 use crate::{Buffers, Collective, Outcome, Reduction, scratch::Scratch, split};
 
 /// What is copied from a peer at a time, when its memory is not mapped. It must stay in the cache.
@@ -17,6 +17,7 @@ struct Reader<'a> {
     reduction: Reduction<'a>,
     rank: usize,
     run: usize,
+    reads: Reads,
     /// Made on first need, since mapped memory needs neither.
     copying: Option<(Folder<'a>, Scratch)>,
 }
@@ -25,7 +26,14 @@ impl<'a> Reader<'a> {
     fn new(collective: &Collective, inputs: &'a Borrowed, reduction: Reduction<'a>) -> Self {
         let element = collective.element_size;
         let run = (COPIED_RUN.min(collective.plan.direct_share()) / element).max(1) * element;
-        Self { inputs, reduction, rank: collective.call.rank(), run, copying: None }
+        Self {
+            inputs,
+            reduction,
+            rank: collective.call.rank(),
+            run,
+            reads: Reads::new(&collective.call),
+            copying: None,
+        }
     }
 
     /// Reduces `own` with what lies at `offset` in the peers' inputs.
@@ -40,11 +48,14 @@ impl<'a> Reader<'a> {
                 }
                 Some(Some(input.as_ref()?.mapped()?.skip(offset).take(len)))
             };
-        if self.reduction.can_fold(size)
+        // A checksum needs a copy that holds still.
+        if !self.reads.verify
+            && self.reduction.can_fold(size)
             && let Some(sources) =
                 self.inputs.iter().enumerate().map(source).collect::<Option<SmallVec<[_; 8]>>>()
         {
             self.reduction.fold(own.output, &sources);
+            (0..size).for_each(|peer| self.reads.count(peer, len));
             return len;
         }
         let (folder, copy) = self.copying.get_or_insert_with(|| {
@@ -56,6 +67,7 @@ impl<'a> Reader<'a> {
                 match input {
                     _ if peer == self.rank => folder.add_own(&chunk),
                     Some(input) if input.read(offset + run.start, copy).is_ok() => {
+                        self.reads.note(peer, offset + run.start, copy);
                         folder.add_peer(peer, 0, Span::from(&*copy), &mut chunk);
                     }
                     _ => return run.start,
@@ -101,6 +113,7 @@ impl Collective {
                     reader.reduce(buffers.part(own.clone()), own.start)
                 };
             self.call.pause(size * own.len()).await;
+            self.vouch(|_| buffers.input(), &mut reader.reads).await?;
             if !self.all_could_read(could && reduced == own.end).await? {
                 // A read failed in this segment or the last. Every part still needed is intact.
                 for unsettled in index.saturating_sub(1)..=index {
@@ -112,11 +125,16 @@ impl Collective {
             }
             for owner in self.others() {
                 let theirs = share(index, owner);
-                let read = |output: &dyn PeerMemory| {
-                    output.read(theirs.start, &mut buffers.output[theirs.clone()]).is_ok()
-                };
-                could &= theirs.is_empty() || outputs[owner].as_deref().is_some_and(read);
+                let copy = &mut buffers.output[theirs.clone()];
+                match &outputs[owner] {
+                    _ if copy.is_empty() => {}
+                    Some(output) if output.read(theirs.start, copy).is_ok() => {
+                        reader.reads.note(owner, theirs.start, copy)
+                    }
+                    _ => could = false,
+                }
             }
+            self.vouch(|_| &*buffers.output, &mut reader.reads).await?;
         }
         self.confirm_loans().await
     }
@@ -137,6 +155,7 @@ impl Collective {
             could = could && reader.reduce(own.part(run.clone()), run.start) == run.len();
             self.call.pause(size * run.len()).await;
         }
+        self.vouch(|owner| shares[owner], &mut reader.reads).await?;
         if self.all_could_read(could).await? {
             return self.confirm_loans().await;
         }

@@ -1,6 +1,6 @@
 //! Moving a slice between each pair of ranks that has one to move. Both ends know its length.
 
-use super::direct::READ_PER_TURN;
+use super::{direct::READ_PER_TURN, vouching::Reads};
 use crate::{Algorithm, Collective, Outcome, plan::Pace, split};
 
 impl Collective {
@@ -43,7 +43,7 @@ impl Collective {
     ) -> Outcome<bool> {
         let lens: Vec<_> = incoming.iter().map(|slice| slice.len()).collect();
         let lent = self.swap_loans(|peer| outgoing[peer], |peer| lens[peer]).await?;
-        let mut could = true;
+        let (mut could, mut reads) = (true, Reads::new(&self.call));
         for peer in self.others() {
             for run in split::chunks(0..lens[peer], READ_PER_TURN) {
                 let destination = &mut incoming[peer][run.clone()];
@@ -51,9 +51,13 @@ impl Collective {
                     && lent[peer]
                         .as_ref()
                         .is_some_and(|lent| lent.read(run.start, destination).is_ok());
+                if could {
+                    reads.note(peer, run.start, destination);
+                }
                 self.call.pause(run.len()).await;
             }
         }
+        self.vouch(|peer| outgoing[peer], &mut reads).await?;
         let all_could = self.all_could_read(could).await?;
         if all_could {
             self.confirm_loans().await?;

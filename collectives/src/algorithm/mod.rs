@@ -9,3 +9,4 @@ mod lending;
 mod pairwise;
 mod ring;
 mod tree;
+mod vouching;

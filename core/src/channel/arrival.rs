@@ -18,11 +18,6 @@ use crate::{
     link::Arrival,
 };
 
-/// Where in its message a frame's payload starts.
-pub(super) fn offset_of(header: Header) -> u64 {
-    if header.kind() == Some(Kind::Message) { 0 } else { header.value }
-}
-
 fn length_of(header: Header) -> io::Result<usize> {
     let len =
         isize::try_from(header.value).map_err(|_| malformed("a message of impossible length"));
@@ -72,7 +67,7 @@ impl Channels {
         let Some(message) = self.lane(route, peer).and_then(|lane| lane.message(sequence)) else {
             return discard(link, arrival);
         };
-        let offset = offset_of(header);
+        let offset = header.offset();
         if !message.admits(offset.saturating_add(arrival.consumed as u64), arrival.remaining) {
             return Err(malformed("bytes beyond the end of a message"));
         }
@@ -136,7 +131,8 @@ impl Channels {
                 let message = self.lane(route, peer).and_then(|lane| lane.message(sequence));
                 if let Some(message) = message.filter(|message| message.stage == Stage::Unconfirmed)
                 {
-                    message.stage = Stage::Flowing;
+                    (message.stage, message.sums) =
+                        (Stage::Flowing, bytemuck::pod_collect_to_vec(payload));
                     parked.wake(Key::Inbox { route });
                 }
             }

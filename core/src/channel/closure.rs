@@ -2,7 +2,7 @@
 
 use super::{Endpoint, state::Channel};
 use crate::{
-    engine::links::Links,
+    engine::{State, links::Links, waiter::Step},
     error::{Cause, Error, ErrorKind},
     frame::Control,
 };
@@ -26,6 +26,22 @@ impl Endpoint {
         };
         cause.message = format!("{what} {name:?} failed on rank {rank}: {}", cause.message);
         self.group.error(cause)
+    }
+
+    /// Ends a wait once a member has called `shrink`, so that this rank gets there too.
+    #[inline]
+    pub(super) fn unless_revoked<T>(
+        &self,
+        state: &State,
+        step: Step<Result<T, Cause>>,
+    ) -> Step<Result<T, Cause>> {
+        match step {
+            Step::Blocked(_) => state
+                .groups
+                .revocation(self.group.route)
+                .map_or(step, |cause| Step::Done(Err(cause))),
+            _ => step,
+        }
     }
 
     fn watch(&self, channel: &mut Channel, links: &mut Links, peer: usize) {

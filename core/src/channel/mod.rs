@@ -8,6 +8,7 @@
 mod arrival;
 mod closure;
 mod credit;
+mod inspect;
 mod receive;
 mod send;
 mod service;
@@ -68,7 +69,7 @@ pub fn open(
     let label = Label { group: group.route, name: name.to_owned(), opening: *openings };
     *openings += 1;
     let route = label.route();
-    state.channels.by_route.entry(route).or_insert_with(|| Channel::new(group.route));
+    state.channels.by_route.entry(route).or_insert_with(|| Channel::new(&label));
     let endpoint = Arc::new(Endpoint { group: group.clone(), label, route, signature });
     Ok((RawSender(endpoint.clone()), RawReceiver(endpoint)))
 }

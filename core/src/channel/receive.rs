@@ -1,8 +1,9 @@
 //! Receiving one message: waiting for its turn, claiming a message, and filling the destination.
 
+use std::panic::Location;
+
 use super::{
     Endpoint, RawReceiver,
-    arrival::offset_of,
     state::{Channel, Stage, Turn},
 };
 use crate::{
@@ -11,12 +12,14 @@ use crate::{
         dispatch::malformed,
         parked::Key,
         stash::Piece,
+        survey::Activity,
         waiter::{Patience, Step},
     },
     error::{Cause, ErrorKind, Result},
     frame::{Control, Kind, Loan, WHOLE_FRAME},
     group::table::closed_here,
     link::{Arrival, PeerMemory},
+    verified,
 };
 
 /// Bounds how long a read of a peer's memory holds the lock.
@@ -42,30 +45,53 @@ impl RawReceiver {
     ///
     /// It takes its turn when it is called. If it is dropped, no message is lost.
     #[inline]
+    #[track_caller]
     pub fn receive<'a, D: Destination + 'a>(
         &'a self,
         from: Option<usize>,
         destination: D,
     ) -> impl Future<Output = Result<(usize, D::Output)>> + Send + 'a {
         let (endpoint, group) = (&*self.0, &self.0.group);
+        let (site, start) = (Location::caller(), group.engine.stopwatch());
         let receiving = from.map(|rank| group.check_rank(rank)).transpose().map(|from| {
-            let ticket =
-                group.engine.lock().channels.by_route.get_mut(&endpoint.route).map(|channel| {
-                    let ticket = channel.new_ticket();
-                    channel.receives.push_back(Turn { ticket, from });
-                    ticket
-                });
+            let ticket = group.engine.lock().queue_receive(
+                endpoint.route,
+                from,
+                Activity::new("recv", site),
+            );
             Receiving { endpoint, from, destination, ticket, claim: None }
         });
         async move {
             let mut receiving = receiving?;
-            match group.engine.wait(|state, patience| receiving.attempt(state, patience)).await {
+            let outcome =
+                group.engine.wait(|state, patience| receiving.attempt(state, patience)).await;
+            group.engine.record(start, group.route, "recv", site);
+            match outcome {
                 Ok((peer, len)) => {
                     Ok((group.rank_of(peer).unwrap_or(peer), receiving.destination.finish(len)?))
                 }
                 Err(cause) => Err(endpoint.failure("receive", cause)),
             }
         }
+    }
+}
+
+impl State {
+    /// Gives a receive its turn, and returns its ticket.
+    #[inline]
+    pub(super) fn queue_receive(
+        &mut self,
+        route: u64,
+        from: Option<usize>,
+        activity: Activity,
+    ) -> Option<u64> {
+        let channel = self.channels.by_route.get_mut(&route)?;
+        if !channel.served {
+            self.last_call = Some(activity);
+        }
+        let ticket = channel.new_ticket();
+        channel.receives.push_back(Turn { ticket, from, activity });
+        Some(ticket)
     }
 }
 
@@ -97,8 +123,13 @@ impl<D: Destination> Receiving<'_, D> {
         } else {
             self.search(state, patience)
         };
-        if matches!(step, Step::Done(_)) {
-            self.leave_queue(state);
+        match step {
+            Step::Done(_) => self.leave_queue(state),
+            // An actor goes on serving. If a message was claimed, dropping `self` puts it back.
+            Step::Blocked(_) if !self.endpoint.label.is_service() => {
+                return self.endpoint.unless_revoked(state, step);
+            }
+            _ => {}
         }
         step
     }
@@ -246,12 +277,14 @@ impl<D: Destination> Receiving<'_, D> {
         self.fill(state, patience)
     }
 
+    fn turn<'s>(&self, state: &'s mut State) -> Option<&'s mut Turn> {
+        self.channel(state)?.receives.iter_mut().find(|turn| Some(turn.ticket) == self.ticket)
+    }
+
     /// While a receive from any rank is busy with one, later receives may serve the others.
     fn wait_on(&self, state: &mut State, from: Option<usize>) {
         if self.from.is_none()
-            && let Some(channel) = self.channel(state)
-            && let Some(turn) =
-                channel.receives.iter_mut().find(|turn| Some(turn.ticket) == self.ticket)
+            && let Some(turn) = self.turn(state)
         {
             turn.from = from;
             state.parked.wake(Key::Inbox { route: self.endpoint.route });
@@ -285,10 +318,17 @@ impl<D: Destination> Receiving<'_, D> {
             }
         }
         if message.is_complete() {
+            let bad = if message.sums.is_empty() {
+                None
+            } else {
+                verified::first_bad_chunk(destination, &message.sums)
+            };
             let received = lane.queue.pop_front();
             channels.release(links, peer, received);
             self.claim = None;
-            return Step::Done(Ok((peer, len)));
+            return Step::Done(bad.map_or(Ok((peer, len)), |offset| {
+                Err(verified::misread(links, links.rank, peer, offset))
+            }));
         }
         let Some(link) = links.attend(peer) else { return self.blocked() };
         if let Stage::Offered(loan) = message.stage {
@@ -305,6 +345,7 @@ impl<D: Destination> Receiving<'_, D> {
                 state.streak += (end - start) >> 12;
                 if end == len {
                     (message.stage, message.arrived) = (Stage::Unconfirmed, len);
+                    links.count_read(peer, len);
                     links.notify(peer, Kind::Pulled, route, sequence, 0);
                 }
             } else {
@@ -322,7 +363,7 @@ impl<D: Destination> Receiving<'_, D> {
                         Some(Kind::Message | Kind::More | Kind::Granted)
                     ) =>
             {
-                let offset = offset_of(header).saturating_add(consumed as u64);
+                let offset = header.offset().saturating_add(consumed as u64);
                 if message.admits(offset, remaining) {
                     let start = offset as usize;
                     link.read_into(&mut destination[start..start + remaining])
@@ -345,6 +386,7 @@ impl<D: Destination> Receiving<'_, D> {
                 message.arrived += read.len();
                 claim.written = claim.written.max(read.end);
                 state.count_work(read.len());
+                self.turn(state).into_iter().for_each(|turn| turn.activity.idle_beats = 0);
             }
             Err(error) => state.fail_link(peer, &error),
         }

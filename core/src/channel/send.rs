@@ -1,6 +1,6 @@
 //! Sending one message: at once against the allowance, or after an offer.
 
-use std::ops::Deref;
+use std::{ops::Deref, panic::Location, time::Instant};
 
 use super::{Endpoint, RawSender, state::Outgoing};
 use crate::{
@@ -8,16 +8,19 @@ use crate::{
         State,
         links::Links,
         parked::Key,
+        survey::Activity,
         waiter::{Patience, Step},
     },
     error::{Cause, Result},
     frame::{Control, Header, Kind, Loan, WHOLE_FRAME},
-    group::table::closed_here,
+    group::{Site, table::closed_here},
+    verified,
 };
 
 impl RawSender {
     /// Sends `bytes` to the member `to`. If it is dropped, all of the message arrives or none.
     #[inline]
+    #[track_caller]
     pub fn send<'a>(
         &'a self,
         to: usize,
@@ -28,6 +31,7 @@ impl RawSender {
     }
 
     /// Like [`send`](Self::send), for a task of its own. It gives the `owner` of the bytes back.
+    #[track_caller]
     pub fn send_owned<B: Send + Sync>(
         &self,
         to: usize,
@@ -52,22 +56,27 @@ struct Sending<E: Deref<Target = Endpoint>> {
     /// Its place among the sends to this peer, until it is done.
     ticket: Option<u64>,
     phase: Phase,
+    site: Site,
+    start: Option<Instant>,
 }
 
 type Attempt = Step<Result<(), Cause>>;
 
 impl<E: Deref<Target = Endpoint> + Clone> Sending<E> {
     #[inline]
+    #[track_caller]
     fn queue(endpoint: E, to: usize) -> Result<Self> {
         let peer = endpoint.group.check_rank(to)?;
-        let ticket = endpoint.group.engine.lock().channels.by_route.get_mut(&endpoint.route).map(
-            |channel| {
-                let ticket = channel.new_ticket();
-                channel.outgoing.entry(peer).or_default().sends.push_back(ticket);
-                ticket
-            },
-        );
-        Ok(Self { endpoint, peer, ticket, phase: Phase::Unannounced })
+        let (site, start) = (Location::caller(), endpoint.group.engine.stopwatch());
+        let mut state = endpoint.group.engine.lock();
+        let activity = *state.last_call.insert(Activity::new("send", site));
+        let ticket = state.channels.by_route.get_mut(&endpoint.route).map(|channel| {
+            let ticket = channel.new_ticket();
+            channel.outgoing.entry(peer).or_default().sends.push_back((ticket, activity));
+            ticket
+        });
+        drop(state);
+        Ok(Self { endpoint, peer, ticket, phase: Phase::Unannounced, site, start })
     }
 
     #[inline]
@@ -75,12 +84,15 @@ impl<E: Deref<Target = Endpoint> + Clone> Sending<E> {
         let endpoint = self.endpoint.clone();
         let outcome = endpoint.group.engine.wait(|state, patience| {
             let step = self.attempt(state, patience, bytes);
+            let step = endpoint.unless_revoked(state, step);
             if let Step::Done(outcome) = &step {
                 self.leave_queue(state, outcome.is_ok());
             }
             step
         });
-        outcome.await.map_err(|cause| endpoint.failure("send", cause))
+        let outcome = outcome.await.map_err(|cause| endpoint.failure("send", cause));
+        endpoint.group.engine.record(self.start, endpoint.group.route, "send", self.site);
+        outcome
     }
 }
 
@@ -100,7 +112,7 @@ impl<E: Deref<Target = Endpoint>> Sending<E> {
         if let Some(cause) = &lane.rejected {
             return Step::Done(Err(Cause::clone(cause)));
         }
-        if lane.sends.front().is_some_and(|&first| Some(first) != self.ticket) {
+        if lane.sends.front().is_some_and(|first| Some(first.0) != self.ticket) {
             return Step::Blocked(Key::Outbox { route, peer });
         }
         let no_room = Step::Blocked(Key::Room { peer });
@@ -122,7 +134,16 @@ impl<E: Deref<Target = Endpoint>> Sending<E> {
             }
             Phase::Offered { sequence } => match lane.answer.take() {
                 Some(Kind::Pulled) => {
-                    links.notify(peer, Kind::Confirm, route, sequence, 0);
+                    let sums = if links.roster.verify {
+                        verified::sums_of_chunks(bytes)
+                    } else {
+                        Vec::new()
+                    };
+                    links.post(
+                        peer,
+                        Header::new(Kind::Confirm, route, sequence, 0),
+                        bytemuck::cast_slice(&sums),
+                    );
                     return Step::Done(Ok(()));
                 }
                 Some(_) => (Kind::Granted, sequence, 0),
@@ -141,6 +162,7 @@ impl<E: Deref<Target = Endpoint>> Sending<E> {
         if sent == len {
             return Step::Done(Ok(()));
         }
+        lane.sends.iter_mut().take(1).for_each(|(_, activity)| activity.idle_beats = 0);
         lane.in_flight = Some(sequence);
         self.phase = Phase::Flowing { kind, sequence, sent };
         Step::Moved
@@ -172,8 +194,8 @@ impl<E: Deref<Target = Endpoint>> Sending<E> {
     fn leave_queue(&mut self, state: &mut State, delivered: bool) {
         let (route, peer, ticket) = (self.endpoint.route, self.peer, self.ticket.take());
         let Some(lane) = self.lane(state) else { return };
-        if lane.sends.pop_front_if(|first| Some(*first) == ticket).is_none() {
-            lane.sends.retain(|&known| Some(known) != ticket);
+        if lane.sends.pop_front_if(|first| Some(first.0) == ticket).is_none() {
+            lane.sends.retain(|known| Some(known.0) != ticket);
         }
         if !matches!(self.phase, Phase::Unannounced) {
             lane.answer = None;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::{
     Endpoint, RawReceiver, RawSender, check_name,
-    state::{Channel, Message},
+    state::{Channel, Message, Turn},
     table::Channels,
 };
 use crate::{
@@ -16,11 +16,12 @@ use crate::{
         State,
         links::Links,
         parked::Key,
+        survey::Activity,
         waiter::{Patience, Step},
     },
     error::{Cause, Result, invalid},
     frame::Label,
-    group::{Group, table::closed_here},
+    group::{Group, Site, table::closed_here},
 };
 
 /// One member's named service, as any member holds it.
@@ -33,6 +34,31 @@ pub struct Service {
     pub mailbox: RawReceiver,
     /// On the owner, sends a reply. Its first eight bytes are its tag.
     pub replies: RawSender,
+}
+
+/// Lists a wait for a reply among the pending calls, for stall warnings.
+struct Listed<'a> {
+    endpoint: &'a Endpoint,
+    ticket: Option<u64>,
+}
+
+impl<'a> Listed<'a> {
+    fn new(endpoint: &'a Endpoint, peer: usize, site: Site) -> Self {
+        let mut state = endpoint.group.engine.lock();
+        Self {
+            endpoint,
+            ticket: state.queue_receive(endpoint.route, Some(peer), Activity::new("ask", site)),
+        }
+    }
+}
+
+impl Drop for Listed<'_> {
+    fn drop(&mut self) {
+        let mut state = self.endpoint.group.engine.lock();
+        if let Some(channel) = state.channels.by_route.get_mut(&self.endpoint.route) {
+            channel.receives.retain(|turn: &Turn| Some(turn.ticket) != self.ticket);
+        }
+    }
 }
 
 fn has_tag(message: &Message, tag: u64) -> bool {
@@ -88,7 +114,7 @@ impl Service {
                 .channels
                 .by_route
                 .entry(route)
-                .or_insert_with(|| Channel::new(group.route))
+                .or_insert_with(|| Channel::new(&label))
                 .holds_replies = direction == 1;
             let signature = Signature { fingerprint: 0, description: String::new() };
             Arc::new(Endpoint { group: group.clone(), label, route, signature })
@@ -173,11 +199,13 @@ impl Service {
     }
 
     /// Takes the owner's reply with this `tag`, whole. Such waits do not hold each other up.
-    pub async fn reply(&self, tag: u64) -> Result<Vec<u8>> {
+    pub async fn reply(&self, tag: u64, site: Site) -> Result<Vec<u8>> {
         let endpoint = &*self.replies.0;
         let (route, peer) = (endpoint.route, endpoint.group.members()[self.owner]);
+        let (_listed, start) =
+            (Listed::new(endpoint, peer, site), endpoint.group.engine.stopwatch());
         let waiting = endpoint.group.engine.wait(|state, patience| {
-            let State { links, channels, .. } = state;
+            let State { links, channels, groups, .. } = state;
             let Some(channel) = channels.by_route.get_mut(&route) else {
                 return Step::Done(Err(closed_here(links)));
             };
@@ -193,6 +221,9 @@ impl Service {
             {
                 return Step::Done(Err(cause.clone()));
             }
+            if let Some(cause) = groups.revocation(endpoint.group.route) {
+                return Step::Done(Err(cause));
+            }
             endpoint.ask_for_closure(channel, links, Some(peer));
             if state.attend(peer, patience) {
                 Step::Moved
@@ -200,6 +231,8 @@ impl Service {
                 Step::Blocked(Key::Inbox { route })
             }
         });
-        waiting.await.map_err(|cause| endpoint.failure("ask", cause))
+        let reply = waiting.await.map_err(|cause| endpoint.failure("ask", cause));
+        endpoint.group.engine.record(start, endpoint.group.route, "ask", site);
+        reply
     }
 }

@@ -6,15 +6,16 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     codec::Signature,
-    engine::stash::Piece,
+    engine::{stash::Piece, survey::Activity},
     error::Cause,
-    frame::{Kind, Loan},
+    frame::{Kind, Label, Loan},
 };
 
 /// A channel exists from when this rank opens it or hears of it, until both its halves are dropped.
 #[derive(Default)]
 pub(super) struct Channel {
     pub group: u64,
+    pub name: String,
     pub senders_gone: bool,
     pub receiver_gone: bool,
     /// For an actor's channels: whether it has been spawned, and why it has stopped.
@@ -41,6 +42,7 @@ pub(super) struct Turn {
     pub ticket: u64,
     /// `None` takes from any rank.
     pub from: Option<usize>,
+    pub activity: Activity,
 }
 
 #[derive(Default)]
@@ -52,7 +54,7 @@ pub(super) struct Outgoing {
     pub acknowledged: bool,
     pub next_sequence: u64,
     /// The tickets of the pending sends, in order.
-    pub sends: VecDeque<u64>,
+    pub sends: VecDeque<(u64, Activity)>,
     /// The message that has been announced but not finished.
     pub in_flight: Option<u64>,
     /// The receiver's answer to that message's offer.
@@ -83,6 +85,8 @@ pub(super) struct Message {
     /// Whether it counts against the buffer.
     pub charged: bool,
     pub claimed: bool,
+    /// The sender's checksums of a message that was read from its memory.
+    pub sums: Vec<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -97,7 +101,16 @@ pub(super) enum Stage {
 impl Message {
     pub fn new(sequence: u64, len: usize, stage: Stage) -> Self {
         let charged = stage == Stage::Flowing;
-        Self { sequence, len, arrived: 0, stage, pieces: VecDeque::new(), charged, claimed: false }
+        Self {
+            sequence,
+            len,
+            arrived: 0,
+            stage,
+            pieces: VecDeque::new(),
+            charged,
+            claimed: false,
+            sums: Vec::new(),
+        }
     }
 
     pub fn is_complete(&self) -> bool {
@@ -123,8 +136,8 @@ impl Incoming {
 }
 
 impl Channel {
-    pub fn new(group: u64) -> Self {
-        Self { group, ..Self::default() }
+    pub fn new(label: &Label) -> Self {
+        Self { group: label.group, name: label.name.clone(), ..Self::default() }
     }
 
     pub fn new_ticket(&mut self) -> u64 {

@@ -140,7 +140,7 @@ impl Channels {
         if label.opening < opened {
             return self.by_route.get_mut(&label.route());
         }
-        Some(self.by_route.entry(label.route()).or_insert_with(|| Channel::new(label.group)))
+        Some(self.by_route.entry(label.route()).or_insert_with(|| Channel::new(label)))
     }
 
     pub fn on_open(

@@ -13,7 +13,10 @@ use tokio::{
 };
 
 use super::{Engine, Network, State, exit, parked::Key, signal::Chore, waiter::Patience};
-use crate::error::{Cause, ErrorKind};
+use crate::{
+    error::{Cause, ErrorKind},
+    recorder::Recorder,
+};
 
 const SHORTEST_TICK: Duration = Duration::from_millis(1);
 /// Each tick interrupts a rank that has one core, so they thin out while it keeps polling.
@@ -46,6 +49,7 @@ impl Engine {
     ) {
         let mut tasks = JoinSet::new();
         tasks.spawn(then(network.clone().serve(self.clone()), Outcome::Done));
+        tasks.spawn(then(self.clone().watch_health(network.clone()), Outcome::Done));
         let (mut period, mut next_tick) = (SHORTEST_TICK, None);
         loop {
             tokio::select! {
@@ -76,6 +80,7 @@ impl Engine {
         }
         tasks.shutdown().await;
         self.lock().drop_links();
+        self.recorder.iter().for_each(Recorder::flush);
     }
 
     fn take_up(
@@ -99,6 +104,7 @@ impl Engine {
                 let engine = self.clone();
                 tasks.spawn(async move {
                     engine.deliver().await;
+                    engine.recorder.iter().for_each(Recorder::flush);
                     drop(latch);
                     Outcome::Done
                 });

@@ -7,7 +7,9 @@ use tokio::time::{self, Instant};
 use super::{Consultation, Engine, Testimony, links::Status, parked::Key};
 use crate::{
     error::{Cause, ErrorKind},
+    frame::Control,
     link::{BoxFuture, Link},
+    verified::Verified,
 };
 
 const RETRY_AFTER: Duration = Duration::from_millis(5);
@@ -35,6 +37,8 @@ pub enum DialError {
     Absent,
     /// Another try may work. The text says what went wrong.
     Interrupted(String),
+    /// Nothing answered within the peer timeout. The text says what was tried.
+    Silent(String),
     /// The pair cannot be linked. The text says what was tried, and what to do.
     Failed(String),
 }
@@ -60,6 +64,11 @@ impl Engine {
         Some(Claim { engine: self, peer, was_dialing })
     }
 
+    /// Whether the job has given `peer` up. It may hear of that, and nothing that it says counts.
+    pub fn has_given_up(&self, peer: usize) -> bool {
+        self.lock().ledger.lost.contains_key(&peer)
+    }
+
     /// Whether this rank has said its farewell.
     pub fn is_leaving(&self) -> bool {
         self.lock().links.leaving
@@ -72,7 +81,12 @@ impl Engine {
         if state.links.gone(peer).is_some() {
             return;
         }
+        let link = if self.roster.verify { Box::new(Verified::new(link)) } else { link };
         state.links.install(peer, link, transport);
+        // It may have been cut off from those who would have told it.
+        for cause in state.ledger.lost.values().cloned() {
+            state.links.tell(peer, &Control::Lost { cause });
+        }
         state.channels.on_connected(&mut state.links, peer);
         if std::mem::take(&mut state.links.leaving) {
             state.say_farewell(peer);
@@ -92,9 +106,7 @@ impl Engine {
                     _ if state.links.leaving => return,
                     Status::Claimed => false,
                     _ if state.ledger.left.contains(&peer) => return state.on_left(peer),
-                    _ if state.ledger.lost.contains(&peer) => {
-                        return state.on_lost(peer, "another rank saw it go");
-                    }
+
                     _ => true,
                 }
             };
@@ -103,6 +115,10 @@ impl Engine {
                     Ok(()) => return,
                     Err(DialError::Absent) => self.inquire(&*network, peer).await,
                     Err(DialError::Interrupted(reason)) => trouble = reason,
+                    // Only this rank gives it up, since a firewall between the two looks the same.
+                    Err(DialError::Silent(tried)) => {
+                        return self.fail_pair(peer, ErrorKind::PeerLost, &tried);
+                    }
                     Err(DialError::Failed(reason)) => {
                         trouble = reason;
                         break;
@@ -116,11 +132,15 @@ impl Engine {
 
     /// Fails the waits on a peer that cannot be linked, unless a link came about after all.
     pub fn give_up_on(&self, peer: usize, trouble: &str) {
+        self.fail_pair(peer, ErrorKind::Transport, trouble);
+    }
+
+    fn fail_pair(&self, peer: usize, kind: ErrorKind, trouble: &str) {
         let mut state = self.lock();
         if !matches!(state.links.status(peer), Status::Up(_)) {
             let (here, there) = (self.roster.describe(self.rank), self.roster.describe(peer));
             let message = format!("{here} cannot connect to {there}: {trouble}");
-            state.on_gone(peer, Cause::new(ErrorKind::Transport, peer, message));
+            state.on_gone(peer, Cause::new(kind, peer, message));
         }
     }
 }

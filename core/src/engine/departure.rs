@@ -12,7 +12,7 @@ use tokio::time;
 
 use super::{
     DialError, Engine, Network, State, ledger::Ledger, links::Status, parked::Key, signal::Chore,
-    waiter::Step,
+    survey::RankReport, waiter::Step,
 };
 use crate::{frame::Control, log};
 
@@ -26,6 +26,10 @@ pub enum Consultation {
     HandOver(Ledger),
     /// Who has gone?
     Inquire,
+    /// What are you doing?
+    Report,
+    /// The asker has waited too long: should it be the one to explain that?
+    Stalled,
 }
 
 /// The answer to a [`Consultation`].
@@ -36,6 +40,8 @@ pub struct Testimony {
     staying: bool,
     /// Whether it will keep, or hand on, what it was given.
     keeps: bool,
+    pub(super) report: Option<RankReport>,
+    pub(super) explains: bool,
 }
 
 /// Progress of this rank's own handover.
@@ -58,7 +64,7 @@ impl State {
     fn merge(&mut self, ledger: Ledger) {
         let size = self.links.roster.members.len();
         self.ledger.left.extend(ledger.left.range(..size));
-        self.ledger.lost.extend(ledger.lost.range(..size));
+        ledger.lost.into_values().for_each(|cause| self.hear_of_loss(cause));
         for news in ledger.breaks {
             self.break_group(news);
         }
@@ -68,13 +74,15 @@ impl State {
 impl Engine {
     /// Answers another rank.
     pub fn answer(&self, question: Consultation) -> Testimony {
+        let report = matches!(question, Consultation::Report).then(|| self.report());
+        let explains = matches!(question, Consultation::Stalled) && self.picks_to_explain();
         let mut state = self.lock();
         if let Consultation::HandOver(ledger) = question {
             state.merge(ledger);
             state.handover.inherited += 1;
         }
         let (staying, keeps) = (!state.links.leaving, !state.handover.done);
-        Testimony { ledger: state.ledger.clone(), staying, keeps }
+        Testimony { ledger: state.ledger.clone(), staying, keeps, report, explains }
     }
 
     /// Takes in what another rank answered.
@@ -88,7 +96,7 @@ impl Engine {
         (1..size).map(move |distance| (rank + size - distance) % size)
     }
 
-    async fn consult(
+    pub(super) async fn consult(
         &self,
         network: &dyn Network,
         peer: usize,
@@ -111,7 +119,7 @@ impl Engine {
             if self.lock().ledger.is_gone(peer) {
                 break;
             }
-            if self.lock().ledger.lost.contains(&witness) {
+            if self.lock().ledger.lost.contains_key(&witness) {
                 continue;
             }
             if let Some(testimony) = self.consult(network, witness, || Consultation::Inquire).await
@@ -129,7 +137,7 @@ impl Engine {
             if state.ledger.left.contains(&peer) {
                 state.on_left(peer);
             } else {
-                state.on_lost(peer, "nothing listens at its address any more");
+                state.on_ended(peer, "nothing listens at its address any more");
             }
         }
     }
@@ -154,6 +162,7 @@ impl Engine {
 
     /// Closes a group. With the last one, the library's thread leaves the job.
     pub(crate) fn close_group(&self, group: u64) {
+        self.recorder.iter().for_each(|recorder| recorder.forget(group));
         if self.lock().close_group(group) {
             self.signal.push(Chore::Leave);
         }

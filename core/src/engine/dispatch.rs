@@ -35,10 +35,14 @@ impl State {
     /// Handles the frame at the head of the link from `peer`. Returns whether anything moved.
     pub fn dispatch(&mut self, peer: usize, arrival: Arrival, patience: Patience) -> bool {
         self.count_work(arrival.remaining);
-        self.handle(peer, arrival, patience).unwrap_or_else(|error| {
+        let moved = self.handle(peer, arrival, patience).unwrap_or_else(|error| {
             self.fail_link(peer, &error);
             true
-        })
+        });
+        if let Some(pulse) = self.links.pulse(peer).filter(|_| moved) {
+            *pulse = Default::default();
+        }
+        moved
     }
 
     /// Handles what has arrived from `peer`. Returns whether anything moved.
@@ -137,6 +141,14 @@ impl State {
                 self.break_group(Break { group, from, cause })
             }
             Control::Void { group, sequence, cause } => self.on_void(group, sequence, cause),
+            Control::Agree { group, round, note } => self.on_agree(peer, group, round, note),
+            Control::Revoke { group, cause } => self.revoke(group, cause),
+            // A rank that has been given up may think the same of everyone else.
+            Control::Lost { .. } if self.ledger.lost.contains_key(&peer) => {}
+            Control::Lost { cause } => self.hear_of_loss(cause),
+            Control::Severed { cause } => self.on_gone(peer, Cause { origin: Some(peer), ..cause }),
+            Control::Ping => links.tell(peer, &Control::Pong),
+            Control::Pong => {}
             Control::Sync => links.tell(peer, &Control::Synced),
             Control::Synced => {
                 links.on_synced(peer);
@@ -157,14 +169,13 @@ impl State {
     }
 
     /// `evidence` says how the loss showed.
-    pub fn on_lost(&mut self, peer: usize, evidence: &str) {
-        self.ledger.lost.insert(peer);
+    pub fn on_ended(&mut self, peer: usize, evidence: &str) {
         let who = self.links.roster.describe(peer);
         let message = format!(
             "{who} ended without leaving the job ({evidence}). \
              Look at its output and exit status for the reason"
         );
-        self.on_gone(peer, Cause::new(ErrorKind::PeerLost, peer, message));
+        self.on_lost(Cause::new(ErrorKind::PeerLost, peer, message));
     }
 
     #[cold]
@@ -175,20 +186,24 @@ impl State {
             return self.on_gone(peer, closed_here(&self.links));
         }
         if error.kind() != io::ErrorKind::InvalidData {
-            return self.on_lost(peer, &format!("its {transport} link closed: {error}"));
+            return self.on_ended(peer, &format!("its {transport} link closed: {error}"));
         }
         let who = self.links.roster.describe(peer);
+        let here = self.links.roster.describe(self.links.rank);
         let message = format!(
-            "{who} sent {error} over {transport}, so the link was closed. \
-             Check that rank for memory corruption, and the network between the two"
+            "{who} sent {here} {error} over {transport}, so the link was closed. \
+             Check the memory of both hosts, and the network between them"
         );
-        self.on_gone(peer, Cause::new(ErrorKind::Transport, peer, message));
+        self.sever(peer, Cause::new(ErrorKind::Transport, peer, message));
     }
 
     pub fn on_gone(&mut self, peer: usize, cause: Cause) {
         if self.links.gone(peer).is_none() {
             self.links.remove(peer, cause);
             self.channels.on_gone(&mut self.links, peer);
+            for group in self.groups.iter().map(|(group, _)| group).collect::<Vec<_>>() {
+                self.advance_rounds(group);
+            }
             self.parked.wake_all();
         }
     }

@@ -1,6 +1,6 @@
 //! What must stay known after the ranks concerned have gone.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,7 @@ const MOST_BREAKS: usize = 64;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Ledger {
     pub(crate) left: BTreeSet<usize>,
-    pub(crate) lost: BTreeSet<usize>,
+    pub(crate) lost: BTreeMap<usize, Cause>,
     /// The latest breaks, so that a rank that hears of one late still learns its origin.
     pub(crate) breaks: VecDeque<Break>,
 }
@@ -27,7 +27,7 @@ pub(crate) struct Break {
 
 impl Ledger {
     pub(crate) fn is_gone(&self, rank: usize) -> bool {
-        self.left.contains(&rank) || self.lost.contains(&rank)
+        self.left.contains(&rank) || self.lost.contains_key(&rank)
     }
 
     pub(crate) fn break_of(&self, group: u64) -> Option<&Break> {

@@ -2,7 +2,11 @@
 
 use std::{collections::VecDeque, mem, sync::Arc, task::Waker};
 
-use super::signal::{Chore, Signal};
+use super::{
+    health::Pulse,
+    signal::{Chore, Signal},
+    survey,
+};
 use crate::{
     codec,
     error::Cause,
@@ -34,6 +38,9 @@ pub(crate) struct Connection {
     /// Whether a parked task waits for room.
     room_wanted: bool,
     syncs_unanswered: usize,
+    pulse: Pulse,
+    bytes_sent: u64,
+    bytes_read: u64,
 }
 
 #[derive(Default)]
@@ -140,6 +147,27 @@ impl Links {
         Some(&mut *connection.link)
     }
 
+    pub fn pulse(&mut self, peer: usize) -> Option<&mut Pulse> {
+        Some(&mut self.connection(peer)?.pulse)
+    }
+
+    /// Counts bytes that were read from the peer's memory.
+    pub fn count_read(&mut self, peer: usize, len: usize) {
+        self.connection(peer)
+            .into_iter()
+            .for_each(|connection| connection.bytes_read += len as u64);
+    }
+
+    pub fn traffic(&self) -> Vec<survey::Peer> {
+        let others = self.peers.iter().enumerate().filter(|(rank, _)| *rank != self.rank);
+        let links = others.filter_map(|(rank, peer)| {
+            let Status::Up(connection) = &peer.status else { return None };
+            let Connection { transport, bytes_sent, bytes_read, .. } = **connection;
+            Some(survey::Peer { rank, transport: transport.into(), bytes_sent, bytes_read })
+        });
+        links.collect()
+    }
+
     pub fn is_attended(&self, peer: usize) -> bool {
         matches!(self.status(peer), Status::Up(connection) if connection.attended_in == self.epoch)
     }
@@ -183,6 +211,9 @@ impl Links {
             attended_in: 0,
             room_wanted: false,
             syncs_unanswered: 0,
+            pulse: Pulse::default(),
+            bytes_sent: 0,
+            bytes_read: 0,
         }));
         self.connected.push(peer);
         if !self.flush(peer) {
@@ -212,14 +243,14 @@ impl Links {
         if !self.peers[peer].outbox.is_empty() && !self.flush(peer) {
             return None;
         }
-        match self.link(peer)?.send(header, prefix, body) {
-            Sent::Full => None,
-            Sent::Taken(len) => Some(len),
-            Sent::Held(len) => {
-                self.note_backlog(peer);
-                Some(len)
-            }
+        let connection = self.connection(peer)?;
+        let sent = connection.link.send(header, prefix, body);
+        let (Sent::Taken(len) | Sent::Held(len)) = sent else { return None };
+        connection.bytes_sent += len as u64;
+        if matches!(sent, Sent::Held(_)) {
+            self.note_backlog(peer);
         }
+        Some(len)
     }
 
     /// Sends a protocol frame, now or as soon as there is room.
@@ -243,6 +274,14 @@ impl Links {
 
     pub fn tell(&mut self, peer: usize, control: &Control) {
         self.post(peer, control.header(), &codec::to_bytes(control));
+    }
+
+    pub fn tell_others(&mut self, control: &Control) {
+        for peer in self.connected.clone() {
+            if peer != self.rank {
+                self.tell(peer, control);
+            }
+        }
     }
 
     fn note_backlog(&mut self, peer: usize) {

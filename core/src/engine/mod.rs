@@ -13,11 +13,13 @@ mod connect;
 mod departure;
 pub(crate) mod dispatch;
 mod exit;
+pub(crate) mod health;
 pub(crate) mod ledger;
 pub(crate) mod links;
 pub(crate) mod parked;
 mod signal;
 pub(crate) mod stash;
+pub mod survey;
 pub(crate) mod waiter;
 
 use std::{
@@ -25,7 +27,7 @@ use std::{
     ops::{Deref, DerefMut},
     sync::Arc,
     task::Waker,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 pub use background::spawn_library_thread;
@@ -37,7 +39,11 @@ pub use waiter::Spin;
 
 use self::{ledger::Ledger, links::Links, parked::Parked, signal::Signal};
 use crate::{
-    channel::table::Channels, group::table::Groups, launcher::Launcher, roster::Roster,
+    channel::table::Channels,
+    group::{Site, table::Groups},
+    launcher::Launcher,
+    recorder::Recorder,
+    roster::Roster,
     settings::Settings,
 };
 
@@ -48,6 +54,8 @@ pub struct Engine {
     roster: Arc<Roster>,
     spin: Spin,
     peer_timeout: Duration,
+    beats: health::Beats,
+    recorder: Option<Recorder>,
     signal: Arc<Signal>,
     runtime: Handle,
     /// Its sender is dropped once this rank has left the job.
@@ -61,6 +69,10 @@ pub(crate) struct State {
     pub channels: Channels,
     pub parked: Parked,
     pub ledger: Ledger,
+    pub health: health::Health,
+    pub last_call: Option<survey::Activity>,
+    /// When this rank last had a stall explained.
+    last_stall: Option<tokio::time::Instant>,
     handover: departure::Handover,
     /// Work done since a waiter last yielded to its runtime.
     pub streak: usize,
@@ -76,6 +88,7 @@ impl Engine {
         spin: Spin,
         network: Arc<dyn Network>,
         launcher: Option<Launcher>,
+        recorder: Option<Recorder>,
     ) -> (Arc<Self>, impl Future<Output = ()> + Send + use<>) {
         let (rank, signal) = (settings.rank, Arc::new(Signal::default()));
         let state = State {
@@ -84,6 +97,9 @@ impl Engine {
             channels: Channels::new(settings.buffer, roster.members.len()),
             parked: Parked::default(),
             ledger: Ledger::default(),
+            health: health::Health::default(),
+            last_call: None,
+            last_stall: None,
             handover: departure::Handover::default(),
             streak: 0,
         };
@@ -94,6 +110,8 @@ impl Engine {
             roster,
             spin,
             peer_timeout: settings.peer_timeout,
+            beats: health::Beats::new(settings.peer_timeout, settings.stall_warning),
+            recorder,
             signal,
             runtime: Handle::current(),
             running,
@@ -124,6 +142,30 @@ impl Engine {
     /// The transport that carries data to a world rank, once the pair has connected.
     pub fn transport_to(&self, peer: usize) -> Option<&'static str> {
         self.lock().links.transport_to(peer)
+    }
+
+    /// The latencies and the timeline, if either was asked for.
+    pub fn recorder(&self) -> Option<&Recorder> {
+        self.recorder.as_ref()
+    }
+
+    /// The start of a call, if it is to be recorded.
+    #[inline]
+    pub(crate) fn stopwatch(&self) -> Option<Instant> {
+        self.recorder.as_ref().map(|_| Instant::now())
+    }
+
+    #[inline]
+    pub(crate) fn record(
+        &self,
+        start: Option<Instant>,
+        group: u64,
+        operation: &'static str,
+        site: Site,
+    ) {
+        if let (Some(start), Some(recorder)) = (start, &self.recorder) {
+            recorder.record(group, operation, site, start);
+        }
     }
 
     /// Tells the launcher that a call failed because of another rank.

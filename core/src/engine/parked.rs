@@ -14,6 +14,8 @@ pub(crate) enum Key {
     Inbox { route: u64 },
     /// The answer to an offer, or a send's turn.
     Outbox { route: u64, peer: usize },
+    /// The end of an `agree` or a `shrink`.
+    Verdict { group: u64 },
     /// A link to this peer that has room.
     Room { peer: usize },
     /// Peers confirming that all has arrived, or links closing.

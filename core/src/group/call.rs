@@ -1,6 +1,6 @@
 //! One collective in progress: a pipe to and from each member, and their memory.
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Instant};
 
 use smallvec::SmallVec;
 
@@ -13,12 +13,14 @@ use crate::{
     engine::{
         State,
         parked::Key,
+        survey::Activity,
         waiter::{Patience, Step},
     },
     error::{Cause, Error, ErrorKind, Result},
     frame::{Header, Kind, Loan},
     link::PeerMemory,
     span::Span,
+    verified,
 };
 
 /// How far a sender may run ahead, until the algorithm [sets](Call::set_window) another bound.
@@ -38,6 +40,7 @@ pub struct Call {
     /// In order of peer.
     cursors: SmallVec<[Cursor; 2]>,
     ended: bool,
+    start: Option<Instant>,
 }
 
 /// The positions in the two pipes between this rank and one peer.
@@ -65,10 +68,20 @@ impl Call {
     /// Takes the next place in the group's order.
     #[inline]
     pub fn begin(group: &Arc<Group>, operation: &'static str, site: Site) -> Result<Self> {
-        let begun = group.engine.lock().begin_call(group.route);
+        let start = group.engine.stopwatch();
+        let begun = group.engine.lock().begin_call(group.route, Activity::new(operation, site));
         let sequence = begun.map_err(|cause| failure(group, operation, site, cause))?;
         let (window, cursors) = (DEFAULT_WINDOW as u64, SmallVec::new());
-        Ok(Self { group: group.clone(), operation, site, sequence, window, cursors, ended: false })
+        Ok(Self {
+            group: group.clone(),
+            operation,
+            site,
+            sequence,
+            window,
+            cursors,
+            ended: false,
+            start,
+        })
     }
 
     /// Finishes the call with the algorithm's outcome. A failure breaks the group.
@@ -77,6 +90,7 @@ impl Call {
         self.ended = true;
         let cause = outcome.as_ref().err().cloned();
         self.group.engine.lock().end_call(self.group.route, self.sequence, cause);
+        self.group.engine.record(self.start, self.group.route, self.operation, self.site);
         outcome.map_err(|cause| failure(&self.group, self.operation, self.site, cause))
     }
 
@@ -216,6 +230,17 @@ impl Call {
         lending.await
     }
 
+    /// Counts bytes that were read from the memory of `rank`.
+    pub fn count_read(&self, rank: usize, len: usize) {
+        self.group.engine.lock().links.count_read(self.group.members[rank], len);
+    }
+
+    /// Says that the chunk at `offset` of a loan to `rank` did not have its checksum there.
+    pub fn misread_by(&self, rank: usize, offset: usize) -> Cause {
+        let (engine, reader) = (&self.group.engine, self.group.members[rank]);
+        verified::misread(&engine.lock().links, reader, engine.rank(), offset)
+    }
+
     /// Opens the `len` bytes that `rank` lent.
     ///
     /// What is read counts only once `rank` has sent something that it sends after the reads.
@@ -251,7 +276,7 @@ impl Call {
 }
 
 #[cold]
-fn failure(group: &Group, operation: &str, site: Site, mut cause: Cause) -> Error {
+pub(super) fn failure(group: &Group, operation: &str, site: Site, mut cause: Cause) -> Error {
     let rank = group.engine.rank();
     cause.message = format!("{operation} at {site} failed on rank {rank}: {}", cause.message);
     group.error(cause)
@@ -396,7 +421,13 @@ impl Pipes<'_> {
                     );
                     Cause::new(ErrorKind::Closed, peer, message)
                 }
-                None => return Step::Blocked(key),
+                None => {
+                    if let Some(index) = table.position(self.sequence) {
+                        table.unfinished[index]
+                            .note_blocked(peer, self.cursor.sent + self.cursor.received);
+                    }
+                    return Step::Blocked(key);
+                }
             },
         };
         Step::Done(Err(cause))

@@ -1,8 +1,11 @@
 //! A group of ranks, and the interface that collectives are written against.
 
 mod call;
+pub(crate) mod consensus;
+mod inspect;
 mod nascent;
 mod pipe;
+mod recovery;
 mod sink;
 pub(crate) mod table;
 
@@ -25,7 +28,7 @@ pub struct Group {
     pub(crate) route: u64,
     rank: usize,
     /// The world rank of each member.
-    members: Vec<usize>,
+    members: Arc<[usize]>,
     /// The members in order of world rank, to look them up by it.
     by_world_rank: Vec<(usize, usize)>,
     placement: Placement,
@@ -60,10 +63,21 @@ impl Group {
         };
         let mut by_world_rank: Vec<_> = members.iter().copied().zip(0..).collect();
         by_world_rank.sort_unstable();
-        let group = Arc::new(Self { engine, route, rank, members, by_world_rank, placement });
-        if let Some(state) = group.engine.lock().groups.get(route) {
-            state.handle = Arc::downgrade(&group);
+        let group = Arc::new(Self {
+            engine,
+            route,
+            rank,
+            members: members.into(),
+            by_world_rank,
+            placement,
+        });
+        let mut state = group.engine.lock();
+        if let Some(table) = state.groups.get(route) {
+            (table.handle, table.rank, table.members) =
+                (Arc::downgrade(&group), rank, group.members.clone());
         }
+        state.advance_rounds(route);
+        drop(state);
         group
     }
 

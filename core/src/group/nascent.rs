@@ -15,10 +15,17 @@ pub struct Nascent {
 impl Nascent {
     /// Call this before `call` sends anything. The ranks of one `color` make one group.
     pub fn new(call: &Call, color: u64) -> Self {
-        let parent = call.group();
         // No channel has such a name, since it is not UTF-8.
-        let name = [&[0xff][..], &color.to_le_bytes()].concat();
-        let route = derive_route(parent.route, call.sequence(), &name);
+        Self::named(call.group(), call.sequence(), &[&[0xff][..], &color.to_le_bytes()].concat())
+    }
+
+    /// The group that this round of `shrink` makes, if it makes one.
+    pub(super) fn of_survivors(parent: &Group, round: u64) -> Self {
+        Self::named(parent, round, &[0xfe])
+    }
+
+    fn named(parent: &Group, number: u64, name: &[u8]) -> Self {
+        let route = derive_route(parent.route, number, name);
         let mut state = parent.engine.lock();
         // If the parent was closed just now, the rank may be leaving, and the call fails anyway.
         if state.groups.get(parent.route).is_some() {

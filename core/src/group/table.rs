@@ -5,14 +5,14 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    sync::Weak,
+    sync::{Arc, Weak},
 };
 
 use rustc_hash::FxHashMap;
 
-use super::{Group, pipe::Pipe};
+use super::{Group, inspect::Unfinished, pipe::Pipe, recovery::Recovery};
 use crate::{
-    engine::{State, ledger::Break, links::Links},
+    engine::{State, ledger::Break, links::Links, survey::Activity},
     error::{Cause, ErrorKind},
     frame::Control,
 };
@@ -29,7 +29,7 @@ pub(crate) struct Groups(FxHashMap<u64, GroupState>);
 pub(crate) struct GroupState {
     next_sequence: u64,
     /// The collectives that were called and have not finished, in order.
-    unfinished: VecDeque<u64>,
+    pub(super) unfinished: VecDeque<Unfinished>,
     broken: Option<(u64, Cause)>,
     /// Collectives to which this rank gave invalid arguments.
     own_voids: Vec<(u64, Cause)>,
@@ -42,6 +42,10 @@ pub(crate) struct GroupState {
     /// How often each channel name has been opened.
     pub openings: FxHashMap<String, u64>,
     pub handle: Weak<Group>,
+    /// This rank's number, and the members' world ranks. There are none until the group is made.
+    pub(super) rank: usize,
+    pub(super) members: Arc<[usize]>,
+    pub recovery: Recovery,
 }
 
 impl Groups {
@@ -51,6 +55,16 @@ impl Groups {
 
     pub fn enter(&mut self, group: u64) {
         self.0.insert(group, GroupState::default());
+    }
+
+    pub fn iter(&mut self) -> impl Iterator<Item = (u64, &mut GroupState)> {
+        self.0.iter_mut().map(|(&group, state)| (group, state))
+    }
+
+    /// Why the waits on a group's channels fail, if a member has called `shrink`.
+    #[inline]
+    pub fn revocation(&self, group: u64) -> Option<Cause> {
+        self.0.get(&group)?.recovery.revoked.clone()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -67,7 +81,13 @@ impl GroupState {
     /// Whether frames of this collective may still be wanted.
     pub(super) fn expects(&self, sequence: u64) -> bool {
         self.failure(sequence).is_none()
-            && (sequence >= self.next_sequence || self.unfinished.contains(&sequence))
+            && (sequence >= self.next_sequence || self.position(sequence).is_some())
+    }
+
+    /// Where a collective is among the unfinished.
+    #[inline]
+    pub(super) fn position(&self, sequence: u64) -> Option<usize> {
+        self.unfinished.binary_search_by_key(&sequence, |call| call.sequence).ok()
     }
 
     #[inline]
@@ -113,7 +133,8 @@ pub(crate) fn closed_here(links: &Links) -> Cause {
 impl State {
     /// Gives a collective its place in the group's order.
     #[inline]
-    pub fn begin_call(&mut self, group: u64) -> Result<u64, Cause> {
+    pub fn begin_call(&mut self, group: u64, activity: Activity) -> Result<u64, Cause> {
+        self.last_call = Some(activity);
         let Some(state) = self.groups.get(group) else { return Err(closed_here(&self.links)) };
         let sequence = state.next_sequence;
         state.next_sequence += 1;
@@ -126,7 +147,7 @@ impl State {
             self.break_group(Break { group, from: sequence, cause: cause.clone() });
             return Err(cause);
         }
-        state.unfinished.push_back(sequence);
+        state.unfinished.push_back(Unfinished { sequence, activity, blocked_on: None });
         Ok(sequence)
     }
 
@@ -137,7 +158,7 @@ impl State {
             self.break_group(Break { group, from: sequence, cause });
         }
         if let Some(state) = self.groups.get(group) {
-            if let Some(index) = state.unfinished.iter().position(|&known| known == sequence) {
+            if let Some(index) = state.position(sequence) {
                 state.unfinished.remove(index);
             }
             if !state.pipes.is_empty() {
@@ -171,7 +192,7 @@ impl State {
         let Some(state) = self.groups.get(group) else { return };
         if sequence >= state.next_sequence {
             state.foreign_voids.entry(sequence).or_insert(cause);
-        } else if state.unfinished.contains(&sequence) {
+        } else if state.position(sequence).is_some() {
             self.break_group(Break { group, from: sequence, cause });
         }
     }
@@ -206,6 +227,7 @@ impl State {
         if let Some(state) = self.groups.get(group) {
             // Only the first word is exact: later ones answer a `Hello` that crossed it.
             state.contacts.entry(peer).or_default().get_or_insert(from);
+            self.advance_rounds(group);
             self.parked.wake_all();
         }
     }
@@ -213,7 +235,7 @@ impl State {
     /// Returns whether this closed the rank's last group.
     pub fn close_group(&mut self, group: u64) -> bool {
         let Some(state) = self.groups.0.remove(&group) else { return false };
-        let from = state.unfinished.front().copied().unwrap_or(state.next_sequence);
+        let from = state.unfinished.front().map_or(state.next_sequence, |call| call.sequence);
         state.tell_contacts(&mut self.links, &Control::Leave { group, from });
         self.channels.close_group(&mut self.links, group);
         self.parked.wake_all();

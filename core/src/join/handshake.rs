@@ -33,8 +33,15 @@ pub(super) struct Credentials {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request {
     Join(Application),
-    Link { instance: u64 },
-    Consult { instance: u64, question: Consultation },
+    Link {
+        instance: u64,
+    },
+    Consult {
+        instance: u64,
+        question: Consultation,
+    },
+    /// From `rankwire status`.
+    Survey,
 }
 
 /// This layout, and the proofs, must stay the same in every protocol version.

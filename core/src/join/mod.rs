@@ -5,6 +5,7 @@ mod conversation;
 mod crowding;
 mod handshake;
 mod negotiate;
+mod observer;
 mod rendezvous;
 mod secret;
 mod sockets;
@@ -12,6 +13,7 @@ mod sockets;
 use std::sync::Arc;
 
 pub use addresses::Listener;
+pub use observer::observe;
 use tokio::sync::oneshot;
 
 use self::{handshake::Credentials, sockets::Sockets};
@@ -22,6 +24,7 @@ use crate::{
     launcher::Launcher,
     link::Transport,
     log, os,
+    recorder::Recorder,
     settings::{Settings, Variables},
 };
 
@@ -78,6 +81,7 @@ async fn start(
     let launcher =
         settings.launcher.as_ref().and_then(|name| Launcher::connect(name, settings.rank));
     os::allow_descriptors(SPARE_DESCRIPTORS + 4 * settings.size as u64);
+    let recorder = Recorder::new(&settings, &os::host_name())?;
     let credentials = Credentials {
         secret: if settings.size == 1 { String::new() } else { secret::of(&settings)? },
         job: settings.job.clone(),
@@ -90,7 +94,7 @@ async fn start(
     let spin = if roster.members[settings.rank].crowded { Spin::Yield } else { Spin::Busy };
     let timeout = settings.peer_timeout;
     let sockets = Sockets { credentials, roster: roster.clone(), listener, transports, timeout };
-    Ok(Engine::start(&settings, roster, spin, Arc::new(sockets), launcher))
+    Ok(Engine::start(&settings, roster, spin, Arc::new(sockets), launcher, recorder))
 }
 
 /// The transports that the settings allow, cheapest first.
@@ -123,10 +127,6 @@ fn refuse_what_is_not_built(settings: &Settings) -> Result<()> {
              Keep the job on one host with a loopback RANKWIRE_ROOT, or unset it",
         ));
     }
-    if settings.verify {
-        return Err(invalid(
-            "RANKWIRE_VERIFY=1 cannot be honoured: this build has no checksums. Unset it",
-        ));
-    }
+
     Ok(())
 }

@@ -36,6 +36,7 @@ pub(super) struct Application {
     host: Host,
     listener: SocketAddr,
     shares_memory: bool,
+    verify: bool,
     cores: os::Cores,
 }
 
@@ -65,6 +66,7 @@ pub(super) async fn meet(
         host: Host { name: os::host_name(), identity: os::host_identity(), addresses: Vec::new() },
         listener: ([127, 0, 0, 1], 0).into(),
         shares_memory,
+        verify: settings.verify,
         cores: os::cores(),
     };
     if settings.size == 1 {
@@ -104,7 +106,8 @@ fn roster_of(applications: &[&Application]) -> std::io::Result<Roster> {
         Member { host, listener: applied.listener, shares_memory: applied.shares_memory, crowded }
     });
     let members = members.collect();
-    Ok(Roster { instance: u64::from_le_bytes(secret::random()?), hosts, members })
+    let verify = applications.iter().any(|applied| applied.verify);
+    Ok(Roster { instance: u64::from_le_bytes(secret::random()?), verify, hosts, members })
 }
 
 /// Rank 0's side.
@@ -288,7 +291,7 @@ async fn apply(
 }
 
 /// Tries all of the root's addresses at once.
-async fn reach(root: &Root, credentials: &Credentials) -> Result<Conversation, Refusal> {
+pub(super) async fn reach(root: &Root, credentials: &Credentials) -> Result<Conversation, Refusal> {
     let attempt = async |address| {
         let calling =
             async { handshake::call(TcpStream::connect(address).await?, credentials).await };

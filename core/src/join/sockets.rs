@@ -164,7 +164,7 @@ impl Sockets {
         let mut attempts: FuturesUnordered<_> =
             self.addresses_of(peer).into_iter().map(attempt).collect();
         let own_addresses = &self.roster.host_of(self.credentials.rank).addresses;
-        let (mut tried, mut absent, mut cut_off) = (Vec::new(), false, false);
+        let (mut tried, mut absent, mut cut_off, mut silent) = (Vec::new(), false, false, false);
         while let Some((address, outcome)) = attempts.next().await {
             use io::ErrorKind::*;
             // An address that this host has too, such as a container bridge's, says nothing of the peer.
@@ -173,6 +173,7 @@ impl Sockets {
                 Ok((conversation, rank)) if rank == peer => return Ok(conversation),
                 Err(Refusal::Io(error)) => {
                     absent |= telling && error.kind() == ConnectionRefused;
+                    silent |= matches!(error.kind(), TimedOut | HostUnreachable);
                     cut_off |= matches!(error.kind(), ConnectionReset | BrokenPipe | UnexpectedEof);
                     self.explain(&error)
                 }
@@ -188,12 +189,15 @@ impl Sockets {
         } else {
             tried.join("; ")
         };
-        Err(match (cut_off, absent) {
-            (true, _) => DialError::Interrupted(tried),
-            (_, true) => DialError::Absent,
-            _ => DialError::Failed(format!(
-                "{tried}. If a firewall is in the way, open a range of ports and name it in RANKWIRE_PORTS"
-            )),
+        let remedy =
+            "If a firewall is in the way, open a range of ports and name it in RANKWIRE_PORTS";
+        Err(match (cut_off, absent, silent) {
+            (true, ..) => DialError::Interrupted(tried),
+            (_, true, _) => DialError::Absent,
+            (.., true) => {
+                DialError::Silent(format!("{tried}. It may be stopped, or its host down. {remedy}"))
+            }
+            _ => DialError::Failed(format!("{tried}. {remedy}")),
         })
     }
 
@@ -211,6 +215,12 @@ impl Sockets {
                         self.roster.members.len()
                     );
                     return conversation.say(&Verdict::Refused(reason)).await;
+                }
+                Request::Survey => return conversation.say(&engine.survey(self).await).await,
+                Request::Consult { instance, .. } | Request::Link { instance }
+                    if is_ours(instance) && engine.has_given_up(peer) =>
+                {
+                    Reply::Testimony(engine.answer(Consultation::Inquire))
                 }
                 Request::Consult { instance, question } if is_ours(instance) => {
                     Reply::Testimony(engine.answer(question))

@@ -9,11 +9,11 @@ use tracing_subscriber::filter::Targets;
 
 use crate::error::{Result, invalid};
 
-/// The most ranks in a job.
-pub const MOST_RANKS: usize = 1 << 16;
+/// The most ranks in a job. One bit for each must fit in a control frame.
+pub const MOST_RANKS: usize = 1 << 14;
 
 const PREFIX: &str = "RANKWIRE_";
-const NAMES: [&str; 17] = [
+const NAMES: [&str; 19] = [
     "RANK",
     "SIZE",
     "ROOT",
@@ -31,6 +31,8 @@ const NAMES: [&str; 17] = [
     "LOG",
     "LAUNCHER",
     "TERMINAL",
+    "STATS",
+    "TRACE",
 ];
 
 /// Settings as text, by variable name. A later entry overrides an earlier one.
@@ -104,6 +106,8 @@ pub struct Settings {
     pub buffer: usize,
     pub log: Option<Targets>,
     pub launcher: Option<String>,
+    pub stats: bool,
+    pub trace: Option<String>,
 }
 
 impl Settings {
@@ -131,6 +135,8 @@ impl Settings {
             buffer: variables.get("BUFFER", parse::bytes)?.unwrap_or(256 << 20),
             log: variables.get("LOG", parse::log_filter)?,
             launcher: variables.get("LAUNCHER", parse::text)?,
+            stats: variables.get("STATS", parse::switch)?.unwrap_or(false),
+            trace: variables.get("TRACE", parse::text)?,
         })
     }
 }

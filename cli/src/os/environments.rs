@@ -1,0 +1,23 @@
+//! The variables of this user's other processes.
+
+use std::{fs, os::unix::fs::MetadataExt};
+
+/// For each process of this user, the values that it started with for these `names`.
+pub fn own_environments<const N: usize>(
+    names: [&str; N],
+) -> impl Iterator<Item = [Option<String>; N]> {
+    let user = rustix::process::getuid().as_raw();
+    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+    processes
+        .filter(move |process| process.metadata().is_ok_and(|folder| folder.uid() == user))
+        .filter_map(move |process| {
+            let all = fs::read(process.path().join("environ")).ok()?;
+            let entries = || {
+                all.split(|&byte| byte == 0)
+                    .filter_map(|entry| str::from_utf8(entry).ok()?.split_once('='))
+            };
+            Some(names.map(|name| {
+                entries().find(|(known, _)| *known == name).map(|(_, value)| value.to_owned())
+            }))
+        })
+}

@@ -1,0 +1,32 @@
+//! The pending sends and receives, for stall warnings.
+
+use super::table::Channels;
+use crate::engine::survey::{Awaited, Inspector};
+
+impl Channels {
+    pub fn inspect(&mut self, inspector: &mut Inspector<'_>) {
+        for channel in self.by_route.values_mut() {
+            let (name, of_actor) = (&channel.name, channel.served || channel.holds_replies);
+            let about = || format!(" on {} {name:?}", if of_actor { "actor" } else { "channel" });
+            // An actor that has no messages is idle, not stuck.
+            for turn in channel.receives.iter_mut().filter(|_| !channel.served) {
+                inspector(
+                    &mut turn.activity,
+                    &about,
+                    turn.from.map_or(Awaited::AnyRank, Awaited::Rank),
+                );
+            }
+            for (&peer, lane) in &mut channel.outgoing {
+                let answered = lane.answer.is_some();
+                // The sends behind the first wait only for their turn.
+                if let Some((_, activity)) = lane.sends.front_mut() {
+                    inspector(
+                        activity,
+                        &about,
+                        if answered { Awaited::ItsOwnTask } else { Awaited::Rank(peer) },
+                    );
+                }
+            }
+        }
+    }
+}

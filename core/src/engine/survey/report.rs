@@ -1,0 +1,183 @@
+//! What a survey found, and how it reads.
+
+use std::{collections::BTreeSet, fmt::Write};
+
+use serde::{Deserialize, Serialize};
+
+/// A warning lists no more lines than this.
+const MOST_LINES: usize = 40;
+
+/// A pending call.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Wait {
+    /// The operation, and its channel or its number.
+    pub call: String,
+    /// Where the program made it.
+    pub site: String,
+    /// The world rank that it waits for, unless any will do.
+    pub rank: Option<usize>,
+    /// False if it waits for nobody but its own task.
+    pub polled: bool,
+    /// For how long it has not moved.
+    pub seconds: f64,
+}
+
+/// A link, as one of its ends sees it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Peer {
+    /// The other end's world rank.
+    pub rank: usize,
+    /// What carries the data.
+    pub transport: String,
+    /// Payload sent to that rank.
+    pub bytes_sent: u64,
+    /// Payload that this rank has read from that one's memory instead.
+    pub bytes_read: u64,
+}
+
+/// What one rank says of itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RankReport {
+    /// The oldest first.
+    pub waits: Vec<Wait>,
+    /// The last call that it made, with its source line.
+    pub last_call: Option<String>,
+    /// Its links.
+    pub peers: Vec<Peer>,
+}
+
+/// What is known of one rank.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Sighting {
+    /// It answered.
+    Running(RankReport),
+    /// It has left the job.
+    Left,
+    /// It has died, or was given up.
+    Lost,
+    /// It did not answer.
+    Silent,
+}
+
+/// The whole job at about one moment.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Survey {
+    /// Each rank's host.
+    pub hosts: Vec<String>,
+    /// Each rank.
+    pub ranks: Vec<Sighting>,
+}
+
+impl Survey {
+    fn waits_of(&self, rank: usize) -> &[Wait] {
+        match self.ranks.get(rank) {
+            Some(Sighting::Running(report)) => &report.waits,
+            _ => &[],
+        }
+    }
+
+    fn awaited_by(&self, rank: usize) -> impl Iterator<Item = usize> {
+        self.waits_of(rank)
+            .iter()
+            .filter_map(|wait| wait.rank)
+            .filter(|&other| other < self.ranks.len())
+    }
+
+    /// Ranks of which each waits for the next, and the last for the first.
+    pub fn cycle(&self) -> Option<Vec<usize>> {
+        // Ranks that wait for nobody in the set cannot be on a cycle. Each of the rest leads to one.
+        let mut stuck: BTreeSet<_> = (0..self.ranks.len()).collect();
+        loop {
+            let before = stuck.clone();
+            stuck.retain(|&rank| self.awaited_by(rank).any(|other| before.contains(&other)));
+            if stuck.len() == before.len() {
+                break;
+            }
+        }
+        let mut path = vec![*stuck.first()?];
+        loop {
+            let next = self.awaited_by(*path.last()?).find(|other| stuck.contains(other))?;
+            match path.iter().position(|&rank| rank == next) {
+                Some(start) => return Some(path.split_off(start)),
+                None => path.push(next),
+            }
+        }
+    }
+
+    /// What one rank does, a line for each of its waits.
+    pub fn lines_of(&self, rank: usize) -> Vec<String> {
+        let who = format!("rank {rank} on {}", self.hosts.get(rank).map_or("", String::as_str));
+        let report = match &self.ranks[rank] {
+            Sighting::Running(report) => report,
+            Sighting::Left => return vec![format!("{who} has left the job")],
+            Sighting::Lost => return vec![format!("{who} is lost")],
+            Sighting::Silent => {
+                return vec![format!("{who} does not answer: it may be stopped, or cut off")];
+            }
+        };
+        if report.waits.is_empty() {
+            let last = report.last_call.as_ref().map_or("it has made no call yet".into(), |last| {
+                format!("its last call was {last}")
+            });
+            return vec![format!("{who} waits for nobody; {last}")];
+        }
+        let line = |Wait { call, site, rank, polled, seconds }: &Wait| match rank {
+            _ if !polled => format!("{who} has not polled its {call} at {site} for {seconds:.1}s"),
+            Some(rank) => {
+                format!("{who} has waited {seconds:.1}s for rank {rank} in {call} at {site}")
+            }
+            None => format!("{who} has waited {seconds:.1}s for any rank in {call} at {site}"),
+        };
+        report.waits.iter().map(line).collect()
+    }
+
+    /// Whether the waits form a cycle, or else which ranks they come down to.
+    pub fn conclusion(&self) -> String {
+        let list = |ranks: &[usize], separator| {
+            ranks.iter().take(MOST_LINES).map(usize::to_string).collect::<Vec<_>>().join(separator)
+        };
+        if let Some(cycle) = self.cycle() {
+            return format!(
+                "The waits form a cycle, which is a deadlock if it lasts: rank {} -> {}.",
+                list(&cycle, " -> "),
+                cycle[0]
+            );
+        }
+        match &self.culprits()[..] {
+            [] => "The waits form no cycle.".into(),
+            culprits => {
+                format!("The waits form no cycle. They come down to rank {}.", list(culprits, ", "))
+            }
+        }
+    }
+
+    /// The ranks that are waited for, and wait for no rank themselves.
+    fn culprits(&self) -> Vec<usize> {
+        let awaited: BTreeSet<_> =
+            (0..self.ranks.len()).flat_map(|rank| self.awaited_by(rank)).collect();
+        awaited.into_iter().filter(|&rank| self.awaited_by(rank).next().is_none()).collect()
+    }
+
+    /// The text of a stall warning. In a large job, the ranks that matter most are the ones shown.
+    pub fn explain(&self) -> String {
+        let mut seen = BTreeSet::new();
+        let ranks = self
+            .cycle()
+            .unwrap_or_default()
+            .into_iter()
+            .chain(self.culprits())
+            .chain(0..self.ranks.len());
+        let lines: Vec<_> =
+            ranks.filter(|&rank| seen.insert(rank)).flat_map(|rank| self.lines_of(rank)).collect();
+        let mut text: String =
+            lines.iter().take(MOST_LINES).flat_map(|line| ["  ", line, "\n"]).collect();
+        if lines.len() > MOST_LINES {
+            let _ = writeln!(
+                text,
+                "  and {} more lines, which `rankwire status` shows",
+                lines.len() - MOST_LINES
+            );
+        }
+        text + &self.conclusion()
+    }
+}

@@ -1,0 +1,49 @@
+//! Looking into a running job from outside.
+
+use std::time::Duration;
+
+use tokio::time;
+
+use super::{
+    handshake::{Credentials, Refusal, Request},
+    rendezvous::reach,
+    secret,
+};
+use crate::{
+    engine::survey::Survey,
+    error::{ErrorKind, Result, error, invalid},
+    settings::{Settings, Variables},
+};
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Asks the rank that listens at `RANKWIRE_ROOT` for a survey. This takes the job's secret.
+pub async fn observe(variables: &Variables) -> Result<Survey> {
+    let settings = Settings::new(variables)?;
+    let root = settings.root.as_ref().ok_or_else(|| invalid("RANKWIRE_ROOT is not set"))?;
+    let mut credentials = Credentials {
+        secret: secret::of(&settings)?,
+        job: settings.job.clone(),
+        rank: u32::MAX as usize,
+    };
+    let asking = async {
+        let mut conversation = match reach(root, &credentials).await {
+            // The secret is what admits an observer, so it need not know the attempt's name.
+            Err(Refusal::Job { theirs, .. }) => {
+                credentials.job = theirs;
+                reach(root, &credentials).await?
+            }
+            reached => reached?,
+        };
+        conversation.say(&Request::Survey).await?;
+        conversation.hear().await.map_err(|_| {
+            std::io::Error::other("it gave no answer, so the job may still be forming").into()
+        })
+    };
+    let outcome: Result<Survey, Refusal> = time::timeout(TIMEOUT, asking)
+        .await
+        .unwrap_or_else(|elapsed| Err(Refusal::Io(elapsed.into())));
+    outcome.map_err(|reason| {
+        error(ErrorKind::Join, format!("cannot look into the job at {root}: {reason}"))
+    })
+}

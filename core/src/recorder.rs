@@ -1,0 +1,127 @@
+//! Latencies per operation, and the timeline of `rankwire run --trace`.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::Write,
+    time::{Duration, Instant, SystemTime},
+};
+
+use hdrhistogram::Histogram;
+use parking_lot::Mutex;
+
+use crate::{
+    error::{Result, invalid},
+    group::Site,
+    log,
+    settings::Settings,
+};
+
+/// The timeline is written out at each beat, and sooner once this much has gathered.
+const WRITE_FROM: usize = 1 << 20;
+
+/// Exists only if statistics or a trace were asked for.
+pub struct Recorder {
+    /// Nanoseconds, by group and operation.
+    latencies: Mutex<BTreeMap<(u64, &'static str), Histogram<u64>>>,
+    timeline: Option<Mutex<Timeline>>,
+}
+
+/// Events in Chrome's trace format, which Perfetto reads. All ranks append to one file.
+struct Timeline {
+    /// `None` after a write has failed.
+    file: Option<File>,
+    rank: usize,
+    origin: (Instant, Duration),
+    /// When each row's last event ended. Calls that overlap need different rows.
+    rows: Vec<Instant>,
+    pending: Vec<u8>,
+}
+
+fn quoted(text: &str) -> String {
+    let escape = |letter: char| match letter {
+        '"' | '\\' | ..' ' => format!("\\u{:04x}", letter as u32),
+        _ => letter.to_string(),
+    };
+    format!("\"{}\"", text.chars().map(escape).collect::<String>())
+}
+
+impl Recorder {
+    pub(crate) fn new(settings: &Settings, host: &str) -> Result<Option<Self>> {
+        let timeline = settings.trace.as_ref().map(|path| {
+            let file = File::options().append(true).open(path).map_err(|cause| {
+                invalid(format!("RANKWIRE_TRACE={path} cannot be appended to: {cause}. Use `rankwire run --trace FILE`"))
+            })?;
+            let (rank, since_epoch) = (settings.rank, SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+            let name = quoted(&format!("rank {rank} on {host}"));
+            let pending = format!("{{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":{rank},\"args\":{{\"name\":{name}}}}},\n");
+            let origin = (Instant::now(), since_epoch);
+            Result::<_>::Ok(Mutex::new(Timeline { file: Some(file), rank, origin, rows: Vec::new(), pending: pending.into() }))
+        });
+        let timeline = timeline.transpose()?;
+        Ok((settings.stats || timeline.is_some())
+            .then(|| Self { latencies: Mutex::default(), timeline }))
+    }
+
+    /// Notes a call that began at `start` and ends now.
+    #[cold]
+    pub(crate) fn record(&self, group: u64, operation: &'static str, site: Site, start: Instant) {
+        let end = Instant::now();
+        let mut latencies = self.latencies.lock();
+        let histogram = latencies
+            .entry((group, operation))
+            .or_insert_with(|| Histogram::new(2).expect("two digits are in range"));
+        // The histogram grows to hold any value.
+        let _ = histogram.record((end - start).as_nanos() as u64);
+        if let Some(timeline) = &self.timeline {
+            timeline.lock().add(operation, site, start, end);
+        }
+    }
+
+    /// The nanoseconds that each operation of a group took.
+    pub fn latencies(&self, group: u64) -> Vec<(&'static str, Histogram<u64>)> {
+        let latencies = self.latencies.lock();
+        let of_group = latencies.range((group, "")..).take_while(|((known, _), _)| *known == group);
+        of_group.map(|((_, operation), histogram)| (*operation, histogram.clone())).collect()
+    }
+
+    pub(crate) fn forget(&self, group: u64) {
+        self.latencies.lock().retain(|(known, _), _| *known != group);
+    }
+
+    pub(crate) fn flush(&self) {
+        self.timeline.iter().for_each(|timeline| timeline.lock().flush());
+    }
+}
+
+impl Timeline {
+    fn add(&mut self, operation: &str, site: Site, start: Instant, end: Instant) {
+        let row =
+            self.rows.iter().position(|&busy_until| busy_until <= start).unwrap_or(self.rows.len());
+        self.rows.resize(self.rows.len().max(row + 1), end);
+        self.rows[row] = end;
+        let micros =
+            |span: Duration| format!("{}.{:03}", span.as_micros(), span.subsec_nanos() % 1000);
+        let (at, took) = (micros(self.origin.1 + (start - self.origin.0)), micros(end - start));
+        let (rank, site) = (self.rank, quoted(&site.to_string()));
+        let _ = writeln!(
+            self.pending,
+            "{{\"ph\":\"X\",\"name\":\"{operation}\",\"pid\":{rank},\"tid\":{row},\"ts\":{at},\"dur\":{took},\"args\":{{\"site\":{site}}}}},"
+        );
+        if self.pending.len() >= WRITE_FROM {
+            self.flush();
+        }
+    }
+
+    fn flush(&mut self) {
+        if let Some(Err(error)) = self.file.as_mut().map(|file| file.write_all(&self.pending)) {
+            log!(
+                warn,
+                "rank {} stops tracing, because it cannot write the file: {error}",
+                self.rank
+            );
+            self.file = None;
+        }
+        self.pending.clear();
+    }
+}
