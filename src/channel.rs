@@ -9,7 +9,7 @@ use std::{
 
 use bytemuck::Pod;
 use futures_util::{
-    Stream, StreamExt, TryFutureExt,
+    Stream, StreamExt,
     stream::{self, BoxStream},
 };
 use rankwire_core::{
@@ -113,7 +113,7 @@ impl<T: Pod + Send + Sync> Sender<[T]> {
     ///
     /// # Cancel safety
     /// A dropped send delivers the whole message or none of it.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn send<'a>(
         &'a self,
@@ -147,7 +147,9 @@ impl<T: Message + ?Sized> Receiver<T> {
     /// A dropped receive loses no message.
     #[track_caller]
     pub fn recv(&self) -> impl Future<Output = Result<(usize, T::Owned)>> + Send + '_ {
-        self.raw.receive(None, T::destination(&self.coding, self.raw.group()))
+        self.raw.receive(None, T::destination(&self.coding, self.raw.group()), |from, message| {
+            (from, message)
+        })
     }
 
     /// Receives the next message from rank `from`.
@@ -161,9 +163,11 @@ impl<T: Message + ?Sized> Receiver<T> {
     /// A dropped receive loses no message.
     #[track_caller]
     pub fn recv_from(&self, from: usize) -> impl Future<Output = Result<T::Owned>> + Send + '_ {
-        self.raw
-            .receive(Some(from), T::destination(&self.coding, self.raw.group()))
-            .map_ok(|(_, message)| message)
+        self.raw.receive(
+            Some(from),
+            T::destination(&self.coding, self.raw.group()),
+            |_, message| message,
+        )
     }
 
     /// What [`recv`](Self::recv) gives, as a stream that ends in place of `Closed`.
@@ -186,7 +190,7 @@ impl<T: Pod + Send + Sync> Receiver<[T]> {
     ///
     /// # Cancel safety
     /// A dropped receive loses no message, and leaves the contents of `buffer` unspecified.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn recv_into<'a>(
         &'a self,
@@ -194,7 +198,7 @@ impl<T: Pod + Send + Sync> Receiver<[T]> {
         buffer: &'a mut (impl DataMut<Element = T> + ?Sized),
     ) -> impl Future<Output = Result<usize>> + Send + 'a {
         let destination = Borrowed { bytes: data::bytes_mut(buffer), element: size_of::<T>() };
-        self.raw.receive(Some(from), destination).map_ok(|(_, len)| len)
+        self.raw.receive(Some(from), destination, |_, len| len)
     }
 }
 

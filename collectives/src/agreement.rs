@@ -7,7 +7,6 @@
 
 use std::ops::Range;
 
-use bytemuck::Zeroable;
 use rankwire_core::{
     Span,
     error::{Cause, ErrorKind},
@@ -80,18 +79,20 @@ impl Collective {
                 self.call.send_parts(partner, description, cargo.outgoing(&ranks, partner)).await?;
             }
             if let Some(ranks) = receives {
-                let mut theirs = Description::zeroed();
-                self.call.receive(partner, bytemuck::bytes_of_mut(&mut theirs)).await?;
-                if !self.description.merge(theirs) {
-                    return Err(self.mismatch(partner, &theirs));
-                }
-                let (len, element) = cargo.incoming(&ranks);
-                if len > 0 {
-                    self.call
-                        .visit(partner, len, element, |offset, bytes| {
-                            cargo.absorb(&ranks, offset, bytes)
-                        })
-                        .await?;
+                let mut differing = None;
+                let accept = |bytes: [u8; size_of::<Description>()]| {
+                    let theirs = bytemuck::cast(bytes);
+                    differing = (!self.description.merge(theirs)).then_some(theirs);
+                    differing.is_none()
+                };
+                let incoming = cargo.incoming(&ranks);
+                self.call
+                    .visit_after(partner, accept, incoming, |offset, bytes| {
+                        cargo.absorb(&ranks, offset, bytes)
+                    })
+                    .await?;
+                if let Some(theirs) = differing {
+                    return Err(self.mismatch(partner, &theirs).into());
                 }
             }
         }

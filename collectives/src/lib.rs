@@ -22,14 +22,12 @@ mod uneven;
 pub use description::{Element, Operation};
 pub use plan::{Algorithm, Tuning};
 use rankwire_core::{
-    error::{Cause, Error},
-    group::Call,
+    error::Error,
+    group::{Call, Outcome},
 };
 pub use reduction::{Combine, Custom, Reduction};
 
 use crate::{description::Description, plan::Plan};
-
-type Outcome<T = ()> = Result<T, Cause>;
 
 /// A collective that has its place in its group's order, and has yet to run.
 ///
@@ -45,7 +43,7 @@ pub struct Collective {
 
 impl Collective {
     /// `shared` tells whether peers can map this rank's buffers.
-    #[inline]
+    #[inline(always)]
     pub fn new(
         call: Call,
         operation: Operation,
@@ -63,7 +61,7 @@ impl Collective {
     }
 
     /// Finishes with a method's outcome. A failure breaks the group.
-    #[inline]
+    #[inline(always)]
     pub fn end<T>(&mut self, outcome: Outcome<T>) -> Result<T, Error> {
         self.call.end(outcome)
     }

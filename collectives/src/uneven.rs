@@ -30,7 +30,7 @@ impl Collective {
                 "{} cannot allocate {len} bytes for the result",
                 group.describe(group.rank())
             );
-            Cause::new(ErrorKind::InvalidArgument, group.members()[group.rank()], message)
+            Cause::new(ErrorKind::InvalidArgument, group.members()[group.rank()], message).into()
         })
     }
 

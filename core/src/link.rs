@@ -77,6 +77,11 @@ pub trait Link: Send {
     /// The frame at the head, if there is one.
     fn peek(&mut self) -> io::Result<Option<Arrival>>;
 
+    /// Like [`peek`](Self::peek), but looks up to `tries` more times if that is very cheap.
+    fn peek_soon(&mut self, _tries: u32) -> io::Result<Option<Arrival>> {
+        self.peek()
+    }
+
     /// The unconsumed payload of the head frame, as far as it has arrived.
     fn payload(&mut self) -> io::Result<Span<'_>>;
 

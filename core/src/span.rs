@@ -1,6 +1,8 @@
 //! Bytes that another process may be able to change.
 
-use std::{marker::PhantomData, ptr};
+use std::marker::PhantomData;
+
+use crate::copy::copy;
 
 /// A readable range of memory that is never turned into a `&[u8]`.
 ///
@@ -70,7 +72,7 @@ impl Span<'_> {
     pub fn copy_to(self, destination: &mut [u8]) {
         let destination = &mut destination[..self.len];
         // SAFETY: both ranges hold `len` bytes, and no `&mut` covers a span.
-        unsafe { ptr::copy_nonoverlapping(self.start, destination.as_mut_ptr(), self.len) }
+        unsafe { copy(self.start, destination.as_mut_ptr(), self.len) }
     }
 
     /// Copies the span to the end of `bytes`.
@@ -78,7 +80,7 @@ impl Span<'_> {
         bytes.reserve(self.len);
         // SAFETY: the reserved room holds `len` bytes, which are written before they are counted.
         unsafe {
-            ptr::copy_nonoverlapping(self.start, bytes.as_mut_ptr().add(bytes.len()), self.len);
+            copy(self.start, bytes.as_mut_ptr().add(bytes.len()), self.len);
             bytes.set_len(bytes.len() + self.len);
         }
     }

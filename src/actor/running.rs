@@ -131,7 +131,12 @@ impl Mailbox {
             )
         };
         loop {
-            let (from, bytes) = match self.0.mailbox.receive(None, Raw::default()).await {
+            let (from, bytes) = match self
+                .0
+                .mailbox
+                .receive(None, Raw::default(), |from, bytes| (from, bytes))
+                .await
+            {
                 Err(error) if error.kind() == ErrorKind::Closed => return Ok(()),
                 received => received?,
             };

@@ -91,7 +91,7 @@ impl Comm {
 
     /// Gives a collective its place in the order, or uses that place up if its arguments are wrong.
     #[track_caller]
-    #[inline]
+    #[inline(always)]
     fn begin(
         &self,
         operation: Operation,
@@ -113,7 +113,7 @@ impl Comm {
 
     /// [`begin`](Self::begin), for a collective on elements of type `T`.
     #[track_caller]
-    #[inline]
+    #[inline(always)]
     pub(crate) fn begin_on<T: Pod>(
         &self,
         operation: Operation,

@@ -21,7 +21,7 @@ fn accepted<T, O: Operator<T>>(op: &O) -> Reduction<'_> {
 /// safety, and the [numeric promises](crate::op).
 impl Comm {
     #[track_caller]
-    #[inline]
+    #[inline(always)]
     fn begin_reduction<T: Pod>(
         &self,
         operation: Operation,
@@ -43,7 +43,7 @@ impl Comm {
     /// # Ok(()) })).unwrap();
     /// ```
     #[track_caller]
-    #[inline]
+    #[inline(always)]
     pub fn allreduce<B: DataMut + ?Sized>(
         &self,
         buf: &mut B,
@@ -79,7 +79,7 @@ impl Comm {
 
     /// The reduction of one value over all ranks.
     #[track_caller]
-    #[inline]
+    #[inline(always)]
     pub fn allreduce_value<T: Pod + Send + Sync>(
         &self,
         mut value: T,

@@ -69,6 +69,7 @@ impl SharedBytes {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
         let (mapping, file) = Mapping::create("rankwire-buffer", len)?;
+        mapping.prefer_huge_pages();
         let id = LAST_ID.fetch_add(1, Ordering::Relaxed) + 1;
         let export = Export { id, file, len, shared_with: Mutex::default() };
         EXPORTS.write().insert(mapping.start().addr(), Arc::new(export));

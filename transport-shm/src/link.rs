@@ -101,7 +101,7 @@ impl ShmLink {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_inline(&mut self, header: Header, prefix: &[u8], body: &[u8]) -> Sent {
         if !self.writer.has_room(HEADER + prefix.len() + body.len()) {
             return Sent::Full;
@@ -112,6 +112,7 @@ impl ShmLink {
         Sent::Taken(body.len())
     }
 
+    #[inline(never)]
     fn send_bulk(&mut self, header: Header, prefix: &[u8], body: &[u8]) -> Sent {
         if !self.writer.has_room(HEADER + size_of::<Pointer>()) {
             return Sent::Full;
@@ -134,7 +135,7 @@ impl ShmLink {
         Sent::Taken(body.len())
     }
 
-    #[inline]
+    #[inline(always)]
     fn open(&self, record: Record) -> io::Result<Head> {
         let bytes = self.reader.memory().bytes(record);
         let header = read(bytes)?;
@@ -157,6 +158,7 @@ impl ShmLink {
                 Ok(Some((Note { kind: Note::SHARE, id, len }, Some(file)))) => {
                     // Without the mapping, the buffer is read like private memory.
                     if let Ok(mapping) = Mapping::open(file, len as usize, false) {
+                        mapping.prefer_huge_pages();
                         self.buffers.insert(id, Arc::new(mapping));
                     }
                 }
@@ -183,6 +185,7 @@ impl Link for ShmLink {
         }
     }
 
+    #[inline(always)]
     fn peek(&mut self) -> io::Result<Option<Arrival>> {
         if self.head.is_none() {
             match self.reader.peek().map_err(|_| corrupt())? {
@@ -193,12 +196,22 @@ impl Link for ShmLink {
                 None => {}
             }
         }
-        Ok(self.head.map(|head| head.arrival))
+        Ok(self.head.as_ref().map(|head| head.arrival))
     }
 
-    #[inline]
+    fn peek_soon(&mut self, tries: u32) -> io::Result<Option<Arrival>> {
+        for _ in 0..tries {
+            if self.head.is_some() || !matches!(self.reader.peek(), Ok(None)) {
+                break;
+            }
+            std::hint::spin_loop();
+        }
+        self.peek()
+    }
+
+    #[inline(always)]
     fn payload(&mut self) -> io::Result<Span<'_>> {
-        let Some(Head { arrival, record, chunk }) = self.head else {
+        let Some(&Head { ref arrival, record, chunk }) = self.head.as_ref() else {
             return Ok(Span::from(&[][..]));
         };
         let payload = match chunk {
@@ -208,7 +221,7 @@ impl Link for ShmLink {
         Ok(payload.skip(arrival.consumed).take(arrival.remaining))
     }
 
-    #[inline]
+    #[inline(always)]
     fn consume(&mut self, len: usize) {
         let Some(head) = &mut self.head else { return };
         head.arrival.consumed += len;
@@ -242,7 +255,7 @@ impl Link for ShmLink {
     }
 
     fn peek_nanos(&self) -> u32 {
-        20
+        25
     }
 
     fn whole_frame(&self) -> usize {

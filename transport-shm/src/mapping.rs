@@ -1,23 +1,28 @@
 //! Nameless shared memory.
 
 use std::{
+    ffi::c_void,
     io,
     os::fd::{AsFd, OwnedFd},
-    ptr::{self, NonNull},
+    ptr,
     sync::atomic::AtomicU64,
 };
 
-use rankwire_core::Span;
+use rankwire_core::{Span, copy::copy};
 use rustix::{
     fs::{self, FallocateFlags, MemfdFlags, SealFlags},
     mm::{self, MapFlags, ProtFlags},
 };
 
+const HUGE_PAGE: usize = 2 << 20;
+
 /// A file's pages in this process. All access is checked against its length.
 pub struct Mapping {
-    start: NonNull<u8>,
+    start: *mut u8,
     len: usize,
     writable: bool,
+    /// The addresses to give back.
+    reserved: (*mut c_void, usize),
 }
 
 // SAFETY: the memory belongs to no thread, and is reached only through raw pointers and atomics.
@@ -41,15 +46,36 @@ impl Mapping {
             return Err(io::Error::other("a shared segment is too short, or could shrink"));
         }
         let access = if writable { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::READ };
-        // SAFETY: the kernel picks an unused address, and the file covers the range for good.
-        let start = unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, file, 0)? };
-        let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
-        Ok(Self { start, len, writable })
+        if len < HUGE_PAGE {
+            // SAFETY: the kernel picks an unused address, and the file covers the range for good.
+            let start =
+                unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, file, 0)? };
+            return Ok(Self { start: start.cast(), len, writable, reserved: (start, len) });
+        }
+        // A huge page needs an aligned address, so the file goes inside a larger reservation.
+        let (room, unused) = (len + HUGE_PAGE, MapFlags::PRIVATE | MapFlags::NORESERVE);
+        // SAFETY: the kernel picks an unused address.
+        let base =
+            unsafe { mm::mmap_anonymous(ptr::null_mut(), room, ProtFlags::empty(), unused)? };
+        let start = base.map_addr(|address| address.next_multiple_of(HUGE_PAGE));
+        let mapping = Self { start: start.cast(), len, writable, reserved: (base, room) };
+        // SAFETY: the range lies in the reservation, which nothing else uses. The file covers it for good.
+        unsafe { mm::mmap(start, len, access, MapFlags::SHARED | MapFlags::FIXED, file, 0)? };
+        Ok(mapping)
+    }
+
+    /// Asks for huge pages, which make a pass over the memory faster. Linux 6.1 and later may grant them.
+    pub fn prefer_huge_pages(&self) {
+        const MADV_COLLAPSE: i32 = 25;
+        // SAFETY: the range is mapped, and the advice changes none of its contents.
+        unsafe {
+            libc::madvise(self.start.cast(), self.len / HUGE_PAGE * HUGE_PAGE, MADV_COLLAPSE)
+        };
     }
 
     #[inline]
     pub fn start(&self) -> *mut u8 {
-        self.start.as_ptr()
+        self.start
     }
 
     #[inline]
@@ -65,11 +91,22 @@ impl Mapping {
     }
 
     /// Copies `bytes` to `offset`. The protocol must give the caller that range to itself.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, offset: usize, bytes: &[u8]) {
         assert!(self.writable && offset <= self.len && bytes.len() <= self.len - offset);
         // SAFETY: the range is mapped and writable, and no reference to bytes in it exists.
-        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), self.start().add(offset), bytes.len()) }
+        unsafe { copy(bytes.as_ptr(), self.start().add(offset), bytes.len()) }
+    }
+
+    /// Hints that the line at `offset` is about to be written.
+    #[inline]
+    pub fn prepare_write(&self, offset: usize) {
+        let _line = self.start().wrapping_add(offset);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults, and changes nothing that the program can see.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, preserves_flags, readonly));
+        }
     }
 
     /// The word at `offset`.
@@ -84,6 +121,6 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: this is the range that was mapped, and all that points into it borrows `self`.
-        let _ = unsafe { mm::munmap(self.start().cast(), self.len) };
+        let _ = unsafe { mm::munmap(self.reserved.0, self.reserved.1) };
     }
 }

@@ -87,6 +87,11 @@ impl Memory for Direction {
     }
 
     #[inline]
+    fn prepare_write(&self, cell: usize) {
+        self.mapping.prepare_write(self.ring + cell * CELL);
+    }
+
+    #[inline(always)]
     fn write(&self, offset: usize, bytes: &[u8]) {
         self.mapping.write(self.ring + offset, bytes);
     }

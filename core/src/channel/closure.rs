@@ -45,7 +45,7 @@ impl Endpoint {
     }
 
     fn watch(&self, channel: &mut Channel, links: &mut Links, peer: usize) {
-        if !std::mem::replace(&mut channel.incoming.entry(peer).or_default().watched, true) {
+        if !std::mem::replace(&mut channel.incoming.or_default(peer).watched, true) {
             links.tell(peer, &Control::Watch { label: self.label.clone() });
         }
     }
@@ -106,7 +106,7 @@ impl Endpoint {
                 && is_drained(channel, peer)
                 && !channel.incoming.get(&peer).is_some_and(|lane| lane.loss_reported)
         })?;
-        channel.incoming.entry(peer).or_default().loss_reported = true;
+        channel.incoming.or_default(peer).loss_reported = true;
         links.gone(peer).cloned()
     }
 }

@@ -16,7 +16,7 @@ impl Channels {
                     turn.from.map_or(Awaited::AnyRank, Awaited::Rank),
                 );
             }
-            for (&peer, lane) in &mut channel.outgoing {
+            for (&peer, lane) in channel.outgoing.iter_mut() {
                 let answered = lane.answer.is_some();
                 // The sends behind the first wait only for their turn.
                 if let Some((_, activity)) = lane.sends.front_mut() {

@@ -41,19 +41,20 @@ pub trait Destination: Send {
 }
 
 impl RawReceiver {
-    /// Receives from the member `from`, or from any, and returns the member and the message.
+    /// Receives from the member `from`, or from any, and makes its `output` of the member and the message.
     ///
     /// It takes its turn when it is called. If it is dropped, no message is lost.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
-    pub fn receive<'a, D: Destination + 'a>(
+    pub fn receive<'a, D: Destination + 'a, T>(
         &'a self,
         from: Option<usize>,
         destination: D,
-    ) -> impl Future<Output = Result<(usize, D::Output)>> + Send + 'a {
+        output: impl FnOnce(usize, D::Output) -> T + Send + 'a,
+    ) -> impl Future<Output = Result<T>> + Send + 'a {
         let (endpoint, group) = (&*self.0, &self.0.group);
         let (site, start) = (Location::caller(), group.engine.stopwatch());
-        let receiving = from.map(|rank| group.check_rank(rank)).transpose().map(|from| {
+        let mut receiving = from.map(|rank| group.check_rank(rank)).transpose().map(|from| {
             let ticket = group.engine.lock().queue_receive(
                 endpoint.route,
                 from,
@@ -62,14 +63,16 @@ impl RawReceiver {
             Receiving { endpoint, from, destination, ticket, claim: None }
         });
         async move {
-            let mut receiving = receiving?;
+            // By reference, since moving it would cost as much as the rest.
+            let receiving = receiving.as_mut().map_err(|error| error.clone())?;
             let outcome =
                 group.engine.wait(|state, patience| receiving.attempt(state, patience)).await;
             group.engine.record(start, group.route, "recv", site);
             match outcome {
-                Ok((peer, len)) => {
-                    Ok((group.rank_of(peer).unwrap_or(peer), receiving.destination.finish(len)?))
-                }
+                Ok((peer, len)) => Ok(output(
+                    group.rank_of(peer).unwrap_or(peer),
+                    receiving.destination.finish(len)?,
+                )),
                 Err(cause) => Err(endpoint.failure("receive", cause)),
             }
         }
@@ -213,8 +216,9 @@ impl<D: Destination> Receiving<'_, D> {
             Some(_) => return self.claim(state, peer, patience),
             None => {}
         }
+        let tries = if self.from.is_some() || channel.sources.len() == 1 { links.tries } else { 0 };
         let Some(link) = links.attend(peer) else { return self.blocked() };
-        let peeked = link.peek();
+        let peeked = link.peek_soon(tries);
         // The fast path: a small message goes from the link to the destination.
         if let Ok(Some(Arrival { header, remaining: len, .. })) = peeked
             && (header.route, header.kind(), header.value)
@@ -397,8 +401,8 @@ impl<D: Destination> Receiving<'_, D> {
     fn leave_queue(&mut self, state: &mut State) {
         let ticket = self.ticket.take();
         let Some(channel) = self.channel(state) else { return };
-        if let Some(index) = channel.receives.iter().position(|turn| Some(turn.ticket) == ticket) {
-            channel.receives.remove(index);
+        if channel.receives.pop_front_if(|first| Some(first.ticket) == ticket).is_none() {
+            channel.receives.retain(|turn| Some(turn.ticket) != ticket);
         }
         if !channel.receives.is_empty() {
             state.parked.wake(Key::Inbox { route: self.endpoint.route });

@@ -19,15 +19,16 @@ use crate::{
 
 impl RawSender {
     /// Sends `bytes` to the member `to`. If it is dropped, all of the message arrives or none.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn send<'a>(
         &'a self,
         to: usize,
         bytes: impl AsRef<[u8]> + Send + 'a,
     ) -> impl Future<Output = Result<()>> + Send + 'a {
-        let sending = Sending::queue(&*self.0, to);
-        async move { sending?.run(bytes.as_ref()).await }
+        let mut sending = Sending::queue(&*self.0, to);
+        // By reference, since moving it would cost as much as the rest.
+        async move { sending.as_mut().map_err(|error| error.clone())?.run(bytes.as_ref()).await }
     }
 
     /// Like [`send`](Self::send), for a task of its own. It gives the `owner` of the bytes back.
@@ -63,7 +64,7 @@ struct Sending<E: Deref<Target = Endpoint>> {
 type Attempt = Step<Result<(), Cause>>;
 
 impl<E: Deref<Target = Endpoint> + Clone> Sending<E> {
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     fn queue(endpoint: E, to: usize) -> Result<Self> {
         let peer = endpoint.group.check_rank(to)?;
@@ -72,7 +73,7 @@ impl<E: Deref<Target = Endpoint> + Clone> Sending<E> {
         let activity = *state.last_call.insert(Activity::new("send", site));
         let ticket = state.channels.by_route.get_mut(&endpoint.route).map(|channel| {
             let ticket = channel.new_ticket();
-            channel.outgoing.entry(peer).or_default().sends.push_back((ticket, activity));
+            channel.outgoing.or_default(peer).sends.push_back((ticket, activity));
             ticket
         });
         drop(state);
@@ -80,7 +81,7 @@ impl<E: Deref<Target = Endpoint> + Clone> Sending<E> {
     }
 
     #[inline]
-    async fn run(mut self, bytes: &[u8]) -> Result<()> {
+    async fn run(&mut self, bytes: &[u8]) -> Result<()> {
         let endpoint = self.endpoint.clone();
         let outcome = endpoint.group.engine.wait(|state, patience| {
             let step = self.attempt(state, patience, bytes);
@@ -105,7 +106,7 @@ impl<E: Deref<Target = Endpoint>> Sending<E> {
         let Some(channel) = channels.by_route.get_mut(&route) else {
             return Step::Done(Err(closed_here(links)));
         };
-        let lane = channel.outgoing.entry(peer).or_default();
+        let lane = channel.outgoing.or_default(peer);
         if let Some(cause) = links.gone(peer) {
             return Step::Done(Err(cause.clone()));
         }
@@ -186,11 +187,12 @@ impl<E: Deref<Target = Endpoint>> Sending<E> {
         Step::Moved
     }
 
+    #[inline(always)]
     fn lane<'s>(&self, state: &'s mut State) -> Option<&'s mut Outgoing> {
         state.channels.by_route.get_mut(&self.endpoint.route)?.outgoing.get_mut(&self.peer)
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave_queue(&mut self, state: &mut State, delivered: bool) {
         let (route, peer, ticket) = (self.endpoint.route, self.peer, self.ticket.take());
         let Some(lane) = self.lane(state) else { return };

@@ -170,7 +170,7 @@ impl Service {
             let Some(channel) = channels.by_route.get_mut(&endpoint.route) else {
                 return Step::Done(());
             };
-            let lane = channel.outgoing.entry(peer).or_default();
+            let lane = channel.outgoing.or_default(peer);
             endpoint.introduce(lane, links, peer);
             if lane.acknowledged || links.gone(peer).is_some() {
                 return Step::Done(());
@@ -193,7 +193,7 @@ impl Service {
         let peer = group.members()[self.owner];
         let state = &mut *group.engine.lock();
         if let Some(channel) = state.channels.by_route.get_mut(&route) {
-            channel.incoming.entry(peer).or_default().forgone.push(tag);
+            channel.incoming.or_default(peer).forgone.push(tag);
             state.channels.drop_forgone(&mut state.links, route, peer);
         }
     }
@@ -209,7 +209,7 @@ impl Service {
             let Some(channel) = channels.by_route.get_mut(&route) else {
                 return Step::Done(Err(closed_here(links)));
             };
-            let lane = channel.incoming.entry(peer).or_default();
+            let lane = channel.incoming.or_default(peer);
             let found = lane.queue.iter().position(|message| has_tag(message, tag));
             if let Some(mut message) = found.and_then(|index| lane.queue.remove(index)) {
                 let bytes = assemble(&mut message);

@@ -2,13 +2,12 @@
 
 use std::collections::VecDeque;
 
-use rustc_hash::FxHashMap;
-
 use crate::{
     codec::Signature,
     engine::{stash::Piece, survey::Activity},
     error::Cause,
     frame::{Kind, Label, Loan},
+    keyed::Keyed,
 };
 
 /// A channel exists from when this rank opens it or hears of it, until both its halves are dropped.
@@ -23,8 +22,8 @@ pub(super) struct Channel {
     pub epitaph: Option<Cause>,
     /// Every message here was asked for, so it is let in even beyond the buffer.
     pub holds_replies: bool,
-    pub outgoing: FxHashMap<usize, Outgoing>,
-    pub incoming: FxHashMap<usize, Incoming>,
+    pub outgoing: Keyed<usize, Outgoing>,
+    pub incoming: Keyed<usize, Incoming>,
     /// The peers whose receivers asked to be told when the senders are gone.
     pub watchers: Vec<usize>,
     /// The peers that have sent here. A receive from any rank goes round them.

@@ -1,7 +1,5 @@
 //! All of a rank's channels: opening and closing them, and granting room in the buffer.
 
-use rustc_hash::FxHashMap;
-
 use super::{
     credit::Credit,
     state::{Channel, Message, Stage},
@@ -15,10 +13,11 @@ use crate::{
     error::{Cause, ErrorKind},
     frame::{Control, Kind, Label},
     group::table::Groups,
+    keyed::Keyed,
 };
 
 pub(crate) struct Channels {
-    pub(super) by_route: FxHashMap<u64, Channel>,
+    pub(super) by_route: Keyed<u64, Channel>,
     pub(super) credit: Credit,
     /// Offers that may have had no answer yet, oldest first.
     pub(super) offers: Vec<Offer>,
@@ -49,7 +48,7 @@ fn or_dropped(cause: Option<Cause>, links: &Links, peer: usize, half: &str) -> B
 impl Channels {
     pub fn new(buffer: usize, ranks: usize) -> Self {
         Self {
-            by_route: FxHashMap::default(),
+            by_route: Keyed::default(),
             credit: Credit::new(buffer, ranks),
             offers: Vec::new(),
             last_begun: vec![None; ranks],
@@ -57,7 +56,7 @@ impl Channels {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn top_up(&mut self, links: &mut Links, peer: usize) {
         if links.gone(peer).is_none()
             && let Some(amount) = self.credit.top_up(peer)
@@ -153,8 +152,7 @@ impl Channels {
     ) {
         match self.find_or_expect(groups, label) {
             Some(channel) if !channel.receiver_gone => {
-                if channel.incoming.entry(peer).or_default().signature.replace(signature).is_none()
-                {
+                if channel.incoming.or_default(peer).signature.replace(signature).is_none() {
                     channel.sources.push(peer);
                 }
             }
@@ -180,7 +178,7 @@ impl Channels {
         cause: Option<Cause>,
     ) {
         if let Some(channel) = self.by_route.get_mut(&route) {
-            channel.incoming.entry(peer).or_default().ended =
+            channel.incoming.or_default(peer).ended =
                 Some(or_dropped(cause, links, peer, "senders"));
             parked.wake(Key::Inbox { route });
         }
@@ -195,7 +193,7 @@ impl Channels {
         cause: Option<Cause>,
     ) {
         if let Some(channel) = self.by_route.get_mut(&route) {
-            channel.outgoing.entry(peer).or_default().rejected =
+            channel.outgoing.or_default(peer).rejected =
                 Some(or_dropped(cause, links, peer, "receiver"));
             parked.wake(Key::Outbox { route, peer });
         }
@@ -220,7 +218,7 @@ impl Channels {
     pub(super) fn close_senders(&mut self, links: &mut Links, route: u64) {
         let Some(channel) = self.by_route.get_mut(&route) else { return };
         channel.senders_gone = true;
-        for (peer, lane) in channel.outgoing.drain() {
+        for (peer, lane) in channel.outgoing.drain(..) {
             if let Some(sequence) = lane.in_flight {
                 links.notify(peer, Kind::Abort, route, sequence, 0);
             }
@@ -236,7 +234,7 @@ impl Channels {
     pub(super) fn close_receiver(&mut self, links: &mut Links, route: u64) {
         let Some(channel) = self.by_route.get_mut(&route) else { return };
         channel.receiver_gone = true;
-        let (lanes, cause) = (std::mem::take(&mut channel.incoming), channel.epitaph.clone());
+        let (lanes, cause) = (std::mem::take(&mut *channel.incoming), channel.epitaph.clone());
         if channel.senders_gone {
             self.by_route.remove(&route);
         }

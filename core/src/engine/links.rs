@@ -16,6 +16,8 @@ use crate::{
     roster::Roster,
 };
 
+const SPIN_NANOS: u32 = 25;
+
 /// How far a pair has come.
 #[derive(Default)]
 pub(crate) enum Status {
@@ -66,6 +68,8 @@ pub(crate) struct Links {
     epoch: u64,
     /// What the peeks since it was last taken have cost.
     pub spent_nanos: u32,
+    /// How often the present attempt may look at an empty link.
+    pub tries: u32,
     /// After the farewell, nothing more is sent.
     pub leaving: bool,
     signal: Arc<Signal>,
@@ -83,6 +87,7 @@ impl Links {
             tick_wanted: false,
             epoch: 1,
             spent_nanos: 0,
+            tries: 0,
             leaving: false,
             signal,
         };
@@ -143,7 +148,8 @@ impl Links {
         self.connect(peer);
         let Status::Up(connection) = &mut self.peers[peer].status else { return None };
         connection.attended_in = self.epoch;
-        self.spent_nanos = self.spent_nanos.saturating_add(connection.peek_nanos);
+        self.spent_nanos =
+            self.spent_nanos.saturating_add(connection.peek_nanos.max(self.tries * SPIN_NANOS));
         Some(&mut *connection.link)
     }
 
@@ -231,7 +237,7 @@ impl Links {
     }
 
     /// Sends a frame now if there is room, and returns how much of `body` went.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         peer: usize,
@@ -314,8 +320,14 @@ impl Links {
     }
 
     /// Leaves what is still held to the library's thread, because a sender is done polling.
-    #[inline]
+    #[inline(always)]
     pub fn settle(&mut self) {
+        if !self.backlog.is_empty() {
+            self.arm_backlog();
+        }
+    }
+
+    fn arm_backlog(&mut self) {
         self.flush_backlog();
         for index in 0..self.backlog.len() {
             self.arm(self.backlog[index]);

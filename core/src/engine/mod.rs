@@ -76,6 +76,8 @@ pub(crate) struct State {
     handover: departure::Handover,
     /// Work done since a waiter last yielded to its runtime.
     pub streak: usize,
+    /// How often a waiter has given its core away.
+    yields: u64,
 }
 
 impl Engine {
@@ -102,6 +104,7 @@ impl Engine {
             last_stall: None,
             handover: departure::Handover::default(),
             streak: 0,
+            yields: 0,
         };
         let (alive, running) = watch::channel(());
         let engine = Arc::new(Self {
@@ -177,18 +180,14 @@ impl Engine {
 
     #[inline]
     pub(crate) fn lock(&self) -> Locked<'_> {
-        Locked { state: self.state.lock(), woken: Woken(Vec::new()) }
+        Locked { state: self.state.lock() }
     }
 }
 
 /// The locked state. Unlocking wakes the tasks that became ready meanwhile.
 pub(crate) struct Locked<'a> {
     state: MutexGuard<'a, State>,
-    /// Declared after the guard, so that it is dropped after it.
-    woken: Woken,
 }
-
-struct Woken(Vec<Waker>);
 
 impl Deref for Locked<'_> {
     type Target = State;
@@ -207,19 +206,18 @@ impl DerefMut for Locked<'_> {
 }
 
 impl Drop for Locked<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if !self.state.parked.woken.is_empty() {
-            mem::swap(&mut self.woken.0, &mut self.state.parked.woken);
+            self.wake();
         }
     }
 }
 
-impl Drop for Woken {
-    #[inline]
-    fn drop(&mut self) {
-        if !self.0.is_empty() {
-            self.0.drain(..).for_each(Waker::wake);
-        }
+impl Locked<'_> {
+    #[cold]
+    fn wake(&mut self) {
+        let woken = mem::take(&mut self.state.parked.woken);
+        MutexGuard::unlocked(&mut self.state, || woken.into_iter().for_each(Waker::wake));
     }
 }

@@ -14,6 +14,8 @@ use super::{Engine, State, background, parked::Key};
 const FIRST_BURST_NANOS: u32 = 800;
 /// Later ones are long enough to make up for the runtime's cost of a yield.
 const BURST_NANOS: u32 = 4000;
+/// A waiter that expects one link spins on it this long, which is quicker than a new attempt.
+const TRIES: u32 = 16;
 const ATTEMPT_NANOS: u32 = 15;
 /// When a waiter starts to drain links that it does not wait on, in case a peer is stuck on them.
 const SWEEP_AFTER: Duration = Duration::from_micros(25);
@@ -68,6 +70,7 @@ pub(crate) struct Waiter<'a> {
     idle_since: Option<Instant>,
     parked: Option<(Key, u64)>,
     has_parked: bool,
+    yields_seen: Option<u64>,
 }
 
 impl State {
@@ -80,7 +83,7 @@ impl State {
 
 impl Engine {
     /// Repeats `attempt` until it is done.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wait<T>(
         &self,
         mut attempt: impl FnMut(&mut State, Patience) -> Step<T>,
@@ -93,6 +96,7 @@ impl Engine {
             idle_since: None,
             parked: None,
             has_parked: false,
+            yields_seen: None,
         };
         poll_fn(move |context| waiter.poll(context, &mut attempt))
     }
@@ -115,6 +119,11 @@ impl Waiter<'_> {
                 state.streak = 0;
                 break;
             }
+            state.links.tries = if self.engine.spin == Spin::Busy && self.stage == Stage::Polling {
+                TRIES
+            } else {
+                0
+            };
             let key = match attempt(&mut state, self.patience) {
                 Step::Done(output) => {
                     state.streak += 1;
@@ -144,8 +153,12 @@ impl Waiter<'_> {
             let burst = if self.idle_bursts == 0 { FIRST_BURST_NANOS } else { BURST_NANOS };
             if spent_nanos >= burst || self.engine.spin == Spin::Yield {
                 state.streak = 0;
+                // However many futures wait, the core is given away once per round of them.
+                let is_first = self.yields_seen == Some(state.yields);
+                state.yields += u64::from(is_first);
+                self.yields_seen = Some(state.yields);
                 drop(state);
-                self.end_burst();
+                self.end_burst(is_first);
                 break;
             }
             drop(state);
@@ -164,12 +177,14 @@ impl Waiter<'_> {
         }
     }
 
-    fn end_burst(&mut self) {
+    fn end_burst(&mut self, may_yield: bool) {
         self.idle_bursts += 1;
         let on_library_thread = background::is_library_thread();
         // A yield would hand the program's computation a whole time slice.
         let (sweep, park) = if self.engine.spin == Spin::Yield && !on_library_thread {
-            thread::yield_now();
+            if may_yield {
+                thread::yield_now();
+            }
             (self.idle_bursts >= SWEEP_AFTER_TURNS, self.idle_bursts >= PARK_AFTER_TURNS)
         } else if self.idle_bursts > 1 {
             let idle = self.idle_since.get_or_insert_with(Instant::now).elapsed();

@@ -6,12 +6,13 @@ use smallvec::SmallVec;
 
 use super::{
     Group, Site,
-    sink::{Fill, Sink, Visit},
+    sink::{Fill, Prefixed, Sink, Visit},
     table::closed_here,
 };
 use crate::{
     engine::{
         State,
+        ledger::Break,
         parked::Key,
         survey::Activity,
         waiter::{Patience, Step},
@@ -22,6 +23,9 @@ use crate::{
     span::Span,
     verified,
 };
+
+/// How a step of a collective ends. The box keeps success in registers.
+pub type Outcome<T = ()> = Result<T, Box<Cause>>;
 
 /// How far a sender may run ahead, until the algorithm [sets](Call::set_window) another bound.
 pub const DEFAULT_WINDOW: usize = 1 << 20;
@@ -66,7 +70,7 @@ struct Pipes<'a> {
 
 impl Call {
     /// Takes the next place in the group's order.
-    #[inline]
+    #[inline(always)]
     pub fn begin(group: &Arc<Group>, operation: &'static str, site: Site) -> Result<Self> {
         let start = group.engine.stopwatch();
         let begun = group.engine.lock().begin_call(group.route, Activity::new(operation, site));
@@ -85,13 +89,15 @@ impl Call {
     }
 
     /// Finishes the call with the algorithm's outcome. A failure breaks the group.
-    #[inline]
-    pub fn end<T>(&mut self, outcome: Result<T, Cause>) -> Result<T> {
+    #[inline(always)]
+    pub fn end<T>(&mut self, outcome: Outcome<T>) -> Result<T> {
         self.ended = true;
-        let cause = outcome.as_ref().err().cloned();
-        self.group.engine.lock().end_call(self.group.route, self.sequence, cause);
+        if let Err(cause) = &outcome {
+            self.break_group(Cause::clone(cause));
+        }
+        self.group.engine.lock().end_call(self.group.route, self.sequence);
         self.group.engine.record(self.start, self.group.route, self.operation, self.site);
-        outcome.map_err(|cause| failure(&self.group, self.operation, self.site, cause))
+        outcome.map_err(|cause| failure(&self.group, self.operation, self.site, *cause))
     }
 
     /// The group.
@@ -137,7 +143,7 @@ impl Call {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn pipes(&mut self, rank: usize) -> (&Group, Pipes<'_>) {
         let peer = self.group.members[rank];
         let found = self.cursors.binary_search_by_key(&peer, |cursor| cursor.peer);
@@ -154,22 +160,18 @@ impl Call {
 
     /// Appends `bytes` to the pipe to `rank`.
     #[inline]
-    pub fn send<'a>(
-        &'a mut self,
-        rank: usize,
-        bytes: &'a [u8],
-    ) -> impl Future<Output = Result<(), Cause>> {
+    pub fn send<'a>(&'a mut self, rank: usize, bytes: &'a [u8]) -> impl Future<Output = Outcome> {
         self.send_parts(rank, &[], bytes)
     }
 
     /// Appends a short `prefix` and `body` to the pipe to `rank`, in one frame if they fit.
-    #[inline]
+    #[inline(always)]
     pub fn send_parts<'a>(
         &'a mut self,
         rank: usize,
         mut prefix: &'a [u8],
         mut body: &'a [u8],
-    ) -> impl Future<Output = Result<(), Cause>> {
+    ) -> impl Future<Output = Outcome> {
         let (group, mut pipes) = self.pipes(rank);
         group
             .engine
@@ -182,7 +184,7 @@ impl Call {
         &'a mut self,
         rank: usize,
         destination: &'a mut [u8],
-    ) -> impl Future<Output = Result<(), Cause>> {
+    ) -> impl Future<Output = Outcome> {
         self.receive_to(rank, Fill { destination, filled: 0 })
     }
 
@@ -196,16 +198,25 @@ impl Call {
         len: usize,
         element: usize,
         visit: impl FnMut(usize, Span<'_>),
-    ) -> impl Future<Output = Result<(), Cause>> {
+    ) -> impl Future<Output = Outcome> {
         self.receive_to(rank, Visit { visit, len, element, visited: 0, partial: Vec::new() })
     }
 
-    #[inline]
-    fn receive_to(
+    /// Like [`visit`](Self::visit), after a prefix. If that is not accepted, the pipe is unusable.
+    #[inline(always)]
+    pub fn visit_after<const N: usize>(
         &mut self,
         rank: usize,
-        mut sink: impl Sink,
-    ) -> impl Future<Output = Result<(), Cause>> {
+        accept: impl FnMut([u8; N]) -> bool,
+        (len, element): (usize, usize),
+        visit: impl FnMut(usize, Span<'_>),
+    ) -> impl Future<Output = Outcome> {
+        let body = Some(Visit { visit, len, element, visited: 0, partial: Vec::new() });
+        self.receive_to(rank, Prefixed { prefix: [0; N], filled: 0, accept, body })
+    }
+
+    #[inline(always)]
+    fn receive_to(&mut self, rank: usize, mut sink: impl Sink) -> impl Future<Output = Outcome> {
         let (group, mut pipes) = self.pipes(rank);
         group.engine.wait(move |state, patience| pipes.receive(state, patience, &mut sink))
     }
@@ -217,7 +228,7 @@ impl Call {
     }
 
     /// Tells how `rank` can read `bytes` in place. The loan is [`Loan::NONE`] if it cannot.
-    pub async fn lend(&mut self, rank: usize, bytes: &[u8]) -> Result<Loan, Cause> {
+    pub async fn lend(&mut self, rank: usize, bytes: &[u8]) -> Outcome<Loan> {
         let (group, pipes) = self.pipes(rank);
         let peer = pipes.cursor.peer;
         let lending = group.engine.wait(|state, _| {
@@ -236,9 +247,9 @@ impl Call {
     }
 
     /// Says that the chunk at `offset` of a loan to `rank` did not have its checksum there.
-    pub fn misread_by(&self, rank: usize, offset: usize) -> Cause {
+    pub fn misread_by(&self, rank: usize, offset: usize) -> Box<Cause> {
         let (engine, reader) = (&self.group.engine, self.group.members[rank]);
-        verified::misread(&engine.lock().links, reader, engine.rank(), offset)
+        verified::misread(&engine.lock().links, reader, engine.rank(), offset).into()
     }
 
     /// Opens the `len` bytes that `rank` lent.
@@ -271,7 +282,17 @@ impl Call {
              Await every collective to its end"
         );
         let cause = Cause::new(ErrorKind::Cancelled, group.engine.rank(), message);
-        group.engine.lock().end_call(group.route, self.sequence, Some(cause));
+        self.break_group(cause);
+        group.engine.lock().end_call(group.route, self.sequence);
+    }
+
+    #[cold]
+    fn break_group(&self, cause: Cause) {
+        self.group.engine.lock().break_group(Break {
+            group: self.group.route,
+            from: self.sequence,
+            cause,
+        });
     }
 }
 
@@ -295,7 +316,7 @@ impl Pipes<'_> {
         patience: Patience,
         prefix: &mut &[u8],
         body: &mut &[u8],
-    ) -> Step<Result<(), Cause>> {
+    ) -> Step<Outcome> {
         if prefix.is_empty() && body.is_empty() {
             return Step::Done(Ok(()));
         }
@@ -336,7 +357,7 @@ impl Pipes<'_> {
         state: &mut State,
         patience: Patience,
         sink: &mut impl Sink,
-    ) -> Step<Result<(), Cause>> {
+    ) -> Step<Outcome> {
         if sink.wanted() == 0 {
             return Step::Done(Ok(()));
         }
@@ -355,10 +376,11 @@ impl Pipes<'_> {
             len
         } else {
             table.greet(&mut state.links, group, peer);
+            let tries = state.links.tries;
             let Some(link) = state.links.attend(peer) else {
                 return self.blocked(state, self.key());
             };
-            let pulled = match link.peek() {
+            let pulled = match link.peek_soon(tries) {
                 Ok(Some(arrival))
                     if arrival.header
                         == Header::new(
@@ -407,7 +429,7 @@ impl Pipes<'_> {
 
     /// Waits for `key`, unless the wait can never end.
     #[inline]
-    fn blocked<T>(&self, state: &mut State, key: Key) -> Step<Result<T, Cause>> {
+    fn blocked<T>(&self, state: &mut State, key: Key) -> Step<Outcome<T>> {
         let (peer, links) = (self.cursor.peer, &state.links);
         let cause = match state.groups.get(self.group) {
             None => closed_here(links),
@@ -430,6 +452,6 @@ impl Pipes<'_> {
                 }
             },
         };
-        Step::Done(Err(cause))
+        Step::Done(Err(cause.into()))
     }
 }

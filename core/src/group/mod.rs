@@ -11,7 +11,7 @@ pub(crate) mod table;
 
 use std::{panic::Location, sync::Arc};
 
-pub use call::{Call, DEFAULT_WINDOW};
+pub use call::{Call, DEFAULT_WINDOW, Outcome};
 pub use nascent::Nascent;
 
 use crate::{

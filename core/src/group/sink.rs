@@ -90,6 +90,37 @@ impl<F: FnMut(usize, Span<'_>)> Sink for Visit<F> {
     }
 }
 
+/// Takes a short prefix, and goes on to the `body` only if the prefix is accepted.
+pub(super) struct Prefixed<S, A, const N: usize> {
+    pub prefix: [u8; N],
+    pub filled: usize,
+    pub accept: A,
+    /// `None` once the prefix has been refused.
+    pub body: Option<S>,
+}
+
+impl<S: Sink, A: FnMut([u8; N]) -> bool, const N: usize> Sink for Prefixed<S, A, N> {
+    #[inline]
+    fn wanted(&self) -> usize {
+        self.body.as_ref().map_or(0, |body| N - self.filled + body.wanted())
+    }
+
+    #[inline]
+    fn put(&mut self, mut bytes: Span<'_>) {
+        if self.filled < N {
+            let start = bytes.take(N - self.filled);
+            start.copy_to(&mut self.prefix[self.filled..]);
+            (self.filled, bytes) = (self.filled + start.len(), bytes.skip(start.len()));
+            if self.filled == N && !(self.accept)(self.prefix) {
+                self.body = None;
+            }
+        }
+        if let Some(body) = &mut self.body {
+            body.put(bytes);
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -15,6 +15,7 @@ use crate::{
     engine::{State, ledger::Break, links::Links, survey::Activity},
     error::{Cause, ErrorKind},
     frame::Control,
+    keyed::Keyed,
 };
 
 /// The route of the group that has every rank.
@@ -23,7 +24,7 @@ pub(crate) const WORLD: u64 = 0;
 const MOST_VOIDS: usize = 64;
 
 /// The open groups. A group is entered before any peer can know of it, so an unknown one is closed.
-pub(crate) struct Groups(FxHashMap<u64, GroupState>);
+pub(crate) struct Groups(Keyed<u64, GroupState>);
 
 #[derive(Default)]
 pub(crate) struct GroupState {
@@ -36,7 +37,7 @@ pub(crate) struct GroupState {
     /// Those that this rank has yet to call, to which another did.
     foreign_voids: BTreeMap<u64, Cause>,
     /// For each contact, the collective from which it is absent, once it has left.
-    contacts: FxHashMap<usize, Option<u64>>,
+    contacts: Keyed<usize, Option<u64>>,
     /// By sequence and peer.
     pub(super) pipes: BTreeMap<(u64, usize), Pipe>,
     /// How often each channel name has been opened.
@@ -50,7 +51,9 @@ pub(crate) struct GroupState {
 
 impl Groups {
     pub fn with_world() -> Self {
-        Self([(WORLD, GroupState::default())].into_iter().collect())
+        let mut groups = Self(Keyed::default());
+        groups.enter(WORLD);
+        groups
     }
 
     pub fn enter(&mut self, group: u64) {
@@ -87,6 +90,9 @@ impl GroupState {
     /// Where a collective is among the unfinished.
     #[inline]
     pub(super) fn position(&self, sequence: u64) -> Option<usize> {
+        if self.unfinished.front()?.sequence == sequence {
+            return Some(0);
+        }
         self.unfinished.binary_search_by_key(&sequence, |call| call.sequence).ok()
     }
 
@@ -151,15 +157,15 @@ impl State {
         Ok(sequence)
     }
 
-    /// Ends a collective. A failure breaks the group.
     #[inline]
-    pub fn end_call(&mut self, group: u64, sequence: u64, failure: Option<Cause>) {
-        if let Some(cause) = failure {
-            self.break_group(Break { group, from: sequence, cause });
-        }
+    pub fn end_call(&mut self, group: u64, sequence: u64) {
         if let Some(state) = self.groups.get(group) {
             if let Some(index) = state.position(sequence) {
-                state.unfinished.remove(index);
+                if index == 0 {
+                    state.unfinished.pop_front()
+                } else {
+                    state.unfinished.remove(index)
+                };
             }
             if !state.pipes.is_empty() {
                 state

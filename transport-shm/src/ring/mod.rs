@@ -44,6 +44,8 @@ pub trait Memory {
     /// A sequentially consistent fence.
     fn fence(&self);
     fn write(&self, offset: usize, bytes: &[u8]);
+    /// A hint.
+    fn prepare_write(&self, _cell: usize) {}
 }
 
 fn stamp(position: u64, len: u64) -> u64 {
@@ -127,7 +129,7 @@ impl<M: Memory> Writer<M> {
     }
 
     /// Appends a record that [has room](Self::has_room). Returns whether the reader must be woken.
-    #[inline]
+    #[inline(always)]
     pub fn push<const N: usize>(&mut self, marked: bool, parts: [&[u8]; N]) -> bool {
         let len = parts.iter().map(|part| part.len()).sum();
         let cells = cells_for(len);
@@ -143,10 +145,13 @@ impl<M: Memory> Writer<M> {
             }
         }
         self.publish(cells, len as u64 | if marked { MARK } else { 0 });
-        must_wake(&self.memory, Word::ReaderAsleep)
+        let wake = must_wake(&self.memory, Word::ReaderAsleep);
+        // Unless the reader gets there first, the next record then costs no cache miss.
+        self.memory.prepare_write(Self::cell(self.tail));
+        wake
     }
 
-    #[inline]
+    #[inline(always)]
     fn publish(&mut self, cells: usize, len: u64) {
         let (first, next) = (Self::cell(self.tail), Self::cell(self.tail + cells as u64));
         if cells > 1 {
@@ -199,7 +204,7 @@ impl<M: Memory> Reader<M> {
         &self.memory
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self) -> Result<Option<Record>, Corrupt> {
         loop {
             let cell = Writer::<M>::cell(self.head);
