@@ -65,3 +65,8 @@ pub mod prelude {
         Sender, Sum, bf16, f16,
     };
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/failures.md")]
+struct Snippets;

@@ -14,6 +14,9 @@ use rankwire_core::{
 
 use crate::{Collective, Outcome, description::Description};
 
+/// The bytes of a type's name that travel.
+const NAME: usize = 80;
+
 /// One rank's part in one round.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Round {
@@ -72,6 +75,9 @@ impl Collective {
     /// Succeeds once every rank is known to have made the same call.
     #[inline]
     pub(crate) async fn agree(&mut self, cargo: &mut impl Cargo) -> Outcome {
+        if self.description.is_named() {
+            return Box::pin(self.agree_on_named(cargo)).await;
+        }
         let (rank, size) = self.place();
         for Round { partner, sends, receives } in rounds(rank, size) {
             if let Some(ranks) = sends {
@@ -92,16 +98,61 @@ impl Collective {
                     })
                     .await?;
                 if let Some(theirs) = differing {
-                    return Err(self.mismatch(partner, &theirs).into());
+                    return Box::pin(async {
+                        let name = self.receive_name(partner, &theirs).await?;
+                        Err(self.mismatch(partner, &theirs, &name).into())
+                    })
+                    .await;
                 }
             }
         }
         Ok(())
     }
 
+    /// The same rounds, with the type's name after each description, so that a mismatch can give both.
+    async fn agree_on_named(&mut self, cargo: &mut impl Cargo) -> Outcome {
+        let (rank, size) = self.place();
+        // The end of a long name tells more than its start.
+        let name = &self.type_name.as_bytes()[self.type_name.len().saturating_sub(NAME)..];
+        let mut prefix = [b' '; size_of::<Description>() + NAME];
+        prefix[size_of::<Description>()..][..name.len()].copy_from_slice(name);
+        for Round { partner, sends, receives } in rounds(rank, size) {
+            if let Some(ranks) = sends {
+                prefix[..size_of::<Description>()]
+                    .copy_from_slice(bytemuck::bytes_of(&self.description));
+                self.call.send_parts(partner, &prefix, cargo.outgoing(&ranks, partner)).await?;
+            }
+            if let Some(ranks) = receives {
+                let mut theirs = self.description;
+                self.call.receive(partner, bytemuck::bytes_of_mut(&mut theirs)).await?;
+                let name = self.receive_name(partner, &theirs).await?;
+                if !self.description.merge(theirs) {
+                    return Err(self.mismatch(partner, &theirs, &name).into());
+                }
+                let (len, element) = cargo.incoming(&ranks);
+                self.call
+                    .visit(partner, len, element, |offset, bytes| {
+                        cargo.absorb(&ranks, offset, bytes)
+                    })
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn receive_name(&mut self, partner: usize, theirs: &Description) -> Outcome<[u8; NAME]> {
+        let mut name = [b' '; NAME];
+        if theirs.is_named() {
+            self.call.receive(partner, &mut name).await?;
+        }
+        Ok(name)
+    }
+
     #[cold]
-    fn mismatch(&self, partner: usize, theirs: &Description) -> Cause {
-        let (what, [our_value, their_value]) = self.description.difference(theirs, self.type_name);
+    fn mismatch(&self, partner: usize, theirs: &Description, their_type: &[u8]) -> Cause {
+        let their_type = String::from_utf8_lossy(their_type);
+        let (what, [our_value, their_value]) =
+            self.description.difference(theirs, [self.type_name, their_type.trim_end()]);
         let group = self.call.group();
         let message = format!(
             "the ranks disagree on the {what} of the group's collective number {}: {} has {our_value} \

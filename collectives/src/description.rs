@@ -177,10 +177,16 @@ impl Description {
         self.number().map_or((self.element % Element::SIZES).into(), |number| number.size() as u64)
     }
 
+    /// Whether the element type is none of the numbers, so that its name follows the description.
+    #[inline]
+    pub fn is_named(&self) -> bool {
+        self.element >= Element::SIZES
+    }
+
     /// The first thing in which `self` and `other` differ, and its value in each.
     ///
-    /// Only this rank knows the name of its own type, `type_name`.
-    pub fn difference(&self, other: &Self, type_name: &str) -> (&'static str, [String; 2]) {
+    /// `type_names` are those of the two element types.
+    pub fn difference(&self, other: &Self, type_names: [&str; 2]) -> (&'static str, [String; 2]) {
         let both = |show: &dyn Fn(&Self) -> String| [show(self), show(other)];
         let operator = |of: &Self| of.operator_and_facts & !SHARED;
         if self.operation != other.operation {
@@ -189,12 +195,10 @@ impl Description {
                 both(&|of| of.operation().map_or("an unknown one", Operation::name).into()),
             )
         } else if self.element != other.element {
-            let theirs = match (other.number(), other.element_size()) {
-                (Some(number), _) => number.name().into(),
-                (None, 0 | 1) => "another type".into(),
-                (None, size) => format!("another type of {size} bytes"),
-            };
-            ("element type", [type_name.into(), theirs])
+            let [ours, theirs] = type_names;
+            let theirs = other.number().map_or(theirs, |number| number.name());
+            let remark = if ours == theirs { " with another structure" } else { "" };
+            ("element type", [ours.into(), format!("{theirs}{remark}")])
         } else if operator(self) != operator(other) {
             let builtin =
                 |of: &Self| Operator::ALL.into_iter().find(|&known| known as u8 == operator(of));

@@ -68,8 +68,8 @@ const LOOPBACK: Costs = Costs {
     overhead: 4000.0,
     per_byte_sent: 0.25,
     per_byte_reduced: 0.03,
-    chunk: 256 << 10,
-    depth: 2,
+    chunk: 512 << 10,
+    depth: 3,
 };
 const NETWORK: Costs = Costs {
     latency: 25_000.0,
@@ -214,7 +214,7 @@ impl Plan {
 
     /// What a rank reduces from its peers' memory between two meetings.
     pub fn direct_share(&self) -> usize {
-        let usual = if self.placement.crowded { 4 << 20 } else { 256 << 10 };
+        let usual = if self.placement.crowded { 4 << 20 } else { 512 << 10 };
         self.tuning.chunk.map_or(usual, |chunk| 3 * chunk)
     }
 

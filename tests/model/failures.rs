@@ -48,7 +48,7 @@ async fn differ(
         Operator => ["Sum", "Max"].map(String::from),
         Function => ["Sum", "from_fn"].map(String::from),
         Type => ["u32", "f32"].map(String::from),
-        ValueType => ["element type", "32 at"].map(String::from),
+        ValueType => ["has u32", "has f32"].map(String::from),
         Length => [len, len + 1].map(|len| format!("{len} elements")),
         LengthByFar => [len, 7].map(|len| format!("{len} elements")),
         GridShape => [[1, size], [size, 1]].map(|dims| format!("{dims:?}")),

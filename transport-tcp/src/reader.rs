@@ -16,7 +16,7 @@ use crate::wire::{PREAMBLE, Preamble};
 /// Read at a frame's start. More would copy more of a bulk payload twice.
 const BATCH: usize = 2 * WHOLE_FRAME;
 /// Payload that is used where it lies is read in runs that stay in the cache.
-const LONGEST_RUN: usize = 128 << 10;
+const LONGEST_RUN: usize = 256 << 10;
 
 pub struct Reader {
     buffer: Vec<u8>,

@@ -7,7 +7,7 @@ use super::{folder::Folder, lending::Borrowed, vouching::Reads};
 use crate::{Buffers, Collective, Outcome, Reduction, scratch::Scratch, split};
 
 /// What is copied from a peer at a time, when its memory is not mapped. It must stay in the cache.
-const COPIED_RUN: usize = 128 << 10;
+const COPIED_RUN: usize = 256 << 10;
 /// What is read between two chances for other tasks to run.
 pub(super) const READ_PER_TURN: usize = 1 << 20;
 

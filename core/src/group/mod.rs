@@ -2,6 +2,7 @@
 
 mod call;
 pub(crate) mod consensus;
+mod cursor;
 mod inspect;
 mod nascent;
 mod pipe;

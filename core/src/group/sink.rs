@@ -9,15 +9,14 @@ pub(super) trait Sink {
     /// How many more it wants.
     fn wanted(&self) -> usize;
 
-    /// Takes bytes, never more than it wants.
-    fn put(&mut self, bytes: Span<'_>);
+    /// Is given bytes, never more than it wants, and returns how many it took.
+    fn put(&mut self, bytes: Span<'_>) -> usize;
 
     /// Takes what has arrived of the link's head frame, and returns how much.
     #[inline]
     fn pull(&mut self, link: &mut dyn Link) -> io::Result<usize> {
         let bytes = link.payload()?.take(self.wanted());
-        let len = bytes.len();
-        self.put(bytes);
+        let len = self.put(bytes);
         link.consume(len);
         Ok(len)
     }
@@ -36,9 +35,10 @@ impl Sink for Fill<'_> {
     }
 
     #[inline]
-    fn put(&mut self, bytes: Span<'_>) {
+    fn put(&mut self, bytes: Span<'_>) -> usize {
         bytes.copy_to(&mut self.destination[self.filled..]);
         self.filled += bytes.len();
+        bytes.len()
     }
 
     #[inline]
@@ -66,13 +66,14 @@ impl<F: FnMut(usize, Span<'_>)> Sink for Visit<F> {
     }
 
     #[inline]
-    fn put(&mut self, mut bytes: Span<'_>) {
+    fn put(&mut self, mut bytes: Span<'_>) -> usize {
+        let given = bytes.len();
         if !self.partial.is_empty() {
             let missing = self.element - self.partial.len();
             bytes.take(missing).append_to(&mut self.partial);
             bytes = bytes.skip(missing);
             if self.partial.len() < self.element {
-                return;
+                return given;
             }
             (self.visit)(self.visited, self.partial[..].into());
             self.visited += self.element;
@@ -87,6 +88,7 @@ impl<F: FnMut(usize, Span<'_>)> Sink for Visit<F> {
         if whole < bytes.len() {
             bytes.skip(whole).append_to(&mut self.partial);
         }
+        given
     }
 }
 
@@ -106,7 +108,8 @@ impl<S: Sink, A: FnMut([u8; N]) -> bool, const N: usize> Sink for Prefixed<S, A,
     }
 
     #[inline]
-    fn put(&mut self, mut bytes: Span<'_>) {
+    fn put(&mut self, mut bytes: Span<'_>) -> usize {
+        let given = bytes.len();
         if self.filled < N {
             let start = bytes.take(N - self.filled);
             start.copy_to(&mut self.prefix[self.filled..]);
@@ -115,9 +118,7 @@ impl<S: Sink, A: FnMut([u8; N]) -> bool, const N: usize> Sink for Prefixed<S, A,
                 self.body = None;
             }
         }
-        if let Some(body) = &mut self.body {
-            body.put(bytes);
-        }
+        given - bytes.len() + self.body.as_mut().map_or(0, |body| body.put(bytes))
     }
 }
 
@@ -138,7 +139,7 @@ mod tests {
             };
             let mut sink =
                 Visit { visit, len: stream.len(), element, visited: 0, partial: Vec::new() };
-            stream.chunks(frame).for_each(|bytes| sink.put(bytes.into()));
+            stream.chunks(frame).for_each(|bytes| assert_eq!(sink.put(bytes.into()), bytes.len()));
             assert_eq!(sink.wanted(), 0);
             assert_eq!(seen, stream);
         }
