@@ -328,3 +328,29 @@ fn a_receiver_converts_to_a_stream_that_ends() {
         Ok(())
     });
 }
+
+#[test]
+fn a_caller_that_stops_polling_halfway_holds_nobody_else_up() {
+    for transport in ["shm", "tcp"] {
+        job_with(over(transport), 3, |world| async move {
+            let _running = spawn_on(&world, 0, Echo::default())?;
+            let echo = world.actor::<Echo>(0, "actor")?;
+            echo.ask(&String::new()).await?;
+            // Beyond the allowance, so that it is offered and needs further polls.
+            let long = "x".repeat(8 << 20);
+            let mut stalled = (world.rank() == 1).then(|| Box::pin(echo.ask(&long)));
+            if let Some(stalled) = &mut stalled {
+                assert!(futures_util::poll!(stalled).is_pending());
+            }
+            world.barrier().await?;
+            for _ in 0..if world.rank() == 2 { 50 } else { 0 } {
+                assert_eq!(echo.ask(&"short".to_owned()).await?, "short");
+            }
+            world.barrier().await?;
+            if let Some(stalled) = stalled {
+                assert!(stalled.await? == long);
+            }
+            world.barrier().await
+        });
+    }
+}

@@ -1,29 +1,26 @@
-//! Receiving one message: waiting for its turn, claiming a message, and filling the destination.
+//! Receiving one message: waiting for its turn, and finding the message.
+
+mod claim;
 
 use std::panic::Location;
 
+use self::claim::Claim;
 use super::{
     Endpoint, RawReceiver,
-    state::{Channel, Stage, Turn},
+    state::{Channel, Turn},
 };
 use crate::{
     engine::{
         State,
-        dispatch::malformed,
         parked::Key,
-        stash::Piece,
         survey::Activity,
         waiter::{Patience, Step},
     },
-    error::{Cause, ErrorKind, Result},
-    frame::{Control, Kind, Loan, WHOLE_FRAME},
+    error::{Cause, Result},
+    frame::{Kind, WHOLE_FRAME},
     group::table::closed_here,
-    link::{Arrival, PeerMemory},
-    verified,
+    link::Arrival,
 };
-
-/// Bounds how long a read of a peer's memory holds the lock.
-const BYTES_PER_PULL: usize = 2 << 20;
 
 /// Where a received message goes.
 pub trait Destination: Send {
@@ -104,15 +101,6 @@ struct Receiving<'a, D: Destination> {
     destination: D,
     ticket: Option<u64>,
     claim: Option<Claim>,
-}
-
-/// The message that a receive is filling its destination with.
-struct Claim {
-    peer: usize,
-    sequence: u64,
-    /// Nothing beyond this offset has been written.
-    written: usize,
-    lent: Option<Box<dyn PeerMemory>>,
 }
 
 /// The sender's world rank and the message's length.
@@ -213,6 +201,19 @@ impl<D: Destination> Receiving<'_, D> {
         let lane = channel.incoming.get(&peer);
         match lane.and_then(|lane| lane.queue.front()) {
             Some(first) if first.claimed => return self.blocked(),
+            // One caller that stops polling halfway must not hold an actor up for all.
+            Some(first)
+                if endpoint.label.is_service()
+                    && !first.is_complete()
+                    && (first.charged || channels.credit.fits(first.len)) =>
+            {
+                channels.accept_offers(links, Some(peer), true);
+                return if state.attend(peer, Patience::Impatient) {
+                    Step::Moved
+                } else {
+                    self.blocked()
+                };
+            }
             Some(_) => return self.claim(state, peer, patience),
             None => {}
         }
@@ -240,163 +241,6 @@ impl<D: Destination> Receiving<'_, D> {
         if state.pass_on(peer, peeked, patience) { Step::Moved } else { self.blocked() }
     }
 
-    /// Takes on the first message queued from `peer`.
-    fn claim(&mut self, state: &mut State, peer: usize, patience: Patience) -> Attempt {
-        let Endpoint { route, signature: ours, .. } = self.endpoint;
-        let State { links, channels, .. } = state;
-        let lane =
-            channels.by_route.get_mut(route).and_then(|channel| channel.incoming.get_mut(&peer));
-        let Some(lane) = lane else { return Step::Moved };
-        if let Some(theirs) =
-            lane.signature.as_ref().filter(|theirs| theirs.fingerprint != ours.fingerprint)
-        {
-            let message = format!(
-                "{} sends {}, but {} receives {}. Open the channel with the same type on both",
-                links.roster.describe(peer),
-                theirs.description,
-                links.roster.describe(links.rank),
-                ours.description
-            );
-            let unreadable = lane.queue.pop_front();
-            if unreadable.as_ref().is_some_and(|message| message.stage != Stage::Flowing) {
-                let cause = Cause::new(ErrorKind::Mismatch, links.rank, message.clone());
-                links.tell(peer, &Control::Reject { route: *route, cause: Some(cause) });
-            }
-            channels.release(links, peer, unreadable);
-            return Step::Done(Err(Cause::new(ErrorKind::Mismatch, peer, message)));
-        }
-        let Some(first) = lane.queue.front_mut() else { return Step::Moved };
-        if let Err(reason) = self.destination.prepare(first.len) {
-            let message =
-                format!("the message from {} stays queued: {reason}", links.roster.describe(peer));
-            return Step::Done(Err(Cause {
-                kind: ErrorKind::InvalidArgument,
-                origin: None,
-                message,
-            }));
-        }
-        first.claimed = true;
-        self.claim = Some(Claim { peer, sequence: first.sequence, written: 0, lent: None });
-        self.wait_on(state, Some(peer));
-        self.fill(state, patience)
-    }
-
-    fn turn<'s>(&self, state: &'s mut State) -> Option<&'s mut Turn> {
-        self.channel(state)?.receives.iter_mut().find(|turn| Some(turn.ticket) == self.ticket)
-    }
-
-    /// While a receive from any rank is busy with one, later receives may serve the others.
-    fn wait_on(&self, state: &mut State, from: Option<usize>) {
-        if self.from.is_none()
-            && let Some(turn) = self.turn(state)
-        {
-            turn.from = from;
-            state.parked.wake(Key::Inbox { route: self.endpoint.route });
-        }
-    }
-
-    fn fill(&mut self, state: &mut State, patience: Patience) -> Attempt {
-        let route = self.endpoint.route;
-        let Some(claim) = &mut self.claim else { return Step::Moved };
-        let Claim { peer, sequence, .. } = *claim;
-        let State { links, channels, .. } = state;
-        let lane =
-            channels.by_route.get_mut(&route).and_then(|channel| channel.incoming.get_mut(&peer));
-        let Some(lane) = lane.filter(|lane| lane.position(sequence) == Some(0)) else {
-            // Its sender gave it up, or has gone.
-            self.claim = None;
-            self.wait_on(state, None);
-            return Step::Moved;
-        };
-        let message = &mut lane.queue[0];
-        let len = message.len;
-        let destination = &mut self.destination.bytes()[..len];
-
-        if let Some(Piece { offset, bytes }) = message.pieces.pop_front() {
-            let end = offset as usize + bytes.len();
-            destination[offset as usize..end].copy_from_slice(&bytes);
-            claim.written = claim.written.max(end);
-            state.streak += bytes.len() >> 12;
-            if !message.pieces.is_empty() {
-                return Step::Moved;
-            }
-        }
-        if message.is_complete() {
-            let bad = if message.sums.is_empty() {
-                None
-            } else {
-                verified::first_bad_chunk(destination, &message.sums)
-            };
-            let received = lane.queue.pop_front();
-            channels.release(links, peer, received);
-            self.claim = None;
-            return Step::Done(bad.map_or(Ok((peer, len)), |offset| {
-                Err(verified::misread(links, links.rank, peer, offset))
-            }));
-        }
-        let Some(link) = links.attend(peer) else { return self.blocked() };
-        if let Stage::Offered(loan) = message.stage {
-            if claim.lent.is_none() && loan != Loan::NONE {
-                claim.lent = link.borrow(loan, len).ok();
-            }
-            let (start, end) = (claim.written, len.min(claim.written + BYTES_PER_PULL));
-            if claim
-                .lent
-                .as_ref()
-                .is_some_and(|lent| lent.read(start, &mut destination[start..end]).is_ok())
-            {
-                claim.written = end;
-                state.streak += (end - start) >> 12;
-                if end == len {
-                    (message.stage, message.arrived) = (Stage::Unconfirmed, len);
-                    links.count_read(peer, len);
-                    links.notify(peer, Kind::Pulled, route, sequence, 0);
-                }
-            } else {
-                message.stage = Stage::Flowing;
-                links.notify(peer, Kind::Grant, route, sequence, 0);
-            }
-            return Step::Moved;
-        }
-
-        let read = match link.peek() {
-            Ok(Some(Arrival { header, consumed, remaining }))
-                if (header.route, header.sequence()) == (route, sequence)
-                    && matches!(
-                        header.kind(),
-                        Some(Kind::Message | Kind::More | Kind::Granted)
-                    ) =>
-            {
-                let offset = header.offset().saturating_add(consumed as u64);
-                if message.admits(offset, remaining) {
-                    let start = offset as usize;
-                    link.read_into(&mut destination[start..start + remaining])
-                        .map(|read| start..start + read)
-                } else {
-                    Err(malformed("bytes beyond the end of a message"))
-                }
-            }
-            other => {
-                return if state.pass_on(peer, other, patience) {
-                    Step::Moved
-                } else {
-                    self.blocked()
-                };
-            }
-        };
-        match read {
-            Ok(read) if read.is_empty() => return self.blocked(),
-            Ok(read) => {
-                message.arrived += read.len();
-                claim.written = claim.written.max(read.end);
-                state.count_work(read.len());
-                self.turn(state).into_iter().for_each(|turn| turn.activity.idle_beats = 0);
-            }
-            Err(error) => state.fail_link(peer, &error),
-        }
-        Step::Moved
-    }
-
     #[inline]
     fn leave_queue(&mut self, state: &mut State) {
         let ticket = self.ticket.take();
@@ -407,29 +251,6 @@ impl<D: Destination> Receiving<'_, D> {
         if !channel.receives.is_empty() {
             state.parked.wake(Key::Inbox { route: self.endpoint.route });
         }
-    }
-
-    /// Puts what has arrived back into the queue, for the next receive.
-    #[cold]
-    fn give_up(&mut self) {
-        let state = &mut *self.endpoint.group.engine.lock();
-        let channels = &mut state.channels;
-        if let Some(Claim { peer, sequence, written, .. }) = self.claim.take()
-            && let Some(channel) = channels.by_route.get_mut(&self.endpoint.route)
-            && let Some(message) =
-                channel.incoming.get_mut(&peer).and_then(|lane| lane.message(sequence))
-        {
-            message.claimed = false;
-            if !matches!(message.stage, Stage::Offered(_)) {
-                let bytes = self.destination.bytes()[..written].to_vec();
-                message.pieces.push_front(Piece { offset: 0, bytes });
-                if !std::mem::replace(&mut message.charged, true) {
-                    channels.credit.charge(message.len);
-                }
-            }
-        }
-        self.leave_queue(state);
-        state.channels.accept_offers(&mut state.links, None, false);
     }
 }
 
