@@ -40,7 +40,7 @@ pub(crate) enum Kind {
     Grant,
     /// Part of a granted message, at offset `value`.
     Granted,
-    /// The receiver has read the offered message from the sender's memory.
+    /// The receiver has read the offered message from the sender's memory, but for `value` bytes.
     Pulled,
     /// The sender still held that memory after the read. The payload is its checksums, if any.
     Confirm,

@@ -123,8 +123,12 @@ impl Channels {
                     .get_mut(&route)
                     .and_then(|channel| channel.outgoing.get_mut(&peer));
                 if let Some(lane) = lane.filter(|lane| lane.in_flight == Some(sequence)) {
-                    lane.answer = Some(kind);
-                    parked.wake(Key::Outbox { route, peer });
+                    if header.value == 0 {
+                        lane.answer = Some(kind);
+                        parked.wake(Key::Outbox { route, peer });
+                    } else if let Some((_, activity)) = lane.sends.front_mut() {
+                        activity.idle_beats = 0;
+                    }
                 }
             }
             Kind::Confirm => {

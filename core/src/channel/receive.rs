@@ -281,6 +281,11 @@ impl<D: Destination> Receiving<'_, D> {
         self.channel(state)?.receives.iter_mut().find(|turn| Some(turn.ticket) == self.ticket)
     }
 
+    /// Keeps a long transfer from counting as a stall. True at most once per beat.
+    fn note_progress(&self, state: &mut State) -> bool {
+        self.turn(state).is_some_and(|turn| std::mem::take(&mut turn.activity.idle_beats) > 0)
+    }
+
     /// While a receive from any rank is busy with one, later receives may serve the others.
     fn wait_on(&self, state: &mut State, from: Option<usize>) {
         if self.from.is_none()
@@ -314,6 +319,7 @@ impl<D: Destination> Receiving<'_, D> {
             claim.written = claim.written.max(end);
             state.streak += bytes.len() >> 12;
             if !message.pieces.is_empty() {
+                self.note_progress(state);
                 return Step::Moved;
             }
         }
@@ -347,6 +353,8 @@ impl<D: Destination> Receiving<'_, D> {
                     (message.stage, message.arrived) = (Stage::Unconfirmed, len);
                     links.count_read(peer, len);
                     links.notify(peer, Kind::Pulled, route, sequence, 0);
+                } else if self.note_progress(state) {
+                    state.links.notify(peer, Kind::Pulled, route, sequence, (len - end) as u64);
                 }
             } else {
                 message.stage = Stage::Flowing;
@@ -386,7 +394,7 @@ impl<D: Destination> Receiving<'_, D> {
                 message.arrived += read.len();
                 claim.written = claim.written.max(read.end);
                 state.count_work(read.len());
-                self.turn(state).into_iter().for_each(|turn| turn.activity.idle_beats = 0);
+                self.note_progress(state);
             }
             Err(error) => state.fail_link(peer, &error),
         }

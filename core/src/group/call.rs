@@ -212,7 +212,12 @@ impl Call {
 
     /// Counts `bytes` of work done outside the pipes, and lets other tasks run if that is due.
     pub fn pause(&self, bytes: usize) -> impl Future<Output = ()> {
-        self.group.engine.lock().count_work(bytes);
+        let mut state = self.group.engine.lock();
+        state.count_work(bytes);
+        if let Some(table) = state.groups.get(self.group.route) {
+            table.note_progress(self.sequence);
+        }
+        drop(state);
         self.group.engine.wait(|_, _| Step::Done(()))
     }
 
@@ -309,7 +314,10 @@ impl Pipes<'_> {
 
         let len = (prefix.len() + body.len()) as u64;
         if sent + len > self.cursor.taken + self.window {
-            self.cursor.taken = table.pipes.get(&(sequence, peer)).map_or(0, |pipe| pipe.taken);
+            let taken = table.pipes.get(&(sequence, peer)).map_or(0, |pipe| pipe.taken);
+            if std::mem::replace(&mut self.cursor.taken, taken) != taken {
+                table.note_progress(sequence);
+            }
         }
         let room = (self.cursor.taken.saturating_add(self.window)).saturating_sub(sent);
         if room < len.min(self.window / 4).max(prefix.len() as u64) {
@@ -402,6 +410,9 @@ impl Pipes<'_> {
                 self.sequence,
                 cursor.received,
             );
+            if let Some(table) = state.groups.get(self.group) {
+                table.note_progress(self.sequence);
+            }
         }
     }
 

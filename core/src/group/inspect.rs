@@ -1,6 +1,6 @@
 //! The pending collectives: for stall warnings, and for failing those that a loss has doomed.
 
-use super::table::Groups;
+use super::table::{GroupState, Groups};
 use crate::engine::{
     State,
     health::GRACE_BEATS,
@@ -21,6 +21,15 @@ impl Unfinished {
     pub fn note_blocked(&mut self, peer: usize, position: u64) {
         if self.blocked_on.replace((peer, position)) != Some((peer, position)) {
             self.activity.idle_beats = 0;
+        }
+    }
+}
+
+impl GroupState {
+    /// The slowest rank of a collective is never blocked, so its progress shows only here.
+    pub(super) fn note_progress(&mut self, sequence: u64) {
+        if let Some(index) = self.position(sequence) {
+            self.unfinished[index].activity.idle_beats = 0;
         }
     }
 }
