@@ -4,7 +4,9 @@
 //! The two calls share one numbering. A rank that shrinks votes no in the others' `agree`, and goes
 //! on to the next round until all shrink.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
+
+use futures_util::FutureExt;
 
 use super::{
     Group, Nascent, Site,
@@ -224,9 +226,21 @@ impl Group {
         ok: bool,
         site: Site,
     ) -> impl Future<Output = Result<bool>> + Send + use<> {
+        let start = self.engine.stopwatch();
         let ballot =
             Ballot::cast(self, Activity::new("agree", site), Vote { ok, shrinks: false }, drop);
-        async move { Ok(ballot?.0.verdict().await?.vote.ok) }
+        self.recorded(start, "agree", site, async move { Ok(ballot?.0.verdict().await?.vote.ok) })
+    }
+
+    fn recorded<F: Future>(
+        self: &Arc<Self>,
+        start: Option<Instant>,
+        operation: &'static str,
+        site: Site,
+        call: F,
+    ) -> impl Future<Output = F::Output> + use<F> {
+        let group = self.clone();
+        call.inspect(move |_| group.engine.record(start, group.route, operation, site))
     }
 
     /// The group of the members that are still there, the same on each.
@@ -234,6 +248,7 @@ impl Group {
         self: &Arc<Self>,
         site: Site,
     ) -> impl Future<Output = Result<Arc<Self>>> + Send + use<> {
+        let start = self.engine.stopwatch();
         {
             let mut state = self.engine.lock();
             let cause = self.reason_to_shrink(&mut state, site);
@@ -247,7 +262,7 @@ impl Group {
             })
         };
         let mut cast = vote();
-        async move {
+        self.recorded(start, "shrink", site, async move {
             loop {
                 let (ballot, nascent) = cast?;
                 let group = ballot.group.clone();
@@ -260,7 +275,7 @@ impl Group {
                 }
                 cast = vote();
             }
-        }
+        })
     }
 
     fn reason_to_shrink(&self, state: &mut State, site: Site) -> Cause {
