@@ -65,6 +65,8 @@ impl RawReceiver {
             let mut receiving = receiving?;
             let outcome =
                 group.engine.wait(|state, patience| receiving.attempt(state, patience)).await;
+            // An actor's wait for its next message is idle time, and no call of the program.
+            let start = start.filter(|_| !endpoint.label.is_service());
             group.engine.record(start, group.route, "recv", site);
             match outcome {
                 Ok((peer, len)) => {

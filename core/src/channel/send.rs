@@ -69,8 +69,12 @@ impl<E: Deref<Target = Endpoint> + Clone> Sending<E> {
         let peer = endpoint.group.check_rank(to)?;
         let (site, start) = (Location::caller(), endpoint.group.engine.stopwatch());
         let mut state = endpoint.group.engine.lock();
-        let activity = *state.last_call.insert(Activity::new("send", site));
-        let ticket = state.channels.by_route.get_mut(&endpoint.route).map(|channel| {
+        let (State { channels, last_call, .. }, activity) =
+            (&mut *state, Activity::new("send", site));
+        let ticket = channels.by_route.get_mut(&endpoint.route).map(|channel| {
+            if !channel.holds_replies {
+                *last_call = Some(activity);
+            }
             let ticket = channel.new_ticket();
             channel.outgoing.entry(peer).or_default().sends.push_back((ticket, activity));
             ticket
