@@ -13,6 +13,7 @@ pub(crate) fn set_filter(filter: Option<Targets>) {
     let filter = filter.unwrap_or_else(|| Targets::new().with_default(Level::WARN));
     let lines = tracing_subscriber::fmt::layer()
         .without_time()
+        .with_ansi(false)
         .log_internal_errors(false)
         .with_writer(io::stderr);
     *TO_STDERR.write() = Some(tracing_subscriber::registry().with(filter).with(lines).into());
