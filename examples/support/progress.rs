@@ -29,7 +29,7 @@ pub fn bar(world: &Comm, steps: u64) -> ProgressBar {
 struct LauncherTerminal;
 
 impl Drop for LauncherTerminal {
-    /// The launcher holds an unfinished line back for a moment, and later output would overtake it.
+    /// Later output needs a line of its own.
     fn drop(&mut self) {
         let _ = self.write_line("");
     }

@@ -81,6 +81,7 @@ pub fn launch(job: Job) -> Result<ExitCode> {
         bind: job.bind,
         stdout_is_terminal: io::stdout().is_terminal(),
         stderr_is_terminal: io::stderr().is_terminal(),
+        one_terminal: io::stdout().is_terminal() && page::streams_are_merged(),
     };
     let status = runtime()?.block_on(async {
         let signals = Signals::catch_termination_and_suspension()?;

@@ -14,7 +14,6 @@ pub struct Page {
     label_width: usize,
     label_stdout: bool,
     label_stderr: bool,
-    /// Whether both streams lead to one place, as on a terminal or after `2>&1`.
     merged: bool,
     /// For each place, the rank and stream whose line is unfinished there.
     open_lines: [Option<(usize, Stream)>; 2],
@@ -22,12 +21,11 @@ pub struct Page {
 
 impl Page {
     pub fn new(size: usize, always_label: bool) -> Self {
-        let identity = |file| rustix::fs::fstat(file).ok().map(|stat| (stat.st_dev, stat.st_ino));
         Self {
             label_width: (size - 1).to_string().len(),
             label_stdout: always_label || stdout().is_terminal(),
             label_stderr: always_label || stderr().is_terminal(),
-            merged: identity(stdout()) == identity(stderr()),
+            merged: streams_are_merged(),
             open_lines: [None; 2],
         }
     }
@@ -76,6 +74,12 @@ impl Page {
     fn open_line(&mut self, stream: Stream) -> &mut Option<(usize, Stream)> {
         &mut self.open_lines[usize::from(stream == Stream::Stderr && !self.merged)]
     }
+}
+
+/// Whether stdout and stderr lead to one place, as on a terminal or after `2>&1`.
+pub fn streams_are_merged() -> bool {
+    let identity = |file| rustix::fs::fstat(file).ok().map(|stat| (stat.st_dev, stat.st_ino));
+    identity(stdout()) == identity(stderr())
 }
 
 /// Unlike `Write::write_all`, copes with a descriptor that another process has made non-blocking.

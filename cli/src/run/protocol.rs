@@ -57,6 +57,9 @@ pub struct Assignment {
     pub bind: Bind,
     pub stdout_is_terminal: bool,
     pub stderr_is_terminal: bool,
+    /// Whether both streams lead to the same terminal. A rank then writes both to one pipe, since
+    /// nothing tells in which order two pipes were written.
+    pub one_terminal: bool,
 }
 
 /// Which cores each rank may use.

@@ -60,6 +60,26 @@ fn lines_are_labelled_only_where_they_reach_the_terminal() {
 }
 
 #[test]
+fn a_ranks_two_streams_reach_the_terminal_in_the_order_of_writing() {
+    let script = r#""$0" run -n 1 sh -c 'for i in $(seq 100); do echo err $i >&2; echo out $i; done'; echo end"#;
+    let (mut terminal, job) = Terminal::start(script);
+    terminal.await_text("end\r\n");
+    job.finish().expect_code(0);
+    let lines: String = (1..=100).map(|i| format!("[0] err {i}\r\n[0] out {i}\r\n")).collect();
+    assert_eq!(String::from_utf8_lossy(&terminal.screen), lines + "end\r\n");
+}
+
+#[test]
+fn an_unfinished_progress_bar_is_not_overtaken() {
+    let script = r#""$0" run -n 1 sh -c 'printf "\r99%%" >&2; echo " done"; read go'"#;
+    let (mut terminal, job) = Terminal::start(script);
+    terminal.await_text("done\r\n");
+    assert_eq!(String::from_utf8_lossy(&terminal.screen), "[0] \r99% done\r\n");
+    terminal.type_text("\n");
+    job.finish().expect_code(0);
+}
+
+#[test]
 fn a_progress_bar_shows_before_its_line_ends() {
     let script =
         r#""$0" run -n 1 sh -c 'printf "\r10%%" >&2; read go; printf "\r99%%" >&2; read go'"#;

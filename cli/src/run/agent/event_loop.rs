@@ -133,7 +133,9 @@ impl EventLoop {
             self.input.connect(stdin)?;
         }
         self.output.connect(rank, Stream::Stdout, process.stdout)?;
-        self.output.connect(rank, Stream::Stderr, process.stderr)?;
+        if let Some(stderr) = process.stderr {
+            self.output.connect(rank, Stream::Stderr, stderr)?;
+        }
         Ok(())
     }
 

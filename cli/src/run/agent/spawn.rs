@@ -28,7 +28,8 @@ pub struct RankProcess {
     pub pid: Pid,
     pub stdin: Option<OwnedFd>,
     pub stdout: OwnedFd,
-    pub stderr: OwnedFd,
+    /// `None` if it shares the pipe of `stdout`.
+    pub stderr: Option<OwnedFd>,
 }
 
 impl Spawner {
@@ -46,12 +47,19 @@ impl Spawner {
     }
 
     pub fn spawn(&self, rank: usize) -> Result<RankProcess> {
-        let mut child = self.command(rank).spawn().map_err(|error| self.explain(rank, &error))?;
+        self.start(rank).map_err(|error| self.explain(rank, &error))
+    }
+
+    fn start(&self, rank: usize) -> io::Result<RankProcess> {
+        let (stdout, writer) = io::pipe()?;
+        let stderr =
+            if self.assignment.one_terminal { writer.try_clone()?.into() } else { Stdio::piped() };
+        let mut child = self.command(rank).stdout(writer).stderr(stderr).spawn()?;
         Ok(RankProcess {
             pid: Pid::from_child(&child),
             stdin: child.stdin.take().map(OwnedFd::from),
-            stdout: child.stdout.take().expect("stdout is piped").into(),
-            stderr: child.stderr.take().expect("stderr is piped").into(),
+            stdout: stdout.into(),
+            stderr: child.stderr.take().map(OwnedFd::from),
         })
     }
 
@@ -67,8 +75,6 @@ impl Spawner {
             .env_remove("RANKWIRE_TERMINAL")
             .envs(job.stderr_is_terminal.then_some(("RANKWIRE_TERMINAL", "1")))
             .stdin(if rank == 0 { Stdio::piped() } else { Stdio::null() })
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
             // A script's `kill 0` then reaches neither the other ranks nor the agent.
             .process_group(0);
         // The last resort, for when the launcher and the agent are killed together.
