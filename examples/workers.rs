@@ -2,11 +2,14 @@
 //!
 //! Every rank runs a worker. Rank 0 also hands each worker the next task as soon as it has answered
 //! the last, so uneven tasks and slow ranks hold nobody up.
+//!
+//! Under `rankwire run --keep-going`, kill any rank but 0: its task goes to another worker.
+//! `-- --below 100000000 --verbose` gives you the time.
 
-use std::{cell::RefCell, num::NonZeroU32, ops::Range};
+use std::{num::NonZeroU32, ops::Range};
 
 use clap::Parser;
-use futures_util::future::try_join_all;
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use rankwire::{Result, prelude::*};
 
 /// Counts primes with a pool of workers.
@@ -18,18 +21,18 @@ struct Args {
     /// Numbers to test per task
     #[arg(long, default_value = "50000")]
     task_size: NonZeroU32,
+    /// Prints a line for each task
+    #[arg(long)]
+    verbose: bool,
 }
 
-struct Worker {
-    tasks_done: usize,
-}
+struct Worker;
 
 impl Actor for Worker {
     type Message = Range<u32>;
     type Reply = usize;
 
     async fn handle(&mut self, _from: usize, numbers: Range<u32>) -> usize {
-        self.tasks_done += 1;
         numbers.filter(|&number| is_prime(number)).count()
     }
 }
@@ -40,36 +43,63 @@ fn is_prime(number: u32) -> bool {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Args { below, task_size } = Args::parse();
+    let Args { below, task_size, verbose } = Args::parse();
     let world = rankwire::init().await?;
-    let running = world.spawn_actor("worker", Worker { tasks_done: 0 })?;
+    let _running = world.spawn_actor("worker", Worker)?;
+    // Nothing is sent here. A receive tells when rank 0 has gone, and whether it left or died.
+    let (_held, lifeline) = world.channel::<()>("lifeline")?;
 
     if world.rank() == 0 {
         let starts = (0..below).step_by(task_size.get() as usize);
         let tasks = starts.map(|start| start..start.saturating_add(task_size.get()).min(below));
-        println!("primes below {below}: {}", run_pool(&world, tasks).await?);
-    }
-
-    let worker = running.stopped().await?;
-    if let Some(tasks_done) = world.gather_values(&worker.tasks_done, 0).await? {
+        let (primes, tasks_done) = run_pool(&world, tasks, verbose).await?;
+        println!("primes below {below}: {primes}");
         println!("tasks per rank: {tasks_done:?}");
+    } else if let Err(error) = lifeline.recv_from(0).await
+        && error.kind() != ErrorKind::Closed
+    {
+        return Err(error);
     }
     world.close().await
 }
 
-/// Keeps every worker busy until the tasks run out, stops them, and returns the sum of the replies.
-async fn run_pool(world: &Comm, tasks: impl Iterator<Item = Range<u32>>) -> Result<usize> {
-    // The futures below take turns on one thread, so they need no lock to share the tasks.
-    let tasks = RefCell::new(tasks);
-    let next_task = || tasks.borrow_mut().next();
-    let keep_busy = async |rank| -> Result<usize> {
-        let worker = world.actor::<Worker>(rank, "worker")?;
-        let mut primes = 0;
-        while let Some(task) = next_task() {
-            primes += worker.ask(&task).await?;
+/// Keeps every live worker busy. Returns the sum of the replies, and how many each rank gave.
+async fn run_pool(
+    world: &Comm,
+    mut tasks: impl Iterator<Item = Range<u32>>,
+    verbose: bool,
+) -> Result<(usize, Vec<usize>)> {
+    let workers = (0..world.size()).map(|rank| world.actor::<Worker>(rank, "worker"));
+    let mut idle = workers.collect::<Result<Vec<_>>>()?;
+    let (mut busy, mut orphaned) = (FuturesUnordered::new(), Vec::new());
+    let (mut primes, mut tasks_done) = (0, vec![0; world.size()]);
+    loop {
+        while !idle.is_empty()
+            && let Some(task) = orphaned.pop().or_else(|| tasks.next())
+            && let Some(worker) = idle.pop()
+        {
+            busy.push(async move {
+                let reply = worker.ask(&task).await;
+                (worker, task, reply)
+            });
         }
-        worker.stop().await?;
-        Ok(primes)
-    };
-    Ok(try_join_all((0..world.size()).map(&keep_busy)).await?.into_iter().sum())
+        let Some((worker, task, reply)) = busy.next().await else {
+            return Ok((primes, tasks_done));
+        };
+        match reply {
+            Ok(found) => {
+                if verbose {
+                    println!("rank {} found {found} primes in {task:?}", worker.rank());
+                }
+                primes += found;
+                tasks_done[worker.rank()] += 1;
+                idle.push(worker);
+            }
+            Err(error) if error.kind() == ErrorKind::PeerLost => {
+                eprintln!("rank {} is lost, so another runs {task:?}", worker.rank());
+                orphaned.push(task);
+            }
+            Err(error) => return Err(error),
+        }
+    }
 }

@@ -2,11 +2,15 @@
 //!
 //! Every rank holds all the weights and computes the gradient of its own shard of each batch. An
 //! allreduce adds the gradients up, so all ranks take the step that one rank would take alone.
+//!
+//! Under `rankwire run --keep-going`, kill any ranks: the rest share the data out again and repeat
+//! the epoch. `-- --epochs 2000 --verbose` gives you the time.
 
 mod digits;
 mod network;
 #[path = "../support/progress.rs"]
 mod progress;
+mod recovery;
 
 use std::{
     fs,
@@ -16,6 +20,7 @@ use std::{
 use clap::{Parser, value_parser};
 use digits::Digit;
 use rankwire::{Error, Result, prelude::*};
+use recovery::until_done;
 
 /// Digits per step, over all ranks together.
 const BATCH: usize = 64;
@@ -31,55 +36,68 @@ struct Args {
     /// Writes the final weights to this file, one per line
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
+    /// Prints a line for each epoch in place of the progress bar
+    #[arg(long)]
+    verbose: bool,
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
     let args = Args::parse();
-    let world = rankwire::init().await?;
+    let mut world = rankwire::init().await?;
     let digits = digits::load();
 
-    let mut weights = match world.rank() {
-        0 => network::random_weights(SEED),
-        _ => vec![0.0; network::WEIGHTS],
-    };
-    world.broadcast(&mut weights, 0).await?;
+    let (weights, loss) = train(&mut world, &digits.training, &args).await?;
 
-    let loss = train(&world, &mut weights, &digits.training, args.epochs).await?;
-    check_identical(&world, &weights).await?;
-    let accuracy = accuracy(&world, &weights, &digits.test).await?;
-
-    if world.rank() == 0 {
-        if let Some(path) = &args.save {
-            save(&weights, path)?;
+    until_done(&mut world, async |world| {
+        check_identical(world, &weights).await?;
+        let accuracy = accuracy(world, &weights, &digits.test).await?;
+        if world.rank() == 0 {
+            if let Some(path) = &args.save {
+                save(&weights, path)?;
+            }
+            println!("ranks with identical weights: {}", world.size());
+            println!("training loss: {loss:.4}");
+            println!("test accuracy: {accuracy:.3}");
         }
-        println!("ranks with identical weights: {}", world.size());
-        println!("training loss: {loss:.4}");
-        println!("test accuracy: {accuracy:.3}");
-    }
+        // If rank 0 dies before it has reported, this fails, and the next rank 0 reports.
+        world.barrier().await
+    })
+    .await?;
     world.close().await
 }
 
-/// Returns the mean loss of the last epoch.
-async fn train(world: &Comm, weights: &mut [f32], digits: &[Digit], epochs: u32) -> Result<f32> {
-    let bar = progress::bar(world, epochs.into());
-    // The same seed everywhere: the batches do not depend on the rank or on the number of ranks.
+/// Returns the weights, and the mean loss of the last epoch.
+async fn train(world: &mut Comm, digits: &[Digit], args: &Args) -> Result<(Vec<f32>, f32)> {
+    let bar = (!args.verbose).then(|| progress::bar(world, args.epochs.into()));
+    // The same seeds everywhere: weights and batches do not depend on the rank or the number of ranks.
+    let (mut weights, mut loss) = (network::random_weights(SEED), 0.0);
     let mut random = fastrand::Rng::with_seed(SEED);
     let mut order: Vec<&Digit> = digits.iter().collect();
-    let mut loss = 0.0;
-    for _ in 0..epochs {
+    for number in 1..=args.epochs {
         random.shuffle(&mut order);
-        loss = 0.0;
-        for batch in order.chunks(BATCH) {
-            loss += step(world, weights, batch).await? / digits.len() as f32;
+        (weights, loss) =
+            until_done(world, async |world| epoch(world, &weights, &order).await).await?;
+        if let Some(bar) = &bar {
+            bar.set_message(format!("epochs, loss {loss:.4}"));
+            bar.inc(1);
+        } else if world.rank() == 0 {
+            println!("epoch {number}: loss {loss:.4} on {} ranks", world.size());
         }
-        bar.set_message(format!("epochs, loss {loss:.4}"));
-        bar.inc(1);
     }
-    Ok(loss)
+    Ok((weights, loss))
 }
 
-/// One step of gradient descent. Returns the batch's total loss. An error leaves `weights` as it was.
+/// Returns new weights and the mean loss. It works on a copy, so that it can be repeated.
+async fn epoch(world: &Comm, weights: &[f32], order: &[&Digit]) -> Result<(Vec<f32>, f32)> {
+    let (mut weights, mut loss) = (weights.to_vec(), 0.0);
+    for batch in order.chunks(BATCH) {
+        loss += step(world, &mut weights, batch).await? / order.len() as f32;
+    }
+    Ok((weights, loss))
+}
+
+/// One step of gradient descent. Returns the batch's total loss.
 async fn step(world: &Comm, weights: &mut [f32], batch: &[&Digit]) -> Result<f32> {
     // The loss rides behind the gradient, which saves a second collective.
     let mut sums = vec![0.0; weights.len() + 1];

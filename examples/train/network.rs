@@ -9,7 +9,7 @@ use crate::digits::{CLASSES, Digit, PIXELS};
 
 const HIDDEN: usize = 64;
 const HIDDEN_WEIGHTS: usize = HIDDEN * (PIXELS + 1);
-pub const WEIGHTS: usize = HIDDEN_WEIGHTS + CLASSES * (HIDDEN + 1);
+const WEIGHTS: usize = HIDDEN_WEIGHTS + CLASSES * (HIDDEN + 1);
 
 pub fn random_weights(seed: u64) -> Vec<f32> {
     let mut random = fastrand::Rng::with_seed(seed);

@@ -5,12 +5,14 @@ use std::{
     fmt::Debug,
     fs::{self, File},
     net::{Ipv4Addr, SocketAddr},
+    os::unix::process::ExitStatusExt,
     process::{Child, Command, ExitStatus, Stdio},
     str::FromStr,
     thread,
     time::{Duration, Instant},
 };
 
+use rustix::pipe::{self, PipeFlags};
 use socket2::{Domain, Socket, Type};
 
 const TIME_LIMIT: Duration = Duration::from_secs(120);
@@ -36,6 +38,10 @@ impl Outcome {
     pub fn list(&self, label: &str) -> Vec<usize> {
         let list: String = self.value(label);
         list.trim_matches(['[', ']']).split(", ").map(|item| item.parse().unwrap()).collect()
+    }
+
+    pub fn successes(&self) -> usize {
+        self.statuses.iter().filter(|status| status.success()).count()
     }
 
     #[track_caller]
@@ -67,6 +73,49 @@ pub fn launch(
     args: &[&str],
     adjust: impl Fn(usize, &mut Command),
 ) -> Outcome {
+    supervise(example, ranks, args, adjust, |_| {})
+}
+
+/// Runs a job, and for each `(lines, rank)` kills that rank once the job has printed so many lines.
+///
+/// The ranks print to a pipe that holds one line, so the job cannot run ahead of the kills.
+pub fn launch_and_kill(
+    example: &str,
+    ranks: usize,
+    args: &[&str],
+    kills: &[(usize, usize)],
+) -> Outcome {
+    let (reader, writer) = pipe::pipe_with(PipeFlags::DIRECT | PipeFlags::CLOEXEC).unwrap();
+    pipe::fcntl_setpipe_size(&writer, 1).unwrap();
+    rustix::io::ioctl_fionbio(&reader, true).unwrap();
+    let (mut stdout, mut pending) = (String::new(), kills.iter().peekable());
+    let redirect = |_, command: &mut Command| _ = command.stdout(writer.try_clone().unwrap());
+    let outcome = supervise(example, ranks, args, redirect, |processes| {
+        let mut line = [0; pipe::PIPE_BUF];
+        while let Ok(len) = rustix::io::read(&reader, &mut line) {
+            stdout += str::from_utf8(&line[..len]).unwrap();
+            while let Some(&(_, rank)) =
+                pending.next_if(|(lines, _)| *lines <= stdout.lines().count())
+            {
+                processes[rank].0.kill().unwrap();
+                processes[rank].0.wait().unwrap();
+            }
+        }
+    });
+    for &(_, rank) in kills {
+        assert_eq!(outcome.statuses[rank].signal(), Some(9), "{stdout}{outcome:?}");
+    }
+    Outcome { stdout, ..outcome }
+}
+
+/// `watch` is called again and again, for the last time after all ranks have ended.
+fn supervise(
+    example: &str,
+    ranks: usize,
+    args: &[&str],
+    adjust: impl Fn(usize, &mut Command),
+    mut watch: impl FnMut(&mut [Process]),
+) -> Outcome {
     let (_reservation, root) = reserve_port();
     let secret = format!("{:032x}", fastrand::u128(..));
     let folder = tempfile::tempdir().unwrap();
@@ -95,7 +144,9 @@ pub fn launch(
     let deadline = Instant::now() + TIME_LIMIT;
     loop {
         let statuses = processes.iter_mut().map(|process| process.0.try_wait().unwrap());
-        if let Some(statuses) = statuses.collect() {
+        let statuses = statuses.collect();
+        watch(&mut processes);
+        if let Some(statuses) = statuses {
             return Outcome { statuses, stdout: read("stdout"), stderr: read("stderr") };
         }
         assert!(

@@ -1,10 +1,14 @@
 use std::{fs, iter::zip};
 
-use crate::harness::{Outcome, assert_refused, run};
+use crate::harness::{Outcome, assert_refused, launch_and_kill, run};
 
 fn train(ranks: usize, args: &[&str]) -> (Outcome, Vec<f64>) {
+    with_weights(args, |args| run("train", ranks, args))
+}
+
+fn with_weights(args: &[&str], job: impl Fn(&[&str]) -> Outcome) -> (Outcome, Vec<f64>) {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let outcome = run("train", ranks, &[args, &["--save", file.path().to_str().unwrap()]].concat());
+    let outcome = job(&[args, &["--save", file.path().to_str().unwrap()]].concat());
     let weights = fs::read_to_string(file).unwrap();
     (outcome, weights.lines().map(|line| line.parse().unwrap()).collect())
 }
@@ -50,6 +54,44 @@ fn uneven_shards_give_the_weights_of_one_rank() {
     for ranks in [3, 7] {
         assert_close(&train(ranks, &["--epochs", "2"]).1, &serial);
     }
+}
+
+/// Checks that the survivors of four ranks end where one undisturbed rank does, and returns their accuracy.
+#[track_caller]
+fn check_survivors(epochs: &str, kills: &[(usize, usize)]) -> f64 {
+    let args = ["--epochs", epochs, "--verbose"];
+    let (outcome, weights) = with_weights(&args, |args| launch_and_kill("train", 4, args, kills));
+    let survivors = 4 - kills.len();
+    assert_eq!(outcome.successes(), survivors, "{outcome:?}");
+    let report = format!("ranks with identical weights: {survivors}\n");
+    assert!(outcome.stdout.contains(&report), "{outcome:?}");
+    let (serial, serial_weights) = train(1, &args);
+    assert_eq!(outcome.stdout.lines().last(), serial.stdout.lines().last());
+    assert_close(&weights, &serial_weights);
+    accuracy_of(&weights)
+}
+
+#[test]
+fn the_accuracy_is_reached_after_the_loss_of_rank_0_and_then_another() {
+    let accuracy = check_survivors("40", &[(5, 0), (20, 2)]);
+    assert!(accuracy >= 0.95, "{accuracy}");
+}
+
+#[test]
+fn any_one_rank_may_be_lost() {
+    for rank in 0..4 {
+        check_survivors("6", &[(1, rank)]);
+    }
+}
+
+#[test]
+fn all_ranks_but_one_may_be_lost_at_once() {
+    check_survivors("6", &[(1, 1), (1, 0), (1, 2)]);
+}
+
+#[test]
+fn another_rank_reports_if_rank_0_is_lost_after_the_last_epoch() {
+    check_survivors("2", &[(2, 0)]);
 }
 
 #[test]
