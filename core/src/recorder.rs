@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     fs::File,
-    io::Write,
+    io::{self, BufRead, BufReader, Read, Write},
     time::{Duration, Instant, SystemTime},
 };
 
@@ -20,6 +20,19 @@ use crate::{
 /// The timeline is written out at each beat, and sooner once this much has gathered.
 const WRITE_FROM: usize = 1 << 20;
 
+/// A trace's first line, up to the nanoseconds since 1970 that its times count from. Viewers read
+/// times as `f64`, in which microseconds since 1970 would round until calls overlap.
+const BEFORE_ORIGIN: &str = r#"[{"ph":"M","name":"trace_origin","pid":0,"args":{"unix_nanos":"#;
+
+fn since_epoch() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+/// The first line of a trace that starts now. Ranks append a newline, an event and a comma at a time.
+pub fn trace_header() -> String {
+    format!("{BEFORE_ORIGIN}{}}}}},", since_epoch().as_nanos())
+}
+
 /// Exists only if statistics or a trace were asked for.
 pub struct Recorder {
     /// Nanoseconds, by group and operation.
@@ -32,6 +45,7 @@ struct Timeline {
     /// `None` after a write has failed.
     file: Option<File>,
     rank: usize,
+    /// A moment, and its time in the trace.
     origin: (Instant, Duration),
     /// When each row's last event ended. Calls that overlap need different rows.
     rows: Vec<Instant>,
@@ -49,14 +63,11 @@ fn quoted(text: &str) -> String {
 impl Recorder {
     pub(crate) fn new(settings: &Settings, host: &str) -> Result<Option<Self>> {
         let timeline = settings.trace.as_ref().map(|path| {
-            let file = File::options().append(true).open(path).map_err(|cause| {
-                invalid(format!("RANKWIRE_TRACE={path} cannot be appended to: {cause}. Use `rankwire run --trace FILE`"))
-            })?;
-            let (rank, since_epoch) = (settings.rank, SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-            let name = quoted(&format!("rank {rank} on {host}"));
-            let pending = format!("{{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":{rank},\"args\":{{\"name\":{name}}}}},\n");
-            let origin = (Instant::now(), since_epoch);
-            Result::<_>::Ok(Mutex::new(Timeline { file: Some(file), rank, origin, rows: Vec::new(), pending: pending.into() }))
+            Timeline::open(path, settings.rank, host).map(Mutex::new).map_err(|cause| {
+                invalid(format!(
+                    "RANKWIRE_TRACE={path} cannot be appended to: {cause}. Unset it, and use `rankwire run --trace FILE`"
+                ))
+            })
         });
         let timeline = timeline.transpose()?;
         Ok((settings.stats || timeline.is_some())
@@ -95,6 +106,24 @@ impl Recorder {
 }
 
 impl Timeline {
+    fn open(path: &str, rank: usize, host: &str) -> io::Result<Self> {
+        let mut file = File::options().read(true).append(true).open(path)?;
+        let mut header = String::new();
+        BufReader::new((&file).take(256)).read_line(&mut header)?;
+        let began = header
+            .strip_prefix(BEFORE_ORIGIN)
+            .and_then(|rest| rest.split_once('}')?.0.parse().ok())
+            .map(Duration::from_nanos)
+            .ok_or_else(|| io::Error::other("it is not the start of a trace"))?;
+        let name = quoted(&format!("rank {rank} on {host}"));
+        let event = format!(
+            "\n{{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":{rank},\"args\":{{\"name\":{name}}}}},"
+        );
+        let origin = (Instant::now(), since_epoch().saturating_sub(began));
+        file.write_all(event.as_bytes())?;
+        Ok(Self { file: Some(file), rank, origin, rows: Vec::new(), pending: Vec::new() })
+    }
+
     fn add(&mut self, operation: &str, site: Site, start: Instant, end: Instant) {
         let row =
             self.rows.iter().position(|&busy_until| busy_until <= start).unwrap_or(self.rows.len());
@@ -104,9 +133,9 @@ impl Timeline {
             |span: Duration| format!("{}.{:03}", span.as_micros(), span.subsec_nanos() % 1000);
         let (at, took) = (micros(self.origin.1 + (start - self.origin.0)), micros(end - start));
         let (rank, site) = (self.rank, quoted(&site.to_string()));
-        let _ = writeln!(
+        let _ = write!(
             self.pending,
-            "{{\"ph\":\"X\",\"name\":\"{operation}\",\"pid\":{rank},\"tid\":{row},\"ts\":{at},\"dur\":{took},\"args\":{{\"site\":{site}}}}},"
+            "\n{{\"ph\":\"X\",\"name\":\"{operation}\",\"pid\":{rank},\"tid\":{row},\"ts\":{at},\"dur\":{took},\"args\":{{\"site\":{site}}}}},"
         );
         if self.pending.len() >= WRITE_FROM {
             self.flush();
