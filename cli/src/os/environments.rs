@@ -1,11 +1,11 @@
 //! The variables of this user's other processes.
 
-use std::{fs, os::unix::fs::MetadataExt};
+use std::{fs, os::unix::fs::MetadataExt, path::PathBuf};
 
-/// For each process of this user, the values that it started with for these `names`.
+/// For each process of this user, its working directory and the values that it started with for these `names`.
 pub fn own_environments<const N: usize>(
     names: [&str; N],
-) -> impl Iterator<Item = [Option<String>; N]> {
+) -> impl Iterator<Item = (PathBuf, [Option<String>; N])> {
     let user = rustix::process::getuid().as_raw();
     let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
     processes
@@ -16,8 +16,9 @@ pub fn own_environments<const N: usize>(
                 all.split(|&byte| byte == 0)
                     .filter_map(|entry| str::from_utf8(entry).ok()?.split_once('='))
             };
-            Some(names.map(|name| {
+            let values = names.map(|name| {
                 entries().find(|(known, _)| *known == name).map(|(_, value)| value.to_owned())
-            }))
+            });
+            Some((fs::read_link(process.path().join("cwd")).ok()?, values))
         })
 }

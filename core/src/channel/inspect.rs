@@ -1,6 +1,9 @@
 //! The pending sends and receives, for stall warnings.
 
-use super::table::Channels;
+use super::{
+    state::{Incoming, Message},
+    table::Channels,
+};
 use crate::engine::survey::{Awaited, Inspector};
 
 impl Channels {
@@ -10,11 +13,17 @@ impl Channels {
             let about = || format!(" on {} {name:?}", if of_actor { "actor" } else { "channel" });
             // An actor that has no messages is idle, not stuck.
             for turn in channel.receives.iter_mut().filter(|_| !channel.served) {
-                inspector(
-                    &mut turn.activity,
-                    &about,
-                    turn.from.map_or(Awaited::AnyRank, Awaited::Rank),
-                );
+                let has_message = |(&peer, lane): (&usize, &Incoming)| {
+                    turn.from.is_none_or(|from| from == peer)
+                        && lane.queue.front().is_some_and(Message::is_complete)
+                };
+                // A queued reply may be that of another ask.
+                let awaited = if !of_actor && channel.incoming.iter().any(has_message) {
+                    Awaited::ItsOwnTask
+                } else {
+                    turn.from.map_or(Awaited::AnyRank, Awaited::Rank)
+                };
+                inspector(&mut turn.activity, &about, awaited);
             }
             for (&peer, lane) in &mut channel.outgoing {
                 let answered = lane.answer.is_some();

@@ -35,7 +35,7 @@ pub enum Consultation {
 /// The answer to a [`Consultation`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Testimony {
-    ledger: Ledger,
+    pub(super) ledger: Ledger,
     /// Whether the rank has yet to begin leaving.
     staying: bool,
     /// Whether it will keep, or hand on, what it was given.

@@ -1,6 +1,6 @@
 //! Looking into a running job from outside.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use tokio::time;
 
@@ -37,13 +37,20 @@ pub async fn observe(variables: &Variables) -> Result<Survey> {
         };
         conversation.say(&Request::Survey).await?;
         conversation.hear().await.map_err(|_| {
-            std::io::Error::other("it gave no answer, so the job may still be forming").into()
+            io::Error::other("it gave no answer, so the job may still be forming").into()
         })
     };
     let outcome: Result<Survey, Refusal> = time::timeout(TIMEOUT, asking)
         .await
         .unwrap_or_else(|elapsed| Err(Refusal::Io(elapsed.into())));
-    outcome.map_err(|reason| {
+    outcome.map_err(|refusal| {
+        let reason = match refusal {
+            Refusal::Secret => "it has another secret. Set RANKWIRE_SECRET to that of its ranks".into(),
+            Refusal::Io(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
+                "nothing listens there. Rank 0 does, from `init` until it ends, in a job of two or more".into()
+            }
+            other => other.to_string(),
+        };
         error(ErrorKind::Join, format!("cannot look into the job at {root}: {reason}"))
     })
 }

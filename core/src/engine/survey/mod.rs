@@ -2,7 +2,7 @@
 
 mod report;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use futures_util::{StreamExt, stream};
 pub use report::{Peer, RankReport, Sighting, Survey, Wait};
@@ -81,31 +81,33 @@ impl Engine {
 
     /// What every rank is doing.
     pub async fn survey(&self, network: &dyn Network) -> Survey {
-        let look = async |rank| {
-            if rank == self.rank {
-                return Sighting::Running(self.report());
-            }
-            let known = || {
-                let ledger = &self.lock().ledger;
-                ledger.is_gone(rank).then(|| {
-                    if ledger.left.contains(&rank) { Sighting::Left } else { Sighting::Lost }
-                })
-            };
-            if let Some(gone) = known() {
-                return gone;
-            }
-            let answer = self.consult(network, rank, || Consultation::Report).await;
-            answer
-                .and_then(|testimony| testimony.report)
-                .map(Sighting::Running)
-                .or_else(known)
-                .unwrap_or(Sighting::Silent)
-        };
         let size = self.roster.members.len();
-        let ranks = stream::iter((0..size).map(look).collect::<Vec<_>>())
-            .buffered(ASKED_AT_ONCE)
-            .collect()
-            .await;
+        let known = self.lock().ledger.clone();
+        let ask = async |rank| {
+            if rank == self.rank || known.is_gone(rank) {
+                return None;
+            }
+            self.consult(network, rank, || Consultation::Report).await
+        };
+        let mut answers =
+            stream::iter((0..size).map(ask).collect::<Vec<_>>()).buffered(ASKED_AT_ONCE);
+        // A rank that leaves tells only its links and one heir, so any witness counts.
+        let (mut left, mut reports) = (BTreeSet::new(), Vec::new());
+        while let Some(answer) = answers.next().await {
+            reports.push(answer.and_then(|testimony| {
+                left.extend(testimony.ledger.left);
+                testimony.report
+            }));
+        }
+        reports[self.rank] = Some(self.report());
+        let ledger = self.lock().ledger.clone();
+        let sighting = |(rank, report)| match report {
+            Some(report) => Sighting::Running(report),
+            None if left.contains(&rank) || ledger.left.contains(&rank) => Sighting::Left,
+            None if ledger.is_gone(rank) => Sighting::Lost,
+            None => Sighting::Silent,
+        };
+        let ranks = reports.into_iter().enumerate().map(sighting).collect();
         Survey {
             hosts: (0..size).map(|rank| self.roster.host_of(rank).name.clone()).collect(),
             ranks,
@@ -128,7 +130,7 @@ impl Engine {
             let after = self.beats.length * self.beats.stall;
             log!(
                 warn,
-                "rank {} has waited for {after:?} (RANKWIRE_STALL_WARNING). Nothing has failed.\n{explanation}",
+                "a call of rank {} has stood still for {after:?} (RANKWIRE_STALL_WARNING), and goes on waiting.\n{explanation}",
                 self.rank
             );
         }

@@ -116,12 +116,14 @@ impl Survey {
             }
         };
         if report.waits.is_empty() {
-            let last = report.last_call.as_ref().map_or("it has made no call yet".into(), |last| {
-                format!("its last call was {last}")
-            });
-            return vec![format!("{who} waits for nobody; {last}")];
+            let last = report
+                .last_call
+                .as_ref()
+                .map_or("it has made none yet".into(), |last| format!("its last was {last}"));
+            return vec![format!("{who} is in no Rankwire call; {last}")];
         }
         let line = |Wait { call, site, rank, polled, seconds }: &Wait| match rank {
+            _ if !polled && *seconds == 0.0 => format!("{who} is busy in {call} at {site}"),
             _ if !polled => format!("{who} has not polled its {call} at {site} for {seconds:.1}s"),
             Some(rank) => {
                 format!("{who} has waited {seconds:.1}s for rank {rank} in {call} at {site}")
@@ -144,9 +146,16 @@ impl Survey {
             );
         }
         match &self.culprits()[..] {
+            [] if (0..self.ranks.len()).all(|rank| self.waits_of(rank).is_empty()) => {
+                "No rank is known to wait.".into()
+            }
             [] => "The waits form no cycle.".into(),
+            [culprit] => format!("The waits form no cycle. They come down to rank {culprit}."),
             culprits => {
-                format!("The waits form no cycle. They come down to rank {}.", list(culprits, ", "))
+                format!(
+                    "The waits form no cycle. They come down to ranks {}.",
+                    list(culprits, ", ")
+                )
             }
         }
     }
