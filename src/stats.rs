@@ -21,7 +21,7 @@ impl Comm {
     /// The latencies of this rank's calls on this group so far.
     ///
     /// Recording reads the clock twice per call, so it is off unless `RANKWIRE_STATS=1` or
-    /// [`Builder::stats`](crate::Builder::stats) asks for it.
+    /// [`Builder::stats`](crate::Builder::stats) asks for it. Closing the group discards them.
     ///
     /// ```
     /// # rankwire::block_on(async {

@@ -1,4 +1,4 @@
-//! Tests of `rankwire run`, on the real binary.
+//! Tests of `rankwire run` and `rankwire status`, on the real binary.
 
 mod bad_input;
 mod blame;
@@ -9,5 +9,9 @@ mod exit_status;
 mod harness;
 mod input;
 mod output;
+mod ranks;
 mod root_port;
+mod stalls;
+mod status;
 mod terminal;
+mod trace;
