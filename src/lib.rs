@@ -57,6 +57,10 @@ pub use self::{
     stats::{Latencies, Stats},
 };
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/guide.md")]
+struct Guide;
+
 /// The operators, traits and types that most programs use.
 pub mod prelude {
     pub use crate::{
