@@ -50,11 +50,15 @@ async fn send_point(world: &Comm) -> Result<()> {
 
 async fn reordered_fields_are_a_mismatch(world: Comm) -> Result<()> {
     if world.rank() == 0 {
-        return send_point(&world).await;
+        let sent = send_point(&world).await;
+        // A sender that is still waiting for credit may hear of the mismatch too.
+        assert!(sent.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Mismatch));
+        return world.barrier().await;
     }
-    let received = world.channel::<reordered::Point>("points")?.1.recv().await;
-    assert_says(&assert_fails(received, ErrorKind::Mismatch, Some(0)), &["{ east", "{ north"]);
-    Ok(())
+    let (_, rx) = world.channel::<reordered::Point>("points")?;
+    let error = assert_fails(rx.recv().await, ErrorKind::Mismatch, Some(0));
+    assert_says(&error, &["{ east", "{ north"]);
+    world.barrier().await
 }
 
 async fn separate_definitions_of_one_structure_match(world: Comm) -> Result<()> {
