@@ -196,7 +196,12 @@ impl Call {
 
     /// Counts `bytes` of work done outside the pipes, and lets other tasks run if that is due.
     pub fn pause(&self, bytes: usize) -> impl Future<Output = ()> {
-        self.group.engine.lock().count_work(bytes);
+        let mut state = self.group.engine.lock();
+        state.count_work(bytes);
+        if let Some(table) = state.groups.get(self.group.route) {
+            table.note_progress(self.sequence);
+        }
+        drop(state);
         self.group.engine.wait(|_, _| Step::Done(()))
     }
 

@@ -64,6 +64,8 @@ impl RawReceiver {
             let receiving = receiving.as_mut().map_err(|error| error.clone())?;
             let outcome =
                 group.engine.wait(|state, patience| receiving.attempt(state, patience)).await;
+            // An actor's wait for its next message is idle time, and no call of the program.
+            let start = start.filter(|_| !endpoint.label.is_service());
             group.engine.record(start, group.route, "recv", site);
             match outcome {
                 Ok((peer, len)) => Ok(output(
