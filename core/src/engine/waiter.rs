@@ -142,6 +142,13 @@ impl Waiter<'_> {
             };
             state.links.flush_backlog();
             if self.stage == Stage::Parking {
+                // Nothing that is left undone now would be done later, and a bulk frame left in a
+                // link that is armed again would wake this task for ever.
+                let was = mem::replace(&mut self.patience, Patience::Impatient);
+                if was == Patience::Patient || state.sweep() {
+                    state.streak += 1;
+                    continue;
+                }
                 self.park(&mut state, key, context);
                 return Poll::Pending;
             }
@@ -208,7 +215,6 @@ impl Waiter<'_> {
     fn park(&mut self, state: &mut State, key: Key, context: &Context<'_>) {
         self.parked = Some((key, state.parked.insert(key, context.waker())));
         self.has_parked = true;
-        self.patience = Patience::Impatient;
         state.streak = 0;
         if let Key::Room { peer } = key {
             state.links.want_room(peer);
