@@ -24,6 +24,17 @@ fn length_of(header: Header) -> io::Result<usize> {
     len.map(isize::cast_unsigned)
 }
 
+impl Incoming {
+    /// Messages are looked up by sequence, so one out of order could never be received.
+    fn enqueue(&mut self, message: Message) -> io::Result<()> {
+        if self.queue.back().is_some_and(|last| last.sequence >= message.sequence) {
+            return Err(malformed("a message out of order"));
+        }
+        self.queue.push_back(message);
+        Ok(())
+    }
+}
+
 impl Channels {
     /// The messages from `peer`, if the channel has a receiver or may yet get one.
     pub(super) fn lane(&mut self, route: u64, peer: usize) -> Option<&mut Incoming> {
@@ -41,7 +52,7 @@ impl Channels {
             return Err(malformed("a message for which it had no credit"));
         }
         if let Some(lane) = self.lane(header.route, peer) {
-            lane.queue.push_back(Message::new(header.sequence(), len, Stage::Flowing));
+            lane.enqueue(Message::new(header.sequence(), len, Stage::Flowing))?;
             self.credit.charge(len);
         }
         self.top_up(links, peer);
@@ -110,7 +121,7 @@ impl Channels {
                     .map_err(|_| malformed("a bad offer"))?;
                 let message = Message::new(sequence, length_of(header)?, Stage::Offered(loan));
                 if let Some(lane) = self.lane(route, peer) {
-                    lane.queue.push_back(message);
+                    lane.enqueue(message)?;
                     self.offers.push(Offer { peer, route, sequence });
                     links.want_tick();
                     parked.wake(Key::Inbox { route });
