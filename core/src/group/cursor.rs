@@ -59,7 +59,7 @@ impl Pipes<'_> {
         table.greet(&mut state.links, group, peer);
 
         let len = (prefix.len() + body.len()) as u64;
-        if sent + len > self.cursor.taken + self.window {
+        if sent + len > self.cursor.taken.saturating_add(self.window) {
             self.cursor.taken = table.pipes.get(&(sequence, peer)).map_or(0, |pipe| pipe.taken);
         }
         let room = (self.cursor.taken.saturating_add(self.window)).saturating_sub(sent);
