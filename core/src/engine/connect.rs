@@ -98,6 +98,7 @@ impl Engine {
     pub(super) async fn dial(self: Arc<Self>, network: Arc<dyn Network>, peer: usize) {
         let deadline = Instant::now() + self.peer_timeout;
         let mut trouble = "it never finished connecting".to_owned();
+        let (mut answered, long) = (Instant::now(), self.peer_timeout / 2);
         while Instant::now() < deadline {
             let attempt = {
                 let mut state = self.lock();
@@ -106,11 +107,11 @@ impl Engine {
                     _ if state.links.leaving => return,
                     Status::Claimed => false,
                     _ if state.ledger.left.contains(&peer) => return state.on_left(peer),
-
                     _ => true,
                 }
             };
             if attempt {
+                let begun = Instant::now();
                 match network.dial(&self, peer).await {
                     Ok(()) => return,
                     Err(DialError::Absent) => self.inquire(&*network, peer).await,
@@ -119,15 +120,19 @@ impl Engine {
                     Err(DialError::Silent(tried)) => {
                         return self.fail_pair(peer, ErrorKind::PeerLost, &tried);
                     }
-                    Err(DialError::Failed(reason)) => {
-                        trouble = reason;
-                        break;
-                    }
+                    Err(DialError::Failed(reason)) => return self.give_up_on(peer, &reason),
+                }
+                if begun.elapsed() < long {
+                    answered = Instant::now();
                 }
             }
             time::sleep(RETRY_AFTER).await;
         }
-        self.give_up_on(peer, &trouble);
+        if answered.elapsed() < long {
+            return self.give_up_on(peer, &trouble);
+        }
+        let silence = "it fell silent while connecting. It may be stopped, or its host down";
+        self.fail_pair(peer, ErrorKind::PeerLost, silence);
     }
 
     /// Fails the waits on a peer that cannot be linked, unless a link came about after all.
