@@ -3,20 +3,28 @@
 use std::sync::Arc;
 
 use super::{Call, Group};
-use crate::{engine::Engine, frame::derive_route};
+use crate::{
+    engine::{Engine, ledger::Break},
+    frame::derive_route,
+};
 
 /// Holds a new group's place, since a faster member may use it before this rank has it.
 pub struct Nascent {
     engine: Arc<Engine>,
     /// Taken once the group is made.
     route: Option<u64>,
+    /// The group and the number of the collective that makes it.
+    maker: Option<(u64, u64)>,
 }
 
 impl Nascent {
     /// Call this before `call` sends anything. The ranks of one `color` make one group.
     pub fn new(call: &Call, color: u64) -> Self {
         // No channel has such a name, since it is not UTF-8.
-        Self::named(call.group(), call.sequence(), &[&[0xff][..], &color.to_le_bytes()].concat())
+        let name = [&[0xff][..], &color.to_le_bytes()].concat();
+        let mut nascent = Self::named(call.group(), call.sequence(), &name);
+        nascent.maker = Some((call.group().route, call.sequence()));
+        nascent
     }
 
     /// The group that this round of `shrink` makes, if it makes one.
@@ -31,7 +39,7 @@ impl Nascent {
         if state.groups.get(parent.route).is_some() {
             state.groups.enter(route);
         }
-        Self { engine: parent.engine.clone(), route: Some(route) }
+        Self { engine: parent.engine.clone(), route: Some(route), maker: None }
     }
 
     /// Makes the group of these world ranks, in which this one is number `rank`.
@@ -43,8 +51,16 @@ impl Nascent {
 
 impl Drop for Nascent {
     fn drop(&mut self) {
-        if let Some(route) = self.route {
-            self.engine.close_group(route);
+        let Some(route) = self.route else { return };
+        // The collective may have succeeded on other members. They must not take this rank for the cause.
+        if let Some((parent, sequence)) = self.maker {
+            let mut state = self.engine.lock();
+            let failure =
+                state.groups.get(parent).and_then(|table| table.failure(sequence).cloned());
+            if let Some(cause) = failure {
+                state.break_group(Break { group: route, from: 0, cause });
+            }
         }
+        self.engine.close_group(route);
     }
 }
