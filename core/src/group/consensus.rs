@@ -13,12 +13,15 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Vote {
     pub ok: bool,
     pub shrinks: bool,
+    /// A member that the voter has given up, though the others may still reach it.
+    pub shuns: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Verdict {
-    /// The AND of the votes.
-    pub vote: Vote,
+    /// The AND of the votes, as is `shrinks`.
+    pub ok: bool,
+    pub shrinks: bool,
     /// One bit per member.
     voters: Vec<u8>,
 }
@@ -165,16 +168,23 @@ impl Round {
     }
 
     fn count_votes(&self, members: &mut impl Members) -> Verdict {
-        let mut verdict = Verdict {
-            vote: Vote { ok: true, shrinks: true },
-            voters: vec![0; members.count().div_ceil(8)],
-        };
+        let voters = vec![0; members.count().div_ceil(8)];
+        let mut verdict = Verdict { ok: true, shrinks: true, voters };
         for (&member, vote) in &self.votes {
             // A refusal counts even if its rank has gone since.
-            verdict.vote.ok &= vote.ok;
+            verdict.ok &= vote.ok;
             if member == members.own() || !members.is_absent(member) {
-                verdict.vote.shrinks &= vote.shrinks;
+                verdict.shrinks &= vote.shrinks;
                 verdict.voters[member / 8] |= 1 << (member % 8);
+            }
+        }
+        // A new group with both ends of a dead link would fail as the old one did, for ever.
+        for (&member, vote) in &self.votes {
+            if let Some(shunned) = vote.shuns.filter(|&shunned| verdict.includes(shunned))
+                && verdict.shrinks
+                && verdict.includes(member)
+            {
+                verdict.voters[shunned / 8] &= !(1 << (shunned % 8));
             }
         }
         verdict

@@ -197,7 +197,7 @@ impl Ballot {
         });
         let verdict = deciding.await.and_then(|verdict| {
             let message = format!(
-                "the other members went on without {}, which they could not reach",
+                "the other members went on without {}, which some of them could not reach",
                 group.describe(group.rank)
             );
             let excluded = Cause::new(ErrorKind::PeerLost, group.engine.rank(), message);
@@ -224,9 +224,9 @@ impl Group {
         ok: bool,
         site: Site,
     ) -> impl Future<Output = Result<bool>> + Send + use<> {
-        let ballot =
-            Ballot::cast(self, Activity::new("agree", site), Vote { ok, shrinks: false }, drop);
-        async move { Ok(ballot?.0.verdict().await?.vote.ok) }
+        let vote = Vote { ok, shrinks: false, shuns: None };
+        let ballot = Ballot::cast(self, Activity::new("agree", site), vote, drop);
+        async move { Ok(ballot?.0.verdict().await?.ok) }
     }
 
     /// The group of the members that are still there, the same on each.
@@ -241,7 +241,7 @@ impl Group {
         }
         let group = self.clone();
         let vote = move || {
-            let vote = Vote { ok: false, shrinks: true };
+            let vote = Vote { ok: false, shrinks: true, shuns: group.unreachable_member() };
             Ballot::cast(&group, Activity::new("shrink", site), vote, |round| {
                 Nascent::of_survivors(&group, round)
             })
@@ -252,7 +252,7 @@ impl Group {
                 let (ballot, nascent) = cast?;
                 let group = ballot.group.clone();
                 let verdict = ballot.verdict().await?;
-                if verdict.vote.shrinks {
+                if verdict.shrinks {
                     let survivors = || (0..group.size()).filter(|&member| verdict.includes(member));
                     let own = survivors().take_while(|&member| member < group.rank).count();
                     return Ok(nascent
@@ -261,6 +261,13 @@ impl Group {
                 cast = vote();
             }
         }
+    }
+
+    /// A member that this rank alone has given up.
+    fn unreachable_member(&self) -> Option<usize> {
+        let state = self.engine.lock();
+        let is_cut_off = |peer| state.links.gone(peer).is_some() && !state.ledger.is_gone(peer);
+        self.members.iter().copied().position(is_cut_off)
     }
 
     fn reason_to_shrink(&self, state: &mut State, site: Site) -> Cause {
