@@ -1,0 +1,98 @@
+//! Turning the frames of a sound rank into those of a faulty one.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use rankwire_core::frame::WHOLE_FRAME;
+
+use crate::link::Frame;
+
+/// The kind is the low byte of a header, and `Control` is the last.
+pub const CONTROL: u8 = 11;
+/// A control payload starts with the number of its variant.
+pub const CONTROL_VARIANTS: u8 = 17;
+
+pub struct Garbler {
+    random: Rng,
+    /// Real frames, by what they are, so that the rare ones are drawn as often as the rest.
+    samples: Arc<Vec<Vec<Frame>>>,
+    /// One frame in this many is tampered with.
+    rarity: u32,
+    /// This run's frames, whose routes and sequences the receiver is waiting for.
+    seen: Vec<Frame>,
+}
+
+impl Garbler {
+    pub fn new(seed: u64, samples: Arc<Vec<Vec<Frame>>>) -> Self {
+        let mut random = Rng::with_seed(seed);
+        Self { rarity: 2 << random.u8(..5), random, samples, seen: Vec::new() }
+    }
+
+    pub fn garble(&mut self, frame: Frame) -> Vec<Frame> {
+        self.seen.push(frame.clone());
+        if self.random.u32(..self.rarity) != 0 {
+            return vec![frame];
+        }
+        match self.random.u8(..8) {
+            0 => Vec::new(),
+            1 => vec![self.mutate(frame)],
+            2 => vec![self.arbitrary(), frame],
+            3 | 4 => {
+                let again = self.recent();
+                vec![self.mutate(again), frame]
+            }
+            5 => vec![self.sample(), frame],
+            _ => {
+                let sample = self.sample();
+                vec![self.mutate(sample), frame]
+            }
+        }
+    }
+
+    fn recent(&mut self) -> Frame {
+        self.seen[self.random.usize(self.seen.len().saturating_sub(4)..self.seen.len())].clone()
+    }
+
+    fn sample(&mut self) -> Frame {
+        let alike = &self.samples[self.random.usize(..self.samples.len())];
+        alike[self.random.usize(..alike.len())].clone()
+    }
+
+    fn arbitrary(&mut self) -> Frame {
+        let tag = self.random.u64(..4) << 8 | u64::from(self.random.u8(..=CONTROL + 1));
+        let len = [0, 0, 4, 24, 100, WHOLE_FRAME, WHOLE_FRAME + 1, 20_000][self.random.usize(..8)];
+        let mut payload = vec![0; len];
+        self.random.fill(&mut payload);
+        Frame { header: [tag, self.recent().header[1], self.number()], payload }
+    }
+
+    /// Mostly one at which arithmetic or indexing goes wrong.
+    fn number(&mut self) -> u64 {
+        match self.random.u8(..4) {
+            0 => self.random.u64(..10),
+            1 => u64::MAX - self.random.u64(..3),
+            2 => (1 << self.random.u8(..64)) - self.random.u64(..2),
+            _ => self.random.u64(..),
+        }
+    }
+
+    fn mutate(&mut self, Frame { mut header, mut payload }: Frame) -> Frame {
+        let is_control = header[0] as u8 == CONTROL;
+        // A control frame's header says next to nothing.
+        match self.random.u8(if is_control { 3..9 } else { 0..6 }) {
+            0 => header[0] = self.number() << 8 | header[0] & 0xff,
+            1 | 2 => header[2] = self.number(),
+            3 => header[0] = header[0] & !0xff | u64::from(self.random.u8(..=CONTROL)),
+            4 => payload.resize(self.random.usize(..payload.len() + 9), 0),
+            // Several variants share a layout, so this makes those that sound ranks rarely send.
+            6 => payload[0] = self.random.u8(..=CONTROL_VARIANTS),
+            _ => {
+                // Fields are four or eight bytes long, but for the one byte of an `Option`.
+                let start = 4 * self.random.usize(..12) + self.random.usize(..2);
+                let bytes = self.number().to_le_bytes();
+                payload.iter_mut().skip(start).zip(bytes).for_each(|(old, new)| *old = new);
+            }
+        }
+        Frame { header, payload }
+    }
+}

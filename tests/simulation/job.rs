@@ -1,0 +1,83 @@
+//! Running all ranks of a scenario on one thread, in virtual time.
+
+use std::{net::Ipv4Addr, sync::Arc, time::Duration};
+
+use rankwire::internals::world_of;
+use rankwire_core::{
+    engine::{Engine, Spin},
+    roster::{Host, Member, Roster},
+    settings::{Settings, Variables},
+};
+use tokio::{runtime, task::JoinHandle, time};
+
+use crate::{
+    cluster::{Cluster, Tap},
+    journal::Entry,
+    network::SimulatedNetwork,
+    program,
+    scenario::{PEER_TIMEOUT, Scenario},
+};
+
+/// Several times what the unluckiest scenario needs.
+const VIRTUAL_DEADLINE: Duration = Duration::from_secs(600);
+
+#[derive(Debug, PartialEq)]
+pub struct Run {
+    pub journal: Vec<Entry>,
+    /// A hash of all frames.
+    pub traffic: u64,
+    /// What each rank that had not ended by the deadline was waiting for.
+    pub hung: Vec<String>,
+}
+
+pub fn run(scenario: &Scenario) -> Run {
+    run_with(scenario, None, async |_| {})
+}
+
+/// `meddle` runs beside the ranks.
+pub fn run_with(scenario: &Scenario, tap: Option<Tap>, meddle: impl AsyncFnOnce(&Cluster)) -> Run {
+    let runtime = runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    runtime.unwrap().block_on(async {
+        let deadline = time::Instant::now() + VIRTUAL_DEADLINE;
+        let (cluster, roster) = (Cluster::new(scenario, tap), Arc::new(roster(scenario)));
+        let ranks: Vec<_> = (0..scenario.size).map(|rank| start(&cluster, &roster, rank)).collect();
+        meddle(&cluster).await;
+        let mut hung = Vec::new();
+        for (engine, program) in ranks {
+            if time::timeout_at(deadline, program).await.is_err() {
+                hung.push(format!("rank {}: {:?}", engine.rank(), engine.report().waits));
+            }
+        }
+        Run { journal: cluster.journal(), traffic: cluster.traffic(), hung }
+    })
+}
+
+fn start(
+    cluster: &Arc<Cluster>,
+    roster: &Arc<Roster>,
+    rank: usize,
+) -> (Arc<Engine>, JoinHandle<()>) {
+    let settings = Settings {
+        rank,
+        size: cluster.scenario.size,
+        buffer: cluster.scenario.buffer,
+        peer_timeout: PEER_TIMEOUT,
+        // Short enough for a rank that computes to set off a survey.
+        stall_warning: 4 * PEER_TIMEOUT,
+        ..Settings::new(&Variables::default()).unwrap()
+    };
+    let network = SimulatedNetwork::new(cluster, rank);
+    let (engine, work) = Engine::start(&settings, roster.clone(), Spin::Never, network, None, None);
+    cluster.spawn(rank, work);
+    let program = cluster.spawn(rank, program::run(cluster.clone(), world_of(engine.clone())));
+    (engine, program)
+}
+
+/// One host that claims shared memory, so that every algorithm can be forced.
+fn roster(scenario: &Scenario) -> Roster {
+    let host = Host { name: "simulated".into(), identity: String::new(), addresses: Vec::new() };
+    let listener = (Ipv4Addr::LOCALHOST, 0).into();
+    let member = Member { host: 0, listener, shares_memory: true, crowded: false };
+    let members = vec![member; scenario.size];
+    Roster { instance: 0, verify: scenario.verify, hosts: vec![host], members }
+}

@@ -1,0 +1,224 @@
+//! A link in memory that delays frames, holds few of them, and delivers long ones in pieces.
+
+use std::{collections::VecDeque, io, sync::Arc, task::Waker};
+
+use parking_lot::Mutex;
+use rankwire_core::{
+    Span,
+    frame::{Header, WHOLE_FRAME},
+    link::{Arrival, Link, Sent},
+};
+use tokio::{sync::Notify, time::Instant};
+
+use crate::cluster::Cluster;
+
+/// A longer payload may be cut by the sender, and arrives in pieces.
+const LONGEST_WHOLE: usize = 2 * WHOLE_FRAME;
+
+#[derive(Clone, Debug, Hash)]
+pub struct Frame {
+    pub header: [u64; 3],
+    pub payload: Vec<u8>,
+}
+
+/// One direction of a link.
+#[derive(Default)]
+pub struct Wire {
+    state: Mutex<WireState>,
+    has_work: Notify,
+}
+
+#[derive(Default)]
+struct WireState {
+    /// Each with its time of arrival.
+    travelling: VecDeque<(Instant, Frame)>,
+    arrived: VecDeque<Frame>,
+    /// How many bytes of the last arrived frame are still travelling.
+    missing: usize,
+    closed: bool,
+    /// Whether the reader can tell that it is closed.
+    ended: bool,
+    /// Whether the missing bytes are lost.
+    torn: bool,
+    reader: Option<Waker>,
+    writer: Option<Waker>,
+}
+
+impl Wire {
+    /// The reader gets all that was sent, and then an error.
+    pub fn close(&self) {
+        self.state.lock().closed = true;
+        self.has_work.notify_one();
+    }
+
+    /// Closes the wire, and delivers only as many of the travelling frames as `keep` says.
+    pub fn tear(&self, keep: impl FnOnce(usize) -> usize) {
+        let mut state = self.state.lock();
+        if !state.closed {
+            let kept = keep(state.travelling.len());
+            state.travelling.truncate(kept);
+            state.torn = kept == 0;
+        }
+        drop(state);
+        self.close();
+    }
+
+    async fn carry(self: Arc<Self>, cluster: Arc<Cluster>, from: usize, to: usize) {
+        while !self.state.lock().ended {
+            let next = self.state.lock().next_arrival(&cluster);
+            match next {
+                Some(due) => {
+                    cluster.travel(from, to, due).await;
+                    self.state.lock().deliver(&cluster);
+                }
+                None => self.has_work.notified().await,
+            }
+        }
+    }
+}
+
+impl WireState {
+    fn next_arrival(&self, cluster: &Cluster) -> Option<Instant> {
+        match self.travelling.front() {
+            Some((due, _)) if self.missing == 0 => Some(*due),
+            _ => (self.missing > 0 || self.closed).then(|| cluster.arrival_time()),
+        }
+    }
+
+    fn deliver(&mut self, cluster: &Cluster) {
+        if self.missing > 0 && !self.torn {
+            self.missing = cluster.draw(|random| random.usize(..self.missing) * random.usize(..2));
+        } else if let Some((_, frame)) = self.travelling.pop_front() {
+            if frame.payload.len() > LONGEST_WHOLE {
+                self.missing = cluster.draw(|random| random.usize(..frame.payload.len()));
+            }
+            self.arrived.push_back(frame);
+        } else {
+            self.ended = true;
+        }
+        self.reader.take().into_iter().for_each(Waker::wake);
+    }
+
+    fn is_full(&self, cluster: &Cluster) -> bool {
+        self.closed || self.travelling.len() + self.arrived.len() >= cluster.scenario.link_capacity
+    }
+
+    /// What has arrived of the first frame's payload.
+    fn head(&self) -> Option<&[u8]> {
+        let payload = &self.arrived.front()?.payload;
+        let missing = if self.arrived.len() == 1 { self.missing } else { 0 };
+        Some(&payload[..payload.len() - missing])
+    }
+}
+
+pub struct SimulatedLink {
+    cluster: Arc<Cluster>,
+    rank: usize,
+    outgoing: Arc<Wire>,
+    incoming: Arc<Wire>,
+    consumed: usize,
+    /// A copy of what `payload` last showed, since the wire stays behind its lock.
+    shown: Vec<u8>,
+}
+
+impl SimulatedLink {
+    /// The ends of the two ranks, in their order.
+    pub fn pair(cluster: &Arc<Cluster>, ranks: [usize; 2]) -> [Self; 2] {
+        let wires = [0, 1].map(|end| {
+            let wire = Arc::<Wire>::default();
+            cluster.attach(ranks[end], wire.clone());
+            tokio::spawn(wire.clone().carry(cluster.clone(), ranks[end], ranks[1 - end]));
+            wire
+        });
+        [0, 1].map(|end| Self {
+            cluster: cluster.clone(),
+            rank: ranks[end],
+            outgoing: wires[end].clone(),
+            incoming: wires[1 - end].clone(),
+            consumed: 0,
+            shown: Vec::new(),
+        })
+    }
+}
+
+impl Link for SimulatedLink {
+    fn send(&mut self, header: Header, prefix: &[u8], mut body: &[u8]) -> Sent {
+        let cluster = &*self.cluster;
+        if self.outgoing.state.lock().is_full(cluster) {
+            return Sent::Full;
+        }
+        if prefix.len() + body.len() > LONGEST_WHOLE {
+            body = &body[..cluster.draw(|random| random.usize(1..2 * body.len())).min(body.len())];
+        }
+        let frame = Frame { header: bytemuck::cast(header), payload: [prefix, body].concat() };
+        let frames = cluster.on_send(self.rank, frame);
+        let mut wire = self.outgoing.state.lock();
+        if wire.closed {
+            return Sent::Full;
+        }
+        wire.travelling.extend(frames.into_iter().map(|frame| (cluster.arrival_time(), frame)));
+        self.outgoing.has_work.notify_one();
+        Sent::Taken(body.len())
+    }
+
+    fn peek(&mut self) -> io::Result<Option<Arrival>> {
+        let wire = self.incoming.state.lock();
+        match wire.arrived.front() {
+            Some(frame) => Ok(Some(Arrival {
+                header: bytemuck::cast(frame.header),
+                consumed: self.consumed,
+                remaining: frame.payload.len() - self.consumed,
+            })),
+            None if wire.ended => Err(io::ErrorKind::UnexpectedEof.into()),
+            None => Ok(None),
+        }
+    }
+
+    fn payload(&mut self) -> io::Result<Span<'_>> {
+        let wire = self.incoming.state.lock();
+        self.shown = wire.head().map_or(Vec::new(), |head| head[self.consumed..].to_vec());
+        if self.shown.is_empty() && wire.ended && wire.missing > 0 && wire.arrived.len() == 1 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        Ok(self.shown[..].into())
+    }
+
+    fn consume(&mut self, len: usize) {
+        let mut wire = self.incoming.state.lock();
+        self.consumed += len;
+        if wire.arrived.pop_front_if(|frame| frame.payload.len() == self.consumed).is_some() {
+            self.consumed = 0;
+            wire.writer.take().into_iter().for_each(Waker::wake);
+        }
+    }
+
+    fn arm(&mut self, waker: &Waker, room: bool) {
+        let (mut incoming, mut outgoing) = (self.incoming.state.lock(), self.outgoing.state.lock());
+        let has_news = |head: &[u8]| head.is_empty() || head.len() > self.consumed;
+        if incoming.ended
+            || incoming.head().is_some_and(has_news)
+            || room && !outgoing.is_full(&self.cluster)
+        {
+            return waker.wake_by_ref();
+        }
+        incoming.reader = Some(waker.clone());
+        if room {
+            outgoing.writer = Some(waker.clone());
+        }
+    }
+
+    fn disarm(&mut self) {
+        self.incoming.state.lock().reader = None;
+        self.outgoing.state.lock().writer = None;
+    }
+
+    fn peek_nanos(&self) -> u32 {
+        100
+    }
+}
+
+impl Drop for SimulatedLink {
+    fn drop(&mut self) {
+        self.outgoing.close();
+    }
+}

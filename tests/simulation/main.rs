@@ -1,0 +1,18 @@
+//! The real engine on a simulated network, in virtual time, with everything drawn from one seed.
+//!
+//! A failure prints its seed. `SIMULATION_SEED` then has a test run that seed alone.
+
+mod cluster;
+mod garbler;
+mod heap;
+mod hostile_frames;
+mod job;
+mod journal;
+mod judge;
+mod link;
+mod network;
+mod program;
+mod recovery;
+mod scenario;
+mod seeds;
+mod step;
