@@ -4,6 +4,7 @@ mod addresses;
 mod conversation;
 mod crowding;
 mod handshake;
+mod lobby;
 mod negotiate;
 mod observer;
 mod rendezvous;
@@ -13,6 +14,7 @@ mod sockets;
 use std::sync::Arc;
 
 pub use addresses::Listener;
+pub use lobby::MOST_STRANGERS;
 pub use observer::observe;
 use tokio::sync::oneshot;
 

@@ -14,6 +14,7 @@ use super::{
     conversation::Conversation,
     crowding,
     handshake::{self, Credentials, Refusal, Request},
+    lobby::{Admission, Lobby},
     secret,
 };
 use crate::{
@@ -120,11 +121,10 @@ struct Gathering<'a> {
 }
 
 async fn hear_application(
-    stream: TcpStream,
-    credentials: &Credentials,
+    admission: Admission,
 ) -> Result<(usize, Application, Conversation), Refusal> {
     let hearing = async {
-        let (mut conversation, rank) = handshake::answer(stream, credentials).await?;
+        let (mut conversation, rank) = admission?;
         match conversation.hear().await? {
             Request::Join(application) => Ok((rank, application, conversation)),
             _ => Err(Refusal::NotRankwire),
@@ -141,13 +141,13 @@ impl Gathering<'_> {
     ) -> Result<Roster, String> {
         let (size, timeout) = (self.settings.size, self.settings.join_timeout);
         let mut deadline = Instant::now() + timeout;
-        let mut callers = FuturesUnordered::new();
+        let (mut lobby, mut callers) = (Lobby::new(listener, credentials), FuturesUnordered::new());
         let mut reports = time::interval_at(Instant::now() + REPORT_EVERY, REPORT_EVERY);
         let (mut conflict, mut reported) = (None, String::new());
         while conflict.is_some() || self.applicants.len() + 1 < size {
             tokio::select! {
-                accepted = listener.accept() => match accepted {
-                    Ok((stream, _)) => callers.push(hear_application(stream, credentials)),
+                accepted = lobby.next() => match accepted {
+                    Ok(admission) => callers.push(hear_application(admission)),
                     Err(error) => {
                         self.turned_away = Some(format!("{error}. Rank 0 needs {} descriptors: see ulimit -n", size + 32));
                         time::sleep(Duration::from_millis(10)).await;

@@ -20,6 +20,7 @@ use tokio::{
 use super::{
     conversation::Conversation,
     handshake::{self, Credentials, Refusal, Request},
+    lobby::{Admission, Lobby},
     negotiate::{Side, negotiate},
     rendezvous::Verdict,
 };
@@ -58,12 +59,13 @@ impl Network for Sockets {
     fn serve(self: Arc<Self>, engine: Arc<Engine>) -> BoxFuture<'static, ()> {
         Box::pin(async move {
             let Some(listener) = &self.listener else { return };
+            let mut lobby = Lobby::new(listener, &self.credentials);
             let mut callers = FuturesUnordered::new();
             let mut warned = false;
             loop {
                 tokio::select! {
-                    accepted = listener.accept() => match accepted {
-                        Ok((stream, _)) => callers.push(self.attend(&engine, stream)),
+                    accepted = lobby.next() => match accepted {
+                        Ok(admission) => callers.push(self.attend(&engine, admission)),
                         Err(error) => {
                             if !std::mem::replace(&mut warned, true) {
                                 log!(warn, "rank {} cannot accept a connection: {}", engine.rank(), self.explain(&error));
@@ -201,10 +203,8 @@ impl Sockets {
         })
     }
 
-    async fn attend(&self, engine: &Engine, stream: TcpStream) -> Result<(), Refusal> {
-        let greeting =
-            time::timeout(handshake::TIMEOUT, handshake::answer(stream, &self.credentials));
-        let (mut conversation, peer) = greeting.await.map_err(io::Error::from)??;
+    async fn attend(&self, engine: &Engine, admission: Admission) -> Result<(), Refusal> {
+        let (mut conversation, peer) = admission?;
         let is_ours =
             |instance| instance == self.roster.instance && peer < self.roster.members.len();
         let answering = async {
