@@ -13,9 +13,10 @@ use tokio::time::{self, MissedTickBehavior};
 
 use super::{Consultation, Engine, Network, State, links::Status, waiter::Patience};
 use crate::{
+    codec,
     error::{Cause, ErrorKind},
     frame::Control,
-    link::BoxFuture,
+    link::{BoxFuture, Link, Sent},
 };
 
 const LONGEST_BEAT: Duration = Duration::from_millis(100);
@@ -27,8 +28,26 @@ pub(crate) const GRACE_BEATS: u32 = 3;
 pub(crate) struct Health {
     /// Lost ranks whose links are still open, with the beats since the news came.
     condemned: Vec<(usize, Cause, u32)>,
+    severed: Vec<Severed>,
     /// Why this rank is no part of the job any more.
     pub excluded: Option<Cause>,
+}
+
+/// A link that was given up. It stays open, since its end would pass for this rank's death.
+struct Severed {
+    link: Box<dyn Link>,
+    /// The reason, until the link has had room for it.
+    untold: Option<Control>,
+    beats: u32,
+}
+
+impl Severed {
+    fn tell(&mut self) {
+        self.untold.take_if(|reason| {
+            self.link.send(reason.header(), &codec::to_bytes(reason), &[]) != Sent::Full
+        });
+        self.link.flush();
+    }
 }
 
 /// What is known of the silence on one link.
@@ -120,6 +139,11 @@ impl State {
                 self.on_gone(peer, cause);
             }
         }
+        self.health.severed.retain_mut(|severed| {
+            severed.tell();
+            severed.beats += 1;
+            severed.beats < timeout
+        });
         self.break_groups_with_losses();
         suspects
     }
@@ -147,7 +171,12 @@ impl State {
 
     /// Gives up a link whose two ends both live, and tells the other end why if it can.
     pub fn sever(&mut self, peer: usize, cause: Cause) {
-        self.links.tell(peer, &Control::Severed { cause: cause.clone() });
+        if let Some(link) = self.links.detach(peer) {
+            let untold = Some(Control::Severed { cause: cause.clone() });
+            let mut severed = Severed { link, untold, beats: 0 };
+            severed.tell();
+            self.health.severed.push(severed);
+        }
         self.on_gone(peer, cause);
     }
 

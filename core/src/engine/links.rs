@@ -222,6 +222,13 @@ impl Links {
         self.arm(peer);
     }
 
+    /// Takes the link out of service without closing it. The peer must be [removed](Self::remove) next.
+    pub fn detach(&mut self, peer: usize) -> Option<Box<dyn Link>> {
+        self.connection(peer)?.link.disarm();
+        let Status::Up(connection) = mem::take(&mut self.peers[peer].status) else { return None };
+        Some(connection.link)
+    }
+
     /// Drops the link and all that waits for it.
     pub fn remove(&mut self, peer: usize, cause: Cause) {
         self.peers[peer] = Peer { status: Status::Gone(Box::new(cause)), outbox: VecDeque::new() };
