@@ -26,6 +26,11 @@ pub fn transport_to(comm: &Comm, rank: usize) -> Option<&'static str> {
     comm.group.engine().transport_to(comm.world_rank_of(rank))
 }
 
+/// The number that tells this job from another with the same name and secret.
+pub fn instance_of(comm: &Comm) -> u64 {
+    comm.group.engine().roster().instance
+}
+
 /// The group of all ranks of an engine that a test has started itself.
 pub fn world_of(engine: Arc<rankwire_core::engine::Engine>) -> Comm {
     Comm { group: rankwire_core::group::Group::world(engine), tuning: Tuning::default() }

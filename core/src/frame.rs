@@ -74,7 +74,7 @@ impl Header {
     }
 
     /// Where the payload starts in its message or pipe.
-    pub(crate) fn offset(&self) -> u64 {
+    pub fn offset(&self) -> u64 {
         if matches!(self.kind(), Some(Kind::Pipe | Kind::More | Kind::Granted)) {
             self.value
         } else {
