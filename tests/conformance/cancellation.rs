@@ -1,11 +1,6 @@
 //! Sends and receives that are dropped, or forgotten, after each number of polls.
 
-use std::{
-    mem,
-    task::{Context, Poll, Waker},
-    thread,
-    time::Duration,
-};
+use std::{thread, time::Duration};
 
 use crate::harness::*;
 
@@ -18,31 +13,7 @@ on_every_transport! {
     dropped_receives_of_offers: Job::of(2).set("RANKWIRE_BUFFER", "0");
 }
 
-const SCRIBBLE: u8 = 0xEE;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Fate {
-    Dropped,
-    Forgotten,
-}
-
-/// Polls `future` at most `polls` times, and returns its output if that was enough.
-fn abandon<F: Future>(future: F, polls: usize, fate: Fate) -> Option<F::Output> {
-    let mut future = Box::pin(future);
-    for _ in 0..polls {
-        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-            return Some(output);
-        }
-        // The peer gets to take its next step.
-        thread::sleep(Duration::from_micros(200));
-    }
-    if fate == Fate::Forgotten {
-        mem::forget(future);
-    }
-    None
-}
-
-/// Runs `round` with ever more polls, until it tells on some rank that they were enough.
+/// Runs `round` with each kind of buffer and each number of polls.
 async fn at_every_poll(
     world: &Comm,
     round: impl AsyncFn(&mut [u8], usize) -> Result<bool>,
@@ -51,11 +22,7 @@ async fn at_every_poll(
     let (mut private, mut shared) = (vec![0; 5 * MIB], world.alloc::<u8>(5 * MIB)?);
     for (is_shared, len) in [(false, 100), (false, 200 * KIB), (false, 5 * MIB), (true, 5 * MIB)] {
         let buffer = if is_shared { &mut shared[..len] } else { &mut private[..len] };
-        let mut polls = 0;
-        while world.allreduce_value(u8::from(round(buffer, polls).await?), Max).await? == 0 {
-            // Later polls differ only in how many bytes have moved, or wait for a slow peer.
-            polls += if polls < 12 { 1 } else { polls };
-        }
+        with_ever_more_polls(world, 12, async |polls| round(buffer, polls).await).await?;
     }
     Ok(())
 }

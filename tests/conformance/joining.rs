@@ -2,16 +2,13 @@
 
 use std::{
     fs,
-    io::{Read, Write},
     net::{TcpListener, TcpStream},
     os::unix::fs::PermissionsExt,
     thread,
     time::Duration,
 };
 
-use hmac::{Hmac, Mac};
 use rankwire_core::frame::PROTOCOL_VERSION;
-use sha2::{Digest, Sha256};
 
 use crate::harness::*;
 
@@ -108,16 +105,8 @@ fn another_protocol_version_is_named_with_both_values() {
     as_rank(join_and_sum());
     let mut job = Processes::of(2);
     let root = job.start(0, &[]);
-    let mut stream = job.until(|job| TcpStream::connect(job.root()).ok());
-    stream.set_read_timeout(Some(Processes::TIME_LIMIT)).unwrap();
-    let (version, rank, nonce) = (999u32.to_le_bytes(), 1u32.to_le_bytes(), [7; 32]);
-    let ours = [&b"RANKWIRE"[..], &version, &rank, &Sha256::digest(""), &nonce].concat();
-    stream.write_all(&ours).unwrap();
-    let mut theirs = vec![0; ours.len()];
-    stream.read_exact(&mut theirs).unwrap();
-    let mut proof = Hmac::<Sha256>::new_from_slice(&Sha256::digest(Processes::SECRET)).unwrap();
-    proof.update(&[&b"caller"[..], &ours, &theirs].concat());
-    stream.write_all(&proof.finalize().into_bytes()).unwrap();
+    job.until(|job| TcpStream::connect(job.root()).ok());
+    prove(&mut call(job.root()), &greeting(999, 1));
     job.expect_error(root, &["[Join]", "version 999", &format!("this rank {PROTOCOL_VERSION}")]);
 }
 

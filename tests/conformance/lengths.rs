@@ -11,6 +11,8 @@ on_every_transport! {
     allreduce_of_two: Job::of(2);
     allreduce_of_three: Job::of(3);
     broadcast: Job::of(3);
+    verified_messages: Job::of(2).set("RANKWIRE_VERIFY", "1");
+    verified_allreduce: Job::of(3).set_on(1, "RANKWIRE_VERIFY", "1");
     both_ranks_send_before_receiving: Job::of(2);
     buffers_are_freed_and_allocated_again: Job::of(2);
 }
@@ -33,7 +35,13 @@ const LONGEST: usize = 4 * MIB + 1;
 fn lengths() -> impl Iterator<Item = usize> {
     let powers = (6..=22).map(|exponent| 1 << exponent);
     let others = [32, 96, 480, 8 * KIB - 32, 48 * KIB, 96 * KIB, 768 * KIB, 4 * MIB - 256];
-    [1, 3].into_iter().chain(others).chain(powers).flat_map(|len| [len - 1, len, len + 1])
+    let less_a_checksum = [4 * KIB - 4, 8 * KIB - 36];
+    [1, 3]
+        .into_iter()
+        .chain(others)
+        .chain(less_a_checksum)
+        .chain(powers)
+        .flat_map(|len| [len - 1, len, len + 1])
 }
 
 /// Runs `check` on a `Vec` and on a `Buffer` of each length.
@@ -84,6 +92,14 @@ async fn allreduce_of_two(world: Comm) -> Result<()> {
 }
 
 async fn allreduce_of_three(world: Comm) -> Result<()> {
+    allreduce_of_two(world).await
+}
+
+async fn verified_messages(world: Comm) -> Result<()> {
+    messages(world).await
+}
+
+async fn verified_allreduce(world: Comm) -> Result<()> {
     allreduce_of_two(world).await
 }
 

@@ -31,17 +31,24 @@ macro_rules! on_transports {
     };
 }
 
+mod abandoned_calls;
 mod cancellation;
 mod channels;
 mod closure;
 mod credit;
+mod floods;
+mod garbage;
 mod harness;
+mod hosts;
+mod integrity;
 mod joining;
 mod leaving;
 mod lengths;
 mod loss;
 mod memory;
+mod recovery;
 mod resources;
 mod settings;
+mod silence;
 mod strangers;
 mod types;

@@ -1,6 +1,6 @@
 //! Large operations: the memory that they need, and lengths past 32 bits.
 
-use std::{fs, pin::pin, thread, time::Duration};
+use std::{pin::pin, thread, time::Duration};
 
 use futures_util::poll;
 
@@ -25,20 +25,13 @@ on_transports!(huge_allreduce, huge_job(), {
     #[ignore = "needs 9 GiB of memory"] huge_tcp: Transport::TCP_V4,
 });
 
-/// A size from `/proc/self/status`, in bytes.
-fn status(field: &str) -> usize {
-    let status = fs::read_to_string("/proc/self/status").unwrap();
-    let value = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-    value.trim().trim_end_matches(" kB").parse::<usize>().unwrap() * KIB
-}
-
 async fn allreduce_needs_little_beyond_its_buffer(world: Comm) -> Result<()> {
     const LATE: Duration = Duration::from_millis(150);
     let mut buffer = vec![1u32; 256 * MIB / 4];
-    let (before, is_late) = (status("VmRSS:"), world.rank() == 1);
+    let (before, is_late) = (memory_status("VmRSS:"), world.rank() == 1);
     assert!(before > 256 * MIB, "the buffer is not resident");
     let check = |when: &str| {
-        let extra = status("VmHWM:").saturating_sub(before);
+        let extra = memory_status("VmHWM:").saturating_sub(before);
         assert!(extra <= 16 * MIB, "{} KiB beyond the buffer {when}", extra / KIB);
     };
 

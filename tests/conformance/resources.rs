@@ -96,8 +96,11 @@ async fn links_are_made_on_first_use(world: Comm) -> Result<()> {
     tx.send(rank ^ 1, &0).await?;
     rx.recv_from(rank ^ 1).await?;
     assert_carried(&world, rank ^ 1);
-    assert_eq!([2, 3].map(|other| transport_to(&world, rank ^ other)), [None, None]);
-    mark(&format!("checked-{rank}"));
-    (0..4).for_each(|rank| await_mark(&format!("checked-{rank}")));
+    // Heartbeats link a rank to its two neighbours, and never to the one opposite.
+    while transport_to(&world, (rank + 1) % 4).is_none() {
+        thread::sleep(Duration::from_millis(2));
+    }
+    assert_eq!(transport_to(&world, rank ^ 2), None);
+    meet(&world, "checked");
     Ok(())
 }

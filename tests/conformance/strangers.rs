@@ -2,9 +2,11 @@
 
 use std::{
     fs,
-    io::Write,
+    io::{Read, Write},
     net::{IpAddr, SocketAddr, TcpStream},
 };
+
+use rankwire_core::join::MOST_STRANGERS;
 
 use crate::harness::*;
 
@@ -90,4 +92,45 @@ fn an_ipv4_job_listens_on_loopback_and_survives_strangers() {
 #[test]
 fn an_ipv6_job_listens_on_loopback_and_survives_strangers() {
     survives_strangers(Transport::TCP_V6);
+}
+
+fn descriptors_of(id: u32) -> usize {
+    fs::read_dir(format!("/proc/{id}/fd")).unwrap().count()
+}
+
+/// Silent callers that outnumber the cap, which must hold while rank 0 takes every one of them in.
+fn besiege(job: &Processes) -> Vec<TcpStream> {
+    /// The links and consultations that the job itself may begin meanwhile.
+    const OWN: usize = 16;
+    let before = descriptors_of(job.id(0));
+    let silent: Vec<_> = (0..2 * MOST_STRANGERS).map(|_| call(job.root())).collect();
+    // Callers are taken in order, so this one's answer comes after all the others were accepted.
+    let mut last = call(job.root());
+    last.write_all(&greeting(0, 0)).unwrap();
+    last.read_exact(&mut [0]).unwrap();
+    let held = descriptors_of(job.id(0)).saturating_sub(before);
+    assert!(held <= MOST_STRANGERS + OWN, "{held} descriptors are held for strangers");
+    silent
+}
+
+#[test]
+fn a_listener_holds_few_strangers_and_still_admits_ranks() {
+    as_rank(async {
+        let world = rankwire::init().await?;
+        mark("joined");
+        await_mark("besieged");
+        assert_eq!(world.allreduce_value(1, Sum).await?, 4);
+        world.close().await
+    });
+    let mut job = Processes::of(4);
+    job.start(0, &[]);
+    loopback_listeners(&mut job, 0);
+    let _while_forming = besiege(&job);
+    for rank in 1..4 {
+        job.start(rank, &[]);
+    }
+    job.until(|job| job.is_marked("joined").then_some(()));
+    let _once_formed = besiege(&job);
+    job.mark("besieged");
+    job.expect_success(0..4);
 }

@@ -1,13 +1,20 @@
 //! Describes the job that a case runs in, and runs it on one transport.
 
-use std::time::Duration;
+use std::{env, time::Duration};
 
-use rankwire::{Comm, Result, internals::transport_to};
+use rankwire::{Builder, Comm, Result, internals::transport_to};
 
 use super::{
     Ending, Executor, Processes, Transport, assert_carried, assert_says, rank::CARRIED,
     refuse_process_vm_readv,
 };
+
+const ROUND: &str = "CONFORMANCE_ROUND";
+
+/// Which of its job's [rounds](Job::rounds) this rank is in.
+pub fn round() -> usize {
+    env::var(ROUND).unwrap().parse().unwrap()
+}
 
 pub struct Job {
     /// One per rank.
@@ -17,6 +24,8 @@ pub struct Job {
     parts: bool,
     executor: Executor,
     time_limit: Duration,
+    rounds: usize,
+    builder: fn() -> Builder,
 }
 
 impl Job {
@@ -28,6 +37,8 @@ impl Job {
             parts: false,
             executor: Executor::CurrentThread,
             time_limit: Processes::TIME_LIMIT,
+            rounds: 1,
+            builder: rankwire::builder,
         }
     }
 
@@ -67,26 +78,42 @@ impl Job {
         Self { time_limit, ..self }
     }
 
+    /// Runs the case so many times, each with new processes.
+    pub fn rounds(self, rounds: usize) -> Self {
+        Self { rounds, ..self }
+    }
+
+    pub fn built_by(self, builder: fn() -> Builder) -> Self {
+        Self { builder, ..self }
+    }
+
     pub fn run(self, transport: Transport, case: impl AsyncFnOnce(Comm) -> Result<()>) {
         self.executor.run_if_rank(async {
             if transport.refuses_reads {
                 refuse_process_vm_readv();
             }
-            let world = rankwire::init().await?;
+            let world = (self.builder)().init().await?;
             if self.parts {
                 return case(world).await;
             }
             case(world.clone()).await?;
             check_links_and_close(world).await
         });
-        let mut processes = Processes::new(self.endings.len(), transport.loopback, self.time_limit);
-        for (rank, mut variables) in self.variables.into_iter().enumerate() {
-            variables.push(("RANKWIRE_TRANSPORTS", transport.name));
-            processes.start(rank, &variables);
+        for round in 0..self.rounds {
+            eprintln!("round {round}");
+            self.run_round(transport, &round.to_string());
         }
-        processes.expect(self.endings.into_iter().enumerate());
+    }
+
+    fn run_round(&self, transport: Transport, round: &str) {
+        let mut processes = Processes::new(self.endings.len(), transport.loopback, self.time_limit);
+        for (rank, variables) in self.variables.iter().enumerate() {
+            let common = [("RANKWIRE_TRANSPORTS", transport.name), (ROUND, round)];
+            processes.start(rank, &[&variables[..], &common].concat());
+        }
+        processes.expect(self.endings.iter().copied().enumerate());
         assert!(processes.is_marked(CARRIED), "no rank checked its transport");
-        for (rank, phrase) in self.phrases {
+        for &(rank, phrase) in &self.phrases {
             assert_says(&processes.output(rank), &[phrase]);
         }
     }

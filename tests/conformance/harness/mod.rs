@@ -1,8 +1,19 @@
 //! Runs a test's ranks as processes: the test binary starts itself again, for that one test.
 
+mod abandon;
+mod caller;
 mod checks;
+mod collective;
 mod job;
+#[path = "../../model/links.rs"]
+#[allow(
+    unused_macros,
+    unused_imports,
+    reason = "only the model tests' wrappers leave sending alone"
+)]
+mod links;
 mod marks;
+mod network;
 mod processes;
 mod rank;
 mod seccomp;
@@ -11,11 +22,24 @@ mod transport;
 pub use rankwire::{Result, prelude::*};
 
 pub use self::{
+    abandon::{Fate, SCRIBBLE, abandon, with_ever_more_polls},
+    caller::{call, greeting, prove},
     checks::{KIB, MIB, assert_fails, assert_pattern, assert_says, assert_waits, fill, pattern},
-    job::Job,
-    marks::{await_mark, mark},
-    processes::{Ending, Processes},
-    rank::{Executor, as_rank, assert_carried, die, join_and_sum},
-    seccomp::{refuse_process_vm_readv, refuse_system_call},
+    collective::{Collective, forced},
+    job::{Job, round},
+    links::wrapped,
+    marks::{await_mark, mark, mark_with, meet, read_mark},
+    network::Network,
+    processes::{Ending, Processes, reserve_port},
+    rank::{
+        Executor, as_rank, assert_carried, die, join_and_sum, link_ring, memory_status,
+        transport_under_test,
+    },
+    seccomp::{process_vm_readv_is_refused, refuse_process_vm_readv, refuse_system_call},
     transport::Transport,
 };
+
+/// What [`wrapped`] starts from.
+pub fn over(transport: &str) -> rankwire::Builder {
+    rankwire::builder().transports(transport)
+}

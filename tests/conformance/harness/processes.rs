@@ -31,10 +31,18 @@ impl Ending {
     }
 }
 
+/// Bound and never listening: the kernel gives the port to nobody else, yet rank 0 can bind it.
+pub fn reserve_port(loopback: IpAddr) -> Socket {
+    let any_port = SocketAddr::new(loopback, 0);
+    let reservation = Socket::new(Domain::for_address(any_port), Type::STREAM, None).unwrap();
+    reservation.set_reuse_address(true).unwrap();
+    reservation.bind(&any_port.into()).expect("the tests need 127.0.0.1 and ::1");
+    reservation
+}
+
 /// Processes are numbered in the order of their start. If the test fails, all their output is shown.
 pub struct Processes {
     size: usize,
-    /// Bound and never listening: the kernel gives the port to nobody else, yet rank 0 can bind it.
     reservation: Socket,
     folder: TempDir,
     children: Vec<Child>,
@@ -50,10 +58,7 @@ impl Processes {
     }
 
     pub fn new(size: usize, loopback: IpAddr, time_limit: Duration) -> Self {
-        let any_port = SocketAddr::new(loopback, 0);
-        let reservation = Socket::new(Domain::for_address(any_port), Type::STREAM, None).unwrap();
-        reservation.set_reuse_address(true).unwrap();
-        reservation.bind(&any_port.into()).expect("the tests need 127.0.0.1 and ::1");
+        let reservation = reserve_port(loopback);
         let (folder, deadline) = (TempDir::new().unwrap(), Instant::now() + time_limit);
         Self { size, reservation, folder, children: Vec::new(), deadline }
     }
@@ -73,8 +78,20 @@ impl Processes {
 
     /// Starts the current test again as `rank`, and returns the process's number.
     pub fn start(&mut self, rank: usize, variables: &[(&str, &str)]) -> usize {
+        self.start_under(&[], rank, variables)
+    }
+
+    /// Likewise, through a `wrapper` such as `nsenter`.
+    pub fn start_under(
+        &mut self,
+        wrapper: &[&str],
+        rank: usize,
+        variables: &[(&str, &str)],
+    ) -> usize {
         let output = File::create(self.output_path(self.children.len())).unwrap();
-        let mut command = Command::new(env::current_exe().unwrap());
+        let mut words = wrapper.iter().map(PathBuf::from).chain([env::current_exe().unwrap()]);
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words);
         // The test runner names each test's thread after it.
         command.arg(thread::current().name().unwrap());
         command.args(["--exact", "--include-ignored", "--nocapture", "--quiet"]);
@@ -104,7 +121,7 @@ impl Processes {
                 Ok(())
             })
         };
-        self.children.push(command.spawn().unwrap());
+        self.children.push(command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}")));
         self.children.len() - 1
     }
 

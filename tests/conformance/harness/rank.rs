@@ -1,11 +1,14 @@
 //! The side of a test that runs in each rank's process.
 
-use std::{env, process};
+use std::{env, fs, process};
 
 use rankwire::{Comm, Result, Sum, internals::transport_to};
 use tokio::runtime;
 
-use super::marks::{FOLDER, mark};
+use super::{
+    KIB,
+    marks::{FOLDER, mark, meet},
+};
 
 /// Marks that some rank has checked its transport.
 pub(super) const CARRIED: &str = "carried";
@@ -47,11 +50,35 @@ pub async fn join_and_sum() -> Result<()> {
     world.close().await
 }
 
+pub fn transport_under_test() -> String {
+    env::var("RANKWIRE_TRANSPORTS").unwrap()
+}
+
 /// Checks that the link to `peer` is up, on the transport under test.
 #[track_caller]
 pub fn assert_carried(world: &Comm, peer: usize) {
-    assert_eq!(transport_to(world, peer), env::var("RANKWIRE_TRANSPORTS").ok().as_deref());
+    assert_eq!(transport_to(world, peer), Some(&*transport_under_test()));
     mark(CARRIED);
+}
+
+/// Links each rank to the next, and returns once all have checked that link.
+pub async fn link_ring(world: &Comm) -> Result<()> {
+    let next = (world.rank() + 1) % world.size();
+    let (tx, rx) = world.channel::<u8>("ring")?;
+    tokio::try_join!(
+        tx.send(next, &0),
+        rx.recv_from((world.rank() + world.size() - 1) % world.size())
+    )?;
+    assert_carried(world, next);
+    meet(world, "linked");
+    Ok(())
+}
+
+/// A size from `/proc/self/status`, in bytes.
+pub fn memory_status(field: &str) -> usize {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let value = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    value.trim().trim_end_matches(" kB").parse::<usize>().unwrap() * KIB
 }
 
 /// Ends this process with no chance to clean up.

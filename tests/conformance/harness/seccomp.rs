@@ -27,7 +27,11 @@ pub fn refuse_system_call(number: c_long) {
 
 pub fn refuse_process_vm_readv() {
     refuse_system_call(libc::SYS_process_vm_readv);
+    assert!(process_vm_readv_is_refused());
+}
+
+pub fn process_vm_readv_is_refused() -> bool {
     // SAFETY: the call is given no memory at all.
     let read = unsafe { libc::process_vm_readv(libc::getpid(), ptr::null(), 0, ptr::null(), 0, 0) };
-    assert_eq!((read, io::Error::last_os_error().raw_os_error()), (-1, Some(libc::EPERM)));
+    (read, io::Error::last_os_error().raw_os_error()) == (-1, Some(libc::EPERM))
 }
