@@ -34,13 +34,14 @@ pub(crate) fn discard(link: &mut dyn Link, arrival: &Arrival) -> io::Result<bool
 impl State {
     /// Handles the frame at the head of the link from `peer`. Returns whether anything moved.
     pub fn dispatch(&mut self, peer: usize, arrival: Arrival, patience: Patience) -> bool {
-        self.count_work(arrival.remaining);
         let moved = self.handle(peer, arrival, patience).unwrap_or_else(|error| {
             self.fail_link(peer, &error);
             true
         });
-        if let Some(pulse) = self.links.pulse(peer).filter(|_| moved) {
-            *pulse = Default::default();
+        // A frame that is left in the link is no work: yields for it would keep waiters patient.
+        if moved {
+            self.count_work(arrival.remaining);
+            self.links.pulse(peer).into_iter().for_each(|pulse| *pulse = Default::default());
         }
         moved
     }
