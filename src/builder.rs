@@ -7,10 +7,8 @@ use rankwire_core::{
     link::Transport,
     settings::Variables,
 };
-use rankwire_transport_shm::Shm;
-use rankwire_transport_tcp::Tcp;
 
-use crate::{Comm, Result};
+use crate::{Comm, Result, transports::built_in_transports};
 
 /// Joins the job that the `RANKWIRE_*` variables describe, and returns the group of all its ranks.
 ///
@@ -21,9 +19,7 @@ pub async fn init() -> Result<Comm> {
 
 /// Starts from the `RANKWIRE_*` variables, and lets the program override them.
 pub fn builder() -> Builder {
-    let transports =
-        || -> Vec<Arc<dyn Transport>> { vec![Arc::new(Shm::default()), Arc::new(Tcp)] };
-    Builder { overrides: Variables::default(), transports: Arc::new(transports) }
+    Builder { overrides: Variables::default(), transports: Arc::new(built_in_transports) }
 }
 
 /// Settings for joining a job. Each method overrides the variable that it names.

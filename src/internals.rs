@@ -5,6 +5,7 @@ use std::sync::Arc;
 pub use rankwire_collectives::{Algorithm, Tuning};
 use rankwire_core::link::Transport;
 
+pub use crate::transports::built_in_transports;
 use crate::{Builder, Comm};
 
 /// The same group, with its collectives forced onto other paths.

@@ -35,6 +35,7 @@ mod message;
 pub mod op;
 mod pending;
 mod stats;
+mod transports;
 
 pub use half::{bf16, f16};
 pub use rankwire_core::{
@@ -57,10 +58,6 @@ pub use self::{
     stats::{Latencies, Stats},
 };
 
-#[cfg(doctest)]
-#[doc = include_str!("../docs/guide.md")]
-struct Guide;
-
 /// The operators, traits and types that most programs use.
 pub mod prelude {
     pub use crate::{
@@ -72,5 +69,6 @@ pub mod prelude {
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/guide.md")]
 #[doc = include_str!("../docs/failures.md")]
 struct Snippets;

@@ -9,6 +9,8 @@ pub mod codec;
 pub mod copy;
 pub mod engine;
 pub mod error;
+pub mod exposure;
+pub mod finding;
 pub mod frame;
 pub mod group;
 pub mod join;

@@ -1,9 +1,19 @@
 //! What a transport implements: moving frames between two ranks.
 
-use std::{io, net::TcpStream, pin::Pin, task::Waker};
+use std::{
+    io,
+    net::{SocketAddr, TcpStream},
+    pin::Pin,
+    sync::Arc,
+    task::Waker,
+};
 
 use crate::{
+    exposure::{Exposed, PeerWindow},
+    finding::Finding,
     frame::{Header, Loan, WHOLE_FRAME},
+    roster::Roster,
+    settings::Settings,
     span::Span,
 };
 
@@ -19,7 +29,41 @@ pub trait Transport: Send + Sync {
     fn cost_nanos(&self) -> u32;
 
     /// Starts an attempt to link with one peer. Runs on the library's thread.
-    fn setup(&self) -> Box<dyn Setup>;
+    fn setup(&self, pair: &Pair) -> Box<dyn Setup>;
+
+    /// Whether nothing that it carries leaves the host in the clear.
+    fn is_confidential(&self) -> bool {
+        false
+    }
+
+    /// Whether it can only ever link ranks of one host, so that failing between hosts is no news.
+    fn is_host_local(&self) -> bool {
+        false
+    }
+
+    /// What it finds on this host, for `rankwire doctor`. This may block for a moment.
+    fn inspect(&self, _settings: &Settings) -> Vec<Finding> {
+        Vec::new()
+    }
+}
+
+/// What a transport is told of the two ranks that it may link.
+#[derive(Clone)]
+pub struct Pair {
+    /// This rank's settings, with its number.
+    pub settings: Arc<Settings>,
+    /// The job's ranks.
+    pub roster: Arc<Roster>,
+    /// The other end's world rank.
+    pub peer: usize,
+    /// Whether this end takes the even turns.
+    pub is_dialer: bool,
+    /// This end of the connection on which the two met.
+    pub local: SocketAddr,
+    /// Its other end.
+    pub remote: SocketAddr,
+    /// Derived from the job's secret and that connection's nonces, so only the two ends know it.
+    pub key: [u8; 32],
 }
 
 /// One end of an attempt to prove that a transport works between two ranks.
@@ -128,6 +172,26 @@ pub trait Link: Send {
     /// Opens `len` bytes that the peer lent.
     fn borrow(&mut self, _loan: Loan, _len: usize) -> io::Result<Box<dyn PeerMemory>> {
         Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// Lets the peer read and write `memory` in place, if this link can do that.
+    ///
+    /// The link keeps the memory alive until it is [withdrawn](Self::withdraw), or the link dropped.
+    fn expose(&mut self, _memory: &Arc<dyn Exposed>) -> Loan {
+        Loan::NONE
+    }
+
+    /// Revokes what [`expose`](Self::expose) gave.
+    fn withdraw(&mut self, _loan: Loan) {}
+
+    /// Opens `len` bytes that the peer exposed.
+    fn attach(&mut self, _loan: Loan, _len: usize) -> io::Result<Box<dyn PeerWindow>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// The interfaces or ports of this host that carry the link now.
+    fn rails(&self) -> Vec<String> {
+        Vec::new()
     }
 }
 

@@ -139,6 +139,10 @@ impl Link for Verified {
         self.inner.prefers_to_lend(bytes)
     }
 
+    fn rails(&self) -> Vec<String> {
+        self.inner.rails()
+    }
+
     fn borrow(&mut self, loan: Loan, len: usize) -> io::Result<Box<dyn PeerMemory>> {
         self.inner.borrow(loan, len)
     }

@@ -2,10 +2,11 @@
 
 use std::{io, net::TcpStream, sync::Arc};
 
-use rankwire::{Builder, internals::with_transports};
-use rankwire_core::link::{BoxFuture, Link, Setup, Transport};
-use rankwire_transport_shm::Shm;
-use rankwire_transport_tcp::Tcp;
+use rankwire::{
+    Builder,
+    internals::{built_in_transports, with_transports},
+};
+use rankwire_core::link::{BoxFuture, Link, Pair, Setup, Transport};
 
 use crate::harness::over;
 
@@ -17,17 +18,17 @@ pub fn wrapped(
 ) -> Builder {
     let wrap: Wrap = Arc::new(wrap);
     with_transports(over(transport), move || {
-        let real: [Box<dyn Transport>; 2] = [Box::new(Shm::default()), Box::new(Tcp)];
-        real.map(|real| Arc::new(Wrapping { real, wrap: wrap.clone() }) as _).into()
+        let real = built_in_transports().into_iter();
+        real.map(|real| Arc::new(Wrapping { real, wrap: wrap.clone() }) as _).collect()
     })
 }
 
-struct Wrapping<T: ?Sized> {
-    real: Box<T>,
+struct Wrapping<T> {
+    real: T,
     wrap: Wrap,
 }
 
-impl Transport for Wrapping<dyn Transport> {
+impl Transport for Wrapping<Arc<dyn Transport>> {
     fn name(&self) -> &'static str {
         self.real.name()
     }
@@ -36,12 +37,20 @@ impl Transport for Wrapping<dyn Transport> {
         self.real.cost_nanos()
     }
 
-    fn setup(&self) -> Box<dyn Setup> {
-        Box::new(Wrapping { real: self.real.setup(), wrap: self.wrap.clone() })
+    fn is_confidential(&self) -> bool {
+        self.real.is_confidential()
+    }
+
+    fn is_host_local(&self) -> bool {
+        self.real.is_host_local()
+    }
+
+    fn setup(&self, pair: &Pair) -> Box<dyn Setup> {
+        Box::new(Wrapping { real: self.real.setup(pair), wrap: self.wrap.clone() })
     }
 }
 
-impl Setup for Wrapping<dyn Setup> {
+impl Setup for Wrapping<Box<dyn Setup>> {
     fn turns(&self) -> usize {
         self.real.turns()
     }

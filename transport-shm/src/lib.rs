@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 pub use buffer::SharedBytes;
 use parking_lot::Mutex;
-use rankwire_core::link::{Setup, Transport};
+use rankwire_core::link::{Pair, Setup, Transport};
 
 /// Shared memory, for one rank.
 #[derive(Default)]
@@ -38,7 +38,15 @@ impl Transport for Shm {
         150
     }
 
-    fn setup(&self) -> Box<dyn Setup> {
+    fn is_confidential(&self) -> bool {
+        true
+    }
+
+    fn is_host_local(&self) -> bool {
+        true
+    }
+
+    fn setup(&self, _: &Pair) -> Box<dyn Setup> {
         Box::new(setup::ShmSetup::new(self.pool.clone()))
     }
 }

@@ -11,7 +11,7 @@ mod writer;
 
 use std::{io, net::TcpStream};
 
-use rankwire_core::link::{BoxFuture, Link, Setup, Transport};
+use rankwire_core::link::{BoxFuture, Link, Pair, Setup, Transport};
 
 /// Frames over the connection on which two ranks met, which is all the proof that it needs.
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,7 +26,7 @@ impl Transport for Tcp {
         6000
     }
 
-    fn setup(&self) -> Box<dyn Setup> {
+    fn setup(&self, _: &Pair) -> Box<dyn Setup> {
         Box::new(Self)
     }
 }

@@ -144,8 +144,9 @@ async fn compare(
     credentials: &Credentials,
     ours: &Greeting,
     theirs: &Greeting,
+    key: Hmac<Sha256>,
 ) -> Result<(Conversation, usize), Refusal> {
-    let mut conversation = Conversation(stream);
+    let mut conversation = Conversation::new(stream, key.finalize().into_bytes().into());
     let (rank, version) =
         (u32::from_le_bytes(theirs.rank) as usize, u32::from_le_bytes(theirs.version));
     if theirs.job != ours.job {
@@ -180,7 +181,7 @@ pub(super) async fn call(
     {
         return Err(Refusal::Secret);
     }
-    compare(stream, credentials, &ours, &theirs).await
+    compare(stream, credentials, &ours, &theirs, proof(credentials, "key", &ours, &theirs)).await
 }
 
 /// The listener's side.
@@ -200,5 +201,5 @@ pub(super) async fn answer(
     verdict[1..]
         .copy_from_slice(&proof(credentials, "listener", &theirs, &ours).finalize().into_bytes());
     stream.write_all(&verdict).await?;
-    compare(stream, credentials, &ours, &theirs).await
+    compare(stream, credentials, &ours, &theirs, proof(credentials, "key", &theirs, &ours)).await
 }

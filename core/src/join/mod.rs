@@ -95,7 +95,14 @@ async fn start(
     let roster = Arc::new(roster);
     let spin = if roster.members[settings.rank].crowded { Spin::Yield } else { Spin::Busy };
     let timeout = settings.peer_timeout;
-    let sockets = Sockets { credentials, roster: roster.clone(), listener, transports, timeout };
+    let sockets = Sockets {
+        settings: Arc::new(settings.clone()),
+        credentials,
+        roster: roster.clone(),
+        listener,
+        transports,
+        timeout,
+    };
     Ok(Engine::start(&settings, roster, spin, Arc::new(sockets), launcher, recorder))
 }
 

@@ -3,7 +3,7 @@
 use std::{io, sync::Arc};
 
 use super::conversation::Conversation;
-use crate::link::{Link, Setup, Transport};
+use crate::link::{Link, Pair, Setup, Transport};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Side {
@@ -21,9 +21,10 @@ pub(super) struct Chosen {
 /// The outer error is the conversation's. The inner one says why no transport works.
 pub(super) async fn negotiate(
     mut conversation: Conversation,
-    side: Side,
+    pair: &Pair,
     transports: &[Arc<dyn Transport>],
 ) -> io::Result<Result<Chosen, String>> {
+    let side = if pair.is_dialer { Side::Dialer } else { Side::Listener };
     let ours: Vec<String> = transports.iter().map(|transport| transport.name().into()).collect();
     // The dialer speaks only once it has claimed the pair, so it never abandons a link that is up.
     conversation.say(&ours).await?;
@@ -35,10 +36,10 @@ pub(super) async fn negotiate(
         let Some(transport) = transports.iter().find(|transport| transport.name() == name) else {
             continue;
         };
-        let mut setup = transport.setup();
+        let mut setup = transport.setup(pair);
         match take_turns(&mut conversation, side, &mut *setup).await? {
             Ok(()) => {
-                let link = setup.finish(conversation.0.into_std()?)?;
+                let link = setup.finish(conversation.into_socket()?)?;
                 return Ok(Ok(Chosen { link, transport: transport.name(), rejected }));
             }
             Err(reason) => {

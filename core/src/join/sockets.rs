@@ -26,12 +26,14 @@ use super::{
 };
 use crate::{
     engine::{Claim, Consultation, DialError, Engine, Network, Testimony},
-    link::{BoxFuture, Transport},
+    link::{BoxFuture, Pair, Transport},
     log,
     roster::Roster,
+    settings::Settings,
 };
 
 pub(super) struct Sockets {
+    pub settings: Arc<Settings>,
     pub credentials: Credentials,
     pub roster: Arc<Roster>,
     /// A job of one has none.
@@ -251,7 +253,17 @@ impl Sockets {
         side: Side,
     ) -> io::Result<()> {
         static WARNED: AtomicBool = AtomicBool::new(false);
-        match negotiate(conversation, side, &self.transports).await? {
+        let (local, remote) = conversation.addresses()?;
+        let pair = Pair {
+            settings: self.settings.clone(),
+            roster: self.roster.clone(),
+            peer,
+            is_dialer: side == Side::Dialer,
+            local,
+            remote,
+            key: conversation.key,
+        };
+        match negotiate(conversation, &pair, &self.transports).await? {
             Ok(chosen) => {
                 let (rank, transport, rejected) =
                     (engine.rank(), chosen.transport, chosen.rejected.join("; "));

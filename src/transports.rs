@@ -1,0 +1,10 @@
+//! The transports of this build.
+
+use std::sync::Arc;
+
+use rankwire_core::link::Transport;
+
+/// A fresh set, for one rank.
+pub fn built_in_transports() -> Vec<Arc<dyn Transport>> {
+    vec![Arc::new(rankwire_transport_shm::Shm::default()), Arc::new(rankwire_transport_tcp::Tcp)]
+}
