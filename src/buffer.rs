@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytemuck::Pod;
-use rankwire_core::error::invalid;
+use rankwire_core::{error::invalid, registry::Listed};
 use rankwire_transport_shm::SharedBytes;
 
 use crate::Result;
@@ -16,7 +16,7 @@ use crate::Result;
 const SHARED_FROM: usize = 16 << 10;
 const PAGE: usize = 4096;
 
-/// A fixed-length array that ranks on the same host read in place, which saves a copy.
+/// A fixed-length array that ranks on the same host, and RDMA devices, read in place, which saves a copy.
 ///
 /// [`Comm::alloc`](crate::Comm::alloc) makes one. It dereferences to `[T]`. Any group takes it, and
 /// any slice of it has the same advantage.
@@ -24,7 +24,7 @@ pub struct Buffer<T>(Storage<T>);
 
 enum Storage<T> {
     Private(Vec<T>),
-    Shared(SharedBytes),
+    Shared(Listed<SharedBytes>),
 }
 
 impl<T: Pod> Buffer<T> {
@@ -46,7 +46,9 @@ impl<T: Pod> Buffer<T> {
                 "{error}. It takes that much memory at once, and one file descriptor"
             ))
         });
-        Ok(Self(Storage::Shared(shared?)))
+        let shared = shared?;
+        // SAFETY: the bytes are a mapping, which stays where it is.
+        Ok(Self(Storage::Shared(unsafe { Listed::new(shared) })))
     }
 }
 

@@ -21,6 +21,7 @@ pub mod log;
 mod loopback;
 pub mod os;
 pub mod recorder;
+pub mod registry;
 pub mod roster;
 pub mod settings;
 mod span;

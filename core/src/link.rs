@@ -102,7 +102,7 @@ pub struct Arrival {
     pub remaining: usize,
 }
 
-/// A two-way connection to one rank. No method blocks, and none keeps a pointer that it is given.
+/// A two-way connection to one rank. No method blocks, and none keeps a pointer to borrowed memory.
 ///
 /// A link that cannot send any more reports [`Sent::Full`]. Its failure is reported by the
 /// receiving methods, after the last frame that arrived.
@@ -111,6 +111,10 @@ pub trait Link: Send {
     ///
     /// A payload of up to [`whole_frame`](Self::whole_frame) bytes is taken whole or not at all.
     /// `prefix` is never longer than that.
+    ///
+    /// If `body` lies in an [`Allocation`](crate::registry::Allocation), a device may go on reading
+    /// what was taken. The link then takes the last byte only once those reads are over, which
+    /// vouches for them. So no result may rest on a part of a body without resting on its end.
     fn send(&mut self, header: Header, prefix: &[u8], body: &[u8]) -> Sent;
 
     /// Sends on what was held. Returns whether nothing is held any more.
