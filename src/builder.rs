@@ -85,6 +85,11 @@ impl Builder {
         self.set("PORTS", format_args!("{}-{}", ports.start(), ports.end()))
     }
 
+    /// `RANKWIRE_RDMA_DEVICES`: the RDMA devices or ports to use, such as `"mlx5_0,mlx5_1:2"`.
+    pub fn rdma_devices(self, devices: impl Into<String>) -> Self {
+        self.set("RDMA_DEVICES", devices.into())
+    }
+
     /// `RANKWIRE_ENCRYPT`: nothing leaves the host in the clear.
     pub fn encrypt(self, on: bool) -> Self {
         self.set("ENCRYPT", on)

@@ -4,7 +4,7 @@ mod parse;
 
 use std::{ffi::OsString, ops::RangeInclusive, time::Duration};
 
-pub use parse::{Interface, Root};
+pub use parse::{Interface, RdmaDevice, Root};
 use tracing_subscriber::filter::Targets;
 
 use crate::error::{Result, invalid};
@@ -13,7 +13,7 @@ use crate::error::{Result, invalid};
 pub const MOST_RANKS: usize = 1 << 14;
 
 const PREFIX: &str = "RANKWIRE_";
-const NAMES: [&str; 19] = [
+const NAMES: [&str; 20] = [
     "RANK",
     "SIZE",
     "ROOT",
@@ -22,6 +22,7 @@ const NAMES: [&str; 19] = [
     "TRANSPORTS",
     "INTERFACES",
     "PORTS",
+    "RDMA_DEVICES",
     "ENCRYPT",
     "VERIFY",
     "JOIN_TIMEOUT",
@@ -98,6 +99,7 @@ pub struct Settings {
     pub transports: Option<Vec<&'static str>>,
     pub interfaces: Vec<Interface>,
     pub ports: Option<RangeInclusive<u16>>,
+    pub rdma_devices: Vec<RdmaDevice>,
     pub encrypt: bool,
     pub verify: bool,
     pub join_timeout: Duration,
@@ -127,6 +129,7 @@ impl Settings {
             transports: variables.get("TRANSPORTS", parse::transports)?,
             interfaces: variables.get("INTERFACES", parse::interfaces)?.unwrap_or_default(),
             ports: variables.get("PORTS", parse::ports)?,
+            rdma_devices: variables.get("RDMA_DEVICES", parse::rdma_devices)?.unwrap_or_default(),
             encrypt: variables.get("ENCRYPT", parse::switch)?.unwrap_or(false),
             verify: variables.get("VERIFY", parse::switch)?.unwrap_or(false),
             join_timeout: duration("JOIN_TIMEOUT", 120)?,
@@ -194,6 +197,8 @@ mod tests {
             ("INTERFACES", "10.0.0.0/33"),
             ("PORTS", "9-1"),
             ("PORTS", "70000"),
+            ("RDMA_DEVICES", "mlx5_0:0"),
+            ("RDMA_DEVICES", ":1"),
             ("VERIFY", "maybe"),
             ("JOIN_TIMEOUT", "soon"),
             ("PEER_TIMEOUT", "0"),

@@ -50,6 +50,15 @@ pub enum Interface {
     Subnet(IpNet),
 }
 
+/// One entry of `RANKWIRE_RDMA_DEVICES`.
+#[derive(Clone, Debug)]
+pub struct RdmaDevice {
+    /// The device's name.
+    pub name: String,
+    /// One of its ports, or else all.
+    pub port: Option<u8>,
+}
+
 pub(super) fn text(text: &str) -> Parsed<String> {
     Ok(text.to_owned())
 }
@@ -114,6 +123,17 @@ pub(super) fn interfaces(text: &str) -> Parsed<Vec<Interface>> {
         Err(_) => Some(Interface::Named(item.to_owned())),
     };
     list(text, interface).ok_or_else(|| "give names or subnets, such as eth0,10.1.0.0/16".into())
+}
+
+pub(super) fn rdma_devices(text: &str) -> Parsed<Vec<RdmaDevice>> {
+    let device = |item: &str| {
+        let (name, port) = match item.split_once(':') {
+            Some((name, port)) => (name, Some(port.parse().ok().filter(|&port| port != 0)?)),
+            None => (item, None),
+        };
+        (!name.is_empty()).then(|| RdmaDevice { name: name.to_owned(), port })
+    };
+    list(text, device).ok_or_else(|| "give devices or their ports, such as mlx5_0,mlx5_1:2".into())
 }
 
 /// A number with a unit, in the unit whose factor is 1.
