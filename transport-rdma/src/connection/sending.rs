@@ -1,0 +1,240 @@
+//! Turning frames into records, and getting records to the peer.
+
+use std::sync::Arc;
+
+use rankwire_core::{frame::Header, link::Sent, registry::Allocation};
+
+use super::{Connection, DEPTH};
+use crate::{
+    counters::Count,
+    pool::{CHUNK, Chunk, Use},
+    rail::Errand,
+    ring::{CELL, Credit, EAGER, Place, Preamble, REMOTE},
+    side::Note,
+    verbs::{Access, Device, Registration, Verb, Work},
+};
+
+/// A shorter part of a `Buffer` is copied sooner than the peer could confirm that it has read it.
+const IN_PLACE_FROM: usize = 2 * CHUNK;
+/// What is copied at the end of a body that is read in place.
+const TAIL: usize = 64;
+
+/// A payload that the peer has yet to read.
+pub enum Lent {
+    Copy { chunk: Chunk, len: usize },
+    InPlace { memory: Arc<Allocation>, offset: usize, len: usize },
+}
+
+/// A `Buffer`'s registration with one device, if that worked. It holds the device, whose address is its key.
+struct Pinned(Option<Registration>, #[expect(dead_code, reason = "kept alive")] Arc<Device>);
+
+impl Connection {
+    #[inline]
+    pub fn send(&mut self, header: Header, prefix: &[u8], body: &[u8]) -> Sent {
+        let taken = self.append(header, prefix, body).or_else(|| {
+            self.advance();
+            self.append(header, prefix, body)
+        });
+        let Some(len) = taken else {
+            self.stalled = true;
+            return Sent::Full;
+        };
+        self.transmit();
+        if self.is_flushed() { Sent::Taken(len) } else { Sent::Held(len) }
+    }
+
+    pub fn flush(&mut self) -> bool {
+        if !self.is_flushed() {
+            self.advance();
+        }
+        let is_flushed = self.is_flushed();
+        self.stalled |= !is_flushed;
+        is_flushed
+    }
+
+    #[inline]
+    fn is_flushed(&self) -> bool {
+        self.outbox.posted == self.outbox.written && self.side.is_flushed()
+    }
+
+    /// Adds a record to the outbox, and returns how much of `body` it stands for.
+    #[inline]
+    fn append(&mut self, header: Header, prefix: &[u8], body: &[u8]) -> Option<usize> {
+        let largest = self.shape.largest_eager();
+        if self.end.is_some() {
+            return None;
+        }
+        if prefix.len() + body.len() > largest || !self.lent.is_empty() {
+            return self.append_bulk(header, prefix, body);
+        }
+        self.append_eager(header, prefix, body)
+    }
+
+    #[inline]
+    fn append_eager(&mut self, header: Header, prefix: &[u8], body: &[u8]) -> Option<usize> {
+        let body = &body[..body.len().min(self.shape.largest_eager() - prefix.len())];
+        let len = prefix.len() + body.len();
+        self.write(Preamble { header, len: len as u32, mark: EAGER }, [prefix, body])?;
+        self.seat.host.counters.add(Count::BytesCopied, len);
+        Some(body.len())
+    }
+
+    #[inline]
+    fn write(&mut self, preamble: Preamble, parts: [&[u8]; 2]) -> Option<()> {
+        self.outbox.has_room(self.shape, preamble.stride()).then(|| {
+            let offset = self.shape.outbox(self.outbox.written);
+            self.rings.write(offset, bytemuck::bytes_of(&preamble));
+            self.rings.write(offset + CELL, parts[0]);
+            self.rings.write(offset + CELL + parts[0].len(), parts[1]);
+            self.outbox.append(self.shape, preamble.stride());
+        })
+    }
+
+    fn append_bulk(&mut self, header: Header, prefix: &[u8], body: &[u8]) -> Option<usize> {
+        let largest = self.shape.largest_eager();
+        let is_bulk = prefix.len() + body.len() > largest && self.carrier.is_some();
+        let probe = Preamble { header, len: 0, mark: REMOTE };
+        if is_bulk
+            && (self.lent.len() == DEPTH || !self.outbox.has_room(self.shape, probe.stride()))
+        {
+            return None;
+        }
+        let continues = !body.is_empty()
+            && self.lent.iter().any(|lent| {
+                matches!(lent, Lent::InPlace { memory, offset, len }
+                    if memory.start().addr() + offset + len == body.as_ptr().addr())
+            });
+        if is_bulk
+            && prefix.is_empty()
+            && body.len() > if continues { largest + TAIL } else { IN_PLACE_FROM - 1 }
+            && let Some(memory) = Allocation::holding(body)
+            && let Some(place) = self.place_of(&memory, body)
+        {
+            let (offset, len) =
+                (body.as_ptr().addr() - memory.start().addr(), CHUNK.min(body.len() - TAIL));
+            return self.lend(header, place, Lent::InPlace { memory, offset, len }).map(|()| len);
+        }
+        // Whoever calls with the rest still holds the bytes, so what was read before is good.
+        if continues {
+            return None;
+        }
+        // Other links may hold every chunk for long, so the ring stands in.
+        let Some(chunk) = is_bulk.then(|| self.pool.take(Use::Sending, 0, None)).flatten() else {
+            return if is_bulk && !self.lent.is_empty() {
+                None
+            } else {
+                self.append_eager(header, prefix, body)
+            };
+        };
+        let body = &body[..body.len().min(CHUNK - prefix.len())];
+        let len = prefix.len() + body.len();
+        chunk.write(0, prefix);
+        chunk.write(prefix.len(), body);
+        self.seat.host.counters.add(Count::BytesCopied, len);
+        let mut place =
+            Place { address: self.pool.pages.address(chunk.offset, len), ..Place::default() };
+        for (key, rail) in place.keys.iter_mut().zip(&self.rails) {
+            *key = rail.as_ref().map_or(0, |rail| rail.adapter.pool.remote_key);
+        }
+        self.lend(header, place, Lent::Copy { chunk, len }).map(|()| body.len())
+    }
+
+    /// Registers `memory` with each rail's device, the first time.
+    fn place_of(&self, memory: &Allocation, body: &[u8]) -> Option<Place> {
+        let mut place = Place { address: body.as_ptr().addr() as u64, ..Place::default() };
+        for (key, rail) in place.keys.iter_mut().zip(&self.rails) {
+            let Some(device) = rail.as_ref().map(|rail| &rail.adapter.device) else { continue };
+            let pinned = memory.attachment(Arc::as_ptr(device).addr(), || {
+                // SAFETY: the registration is read-only.
+                let outcome = unsafe {
+                    Registration::new(device, memory.start(), memory.size(), Access::ReadOnly)
+                };
+                Pinned(
+                    self.seat.host.note_registration(outcome, "Buffer", memory.size()),
+                    device.clone(),
+                )
+            });
+            *key = pinned.0.as_ref()?.remote_key;
+        }
+        Some(place)
+    }
+
+    fn lend(&mut self, header: Header, place: Place, lent: Lent) -> Option<()> {
+        let (Lent::Copy { len, .. } | Lent::InPlace { len, .. }) = lent;
+        let preamble = Preamble { header, len: len as u32, mark: REMOTE };
+        self.write(preamble, [bytemuck::bytes_of(&place), &[]])?;
+        self.lent.push_back(lent);
+        Some(())
+    }
+
+    /// Posts the records that wait, as few writes as possible, or else credit that is due.
+    #[inline]
+    pub(super) fn transmit(&mut self) {
+        while self.end.is_none() && self.failures.are_agreed() {
+            let len = self.outbox.next_run();
+            let Some(index) = self.carrier else {
+                if len == 0 && !self.owes_credit() {
+                    return;
+                }
+                let number = self.report(0);
+                self.say_records(Note::RECORDS, number);
+                continue;
+            };
+            let owes_credit = self.owes_credit();
+            let Some(rail) = &mut self.rails[index] else { return };
+            let len = if len > 0 && rail.may_write(Errand::Records) {
+                len
+            } else if owes_credit && rail.may_write(Errand::Credit)
+                || rail.owes_receives() && rail.may_write(Errand::Receives)
+            {
+                0
+            } else {
+                return;
+            };
+            let writes = rail.report_writes();
+            let verb = Verb::WriteAndTell(self.report(writes));
+            let Some(rail) = &mut self.rails[index] else { return };
+            let work = Work {
+                verb,
+                pages: &self.rings,
+                offset: self.shape.outbox(self.outbox.posted),
+                len,
+                local_key: rail.rings.local_key,
+                remote_address: rail
+                    .their_inbox
+                    .0
+                    .wrapping_add(self.shape.inbox(self.outbox.posted) as u64),
+                remote_key: rail.their_inbox.1,
+                signal: None,
+            };
+            self.outbox.posted += len as u64;
+            if let Err(error) = rail.post(&mut [work], &self.seat.host.counters) {
+                self.close_rail(index, Some(error.into()));
+            }
+        }
+    }
+
+    /// Sends the next run of records over the socket.
+    pub(super) fn say_records(&mut self, kind: u64, number: u32) {
+        let (position, len) = (self.outbox.posted, self.outbox.next_run());
+        let records = self.rings.span(self.shape.outbox(position), len);
+        self.side.say(Note::new(kind, position, number), records);
+        self.outbox.posted += len as u64;
+    }
+
+    #[inline]
+    fn owes_credit(&self) -> bool {
+        (self.inbox.consumed - self.inbox.reported) as usize >= self.shape.size / 4
+            || self.reads.are_due()
+            || self.failures.lost_credit
+    }
+
+    /// The credit for a write that is about to go.
+    #[inline]
+    fn report(&mut self, writes: u8) -> u32 {
+        self.inbox.reported = self.inbox.consumed;
+        self.failures.lost_credit = false;
+        let cells = (self.inbox.consumed / CELL as u64) as u16;
+        Credit { cells, writes, reads: self.reads.report() }.into()
+    }
+}

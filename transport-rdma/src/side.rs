@@ -1,0 +1,190 @@
+//! The socket on which the two ranks met.
+//!
+//! While all rails work, it only tells of the peer's end. It carries the news of a rail's failure,
+//! and everything once no rail is left.
+
+use std::{
+    collections::VecDeque,
+    io,
+    net::{Shutdown, TcpStream},
+    os::fd::AsRawFd,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use bytemuck::{Pod, Zeroable};
+use rankwire_core::{Span, alarm, registry::Allocation};
+use rustix::{
+    buffer::spare_capacity,
+    io::Errno,
+    net::{self, RecvFlags},
+};
+use tokio::{io::Interest, task::AbortHandle};
+
+use crate::{bell::Bell, ring::malformed};
+
+const LONGEST_NOTE: usize = 256 << 10;
+const NOTE: usize = size_of::<Note>();
+
+/// What precedes `len` bytes on the socket.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Note {
+    pub kind: u64,
+    pub position: u64,
+    pub number: u32,
+    len: u32,
+}
+
+impl Note {
+    /// The rails in the mask `number` are closed, and the stream has arrived up to `position`.
+    pub const CLOSED: u64 = 1;
+    /// Records from `position` on, with the credit in `number`.
+    pub const RECORDS: u64 = 2;
+    /// Records from `position` on, which may have arrived before. The link was dropped.
+    pub const LAST: u64 = 3;
+    /// Asks for the remote payload with the count `position`.
+    pub const ASK: u64 = 4;
+    /// That payload.
+    pub const PAYLOAD: u64 = 5;
+    /// The window at the address `position` is withdrawn.
+    pub const WITHDRAWN: u64 = 6;
+    /// Nothing reaches for that window any more.
+    pub const RELEASED: u64 = 7;
+
+    pub fn new(kind: u64, position: u64, number: u32) -> Self {
+        Self { kind, position, number, len: 0 }
+    }
+}
+
+enum Piece {
+    Owned(Vec<u8>),
+    /// An offset and a length. The owner may be writing there, so only the kernel reads it.
+    InPlace(Arc<Allocation>, usize, usize),
+}
+
+pub struct Side {
+    socket: Arc<TcpStream>,
+    /// Set when the socket becomes ready, so that a peek need not ask the kernel.
+    stirred: Arc<AtomicBool>,
+    watcher: AbortHandle,
+    outgoing: VecDeque<Piece>,
+    /// How much of the first piece has gone.
+    written: usize,
+    incoming: Vec<u8>,
+    taken: usize,
+}
+
+impl Side {
+    /// Call this on the library's runtime.
+    pub fn new(socket: TcpStream, bell: Arc<Bell>) -> io::Result<Self> {
+        socket.set_nodelay(true)?;
+        socket.set_nonblocking(true)?;
+        let (socket, stirred) = (Arc::new(socket), Arc::new(AtomicBool::new(false)));
+        let interest = Interest::READABLE | Interest::WRITABLE;
+        let (events, flag) = (alarm::register(socket.clone(), interest)?, stirred.clone());
+        let watcher = tokio::spawn(async move {
+            while let Ok(mut ready) = events.ready(interest).await {
+                ready.clear_ready();
+                flag.store(true, Ordering::Release);
+                bell.ring();
+                // That readiness is never cleared.
+                if ready.ready().is_read_closed() || ready.ready().is_write_closed() {
+                    break;
+                }
+            }
+        });
+        Ok(Self {
+            socket,
+            stirred,
+            watcher: watcher.abort_handle(),
+            outgoing: VecDeque::new(),
+            written: 0,
+            incoming: Vec::new(),
+            taken: 0,
+        })
+    }
+
+    /// Whether the socket has become ready since the last call.
+    #[inline]
+    pub fn was_stirred(&self) -> bool {
+        self.stirred.load(Ordering::Relaxed) && self.stirred.swap(false, Ordering::Acquire)
+    }
+
+    pub fn say(&mut self, note: Note, bytes: Span<'_>) {
+        let mut piece = bytemuck::bytes_of(&Note { len: bytes.len() as u32, ..note }).to_vec();
+        bytes.append_to(&mut piece);
+        self.outgoing.push_back(Piece::Owned(piece));
+        self.flush();
+    }
+
+    pub fn say_in_place(&mut self, note: Note, memory: Arc<Allocation>, offset: usize, len: usize) {
+        assert!(offset + len <= memory.size());
+        let note = bytemuck::bytes_of(&Note { len: len as u32, ..note }).to_vec();
+        self.outgoing.extend([Piece::Owned(note), Piece::InPlace(memory, offset, len)]);
+        self.flush();
+    }
+
+    #[inline]
+    pub fn is_flushed(&self) -> bool {
+        self.outgoing.is_empty()
+    }
+
+    /// Why a socket fails is for [`next`](Self::next) to report, after what has arrived.
+    pub fn flush(&mut self) {
+        while let Some(piece) = self.outgoing.front() {
+            let (start, len) = match piece {
+                Piece::Owned(bytes) => (bytes.as_ptr(), bytes.len()),
+                Piece::InPlace(memory, offset, len) => {
+                    (memory.start().cast_const().wrapping_add(*offset), *len)
+                }
+            };
+            let (rest, left) = (start.wrapping_add(self.written).cast(), len - self.written);
+            // SAFETY: the piece keeps the range mapped, and the kernel only reads it.
+            let sent =
+                unsafe { libc::send(self.socket.as_raw_fd(), rest, left, libc::MSG_NOSIGNAL) };
+            let Ok(sent) = usize::try_from(sent) else { return };
+            self.written += sent;
+            if self.written == len {
+                self.outgoing.pop_front();
+                self.written = 0;
+            }
+        }
+    }
+
+    /// The next note, once all of it is there.
+    pub fn next(&mut self) -> io::Result<Option<(Note, Vec<u8>)>> {
+        loop {
+            if let Some((note, rest)) = self.incoming[self.taken..].split_at_checked(NOTE) {
+                let note: Note = bytemuck::pod_read_unaligned(note);
+                if note.len as usize > LONGEST_NOTE {
+                    return Err(malformed("bytes that are no frame"));
+                }
+                if let Some(bytes) = rest.get(..note.len as usize) {
+                    self.taken += NOTE + bytes.len();
+                    return Ok(Some((note, bytes.to_vec())));
+                }
+            }
+            self.incoming.drain(..std::mem::take(&mut self.taken));
+            self.incoming.reserve(self.incoming.len().max(256));
+            match net::recv(&*self.socket, spare_capacity(&mut self.incoming), RecvFlags::empty()) {
+                Ok((0, _)) => {
+                    return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "end of stream"));
+                }
+                Ok(_) | Err(Errno::INTR) => {}
+                Err(Errno::AGAIN) => return Ok(None),
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+}
+
+impl Drop for Side {
+    fn drop(&mut self) {
+        // The watcher holds the descriptor until its runtime next runs.
+        let _ = self.socket.shutdown(Shutdown::Write);
+        self.watcher.abort();
+    }
+}

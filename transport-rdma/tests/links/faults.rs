@@ -1,0 +1,121 @@
+//! Ports that fail, before and after a link is made.
+
+use std::{future::poll_fn, io, task::Poll};
+
+use rankwire_core::link::Sent;
+use rankwire_transport_rdma::Rdma;
+
+use crate::{costs::buffer, ends::*, guest::Guest};
+
+/// Traffic both ways, from borrowed memory and a buffer. A port is unplugged after each further MiB.
+fn survive(devices: [&str; 2], ports: &[usize], left: &str) {
+    let mut guest = Guest::enter();
+    run(async {
+        let (mut links, bytes, buffer) = (fresh_link(devices).await, noise(MIB, 1), buffer(MIB));
+        let messages = [assortment(&bytes, 5 * MIB, 1), assortment(&buffer, 5 * MIB, 2)];
+        let mut plan = ports.iter().zip(0..).peekable();
+        exchange(&mut links, [&messages[0], &messages[1]], |arrived| {
+            if let Some((&port, _)) = plan.next_if(|(_, index)| arrived > (1 + 5 * index) * MIB) {
+                guest.unplug(port);
+            }
+        })
+        .await;
+        assert_eq!(links[0].rails(), [left]);
+    });
+}
+
+#[test]
+#[ignore = "needs tests/softroce-vm"]
+fn the_port_that_carries_the_records_fails() {
+    survive(TWO_RAILS, &[0], "rxe2:1");
+}
+
+#[test]
+#[ignore = "needs tests/softroce-vm"]
+fn the_other_port_fails() {
+    survive(TWO_RAILS, &[2], "rxe0:1");
+}
+
+#[test]
+#[ignore = "needs tests/softroce-vm"]
+fn one_port_fails_after_the_other() {
+    survive(TWO_RAILS, &[0, 2], "tcp");
+}
+
+#[test]
+#[ignore = "needs tests/softroce-vm"]
+fn the_only_port_fails() {
+    survive(ONE_RAIL, &[1], "tcp");
+}
+
+#[test]
+#[ignore = "needs tests/softroce-vm"]
+fn a_port_that_reaches_nobody_is_left_out() {
+    let mut guest = Guest::enter();
+    guest.lose(0, 100);
+    run(async {
+        let ranks = [&Rdma::default(), &Rdma::default()];
+        let error = link(ranks, 2, ONE_RAIL).await.err().unwrap();
+        assert!(error.to_string().contains("does not reach"), "{error}");
+        assert_ne!(error.kind(), io::ErrorKind::Unsupported);
+
+        let mut links = fresh_link(TWO_RAILS).await;
+        assert_eq!([links[0].rails(), links[1].rails()], [["rxe2:1"], ["rxe3:1"]]);
+        exchange(&mut links, [&[&noise(MIB, 1)], &[&[1]]], |_| {}).await;
+    });
+}
+
+#[test]
+#[ignore = "needs tests/softroce-vm"]
+fn the_smaller_mtu_is_used() {
+    let mut guest = Guest::enter();
+    guest.set_mtu(1, 1500);
+    run(async {
+        let (mut links, before) = (fresh_link(ONE_RAIL).await, guest.count("sent_pkts"));
+        exchange(&mut links, [&[&noise(MIB, 1)], &[]], |_| {}).await;
+        assert!(guest.count("sent_pkts") - before >= (MIB / 1024) as u64);
+        assert_eq!(links[0].rails(), ["rxe0:1"]);
+    });
+}
+
+#[test]
+#[ignore = "needs tests/softroce-vm"]
+fn credit_leaves_the_receiver_always_ready() {
+    let guest = Guest::enter();
+    run(async {
+        let (mut links, before) = (fresh_link(ONE_RAIL).await, guest.count("send_rnr_err"));
+        let flood = vec![&[1u8][..]; 20_000];
+        exchange(&mut links, [&flood, &flood], |_| {}).await;
+        assert_eq!(guest.count("send_rnr_err"), before);
+    });
+}
+
+#[test]
+#[ignore = "needs tests/softroce-vm"]
+fn frames_before_a_drop_arrive_and_then_the_end() {
+    let mut guest = Guest::enter();
+    run(async {
+        let [mut sender, mut receiver] = fresh_link(ONE_RAIL).await;
+        for index in 0..100 {
+            if index == 30 {
+                guest.lose(0, 100);
+            }
+            assert_ne!(sender.send(header(index, 0), &[1], &[2]), Sent::Full);
+        }
+        drop(sender);
+        let mut count = 0;
+        let end = poll_fn(|context| {
+            while let Some(arrival) = receiver.peek()? {
+                assert_eq!(
+                    (arrival.header, receiver.payload()?.to_vec()),
+                    (header(count, 0), vec![1, 2])
+                );
+                receiver.consume(2);
+                count += 1;
+            }
+            receiver.arm(context.waker(), false);
+            Poll::<io::Result<()>>::Pending
+        });
+        assert_eq!((end.await.unwrap_err().kind(), count), (io::ErrorKind::UnexpectedEof, 100));
+    });
+}

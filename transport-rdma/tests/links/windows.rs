@@ -1,0 +1,135 @@
+//! Puts and gets in place.
+
+use std::{future::poll_fn, mem, sync::Arc, task::Poll, time::Duration};
+
+use rankwire_core::{
+    Span,
+    exposure::{Exposed, PeerWindow},
+    link::Link,
+};
+use rustix::mm::{self, MapFlags, ProtFlags};
+
+use crate::{ends::*, guest::Guest};
+
+const LEN: usize = 3 * MIB;
+
+/// An address. The mapping is never given back.
+struct Memory(usize);
+
+impl Exposed for Memory {
+    fn start(&self) -> *mut u8 {
+        self.0 as *mut u8
+    }
+
+    fn size(&self) -> usize {
+        LEN
+    }
+}
+
+fn memory() -> Arc<dyn Exposed> {
+    let access = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: the kernel picks an unused address.
+    let start = unsafe { mm::mmap_anonymous(std::ptr::null_mut(), LEN, access, MapFlags::PRIVATE) };
+    Arc::new(Memory(start.unwrap() as usize))
+}
+
+fn contents(memory: &Arc<dyn Exposed>) -> Vec<u8> {
+    // SAFETY: the range is mapped, and has no references.
+    unsafe { Span::from_raw(memory.start(), LEN) }.to_vec()
+}
+
+fn attach(links: &mut [Box<dyn Link>; 2], memory: &Arc<dyn Exposed>) -> Box<dyn PeerWindow> {
+    let loan = links[1].expose(memory);
+    links[0].attach(loan, LEN).unwrap()
+}
+
+async fn poll_once(future: &mut (impl Future + Unpin)) {
+    poll_fn(|context| Poll::Ready(_ = std::pin::Pin::new(&mut *future).poll(context))).await;
+}
+
+#[test]
+#[ignore = "needs tests/softroce-vm"]
+fn the_target_plays_no_part() {
+    let _guest = Guest::enter();
+    run(async {
+        let (mut links, memory, mut expected) =
+            (fresh_link(TWO_RAILS).await, memory(), vec![0; LEN]);
+        let window = attach(&mut links, &memory);
+        for len in [LEN - 9, 0, 1, 4097, 128 * KIB + 1] {
+            let (bytes, offset) = (noise(len, len as u64), LEN - len - 3);
+            expected[offset..][..len].copy_from_slice(&bytes);
+            window.put(offset, &bytes).await.unwrap();
+            assert!(contents(&memory) == expected);
+            let mut seen = vec![0; len + 5];
+            window.get(offset - 2, &mut seen).await.unwrap();
+            assert!(seen == expected[offset - 2..]);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs tests/softroce-vm"]
+fn a_get_that_is_not_polled_holds_nobody_up() {
+    let _guest = Guest::enter();
+    run(async {
+        let (mut links, memory, bytes) = (fresh_link(ONE_RAIL).await, memory(), noise(LEN, 1));
+        let window = attach(&mut links, &memory);
+        window.put(0, &bytes).await.unwrap();
+        let [mut forgotten, mut late, mut prompt] = [0; 3].map(|_| vec![0; LEN]);
+        let mut get = window.get(0, &mut forgotten);
+        poll_once(&mut get).await;
+        mem::forget(get);
+        forgotten.fill(7);
+        window.get(0, &mut prompt).await.unwrap();
+        let mut get = window.get(0, &mut late);
+        poll_once(&mut get).await;
+        window.get(0, &mut prompt).await.unwrap();
+        get.await.unwrap();
+        assert!(prompt == bytes && late == bytes && forgotten.iter().all(|&byte| byte == 7));
+    });
+}
+
+#[test]
+#[ignore = "needs tests/softroce-vm"]
+fn a_put_moves_to_the_other_port_and_fails_with_the_last() {
+    let mut guest = Guest::enter();
+    run(async {
+        let (mut links, memory, bytes) = (fresh_link(TWO_RAILS).await, memory(), noise(LEN, 1));
+        let window = attach(&mut links, &memory);
+        for (port, works) in [(0, true), (2, false)] {
+            guest.unplug(port);
+            let outcome = tokio::select! {
+                outcome = window.put(0, &bytes) => outcome,
+                never = serve(&mut links[1..]) => never,
+            };
+            assert_eq!(outcome.is_ok(), works);
+            assert!(contents(&memory) == bytes);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs tests/softroce-vm"]
+fn withdrawing_during_a_put_frees_the_memory_and_breaks_no_rail() {
+    let _guest = Guest::enter();
+    run(async {
+        let (mut links, memory, bytes) = (fresh_link(ONE_RAIL).await, memory(), noise(LEN, 1));
+        let loan = links[1].expose(&memory);
+        let window = links[0].attach(loan, LEN).unwrap();
+        let mut put = window.put(0, &bytes);
+        poll_once(&mut put).await;
+        links[1].withdraw(loan);
+        let freed = async {
+            while Arc::strong_count(&memory) > 1 {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        };
+        tokio::select! {
+            () = freed => {}
+            never = serve(&mut links) => never,
+        }
+        assert!(put.await.unwrap_err().to_string().contains("withdrawn"));
+        exchange(&mut links, [&[&bytes], &[&[1]]], |_| {}).await;
+        assert_eq!(links[0].rails(), ["rxe0:1"]);
+    });
+}
