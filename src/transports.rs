@@ -6,5 +6,10 @@ use rankwire_core::link::Transport;
 
 /// A fresh set, for one rank.
 pub fn built_in_transports() -> Vec<Arc<dyn Transport>> {
-    vec![Arc::new(rankwire_transport_shm::Shm::default()), Arc::new(rankwire_transport_tcp::Tcp)]
+    vec![
+        Arc::new(rankwire_transport_shm::Shm::default()),
+        #[cfg(any(feature = "rdma", feature = "rdma-linked"))]
+        Arc::new(rankwire_transport_rdma::Rdma::default()),
+        Arc::new(rankwire_transport_tcp::Tcp),
+    ]
 }
