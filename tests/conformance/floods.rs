@@ -64,8 +64,9 @@ async fn flood(world: Comm, lens: [usize; 3]) -> Result<()> {
         assert!(queued <= BUFFER + ALLOWANCES + BOOKKEEPING, "{} KiB were sent", queued / KIB);
         let is_full = queued + lens.iter().max().unwrap() >= BUFFER;
         // Heartbeats that were stuck behind the flood would show within this time.
-        let is_done =
-            is_full && full_since.get_or_insert_with(Instant::now).elapsed() > PEER_TIMEOUT * 5 / 4;
+        let is_done = is_full
+            && full_since.get_or_insert_with(Instant::now).elapsed()
+                > PEER_TIMEOUT * slowdown() * 5 / 4;
         if world.agree(is_done).await? {
             break counts;
         }

@@ -9,6 +9,9 @@ macro_rules! on_every_transport {
     ($($case:ident: $job:expr;)*) => {$(
         on_transports!($case, $job, {
             shm: Transport::SHM,
+            #[cfg(any(feature = "rdma", feature = "rdma-linked"))]
+            #[ignore = "needs tests/softroce-vm"]
+            rdma: Transport::RDMA,
             shm_without_reads: Transport::SHM_WITHOUT_READS,
             tcp_v4: Transport::TCP_V4,
             tcp_v6: Transport::TCP_V6,
@@ -46,6 +49,8 @@ mod leaving;
 mod lengths;
 mod loss;
 mod memory;
+#[cfg(any(feature = "rdma", feature = "rdma-linked"))]
+mod rdma;
 mod recovery;
 mod resources;
 mod settings;

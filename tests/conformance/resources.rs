@@ -72,7 +72,7 @@ async fn an_idle_rank_uses_under_a_hundredth_of_a_core(world: Comm) -> Result<()
         thread::sleep(IDLE);
     }
     let used = processor_time() - before;
-    assert!(used < IDLE / 100, "{used:?} of processor time in {IDLE:?}");
+    assert!(used < IDLE / 100 * slowdown(), "{used:?} of processor time in {IDLE:?}");
     mark(&format!("measured-{}", world.rank()));
     await_mark(&format!("measured-{}", 1 - world.rank()));
     Ok(())

@@ -30,7 +30,7 @@ pub use self::{
     links::wrapped,
     marks::{await_mark, mark, mark_with, meet, read_mark},
     network::Network,
-    processes::{Ending, Processes, reserve_port},
+    processes::{Ending, Processes, reserve_port, slowdown},
     rank::{
         Executor, as_rank, assert_carried, die, join_and_sum, link_ring, memory_status,
         transport_under_test,

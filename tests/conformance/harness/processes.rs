@@ -40,6 +40,19 @@ pub fn reserve_port(loopback: IpAddr) -> Socket {
     reservation
 }
 
+/// How many times slower than a real machine this one is said to be, as an emulated guest is.
+pub fn slowdown() -> u32 {
+    env::var("CONFORMANCE_SLOWDOWN").map_or(1, |factor| factor.parse().unwrap())
+}
+
+/// A short peer timeout grows with the slowdown.
+fn stretched(name: &str, value: &str) -> String {
+    match value.strip_suffix("ms").and_then(|millis| millis.parse::<u32>().ok()) {
+        Some(millis) if name == "RANKWIRE_PEER_TIMEOUT" => format!("{}ms", millis * slowdown()),
+        _ => value.to_owned(),
+    }
+}
+
 /// Processes are numbered in the order of their start. If the test fails, all their output is shown.
 pub struct Processes {
     size: usize,
@@ -59,7 +72,8 @@ impl Processes {
 
     pub fn new(size: usize, loopback: IpAddr, time_limit: Duration) -> Self {
         let reservation = reserve_port(loopback);
-        let (folder, deadline) = (TempDir::new().unwrap(), Instant::now() + time_limit);
+        let (folder, deadline) =
+            (TempDir::new().unwrap(), Instant::now() + time_limit * slowdown());
         Self { size, reservation, folder, children: Vec::new(), deadline }
     }
 
@@ -107,7 +121,7 @@ impl Processes {
             .env("RANKWIRE_SIZE", self.size.to_string())
             .env("RANKWIRE_ROOT", self.root().to_string())
             .env("RANKWIRE_SECRET", Self::SECRET)
-            .envs(variables.iter().copied())
+            .envs(variables.iter().map(|&(name, value)| (name, stretched(name, value))))
             .stdin(Stdio::null())
             .stdout(output.try_clone().unwrap())
             .stderr(output);

@@ -14,6 +14,8 @@ pub struct Transport {
 impl Transport {
     pub const SHM: Self =
         Self { name: "shm", loopback: IpAddr::V4(Ipv4Addr::LOCALHOST), refuses_reads: false };
+    #[cfg(any(feature = "rdma", feature = "rdma-linked"))]
+    pub const RDMA: Self = Self { name: "rdma", ..Self::SHM };
     pub const SHM_WITHOUT_READS: Self = Self { refuses_reads: true, ..Self::SHM };
     pub const TCP_V4: Self = Self { name: "tcp", ..Self::SHM };
     pub const TCP_V6: Self = Self { loopback: IpAddr::V6(Ipv6Addr::LOCALHOST), ..Self::TCP_V4 };
