@@ -34,7 +34,7 @@ pub(crate) enum Kind {
     Message,
     /// More of such a message, at offset `value`.
     More,
-    /// Asks for room for a message of `value` bytes. The payload is a [`Loan`].
+    /// Asks for room for a message of `value` bytes. The payload is a [`Loan`], or an offer of device memory.
     Offer,
     /// The offered message may be sent.
     Grant,
@@ -50,6 +50,10 @@ pub(crate) enum Kind {
     Credit,
     /// The payload is a [`Control`].
     Control,
+    /// Asks for the chunk at offset `value` of an offered message that is on a device.
+    Fetch,
+    /// That chunk can be read now.
+    Placed,
 }
 
 impl Header {
@@ -61,9 +65,9 @@ impl Header {
     #[inline]
     pub(crate) fn kind(&self) -> Option<Kind> {
         use Kind::*;
-        const KINDS: [Kind; 12] = [
+        const KINDS: [Kind; 14] = [
             Pipe, Taken, Message, More, Offer, Grant, Granted, Pulled, Confirm, Abort, Credit,
-            Control,
+            Control, Fetch, Placed,
         ];
         KINDS.get(usize::from(self.tag as u8)).copied()
     }

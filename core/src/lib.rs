@@ -7,6 +7,7 @@ mod block_on;
 pub mod channel;
 pub mod codec;
 pub mod copy;
+pub mod device;
 pub mod engine;
 pub mod error;
 pub mod exposure;

@@ -3,6 +3,7 @@
 use std::io;
 
 use super::{
+    fetching::Fetching,
     state::{Incoming, Message, Stage},
     table::{Channels, Offer},
 };
@@ -14,7 +15,7 @@ use crate::{
         stash::Piece,
         waiter::Patience,
     },
-    frame::{Header, Kind},
+    frame::{Header, Kind, Loan},
     link::Arrival,
 };
 
@@ -22,6 +23,20 @@ fn length_of(header: Header) -> io::Result<usize> {
     let len =
         isize::try_from(header.value).map_err(|_| malformed("a message of impossible length"));
     len.map(isize::cast_unsigned)
+}
+
+fn offered(header: Header, payload: &[u8]) -> io::Result<Message> {
+    let mut message =
+        Message::new(header.sequence(), length_of(header)?, Stage::Offered(Loan::NONE));
+    if let Ok(loan) = bytemuck::try_pod_read_unaligned(payload) {
+        message.stage = Stage::Offered(loan);
+    } else {
+        let offer =
+            bytemuck::try_pod_read_unaligned(payload).map_err(|_| malformed("a bad offer"))?;
+        let fetching = Fetching { offer, attempt: 0, placed: Default::default(), grace: 0 };
+        message.fetching = Some(Box::new(fetching));
+    }
+    Ok(message)
 }
 
 impl Incoming {
@@ -117,9 +132,7 @@ impl Channels {
         match kind {
             Kind::Credit => self.credit.earn(peer, header.value as usize),
             Kind::Offer => {
-                let loan = bytemuck::try_pod_read_unaligned(payload)
-                    .map_err(|_| malformed("a bad offer"))?;
-                let message = Message::new(sequence, length_of(header)?, Stage::Offered(loan));
+                let message = offered(header, payload)?;
                 if let Some(lane) = self.lane(route, peer) {
                     lane.enqueue(message)?;
                     self.offers.push(Offer { peer, route, sequence });
@@ -142,6 +155,8 @@ impl Channels {
                     }
                 }
             }
+            Kind::Fetch => self.on_fetch(parked, peer, header, payload)?,
+            Kind::Placed => self.on_placed(parked, peer, header, payload)?,
             Kind::Confirm => {
                 let message = self.lane(route, peer).and_then(|lane| lane.message(sequence));
                 if let Some(message) = message.filter(|message| message.stage == Stage::Unconfirmed)

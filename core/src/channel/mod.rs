@@ -8,6 +8,7 @@
 mod arrival;
 mod closure;
 mod credit;
+mod fetching;
 mod inspect;
 mod receive;
 mod send;

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::fetching::{Fetching, Note};
 use crate::{
     codec::Signature,
     engine::{stash::Piece, survey::Activity},
@@ -58,6 +59,8 @@ pub(super) struct Outgoing {
     pub in_flight: Option<u64>,
     /// The receiver's answer to that message's offer.
     pub answer: Option<Kind>,
+    /// The chunks of it that the receiver wants placed on the device.
+    pub fetches: VecDeque<(u64, Note)>,
 }
 
 #[derive(Default)]
@@ -86,6 +89,8 @@ pub(super) struct Message {
     pub claimed: bool,
     /// The sender's checksums of a message that was read from its memory.
     pub sums: Vec<u32>,
+    /// For an offer of device memory.
+    pub fetching: Option<Box<Fetching>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -109,6 +114,7 @@ impl Message {
             charged,
             claimed: false,
             sums: Vec::new(),
+            fetching: None,
         }
     }
 

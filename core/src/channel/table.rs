@@ -119,7 +119,10 @@ impl Channels {
             {
                 return true;
             }
-            if awaited && index == 0 && !overdue {
+            let grace = message.fetching.as_mut().map(|fetching| &mut fetching.grace);
+            let is_busy =
+                grace.filter(|grace| **grace > 0).map(|grace| *grace -= u32::from(overdue));
+            if awaited && index == 0 && (!overdue || is_busy.is_some()) {
                 // That receive may end with another message, or never be polled again.
                 links.want_tick();
                 return true;

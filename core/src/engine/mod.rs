@@ -40,6 +40,7 @@ pub use waiter::Spin;
 use self::{ledger::Ledger, links::Links, parked::Parked, signal::Signal};
 use crate::{
     channel::table::Channels,
+    device::DevicePaths,
     group::{Site, table::Groups},
     launcher::Launcher,
     recorder::Recorder,
@@ -61,6 +62,7 @@ pub struct Engine {
     /// Its sender is dropped once this rank has left the job.
     running: watch::Receiver<()>,
     launcher: Option<Launcher>,
+    devices: DevicePaths,
 }
 
 pub(crate) struct State {
@@ -109,6 +111,7 @@ impl Engine {
         let (alive, running) = watch::channel(());
         let engine = Arc::new(Self {
             state: Mutex::new(state),
+            devices: DevicePaths::new(settings, roster.clone()),
             rank,
             roster,
             spin,
@@ -145,6 +148,11 @@ impl Engine {
     /// The transport that carries data to a world rank, once the pair has connected.
     pub fn transport_to(&self, peer: usize) -> Option<&'static str> {
         self.lock().links.transport_to(peer)
+    }
+
+    /// How this rank reaches the others' device memory.
+    pub fn devices(&self) -> &DevicePaths {
+        &self.devices
     }
 
     /// The latencies and the timeline, if either was asked for.

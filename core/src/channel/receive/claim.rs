@@ -24,10 +24,10 @@ const BYTES_PER_PULL: usize = 2 << 20;
 
 /// The message that a receive is filling its destination with.
 pub(super) struct Claim {
-    peer: usize,
-    sequence: u64,
+    pub peer: usize,
+    pub sequence: u64,
     /// Nothing beyond this offset has been written.
-    written: usize,
+    pub written: usize,
     lent: Option<Box<dyn PeerMemory>>,
 }
 
@@ -70,7 +70,7 @@ impl<D: Destination> Receiving<'_, D> {
         first.claimed = true;
         self.claim = Some(Claim { peer, sequence: first.sequence, written: 0, lent: None });
         self.wait_on(state, Some(peer));
-        self.fill(state, patience)
+        if D::IS_ON_HOST { self.fill(state, patience) } else { Step::Moved }
     }
 
     fn turn<'s>(&self, state: &'s mut State) -> Option<&'s mut Turn> {
@@ -78,7 +78,7 @@ impl<D: Destination> Receiving<'_, D> {
     }
 
     /// Keeps a long transfer from counting as a stall. True at most once per beat.
-    fn note_progress(&self, state: &mut State) -> bool {
+    pub(super) fn note_progress(&self, state: &mut State) -> bool {
         self.turn(state).is_some_and(|turn| std::mem::take(&mut turn.activity.idle_beats) > 0)
     }
 

@@ -1,6 +1,7 @@
 //! Receiving one message: waiting for its turn, and finding the message.
 
 mod claim;
+mod device;
 
 use std::panic::Location;
 
@@ -26,6 +27,9 @@ use crate::{
 pub trait Destination: Send {
     /// What the receive returns.
     type Output;
+
+    /// Whether the room is in host memory. If not, a receive stops once it has claimed a message.
+    const IS_ON_HOST: bool = true;
 
     /// Makes room for a message of `len` bytes, or says why there is none.
     fn prepare(&mut self, len: usize) -> Result<(), String>;
@@ -133,8 +137,13 @@ impl<D: Destination> Receiving<'_, D> {
     }
 
     #[inline]
+    fn key(&self) -> Key {
+        Key::Inbox { route: self.endpoint.route }
+    }
+
+    #[inline]
     fn blocked(&self) -> Attempt {
-        Step::Blocked(Key::Inbox { route: self.endpoint.route })
+        Step::Blocked(self.key())
     }
 
     #[inline]
@@ -224,6 +233,7 @@ impl<D: Destination> Receiving<'_, D> {
         let peeked = link.peek_soon(tries);
         // The fast path: a small message goes from the link to the destination.
         if let Ok(Some(Arrival { header, remaining: len, .. })) = peeked
+            && D::IS_ON_HOST
             && (header.route, header.kind(), header.value)
                 == (endpoint.route, Some(Kind::Message), len as u64)
             && len <= WHOLE_FRAME

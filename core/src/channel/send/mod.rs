@@ -1,8 +1,10 @@
 //! Sending one message: at once against the allowance, or after an offer.
 
+mod device;
+
 use std::{ops::Deref, panic::Location, time::Instant};
 
-use super::{Endpoint, RawSender, state::Outgoing};
+use super::{Endpoint, RawSender, fetching::DeviceOffer, state::Outgoing};
 use crate::{
     engine::{
         State,
@@ -51,6 +53,34 @@ enum Phase {
     Flowing { kind: Kind, sequence: u64, sent: usize },
 }
 
+/// What an attempt may send of a message of `len` bytes.
+#[derive(Clone, Copy)]
+enum Ready<'a> {
+    Whole(&'a [u8]),
+    /// A device's bytes from offset `start` on, in host memory.
+    Staged {
+        bytes: &'a [u8],
+        start: usize,
+        len: usize,
+    },
+    OnDevice {
+        offer: &'a DeviceOffer,
+        len: usize,
+    },
+}
+
+impl<'a> Ready<'a> {
+    /// The bytes, their offset, and the message's length.
+    #[inline(always)]
+    fn parts(self) -> (&'a [u8], usize, usize) {
+        match self {
+            Self::Whole(bytes) => (bytes, 0, bytes.len()),
+            Self::Staged { bytes, start, len } => (bytes, start, len),
+            Self::OnDevice { len, .. } => (&[], 0, len),
+        }
+    }
+}
+
 struct Sending<E: Deref<Target = Endpoint>> {
     endpoint: E,
     peer: usize,
@@ -88,7 +118,7 @@ impl<E: Deref<Target = Endpoint> + Clone> Sending<E> {
     async fn run(&mut self, bytes: &[u8]) -> Result<()> {
         let endpoint = self.endpoint.clone();
         let outcome = endpoint.group.engine.wait(|state, patience| {
-            let step = self.attempt(state, patience, bytes);
+            let step = self.attempt(state, patience, Ready::Whole(bytes));
             let step = endpoint.unless_revoked(state, step);
             if let Step::Done(outcome) = &step {
                 self.leave_queue(state, outcome.is_ok());
@@ -102,10 +132,10 @@ impl<E: Deref<Target = Endpoint> + Clone> Sending<E> {
 }
 
 impl<E: Deref<Target = Endpoint>> Sending<E> {
-    #[inline]
-    fn attempt(&mut self, state: &mut State, patience: Patience, bytes: &[u8]) -> Attempt {
+    #[inline(always)]
+    fn attempt(&mut self, state: &mut State, patience: Patience, ready: Ready<'_>) -> Attempt {
         let (endpoint, peer) = (&*self.endpoint, self.peer);
-        let (route, len) = (endpoint.route, bytes.len());
+        let (route, (bytes, start, len)) = (endpoint.route, ready.parts());
         let State { links, channels, .. } = state;
         let Some(channel) = channels.by_route.get_mut(&route) else {
             return Step::Done(Err(closed_here(links)));
@@ -125,11 +155,20 @@ impl<E: Deref<Target = Endpoint>> Sending<E> {
             Phase::Unannounced => {
                 endpoint.introduce(lane, links, peer);
                 let Some(link) = links.link(peer) else { return no_room };
-                let lend = len > WHOLE_FRAME && link.prefers_to_lend(bytes);
                 let sequence = lane.next_sequence;
+                if let Ready::OnDevice { offer, .. } = ready {
+                    return self.offer(state, len, bytemuck::bytes_of(offer), sequence);
+                }
+                let lend = len > WHOLE_FRAME
+                    && matches!(ready, Ready::Whole(_))
+                    && link.prefers_to_lend(bytes);
                 if lend || !channels.credit.can_spend(peer, len) {
                     let loan = if lend { link.lend(bytes) } else { Loan::NONE };
-                    return self.offer(state, len, loan, sequence);
+                    // Credit may be waiting in the link.
+                    if loan == Loan::NONE && state.attend(peer, Patience::Patient) {
+                        return Step::Moved;
+                    }
+                    return self.offer(state, len, bytemuck::bytes_of(&loan), sequence);
                 }
                 let header = Header::new(Kind::Message, route, sequence, len as u64);
                 let Some(sent) = links.send(peer, header, &[], bytes) else { return no_room };
@@ -157,7 +196,7 @@ impl<E: Deref<Target = Endpoint>> Sending<E> {
             },
             Phase::Flowing { kind, sequence, sent } => {
                 let header = Header::new(kind, route, sequence, sent as u64);
-                let Some(more) = links.send(peer, header, &[], &bytes[sent..]) else {
+                let Some(more) = links.send(peer, header, &[], &bytes[sent - start..]) else {
                     return no_room;
                 };
                 state.streak += more >> 12;
@@ -173,14 +212,10 @@ impl<E: Deref<Target = Endpoint>> Sending<E> {
         Step::Moved
     }
 
-    fn offer(&mut self, state: &mut State, len: usize, loan: Loan, sequence: u64) -> Attempt {
+    fn offer(&mut self, state: &mut State, len: usize, terms: &[u8], sequence: u64) -> Attempt {
         let (endpoint, peer) = (&*self.endpoint, self.peer);
-        // Credit may be waiting in the link.
-        if loan == Loan::NONE && state.attend(peer, Patience::Patient) {
-            return Step::Moved;
-        }
         let header = Header::new(Kind::Offer, endpoint.route, sequence, len as u64);
-        if state.links.send(peer, header, bytemuck::bytes_of(&loan), &[]).is_none() {
+        if state.links.send(peer, header, terms, &[]).is_none() {
             return Step::Blocked(Key::Room { peer });
         }
         if let Some(lane) = self.lane(state) {
@@ -205,6 +240,7 @@ impl<E: Deref<Target = Endpoint>> Sending<E> {
         }
         if !matches!(self.phase, Phase::Unannounced) {
             lane.answer = None;
+            lane.fetches.clear();
             if let Some(sequence) = lane.in_flight.take().filter(|_| !delivered) {
                 state.links.notify(peer, Kind::Abort, route, sequence, 0);
             }

@@ -1,0 +1,179 @@
+//! Sending a message that is on a device: through a ring there, or staged through the host.
+
+use std::{io, ops::Deref};
+
+use super::{Phase, Ready, Sending};
+use crate::{
+    channel::{
+        Endpoint, RawSender,
+        fetching::{self, DeviceOffer, Note},
+    },
+    device::{DeviceBuffer, DeviceRange, Export, Lane, Transfers, Workspace},
+    engine::{State, waiter::Step},
+    error::{Cause, Result},
+    frame::{Header, Kind},
+    link::BoxFuture,
+    verified::checksum,
+};
+
+/// Up to this length, staging is quicker than the round trips of an offer.
+const STAGED_AT_ONCE: usize = 64 << 10;
+const STAGED_CHUNK: usize = 1 << 20;
+
+impl RawSender {
+    /// Like [`send`](Self::send). The caller keeps the buffer's memory for as long as the future.
+    #[track_caller]
+    pub fn send_from_device(
+        &self,
+        to: usize,
+        buffer: Box<dyn DeviceBuffer>,
+    ) -> BoxFuture<'static, Result<()>> {
+        let sending = Sending::queue(self.0.clone(), to);
+        Box::pin(async move {
+            let mut sending = sending?;
+            let (outcome, endpoint) = (sending.run_on_device(&*buffer).await, &sending.endpoint);
+            endpoint.group.engine.record(sending.start, endpoint.group.route, "send", sending.site);
+            outcome.map_err(|cause| endpoint.failure("send", cause))
+        })
+    }
+}
+
+impl<E: Deref<Target = Endpoint> + Clone> Sending<E> {
+    fn device_failure(&self, error: io::Error) -> Cause {
+        self.endpoint.group.engine.devices().failure(&error)
+    }
+
+    /// Makes attempts until `need` finds something for the device to do. `None` ends the send.
+    async fn advance<T>(
+        &mut self,
+        ready: Ready<'_>,
+        mut need: impl FnMut(&Self, &mut State) -> Option<T>,
+    ) -> Result<Option<T>, Cause> {
+        let endpoint = self.endpoint.clone();
+        let advancing = endpoint.group.engine.wait(|state, patience| {
+            if let Some(needed) = need(self, state) {
+                state.links.settle();
+                return Step::Done(Ok(Some(needed)));
+            }
+            let step = self.attempt(state, patience, ready);
+            match endpoint.unless_revoked(state, step) {
+                Step::Done(outcome) => {
+                    self.leave_queue(state, outcome.is_ok());
+                    Step::Done(outcome.map(|()| None))
+                }
+                Step::Moved => Step::Moved,
+                Step::Blocked(key) => Step::Blocked(key),
+            }
+        });
+        advancing.await
+    }
+
+    async fn run_on_device(&mut self, buffer: &dyn DeviceBuffer) -> Result<(), Cause> {
+        let mut workspace = buffer.lease().await.map_err(|error| self.device_failure(error))?;
+        let devices = self.endpoint.group.engine.devices();
+        if buffer.range().len() > STAGED_AT_ONCE
+            && devices.obstacle(self.peer).is_none()
+            && self.serve_fetches(buffer, &mut *workspace).await?
+        {
+            return Ok(());
+        }
+        self.stage(buffer.range(), &mut *workspace).await
+    }
+
+    /// Returns whether the receiver has fetched the message, and not asked to be sent it.
+    async fn serve_fetches(
+        &mut self,
+        buffer: &dyn DeviceBuffer,
+        workspace: &mut dyn Workspace,
+    ) -> Result<bool, Cause> {
+        let (endpoint, source) = (self.endpoint.clone(), buffer.range());
+        let (engine, len) = (&endpoint.group.engine, source.len());
+        // Without room on the device, staging still works.
+        let Ok((ring, export)) = workspace.reserve_ring(fetching::ring_for(len), 0).await else {
+            return Ok(false);
+        };
+        if ring.len() < fetching::ring_for(len) || export == Export::NONE {
+            return Ok(false);
+        }
+        let offer = DeviceOffer { ring: export, source: buffer.export() };
+        let mut transfers = Transfers { workspace, verify: engine.roster().verify };
+        loop {
+            let next = |sending: &Self, state: &mut State| match sending.phase {
+                Phase::Unannounced => None,
+                Phase::Offered { sequence } => {
+                    Some(Some((sequence, sending.lane(state)?.fetches.pop_front()?)))
+                }
+                Phase::Flowing { .. } => Some(None),
+            };
+            let (sequence, (offset, note)) =
+                match self.advance(Ready::OnDevice { offer: &offer, len }, next).await? {
+                    None => return Ok(true),
+                    Some(None) => return Ok(false),
+                    Some(Some(fetch)) => fetch,
+                };
+            let (chunk, slot) = fetching::chunk_at(offset, len);
+            let placing = place(&mut transfers, ring.part(slot), source.part(chunk), note);
+            let note = placing.await.map_err(|error| self.device_failure(error))?;
+            let header = Header::new(Kind::Placed, endpoint.route, sequence, offset);
+            engine.lock().links.post(self.peer, header, bytemuck::bytes_of(&note));
+        }
+    }
+
+    /// One chunk comes from the device while the one before it is sent.
+    async fn stage(
+        &mut self,
+        source: DeviceRange,
+        workspace: &mut dyn Workspace,
+    ) -> Result<(), Cause> {
+        let (len, verify) = (source.len(), self.endpoint.group.engine.roster().verify);
+        let chunk = |start: usize| source.part(len.min(start)..len.min(start + STAGED_CHUNK));
+        let slot = |start: usize| start % (2 * STAGED_CHUNK);
+        let mut start = 0;
+        loop {
+            let staging = async {
+                if start == 0 {
+                    workspace.reserve_staging(len.min(2 * STAGED_CHUNK)).await?;
+                    workspace.download(Lane::Out, 0, chunk(0))?;
+                }
+                workspace.finish().await?;
+                if verify {
+                    let sum =
+                        checksum(workspace.staging(slot(start)..slot(start) + chunk(start).len()));
+                    Transfers { workspace, verify }.compare(chunk(start), sum, start).await?;
+                }
+                workspace.download(
+                    Lane::Out,
+                    slot(start + STAGED_CHUNK),
+                    chunk(start + STAGED_CHUNK),
+                )?;
+                workspace.submit()
+            };
+            staging.await.map_err(|error| self.device_failure(error))?;
+            let bytes = &*workspace.staging(slot(start)..slot(start) + chunk(start).len());
+            let end = start + bytes.len();
+            let is_sent = |sending: &Self, _: &mut State| {
+                matches!(sending.phase, Phase::Flowing { sent, .. } if sent == end).then_some(())
+            };
+            if self.advance(Ready::Staged { bytes, start, len }, is_sent).await?.is_none() {
+                return Ok(());
+            }
+            start = end;
+        }
+    }
+}
+
+async fn place(
+    transfers: &mut Transfers<'_>,
+    slot: DeviceRange,
+    chunk: DeviceRange,
+    mut note: Note,
+) -> io::Result<Note> {
+    if note.in_place == 0 {
+        transfers.workspace.copy(Lane::Out, slot, chunk)?;
+        transfers.workspace.finish().await?;
+    }
+    if transfers.verify {
+        note.sum = transfers.checksum(&[chunk]).await?;
+    }
+    Ok(note)
+}
