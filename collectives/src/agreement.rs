@@ -4,15 +4,19 @@
 //! meet. After each round a rank has heard, at first or second hand, from a contiguous run of ranks.
 //! That keeps operands in rank order. If the size is no power of two, the first ranks pair up: the
 //! odd one of a pair is a guest, which hands its part to its host and later gets the result.
+//!
+//! A rank whose data is on a device *defers* its cargo, since it cannot know yet whether that has to
+//! visit the host. So does each rank that hears of it. The cargo then follows in a pass of its own.
 
 use std::ops::Range;
 
 use rankwire_core::{
     Span,
     error::{Cause, ErrorKind},
+    link::BoxFuture,
 };
 
-use crate::{Collective, Outcome, description::Description};
+use crate::{Collective, Outcome, cargo::Nothing, description::Description};
 
 /// The bytes of a type's name that travel.
 const NAME: usize = 80;
@@ -29,6 +33,12 @@ pub(crate) struct Round {
 
 /// A payload that travels with the descriptions.
 pub(crate) trait Cargo: Send {
+    /// Whether the call's payload travels this way.
+    #[inline]
+    fn rides(&self) -> bool {
+        true
+    }
+
     /// What to send for these ranks.
     fn outgoing(&self, ranks: &Range<usize>, partner: usize) -> &[u8];
 
@@ -37,6 +47,13 @@ pub(crate) trait Cargo: Send {
 
     /// Takes in a run of those bytes.
     fn absorb(&mut self, ranks: &Range<usize>, offset: usize, bytes: Span<'_>);
+}
+
+/// The rounds whose cargo has yet to move, and whether this rank's has gone in the first of them.
+#[derive(Default)]
+struct Owed {
+    from: usize,
+    has_sent: bool,
 }
 
 /// The rounds of `rank` in a group of `size`.
@@ -75,11 +92,12 @@ impl Collective {
     /// Succeeds once every rank is known to have made the same call.
     #[inline]
     pub(crate) async fn agree(&mut self, cargo: &mut impl Cargo) -> Outcome {
-        if self.description.is_named() {
-            return Box::pin(self.agree_on_named(cargo)).await;
+        self.description.set_rides(cargo.rides());
+        if self.description.is_named() || self.description.is_deferred() {
+            return self.agree_at_length(cargo, None).await;
         }
         let (rank, size) = self.place();
-        for Round { partner, sends, receives } in rounds(rank, size) {
+        for (index, Round { partner, sends, receives }) in rounds(rank, size).enumerate() {
             if let Some(ranks) = sends {
                 let description = bytemuck::bytes_of(&self.description);
                 self.call.send_parts(partner, description, cargo.outgoing(&ranks, partner)).await?;
@@ -98,46 +116,103 @@ impl Collective {
                     })
                     .await?;
                 if let Some(theirs) = differing {
-                    return Box::pin(async {
-                        let name = self.receive_name(partner, &theirs).await?;
-                        Err(self.mismatch(partner, &theirs, &name).into())
-                    })
-                    .await;
+                    return self.agree_at_length(cargo, Some((index, theirs))).await;
                 }
             }
         }
         Ok(())
     }
 
-    /// The same rounds, with the type's name after each description, so that a mismatch can give both.
-    async fn agree_on_named(&mut self, cargo: &mut impl Cargo) -> Outcome {
-        let (rank, size) = self.place();
+    /// The agreement's rare cases. `heard` is the round in which a description came that differs.
+    fn agree_at_length<'a>(
+        &'a mut self,
+        cargo: &'a mut dyn Cargo,
+        heard: Option<(usize, Description)>,
+    ) -> BoxFuture<'a, Outcome> {
+        Box::pin(async move {
+            let owed = if self.description.is_deferred() {
+                Some(Owed::default())
+            } else {
+                self.compare(cargo, heard).await?
+            };
+            let Some(Owed { from, has_sent }) = owed else { return Ok(()) };
+            self.description.set_deferred(false);
+            self.meets_device = true;
+            let (rank, size) = self.place();
+            for (index, round) in rounds(rank, size).enumerate().skip(from) {
+                if let Some(ranks) = round.sends.filter(|_| index > from || !has_sent) {
+                    self.call.send(round.partner, cargo.outgoing(&ranks, round.partner)).await?;
+                }
+                if let Some(ranks) = round.receives {
+                    self.take_cargo(cargo, round.partner, &ranks).await?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// The agreement of a rank whose data is on a device. Returns whether others have cargo.
+    ///
+    /// If so, the next [`agree`](Self::agree) moves the cargo alone.
+    pub(crate) async fn agree_without_cargo(&mut self) -> Outcome<bool> {
+        self.description.set_deferred(true);
+        self.compare(&mut Nothing, None).await?;
+        self.description.set_deferred(self.description.rides());
+        Ok(self.description.rides())
+    }
+
+    /// The rounds, with the type's name after each description so that a mismatch can give both.
+    async fn compare(
+        &mut self,
+        cargo: &mut dyn Cargo,
+        mut heard: Option<(usize, Description)>,
+    ) -> Outcome<Option<Owed>> {
+        let ((rank, size), mut owed) = (self.place(), None);
         // The end of a long name tells more than its start.
         let name = &self.type_name.as_bytes()[self.type_name.len().saturating_sub(NAME)..];
         let mut prefix = [b' '; size_of::<Description>() + NAME];
         prefix[size_of::<Description>()..][..name.len()].copy_from_slice(name);
-        for Round { partner, sends, receives } in rounds(rank, size) {
-            if let Some(ranks) = sends {
+        let prefix_len = prefix.len() - if self.description.is_named() { 0 } else { NAME };
+        let first = heard.map_or(0, |(index, _)| index);
+        for (index, Round { partner, sends, receives }) in
+            rounds(rank, size).enumerate().skip(first)
+        {
+            if let Some(ranks) = sends.filter(|_| heard.is_none()) {
                 prefix[..size_of::<Description>()]
                     .copy_from_slice(bytemuck::bytes_of(&self.description));
-                self.call.send_parts(partner, &prefix, cargo.outgoing(&ranks, partner)).await?;
+                let is_deferred = self.description.is_deferred();
+                let bytes = if is_deferred { &[] } else { cargo.outgoing(&ranks, partner) };
+                self.call.send_parts(partner, &prefix[..prefix_len], bytes).await?;
             }
-            if let Some(ranks) = receives {
-                let mut theirs = self.description;
-                self.call.receive(partner, bytemuck::bytes_of_mut(&mut theirs)).await?;
-                let name = self.receive_name(partner, &theirs).await?;
-                if !self.description.merge(theirs) {
-                    return Err(self.mismatch(partner, &theirs, &name).into());
-                }
-                let (len, element) = cargo.incoming(&ranks);
-                self.call
-                    .visit(partner, len, element, |offset, bytes| {
-                        cargo.absorb(&ranks, offset, bytes)
-                    })
-                    .await?;
+            let Some(ranks) = receives else { continue };
+            let mut theirs = self.description;
+            match heard.take() {
+                Some((_, heard)) => theirs = heard,
+                None => self.call.receive(partner, bytemuck::bytes_of_mut(&mut theirs)).await?,
+            }
+            let name = self.receive_name(partner, &theirs).await?;
+            if !self.description.merge_fully(theirs) {
+                return Err(self.mismatch(partner, &theirs, &name).into());
+            }
+            if self.description.is_deferred() {
+                owed.get_or_insert(Owed { from: index, has_sent: true });
+            } else {
+                self.take_cargo(cargo, partner, &ranks).await?;
             }
         }
-        Ok(())
+        Ok(owed)
+    }
+
+    async fn take_cargo(
+        &mut self,
+        cargo: &mut dyn Cargo,
+        partner: usize,
+        ranks: &Range<usize>,
+    ) -> Outcome {
+        let (len, element) = cargo.incoming(ranks);
+        self.call
+            .visit(partner, len, element, |offset, bytes| cargo.absorb(ranks, offset, bytes))
+            .await
     }
 
     async fn receive_name(&mut self, partner: usize, theirs: &Description) -> Outcome<[u8; NAME]> {

@@ -14,6 +14,11 @@ use crate::{
 pub(crate) struct Nothing;
 
 impl Cargo for Nothing {
+    #[inline]
+    fn rides(&self) -> bool {
+        false
+    }
+
     fn outgoing(&self, _: &Range<usize>, _: usize) -> &[u8] {
         &[]
     }

@@ -131,6 +131,10 @@ pub(crate) struct Description {
 const CUSTOM_OPERATOR: u8 = 15;
 /// A fact holds for the group if it holds for every rank.
 const SHARED: u8 = 1 << 7;
+/// No cargo follows, because a rank that the sender has heard of has its data on a device.
+const DEFERRED: u8 = 1 << 6;
+/// Such a rank would have sent cargo.
+const RIDES: u8 = 1 << 5;
 
 impl Description {
     #[inline]
@@ -165,11 +169,41 @@ impl Description {
         *self == theirs
     }
 
-    fn operation(&self) -> Option<Operation> {
+    /// Like [`merge`](Self::merge), also where data on devices makes the two differ.
+    pub fn merge_fully(&mut self, mut theirs: Self) -> bool {
+        self.operator_and_facts |= theirs.operator_and_facts & (DEFERRED | RIDES);
+        theirs.operator_and_facts |= self.operator_and_facts & (DEFERRED | RIDES);
+        self.merge(theirs)
+    }
+
+    #[inline]
+    fn set(&mut self, fact: u8, holds: bool) {
+        self.operator_and_facts = self.operator_and_facts & !fact | if holds { fact } else { 0 };
+    }
+
+    pub fn set_deferred(&mut self, is_deferred: bool) {
+        self.set(DEFERRED, is_deferred);
+    }
+
+    #[inline]
+    pub fn is_deferred(&self) -> bool {
+        self.operator_and_facts & DEFERRED != 0
+    }
+
+    #[inline]
+    pub fn set_rides(&mut self, rides: bool) {
+        self.set(RIDES, rides);
+    }
+
+    pub fn rides(&self) -> bool {
+        self.operator_and_facts & RIDES != 0
+    }
+
+    pub fn operation(&self) -> Option<Operation> {
         Operation::ALL.get(usize::from(self.operation)).copied()
     }
 
-    fn number(&self) -> Option<ElementType> {
+    pub fn number(&self) -> Option<ElementType> {
         ElementType::ALL.into_iter().find(|&number| number as u32 == self.element)
     }
 
@@ -188,7 +222,7 @@ impl Description {
     /// `type_names` are those of the two element types.
     pub fn difference(&self, other: &Self, type_names: [&str; 2]) -> (&'static str, [String; 2]) {
         let both = |show: &dyn Fn(&Self) -> String| [show(self), show(other)];
-        let operator = |of: &Self| of.operator_and_facts & !SHARED;
+        let operator = |of: &Self| of.operator_and_facts & CUSTOM_OPERATOR;
         if self.operation != other.operation {
             (
                 "operation",

@@ -10,6 +10,7 @@ mod agreement;
 mod algorithm;
 mod cargo;
 mod description;
+mod device;
 pub mod kernel;
 mod moving;
 mod plan;
@@ -20,6 +21,7 @@ mod split;
 mod uneven;
 
 pub use description::{Element, Operation};
+pub use device::{Flow, Operands};
 pub use plan::{Algorithm, Tuning};
 use rankwire_core::{
     error::Error,
@@ -39,6 +41,8 @@ pub struct Collective {
     type_name: &'static str,
     element_size: usize,
     plan: Plan,
+    /// Whether the agreement has shown that some rank's data is on a device.
+    meets_device: bool,
 }
 
 impl Collective {
@@ -57,6 +61,7 @@ impl Collective {
             element_size: element.size,
             plan: Plan::new(call.size(), call.group().placement(), tuning),
             call,
+            meets_device: false,
         }
     }
 

@@ -1,7 +1,7 @@
 //! The collectives that move blocks of one length.
 
 use crate::{
-    Algorithm, Collective, Outcome,
+    Algorithm, Collective, Flow, Operands, Outcome,
     cargo::{Blocks, FromRoot, Nothing},
     scratch::Scratch,
     split,
@@ -37,6 +37,9 @@ impl Collective {
                 .await;
         }
         self.agree(&mut Nothing).await?;
+        if self.meets_device {
+            return self.in_turns(Flow::Gather(root), Operands::on_host(Some(input), output)).await;
+        }
         let mut blocks =
             split::slices(output, (0..size).map(|_| if rank == root { len } else { 0 }));
         self.gather_blocks(input, &mut blocks, root, self.bulk(len)).await
@@ -54,6 +57,11 @@ impl Collective {
             return Ok(());
         }
         self.agree(&mut Nothing).await?;
+        if self.meets_device {
+            return self
+                .in_turns(Flow::Scatter(root), Operands::on_host(Some(input), output))
+                .await;
+        }
         let blocks: Vec<_> = (0..size)
             .map(|to| if rank == root { &input[to * len..][..len] } else { &[] })
             .collect();
@@ -64,6 +72,9 @@ impl Collective {
     pub async fn alltoall(&mut self, input: &[u8], output: &mut [u8]) -> Outcome {
         self.description.len = input.len() as u64;
         self.agree(&mut Nothing).await?;
+        if self.meets_device {
+            return self.in_turns(Flow::Alltoall, Operands::on_host(Some(input), output)).await;
+        }
         self.transpose(input, output).await
     }
 
@@ -111,6 +122,9 @@ impl Collective {
         if !agreed {
             self.agree(&mut Nothing).await?;
         }
+        if self.meets_device {
+            return self.in_turns(Flow::Broadcast(root), Operands::on_host(None, bytes)).await;
+        }
         if self.bulk(len) != Algorithm::Direct {
             return Box::pin(self.broadcast_tree(bytes, root)).await;
         }
@@ -126,6 +140,9 @@ impl Collective {
             return self.collect_riding(input, output).await;
         }
         self.agree(&mut Nothing).await?;
+        if self.meets_device {
+            return self.in_turns(Flow::Allgather, Operands::on_host(Some(input), output)).await;
+        }
         let mut blocks = split::slices(output, (0..self.call.size()).map(|_| input.len()));
         Box::pin(self.allgather_blocks(input, &mut blocks, self.bulk(input.len()))).await
     }

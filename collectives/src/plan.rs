@@ -10,7 +10,7 @@ use crate::split;
 /// What all of a call's pipes may hold together.
 const IN_FLIGHT: usize = 8 << 20;
 /// The most that rides on the agreement, which sends before it receives.
-const LARGEST_CARGO: usize = DEFAULT_WINDOW / 4;
+pub(crate) const LARGEST_CARGO: usize = DEFAULT_WINDOW / 4;
 /// So little that no other algorithm's extra rounds could pay.
 const TINY: usize = 512;
 /// Reading every peer's memory takes a link to each.
@@ -216,6 +216,12 @@ impl Plan {
     pub fn direct_share(&self) -> usize {
         let usual = if self.placement.crowded { 4 << 20 } else { 512 << 10 };
         self.tuning.chunk.map_or(usual, |chunk| 3 * chunk)
+    }
+
+    /// What a rank takes on per turn of a collective on devices, from all its peers together.
+    pub fn turn(&self, all_mapped: bool) -> usize {
+        let usual = if all_mapped { 16 << 20 } else { 1 << 20 };
+        self.tuning.chunk.map_or(usual, |chunk| chunk * self.size)
     }
 
     /// What a collective that stages its data takes on at a time.

@@ -2,10 +2,10 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault};
 
-use rankwire_core::Span;
+use rankwire_core::{Span, device::RegionMut};
 
 use crate::{
-    Algorithm, Buffers, Collective, Outcome, Reduction,
+    Algorithm, Buffers, Collective, Flow, Operands, Outcome, Reduction,
     cargo::{Nothing, Prefix, Total},
     reduction::Side,
     scratch::Scratch,
@@ -68,6 +68,10 @@ impl Collective {
                 return Ok(());
             }
             self.agree(&mut Nothing).await?;
+            if self.meets_device {
+                let operands = Operands::on_host(buffers.input, buffers.output);
+                return self.in_turns(Flow::Allreduce(reduction), operands).await;
+            }
         }
         if size == 1 {
             buffers.input.into_iter().for_each(|input| buffers.output.copy_from_slice(input));
@@ -82,20 +86,35 @@ impl Collective {
         }
     }
 
+    /// Describes the parts of an `allreduce_many`, and returns their total length.
+    pub(crate) fn describe_parts(&mut self, lens: impl Iterator<Item = usize>) -> usize {
+        let lens: Vec<_> = lens.map(|len| len as u64).collect();
+        self.description.len = lens.iter().sum();
+        self.description.root =
+            (BuildHasherDefault::<rustc_hash::FxHasher>::default().hash_one(&lens) >> 24) as u16;
+        self.description.len as usize
+    }
+
     /// Allreduces the concatenation of `parts`, a stage at a time.
     pub async fn allreduce_many(
         &mut self,
         mut parts: Vec<&mut [u8]>,
         reduction: Reduction<'_>,
     ) -> Outcome {
-        let lens: Vec<_> = parts.iter().map(|part| part.len() as u64).collect();
-        let mut left = lens.iter().sum::<u64>() as usize;
-        self.describe_reduction(left, reduction);
-        self.description.root =
-            (BuildHasherDefault::<rustc_hash::FxHasher>::default().hash_one(&lens) >> 24) as u16;
+        let mut left = self.describe_parts(parts.iter().map(|part| part.len()));
+        self.description.set_operator(reduction);
+        let rides = left <= self.plan.stage(self.element_size)
+            && self.plan.reduction_rides(reduction.widened(left), 2);
+        if !rides {
+            self.agree(&mut Nothing).await?;
+            if self.meets_device {
+                let operands = Operands::in_place(parts.into_iter().map(RegionMut::Host).collect());
+                return self.in_turns(Flow::Allreduce(reduction), operands).await;
+            }
+        }
 
         // Stages are cut by the total length alone, so even an undetected difference is harmless.
-        let (mut next, mut agreed) = (0, false);
+        let (mut next, mut agreed) = (0, !rides);
         while left > 0 || !agreed {
             let len = left.min(self.plan.stage(self.element_size));
             let (mut runs, mut missing) = (Vec::new(), len);
@@ -156,6 +175,11 @@ impl Collective {
             return Ok(());
         }
         self.agree(&mut Nothing).await?;
+        if self.meets_device {
+            return self
+                .in_turns(Flow::ReduceScatter(reduction), Operands::on_host(Some(input), output))
+                .await;
+        }
         let shares: Vec<_> = (0..size).map(|owner| &input[owner * len..][..len]).collect();
         self.reduce_shares(&shares, output, reduction).await
     }
@@ -178,6 +202,11 @@ impl Collective {
             return Ok(());
         }
         self.agree(&mut Nothing).await?;
+        if self.meets_device {
+            return self
+                .in_turns(Flow::Reduce(reduction, root), Operands::on_host(None, bytes))
+                .await;
+        }
         for stage in split::chunks(0..bytes.len(), self.plan.stage(element)) {
             let share = |owner| split::part(&stage, element, size, owner);
             let shares: Vec<_> = (0..size).map(|owner| &bytes[share(owner)]).collect();
@@ -207,6 +236,11 @@ impl Collective {
         self.describe_reduction(bytes.len(), reduction);
         if !self.plan.reduction_rides(reduction.widened(bytes.len()), 1) {
             self.agree(&mut Nothing).await?;
+            if self.meets_device {
+                return self
+                    .in_turns(Flow::Scan { reduction, inclusive }, Operands::on_host(None, bytes))
+                    .await;
+            }
             return self.scan_chain(bytes, reduction, inclusive).await;
         }
         let [mut own, mut total, mut through, mut before] =

@@ -49,7 +49,7 @@ impl Collective {
     /// Shows that every rank still held its memory after all had done reading.
     ///
     /// A future that was dropped or forgotten in between never gets here, and its peers fail or wait.
-    pub(super) async fn confirm_loans(&mut self) -> Outcome {
+    pub(crate) async fn confirm_loans(&mut self) -> Outcome {
         self.agree(&mut Nothing).await
     }
 }

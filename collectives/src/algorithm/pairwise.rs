@@ -8,7 +8,7 @@ use crate::{Buffers, Collective, Outcome, Reduction, plan::Pace, split};
 
 impl Collective {
     /// The other ranks, starting after this one so that not all turn to the same at once.
-    pub(super) fn others(&self) -> impl Iterator<Item = usize> + use<> {
+    pub(crate) fn others(&self) -> impl Iterator<Item = usize> + use<> {
         let (rank, size) = self.place();
         (1..size).map(move |distance| (rank + distance) % size)
     }

@@ -1,0 +1,226 @@
+//! A call's buffers, wherever they lie, and copies between them and the staging memory.
+
+use std::{io, ops::Range};
+
+use rankwire_core::{
+    device::{DeviceBuffer, DeviceRange, Lane, Region, RegionMut, Transfers, Workspace},
+    verified::checksum,
+};
+use smallvec::SmallVec;
+
+use crate::scratch::Scratch;
+
+/// The buffers of a collective.
+pub struct Operands<'a> {
+    /// `None` works in place.
+    pub(super) input: Option<Region<'a>>,
+    /// They count as one, end to end.
+    pub(super) outputs: Vec<RegionMut<'a>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Side {
+    Input,
+    Output,
+}
+
+/// Part of a range that lies in one buffer: the buffer's number, the range in it, and its offset.
+type Run = (usize, Range<usize>, usize);
+
+impl<'a> Operands<'a> {
+    /// Reads `input`, and writes `output`.
+    pub fn new(input: Region<'a>, output: RegionMut<'a>) -> Self {
+        Self { input: Some(input), outputs: vec![output] }
+    }
+
+    /// Reads and writes the concatenation of `buffers`.
+    pub fn in_place(buffers: Vec<RegionMut<'a>>) -> Self {
+        Self { input: None, outputs: buffers }
+    }
+
+    pub(crate) fn on_host(input: Option<&'a [u8]>, output: &'a mut [u8]) -> Self {
+        Self { input: input.map(Region::Host), outputs: vec![RegionMut::Host(output)] }
+    }
+
+    pub(super) fn regions(&self, side: Side) -> SmallVec<[Region<'_>; 1]> {
+        match self.input.filter(|_| side == Side::Input) {
+            Some(input) => [input].into(),
+            None => self.outputs.iter().map(RegionMut::as_region).collect(),
+        }
+    }
+
+    pub(super) fn size(&self, side: Side) -> usize {
+        self.regions(side).into_iter().map(Region::size).sum()
+    }
+
+    fn all(&self) -> impl Iterator<Item = Region<'_>> {
+        self.input.into_iter().chain(self.outputs.iter().map(RegionMut::as_region))
+    }
+
+    pub(super) fn are_all_on_device(&self) -> bool {
+        self.all().all(|region| region.device().is_some() || region.size() == 0)
+    }
+
+    /// A workspace for the buffers that are on a device, if any are.
+    pub(super) async fn lease(&self) -> io::Result<Option<Box<dyn Workspace>>> {
+        let buffers: Vec<&dyn DeviceBuffer> = self.all().filter_map(Region::device).collect();
+        let Some((first, others)) = buffers.split_first() else { return Ok(None) };
+        let mut workspace = first.lease().await?;
+        for other in others {
+            workspace.adopt(*other).await?;
+        }
+        Ok(Some(workspace))
+    }
+
+    fn runs(&self, side: Side, range: Range<usize>) -> SmallVec<[Run; 1]> {
+        let (mut runs, mut start) = (SmallVec::new(), 0);
+        for (number, region) in self.regions(side).into_iter().enumerate() {
+            let (from, to) = (range.start.max(start), range.end.min(start + region.size()));
+            if from < to {
+                runs.push((number, from - start..to - start, from - range.start));
+            }
+            start += region.size();
+        }
+        runs
+    }
+
+    /// The parts of `range` that are on the device, each with its offset in the range.
+    pub(super) fn on_device(
+        &self,
+        side: Side,
+        range: Range<usize>,
+    ) -> SmallVec<[(DeviceRange, usize); 1]> {
+        let regions = self.regions(side);
+        let part = |(number, run, offset): Run| {
+            Some((regions[number].device()?.range().part(run), offset))
+        };
+        self.runs(side, range).into_iter().filter_map(part).collect()
+    }
+
+    /// Starts a copy of that range of the input to the staging memory.
+    pub(super) fn fetch(
+        &self,
+        range: Range<usize>,
+        staging: &mut Staging,
+        at: usize,
+    ) -> io::Result<()> {
+        let regions = self.regions(Side::Input);
+        for (number, run, offset) in self.runs(Side::Input, range) {
+            match regions[number] {
+                Region::Host(bytes) => {
+                    staging.bytes(at + offset..at + offset + run.len()).copy_from_slice(&bytes[run])
+                }
+                Region::Device(buffer) => staging.workspace().download(
+                    Lane::Out,
+                    at + offset,
+                    buffer.range().part(run),
+                )?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts a copy from the staging memory to that range of the output.
+    pub(super) fn deliver(
+        &mut self,
+        range: Range<usize>,
+        staging: &mut Staging,
+        at: usize,
+    ) -> io::Result<()> {
+        for (number, run, offset) in self.runs(Side::Output, range) {
+            match &mut self.outputs[number] {
+                RegionMut::Host(bytes) => bytes[run.clone()]
+                    .copy_from_slice(staging.bytes(at + offset..at + offset + run.len())),
+                RegionMut::Device(buffer) => {
+                    staging.workspace().upload(Lane::In, buffer.range().part(run), at + offset)?
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A copy in host memory of a range.
+    pub(super) async fn read(
+        &self,
+        side: Side,
+        range: Range<usize>,
+        staging: &mut Staging,
+        verify: bool,
+    ) -> io::Result<Scratch> {
+        let (regions, mut copy) = (self.regions(side), Scratch::new(range.len()));
+        for (number, run, offset) in self.runs(side, range) {
+            let to = &mut copy[offset..offset + run.len()];
+            match regions[number] {
+                Region::Host(bytes) => to.copy_from_slice(&bytes[run]),
+                Region::Device(buffer) => {
+                    staging.transfers(verify).read(to, buffer.range().part(run)).await?
+                }
+            }
+        }
+        Ok(copy)
+    }
+
+    /// Copies `bytes` to the output, from `start` on.
+    pub(super) async fn write(
+        &mut self,
+        start: usize,
+        bytes: &[u8],
+        staging: &mut Staging,
+        verify: bool,
+    ) -> io::Result<()> {
+        for (number, run, offset) in self.runs(Side::Output, start..start + bytes.len()) {
+            let from = &bytes[offset..offset + run.len()];
+            match &mut self.outputs[number] {
+                RegionMut::Host(bytes) => bytes[run].copy_from_slice(from),
+                RegionMut::Device(buffer) => {
+                    staging.transfers(verify).write(buffer.range().part(run), from).await?
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn checksum(
+        &self,
+        side: Side,
+        range: Range<usize>,
+        staging: &mut Staging,
+    ) -> io::Result<u32> {
+        Ok(checksum(&self.read(side, range, staging, false).await?))
+    }
+}
+
+/// Host memory for chunks on their way. It is pinned if the rank has a buffer on a device.
+pub(super) struct Staging {
+    pub device: Option<Box<dyn Workspace>>,
+    plain: Scratch,
+}
+
+impl Staging {
+    pub fn new(device: Option<Box<dyn Workspace>>) -> Self {
+        Self { device, plain: Scratch::new(0) }
+    }
+
+    pub async fn reserve(&mut self, len: usize) -> io::Result<()> {
+        match &mut self.device {
+            Some(workspace) => return workspace.reserve_staging(len).await,
+            None => self.plain = Scratch::new(len),
+        }
+        Ok(())
+    }
+
+    pub fn bytes(&mut self, range: Range<usize>) -> &mut [u8] {
+        match &mut self.device {
+            Some(workspace) => workspace.staging(range),
+            None => &mut self.plain[range],
+        }
+    }
+
+    pub fn workspace(&mut self) -> &mut dyn Workspace {
+        self.device.as_deref_mut().expect("a buffer on a device has a workspace")
+    }
+
+    pub fn transfers(&mut self, verify: bool) -> Transfers<'_> {
+        Transfers { workspace: self.workspace(), verify }
+    }
+}
