@@ -9,7 +9,7 @@ use std::{
 
 use bytemuck::Pod;
 use futures_util::{
-    Stream, StreamExt,
+    FutureExt, Stream, StreamExt, TryFutureExt,
     stream::{self, BoxStream},
 };
 use rankwire_core::{
@@ -20,8 +20,10 @@ use serde::{Serialize, de::DeserializeOwned};
 use sync_wrapper::SyncWrapper;
 
 use crate::{
-    Comm, Data, DataMut, ErrorKind, Message, Pending, Result, data,
-    message::{Borrowed, refused},
+    Comm, Data, DataMut, ErrorKind, Message, Pending, Result,
+    data::{source, target},
+    message::refused,
+    place::{Place, Source, Target, Tenure},
 };
 
 /// Sends on a channel, to any rank of its group.
@@ -120,13 +122,20 @@ impl<T: Pod + Send + Sync> Sender<[T]> {
         to: usize,
         elements: &'a (impl Data<Element = T> + ?Sized),
     ) -> impl Future<Output = Result<()>> + Send + 'a {
-        self.raw.send(to, data::bytes(elements))
+        let Source { bytes, place } = source(elements);
+        place.send(&self.raw, to, bytes)
     }
 
     /// Starts a [`send`](Self::send) that advances while the caller computes.
     #[track_caller]
     pub fn start_send<B: Data<Element = T> + 'static>(&self, to: usize, elements: B) -> Pending<B> {
-        let (sender, sending) = (self.raw.clone(), self.raw.send_owned(to, elements, data::bytes));
+        let sender = self.raw.clone();
+        let sending = match B::place(&elements, Tenure::Owned).into_device() {
+            None => sender.send_owned(to, elements, B::bytes).left_future(),
+            Some(buffer) => {
+                sender.send_from_device(to, buffer).map_ok(|()| elements).right_future()
+            }
+        };
         Pending::start(self.raw.group(), async move {
             // The channel stays open until the message is through.
             let _sender = sender;
@@ -197,8 +206,8 @@ impl<T: Pod + Send + Sync> Receiver<[T]> {
         from: usize,
         buffer: &'a mut (impl DataMut<Element = T> + ?Sized),
     ) -> impl Future<Output = Result<usize>> + Send + 'a {
-        let destination = Borrowed { bytes: data::bytes_mut(buffer), element: size_of::<T>() };
-        self.raw.receive(Some(from), destination, |_, len| len)
+        let Target { bytes, place } = target(buffer);
+        place.receive(&self.raw, from, bytes, size_of::<T>())
     }
 }
 

@@ -2,12 +2,16 @@
 
 use bytemuck::Pod;
 
-use crate::Buffer;
+use self::sealed::{Read, Write};
+use crate::{
+    Buffer,
+    place::{OnHost, Source, Target, Tenure},
+};
 
-/// Elements that a call reads: a slice, an array, a `Vec`, a `Box<[T]>` or a [`Buffer`].
+/// Elements that a call reads: [`HostData`], or with the `cuda` feature a cudarc slice or view.
 ///
 /// This trait is sealed.
-pub trait Data: sealed::Read + Send + Sync {
+pub trait Data: Read + Send + Sync {
     /// The type of the elements.
     type Element: Pod + Send + Sync;
 }
@@ -15,27 +19,74 @@ pub trait Data: sealed::Read + Send + Sync {
 /// [`Data`] that a call may also write.
 ///
 /// This trait is sealed.
-pub trait DataMut: Data + sealed::Write {}
+pub trait DataMut: Data + Write {}
+
+/// [`Data`] in host memory: a slice, an array, a `Vec`, a `Box<[T]>` or a [`Buffer`].
+///
+/// This trait is sealed.
+pub trait HostData: Data {}
 
 pub(crate) mod sealed {
+    use crate::place::{Place, Tenure};
+
     // Free functions, so that they never shadow a method of the user's types.
     pub trait Read {
+        type Place: Place;
+
+        /// Empty on a device.
         fn bytes(this: &Self) -> &[u8];
+
+        fn place(this: &Self, tenure: Tenure) -> Self::Place;
     }
 
-    pub trait Write {
+    pub trait Write: Read {
         fn bytes_mut(this: &mut Self) -> &mut [u8];
+
+        fn place_mut(this: &mut Self, tenure: Tenure) -> Self::Place;
     }
 }
 
 #[inline]
-pub(crate) fn bytes<B: Data + ?Sized>(data: &B) -> &[u8] {
-    sealed::Read::bytes(data)
+pub(crate) fn bytes<B: HostData + ?Sized>(data: &B) -> &[u8] {
+    Read::bytes(data)
 }
 
-#[inline]
-pub(crate) fn bytes_mut<B: DataMut + ?Sized>(data: &mut B) -> &mut [u8] {
-    sealed::Write::bytes_mut(data)
+/// A buffer that a call borrows to read.
+#[inline(always)]
+pub(crate) fn source<B: Data + ?Sized>(data: &B) -> Source<'_, B::Place> {
+    Source { place: B::place(data, Tenure::Borrowed), bytes: B::bytes(data) }
+}
+
+/// A buffer that a call borrows to write.
+#[inline(always)]
+pub(crate) fn target<B: DataMut + ?Sized>(data: &mut B) -> Target<'_, B::Place> {
+    Target { place: B::place_mut(data, Tenure::Borrowed), bytes: B::bytes_mut(data) }
+}
+
+/// A buffer that a `start_*` call owns, placed when the call was made.
+pub(crate) struct Owned<B: Data> {
+    pub data: B,
+    place: B::Place,
+}
+
+impl<B: Data> Owned<B> {
+    pub fn to_read(data: B) -> Self {
+        Self { place: B::place(&data, Tenure::Owned), data }
+    }
+
+    pub fn source(&self) -> Source<'_, &B::Place> {
+        Source { bytes: B::bytes(&self.data), place: &self.place }
+    }
+}
+
+impl<B: DataMut> Owned<B> {
+    pub fn to_write(mut data: B) -> Self {
+        Self { place: B::place_mut(&mut data, Tenure::Owned), data }
+    }
+
+    pub fn target(&mut self) -> Target<'_, &B::Place> {
+        Target { bytes: B::bytes_mut(&mut self.data), place: &self.place }
+    }
 }
 
 macro_rules! slice_like {
@@ -46,17 +97,31 @@ macro_rules! slice_like {
 
         impl<T: Pod + Send + Sync, $($generics)*> DataMut for $type {}
 
-        impl<T: Pod, $($generics)*> sealed::Read for $type {
+        impl<T: Pod + Send + Sync, $($generics)*> HostData for $type {}
+
+        impl<T: Pod, $($generics)*> Read for $type {
+            type Place = OnHost;
+
             #[inline]
             fn bytes(this: &Self) -> &[u8] {
                 bytemuck::cast_slice(&this[..])
             }
+
+            #[inline]
+            fn place(_: &Self, _: Tenure) -> OnHost {
+                OnHost
+            }
         }
 
-        impl<T: Pod, $($generics)*> sealed::Write for $type {
+        impl<T: Pod, $($generics)*> Write for $type {
             #[inline]
             fn bytes_mut(this: &mut Self) -> &mut [u8] {
                 bytemuck::cast_slice_mut(&mut this[..])
+            }
+
+            #[inline]
+            fn place_mut(_: &mut Self, _: Tenure) -> OnHost {
+                OnHost
             }
         }
     )*};
@@ -70,10 +135,19 @@ macro_rules! reference {
             type Element = B::Element;
         }
 
-        impl<B: Data + ?Sized> sealed::Read for $type {
+        impl<B: HostData + ?Sized> HostData for $type {}
+
+        impl<B: Data + ?Sized> Read for $type {
+            type Place = B::Place;
+
             #[inline]
             fn bytes(this: &Self) -> &[u8] {
                 B::bytes(this)
+            }
+
+            #[inline]
+            fn place(this: &Self, tenure: Tenure) -> B::Place {
+                B::place(this, tenure)
             }
         }
     )*};
@@ -83,9 +157,14 @@ reference!(&B, &mut B);
 
 impl<B: DataMut + ?Sized> DataMut for &mut B {}
 
-impl<B: DataMut + ?Sized> sealed::Write for &mut B {
+impl<B: DataMut + ?Sized> Write for &mut B {
     #[inline]
     fn bytes_mut(this: &mut Self) -> &mut [u8] {
         B::bytes_mut(this)
+    }
+
+    #[inline]
+    fn place_mut(this: &mut Self, tenure: Tenure) -> B::Place {
+        B::place_mut(this, tenure)
     }
 }

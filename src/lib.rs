@@ -25,6 +25,8 @@ mod buffer;
 mod builder;
 mod channel;
 mod comm;
+#[cfg(feature = "cuda")]
+pub mod cuda;
 mod data;
 mod grid;
 #[cfg(feature = "internals")]
@@ -34,6 +36,7 @@ mod local;
 mod message;
 pub mod op;
 mod pending;
+mod place;
 mod stats;
 mod transports;
 
@@ -49,7 +52,7 @@ pub use self::{
     builder::{Builder, builder, init},
     channel::{Messages, Receiver, Sender},
     comm::Comm,
-    data::{Data, DataMut},
+    data::{Data, DataMut, HostData},
     grid::{Corners, Exchange, Grid, Halo},
     local::local,
     message::Message,
@@ -62,8 +65,8 @@ pub use self::{
 pub mod prelude {
     pub use crate::{
         Actor, ActorRef, Avg, BitAnd, BitOr, BitXor, Buffer, Comm, Corners, Data, DataMut,
-        ErrorKind, Grid, Halo, Max, Min, Number, Op, Operator, Pending, Prod, Receiver, Running,
-        Sender, Sum, bf16, f16,
+        ErrorKind, Grid, Halo, HostData, Max, Min, Number, Op, Operator, Pending, Prod, Receiver,
+        Running, Sender, Sum, bf16, f16,
     };
 }
 

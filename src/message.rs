@@ -174,6 +174,18 @@ impl<T: Pod + Send> Destination for Fresh<T> {
     }
 }
 
+/// Whether a message of `len` bytes fits in `room` bytes.
+#[inline]
+pub(crate) fn check_fit(len: usize, room: usize, element: usize) -> Result<(), String> {
+    if len <= room {
+        return Ok(());
+    }
+    let (has, holds) = (len / element, room / element);
+    Err(format!(
+        "it has {has} elements and the buffer holds {holds}. Pass a longer one, or use `recv_from`"
+    ))
+}
+
 /// Receives into the caller's memory, and returns the number of elements.
 pub(crate) struct Borrowed<'a> {
     pub bytes: &'a mut [u8],
@@ -185,13 +197,7 @@ impl Destination for Borrowed<'_> {
 
     #[inline]
     fn prepare(&mut self, len: usize) -> Result<(), String> {
-        if len <= self.bytes.len() {
-            return Ok(());
-        }
-        let (has, holds) = (len / self.element, self.bytes.len() / self.element);
-        Err(format!(
-            "it has {has} elements and the buffer holds {holds}. Pass a longer one, or use `recv_from`"
-        ))
+        check_fit(len, self.bytes.len(), self.element)
     }
 
     #[inline]

@@ -13,7 +13,7 @@ use bytemuck::Pod;
 use rankwire_collectives::{Collective, Element, Operation, Tuning};
 use rankwire_core::group::{Call, Group};
 
-use crate::{Buffer, Error, Result, message::no_empty_elements};
+use crate::{Buffer, Error, Result, message::no_empty_elements, place::Extent};
 
 /// A group of ranks that this one belongs to. Clones are the same group.
 ///
@@ -129,8 +129,8 @@ impl Comm {
     }
 
     /// Checks that the buffer called `name` holds one `block` for each rank.
-    fn check_blocks<T>(&self, name: &str, all: &[u8], block: &[u8]) -> Checked {
-        if Some(all.len()) == block.len().checked_mul(self.size()) {
+    fn check_blocks<T>(&self, name: &str, all: Extent<'_>, block: Extent<'_>) -> Checked {
+        if Some(all.len) == block.len.checked_mul(self.size()) {
             return Ok(());
         }
         let ((has, each), size) = (counts::<T>(all, block), self.size());
@@ -150,12 +150,12 @@ impl Comm {
     }
 }
 
-fn counts<T>(first: &[u8], second: &[u8]) -> (usize, usize) {
+fn counts<T>(first: Extent<'_>, second: Extent<'_>) -> (usize, usize) {
     let element = size_of::<T>().max(1);
-    (first.len() / element, second.len() / element)
+    (first.len / element, second.len / element)
 }
 
-fn check_same_length<T>(src: &[u8], dst: &[u8]) -> Checked {
+fn check_same_length<T>(src: Extent<'_>, dst: Extent<'_>) -> Checked {
     match counts::<T>(src, dst) {
         (src, dst) if src == dst => Ok(()),
         (src, dst) => Err(format!("`dst` has {dst} elements, and must have {src}, as `src` does")),
@@ -175,6 +175,25 @@ macro_rules! run {
     }};
 }
 pub(crate) use run;
+
+/// The outcome of a collective on these buffers: `on_host` if they are all there.
+macro_rules! anywhere {
+    ($collective:ident, $flow:expr, $buf:ident, $on_host:expr) => {
+        if $buf.needs_device() {
+            $collective.on_device($flow, $buf.in_place()).await
+        } else {
+            $on_host.await
+        }
+    };
+    ($collective:ident, $flow:expr, $src:ident => $dst:ident, $on_host:expr) => {
+        if $src.needs_device(&$dst) {
+            $collective.on_device($flow, $src.and(&mut $dst)).await
+        } else {
+            $on_host.await
+        }
+    };
+}
+use anywhere;
 
 impl fmt::Debug for Comm {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,13 +1,14 @@
 //! The collectives that move blocks of one length.
 
 use bytemuck::Pod;
-use rankwire_collectives::{Collective, Element, Operation};
+use rankwire_collectives::{Collective, Element, Flow, Operands, Operation};
+use rankwire_core::device::{Region, RegionMut};
 
-use super::{Comm, check_same_length, run};
+use super::{Comm, anywhere, check_same_length, run};
 use crate::{
     Data, DataMut, Pending, Result,
-    buffer::is_shared,
-    data::{bytes, bytes_mut},
+    data::{Owned, source, target},
+    place::Extent,
 };
 
 /// These follow the [rules for collectives](Comm#collectives), which give their errors and cancel
@@ -22,10 +23,10 @@ impl Comm {
     }
 
     #[track_caller]
-    fn begin_broadcast<T: Pod>(&self, buf: &[u8], root: usize) -> Result<Collective> {
+    fn begin_broadcast<T: Pod>(&self, buf: Extent<'_>, root: usize) -> Result<Collective> {
         self.begin_on::<T>(
             Operation::Broadcast,
-            self.rank() != root || is_shared(buf),
+            self.rank() != root || buf.is_shared(),
             self.check_root(root),
         )
     }
@@ -37,26 +38,35 @@ impl Comm {
         buf: &mut B,
         root: usize,
     ) -> impl Future<Output = Result<()>> + Send {
-        let buf = bytes_mut(buf);
-        run!(self.begin_broadcast::<B::Element>(buf, root), |collective| collective
-            .broadcast(buf, root)
-            .await)
+        let mut buf = target(buf);
+        run!(self.begin_broadcast::<B::Element>(buf.extent(), root), |collective| {
+            anywhere!(collective, Flow::Broadcast(root), buf, collective.broadcast(buf.bytes, root))
+        })
     }
 
     /// Starts a [`broadcast`](Self::broadcast) that advances while the caller computes.
     #[track_caller]
-    pub fn start_broadcast<B: DataMut + 'static>(&self, mut buf: B, root: usize) -> Pending<B> {
-        let running = run!(self.begin_broadcast::<B::Element>(bytes(&buf), root), |collective| {
-            collective.broadcast(bytes_mut(&mut buf), root).await.map(|()| buf)
-        });
+    pub fn start_broadcast<B: DataMut + 'static>(&self, buf: B, root: usize) -> Pending<B> {
+        let mut owned = Owned::to_write(buf);
+        let running =
+            run!(self.begin_broadcast::<B::Element>(owned.source().extent(), root), |collective| {
+                let mut buf = owned.target();
+                let outcome = anywhere!(
+                    collective,
+                    Flow::Broadcast(root),
+                    buf,
+                    collective.broadcast(buf.bytes, root)
+                );
+                outcome.map(|()| owned.data)
+            });
         Pending::start(&self.group, running)
     }
 
     #[track_caller]
-    fn begin_allgather<T: Pod>(&self, src: &[u8], dst: &[u8]) -> Result<Collective> {
+    fn begin_allgather<T: Pod>(&self, src: Extent<'_>, dst: Extent<'_>) -> Result<Collective> {
         self.begin_on::<T>(
             Operation::Allgather,
-            is_shared(src),
+            src.is_shared(),
             self.check_blocks::<T>("dst", dst, src),
         )
     }
@@ -68,21 +78,27 @@ impl Comm {
         src: &(impl Data<Element = T> + ?Sized),
         dst: &mut (impl DataMut<Element = T> + ?Sized),
     ) -> impl Future<Output = Result<()>> + Send {
-        let (src, dst) = (bytes(src), bytes_mut(dst));
-        run!(self.begin_allgather::<T>(src, dst), |collective| collective.allgather(src, dst).await)
+        let (src, mut dst) = (source(src), target(dst));
+        run!(self.begin_allgather::<T>(src.extent(), dst.extent()), |collective| {
+            anywhere!(collective, Flow::Allgather, src => dst, collective.allgather(src.bytes, dst.bytes))
+        })
     }
 
     /// Starts an [`allgather`](Self::allgather) that advances while the caller computes.
     #[track_caller]
-    pub fn start_allgather<S, D>(&self, src: S, mut dst: D) -> Pending<(S, D)>
+    pub fn start_allgather<S, D>(&self, src: S, dst: D) -> Pending<(S, D)>
     where
         S: Data + 'static,
         D: DataMut<Element = S::Element> + 'static,
     {
-        let running =
-            run!(self.begin_allgather::<S::Element>(bytes(&src), bytes(&dst)), |collective| {
-                collective.allgather(bytes(&src), bytes_mut(&mut dst)).await.map(|()| (src, dst))
-            });
+        let (input, mut output) = (Owned::to_read(src), Owned::to_write(dst));
+        let begun =
+            self.begin_allgather::<S::Element>(input.source().extent(), output.source().extent());
+        let running = run!(begun, |collective| {
+            let (src, mut dst) = (input.source(), output.target());
+            let outcome = anywhere!(collective, Flow::Allgather, src => dst, collective.allgather(src.bytes, dst.bytes));
+            outcome.map(|()| (input.data, output.data))
+        });
         Pending::start(&self.group, running)
     }
 
@@ -96,14 +112,19 @@ impl Comm {
         dst: &mut (impl DataMut<Element = T> + ?Sized),
         root: usize,
     ) -> impl Future<Output = Result<()>> + Send {
-        let (src, dst) = (bytes(src), bytes_mut(dst));
-        let checked = if self.rank() == root {
-            self.check_blocks::<T>("dst", dst, src)
+        let (src, mut dst, is_root) = (source(src), target(dst), self.rank() == root);
+        let checked = if is_root {
+            self.check_blocks::<T>("dst", dst.extent(), src.extent())
         } else {
             self.check_root(root)
         };
-        let begun = self.begin_on::<T>(Operation::Gather, is_shared(src), checked);
-        run!(begun, |collective| collective.gather(src, dst, root).await)
+        let begun = self.begin_on::<T>(Operation::Gather, src.extent().is_shared(), checked);
+        run!(begun, |collective| if src.needs_device(&dst) {
+            let dst = if is_root { dst.region() } else { RegionMut::Host(&mut []) };
+            collective.on_device(Flow::Gather(root), Operands::new(src.region(), dst)).await
+        } else {
+            collective.gather(src.bytes, dst.bytes, root).await
+        })
     }
 
     /// Fills rank `r`'s `dst` with block `r` of the `root`'s `src`.
@@ -116,11 +137,20 @@ impl Comm {
         dst: &mut (impl DataMut<Element = T> + ?Sized),
         root: usize,
     ) -> impl Future<Output = Result<()>> + Send {
-        let (src, dst, is_root) = (bytes(src), bytes_mut(dst), self.rank() == root);
-        let checked =
-            if is_root { self.check_blocks::<T>("src", src, dst) } else { self.check_root(root) };
-        let begun = self.begin_on::<T>(Operation::Scatter, !is_root || is_shared(src), checked);
-        run!(begun, |collective| collective.scatter(src, dst, root).await)
+        let (src, mut dst, is_root) = (source(src), target(dst), self.rank() == root);
+        let checked = if is_root {
+            self.check_blocks::<T>("src", src.extent(), dst.extent())
+        } else {
+            self.check_root(root)
+        };
+        let begun =
+            self.begin_on::<T>(Operation::Scatter, !is_root || src.extent().is_shared(), checked);
+        run!(begun, |collective| if src.needs_device(&dst) {
+            let src = if is_root { src.region() } else { Region::Host(&[]) };
+            collective.on_device(Flow::Scatter(root), Operands::new(src, dst.region())).await
+        } else {
+            collective.scatter(src.bytes, dst.bytes, root).await
+        })
     }
 
     /// Copies block `r` of rank `s`'s `src` to block `s` of rank `r`'s `dst`.
@@ -132,16 +162,19 @@ impl Comm {
         src: &(impl Data<Element = T> + ?Sized),
         dst: &mut (impl DataMut<Element = T> + ?Sized),
     ) -> impl Future<Output = Result<()>> + Send {
-        let (src, dst) = (bytes(src), bytes_mut(dst));
-        let (count, size) = (src.len() / size_of::<T>().max(1), self.size());
+        let (src, mut dst) = (source(src), target(dst));
+        let (count, size) = (src.extent().len / size_of::<T>().max(1), self.size());
         let checked = match count % size {
-            0 => check_same_length::<T>(src, dst),
+            0 => check_same_length::<T>(src.extent(), dst.extent()),
             _ => Err(format!(
                 "`src` has {count} elements, and must have a multiple of {size}: one block for each rank"
             )),
         };
-        run!(self.begin_on::<T>(Operation::Alltoall, is_shared(src), checked), |collective| {
-            collective.alltoall(src, dst).await
-        })
+        run!(
+            self.begin_on::<T>(Operation::Alltoall, src.extent().is_shared(), checked),
+            |collective| {
+                anywhere!(collective, Flow::Alltoall, src => dst, collective.alltoall(src.bytes, dst.bytes))
+            }
+        )
     }
 }

@@ -1,14 +1,14 @@
 //! The collectives that reduce.
 
 use bytemuck::Pod;
-use rankwire_collectives::{Buffers, Collective, Operation, Reduction};
+use rankwire_collectives::{Buffers, Collective, Flow, Operands, Operation, Reduction};
 
-use super::{Checked, Comm, check_same_length, run};
+use super::{Checked, Comm, anywhere, check_same_length, run};
 use crate::{
     Data, DataMut, Operator, Pending, Result,
-    buffer::is_shared,
-    data::{bytes, bytes_mut},
+    data::{Owned, source, target},
     op::sealed::Reduces,
+    place::{Extent, Target},
 };
 
 /// The reduction of an operator that [`Comm::begin_reduction`] has accepted.
@@ -49,11 +49,18 @@ impl Comm {
         buf: &mut B,
         op: impl Operator<B::Element>,
     ) -> impl Future<Output = Result<()>> + Send {
-        let output = bytes_mut(buf);
-        let begun = self.begin_reduction(Operation::Allreduce, &op, is_shared(output), Ok(()));
-        run!(begun, |collective| collective
-            .allreduce(Buffers { input: None, output }, accepted(&op))
-            .await)
+        let mut buf = target(buf);
+        let begun =
+            self.begin_reduction(Operation::Allreduce, &op, buf.extent().is_shared(), Ok(()));
+        run!(begun, |collective| {
+            let reduction = accepted(&op);
+            anywhere!(
+                collective,
+                Flow::Allreduce(reduction),
+                buf,
+                collective.allreduce(Buffers { input: None, output: buf.bytes }, reduction)
+            )
+        })
     }
 
     /// Like [`allreduce`](Self::allreduce), but leaves `src` as it is. `dst` has the same length.
@@ -64,17 +71,14 @@ impl Comm {
         dst: &mut (impl DataMut<Element = T> + ?Sized),
         op: impl Operator<T>,
     ) -> impl Future<Output = Result<()>> + Send {
-        let (input, output) = (bytes(src), bytes_mut(dst));
-        let shared = is_shared(input) && is_shared(output);
-        let begun = self.begin_reduction(
-            Operation::Allreduce,
-            &op,
-            shared,
-            check_same_length::<T>(input, output),
-        );
-        run!(begun, |collective| collective
-            .allreduce(Buffers { input: Some(input), output }, accepted(&op))
-            .await)
+        let (src, mut dst) = (source(src), target(dst));
+        let shared = src.extent().is_shared() && dst.extent().is_shared();
+        let checked = check_same_length::<T>(src.extent(), dst.extent());
+        run!(self.begin_reduction(Operation::Allreduce, &op, shared, checked), |collective| {
+            let reduction = accepted(&op);
+            anywhere!(collective, Flow::Allreduce(reduction), src => dst,
+                collective.allreduce(Buffers { input: Some(src.bytes), output: dst.bytes }, reduction))
+        })
     }
 
     /// The reduction of one value over all ranks.
@@ -107,10 +111,16 @@ impl Comm {
         bufs: &mut [B],
         op: impl Operator<B::Element>,
     ) -> impl Future<Output = Result<()>> + Send {
-        let parts: Vec<_> = bufs.iter_mut().map(bytes_mut).collect();
-        let shared = parts.iter().all(|part| is_shared(part));
+        let mut parts: Vec<_> = bufs.iter_mut().map(target).collect();
+        let shared = parts.iter().all(|part| part.extent().is_shared());
         let begun = self.begin_reduction(Operation::AllreduceMany, &op, shared, Ok(()));
-        run!(begun, |collective| collective.allreduce_many(parts, accepted(&op)).await)
+        run!(begun, |collective| if parts.iter().any(Target::needs_device) {
+            let operands = Operands::in_place(parts.iter_mut().map(Target::region).collect());
+            collective.on_device(Flow::Allreduce(accepted(&op)), operands).await
+        } else {
+            let parts = parts.into_iter().map(|part| part.bytes).collect();
+            collective.allreduce_many(parts, accepted(&op)).await
+        })
     }
 
     /// Starts an [`allreduce`](Self::allreduce) that advances while the caller computes.
@@ -126,14 +136,22 @@ impl Comm {
     #[track_caller]
     pub fn start_allreduce<B: DataMut + 'static>(
         &self,
-        mut buf: B,
+        buf: B,
         op: impl Operator<B::Element> + 'static,
     ) -> Pending<B> {
-        let begun = self.begin_reduction(Operation::Allreduce, &op, is_shared(bytes(&buf)), Ok(()));
-        let running = run!(begun, |collective| {
-            let buffers = Buffers { input: None, output: bytes_mut(&mut buf) };
-            collective.allreduce(buffers, accepted(&op)).await.map(|()| buf)
-        });
+        let mut owned = Owned::to_write(buf);
+        let shared = owned.source().extent().is_shared();
+        let running =
+            run!(self.begin_reduction(Operation::Allreduce, &op, shared, Ok(())), |collective| {
+                let (mut buf, reduction) = (owned.target(), accepted(&op));
+                let outcome = anywhere!(
+                    collective,
+                    Flow::Allreduce(reduction),
+                    buf,
+                    collective.allreduce(Buffers { input: None, output: buf.bytes }, reduction)
+                );
+                outcome.map(|()| owned.data)
+            });
         Pending::start(&self.group, running)
     }
 
@@ -145,23 +163,33 @@ impl Comm {
         op: impl Operator<B::Element>,
         root: usize,
     ) -> impl Future<Output = Result<()>> + Send {
-        let buf = bytes_mut(buf);
-        let begun =
-            self.begin_reduction(Operation::Reduce, &op, is_shared(buf), self.check_root(root));
-        run!(begun, |collective| collective.reduce(buf, accepted(&op), root).await)
+        let mut buf = target(buf);
+        let shared = buf.extent().is_shared();
+        run!(
+            self.begin_reduction(Operation::Reduce, &op, shared, self.check_root(root)),
+            |collective| {
+                let reduction = accepted(&op);
+                anywhere!(
+                    collective,
+                    Flow::Reduce(reduction, root),
+                    buf,
+                    collective.reduce(buf.bytes, reduction, root)
+                )
+            }
+        )
     }
 
     #[track_caller]
     fn begin_reduce_scatter<T: Pod>(
         &self,
-        src: &[u8],
-        dst: &[u8],
+        src: Extent<'_>,
+        dst: Extent<'_>,
         op: &impl Operator<T>,
     ) -> Result<Collective> {
         self.begin_reduction(
             Operation::ReduceScatter,
             op,
-            is_shared(src),
+            src.is_shared(),
             self.check_blocks::<T>("src", src, dst),
         )
     }
@@ -176,10 +204,12 @@ impl Comm {
         dst: &mut (impl DataMut<Element = T> + ?Sized),
         op: impl Operator<T>,
     ) -> impl Future<Output = Result<()>> + Send {
-        let (src, dst) = (bytes(src), bytes_mut(dst));
-        run!(self.begin_reduce_scatter(src, dst, &op), |collective| collective
-            .reduce_scatter(src, dst, accepted(&op))
-            .await)
+        let (src, mut dst) = (source(src), target(dst));
+        run!(self.begin_reduce_scatter(src.extent(), dst.extent(), &op), |collective| {
+            let reduction = accepted(&op);
+            anywhere!(collective, Flow::ReduceScatter(reduction), src => dst,
+                collective.reduce_scatter(src.bytes, dst.bytes, reduction))
+        })
     }
 
     /// Starts a [`reduce_scatter`](Self::reduce_scatter) that advances while the caller computes.
@@ -187,20 +217,22 @@ impl Comm {
     pub fn start_reduce_scatter<S, D>(
         &self,
         src: S,
-        mut dst: D,
+        dst: D,
         op: impl Operator<S::Element> + 'static,
     ) -> Pending<(S, D)>
     where
         S: Data + 'static,
         D: DataMut<Element = S::Element> + 'static,
     {
-        let running =
-            run!(self.begin_reduce_scatter(bytes(&src), bytes(&dst), &op), |collective| {
-                collective
-                    .reduce_scatter(bytes(&src), bytes_mut(&mut dst), accepted(&op))
-                    .await
-                    .map(|()| (src, dst))
-            });
+        let (input, mut output) = (Owned::to_read(src), Owned::to_write(dst));
+        let begun =
+            self.begin_reduce_scatter(input.source().extent(), output.source().extent(), &op);
+        let running = run!(begun, |collective| {
+            let (src, mut dst, reduction) = (input.source(), output.target(), accepted(&op));
+            let outcome = anywhere!(collective, Flow::ReduceScatter(reduction), src => dst,
+                collective.reduce_scatter(src.bytes, dst.bytes, reduction));
+            outcome.map(|()| (input.data, output.data))
+        });
         Pending::start(&self.group, running)
     }
 
@@ -211,9 +243,7 @@ impl Comm {
         buf: &mut B,
         op: impl Operator<B::Element>,
     ) -> impl Future<Output = Result<()>> + Send {
-        let (buf, begun) =
-            (bytes_mut(buf), self.begin_reduction(Operation::Scan, &op, false, Ok(())));
-        run!(begun, |collective| collective.scan(buf, accepted(&op), true).await)
+        self.scan_as(Operation::Scan, buf, op)
     }
 
     /// Replaces each element of `buf` with its reduction over the ranks before this one.
@@ -226,8 +256,25 @@ impl Comm {
         buf: &mut B,
         op: impl Operator<B::Element>,
     ) -> impl Future<Output = Result<()>> + Send {
-        let (buf, begun) =
-            (bytes_mut(buf), self.begin_reduction(Operation::ExclusiveScan, &op, false, Ok(())));
-        run!(begun, |collective| collective.scan(buf, accepted(&op), false).await)
+        self.scan_as(Operation::ExclusiveScan, buf, op)
+    }
+
+    #[track_caller]
+    fn scan_as<B: DataMut + ?Sized>(
+        &self,
+        operation: Operation,
+        buf: &mut B,
+        op: impl Operator<B::Element>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let (mut buf, inclusive) = (target(buf), operation == Operation::Scan);
+        run!(self.begin_reduction(operation, &op, false, Ok(())), |collective| {
+            let reduction = accepted(&op);
+            anywhere!(
+                collective,
+                Flow::Scan { reduction, inclusive },
+                buf,
+                collective.scan(buf.bytes, reduction, inclusive)
+            )
+        })
     }
 }

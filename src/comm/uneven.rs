@@ -3,14 +3,14 @@
 use rankwire_collectives::Operation;
 
 use super::{Comm, run};
-use crate::{Data, Result, buffer::is_shared, data::bytes};
+use crate::{HostData, Result, buffer::is_shared, data::bytes};
 
 /// These follow the [rules for collectives](Comm#collectives), which give their errors and cancel
 /// safety. Each rank may give any lengths, which need no exchanging first.
 impl Comm {
     /// Every rank's `src`, in rank order.
     #[track_caller]
-    pub fn allgatherv<B: Data + ?Sized>(
+    pub fn allgatherv<B: HostData + ?Sized>(
         &self,
         src: &B,
     ) -> impl Future<Output = Result<Vec<Vec<B::Element>>>> + Send {
@@ -26,7 +26,7 @@ impl Comm {
     /// On the `root`, every rank's `src` in rank order. `None` on the others.
     #[track_caller]
     #[allow(clippy::type_complexity)]
-    pub fn gatherv<B: Data + ?Sized>(
+    pub fn gatherv<B: HostData + ?Sized>(
         &self,
         src: &B,
         root: usize,
@@ -39,7 +39,7 @@ impl Comm {
 
     /// This rank's one of the `root`'s `parts`, which has one for each rank. The others' are not read.
     #[track_caller]
-    pub fn scatterv<B: Data>(
+    pub fn scatterv<B: HostData>(
         &self,
         parts: &[B],
         root: usize,
@@ -56,7 +56,7 @@ impl Comm {
 
     /// Sends `parts[r]` to rank `r`, and returns what each rank sent to this one.
     #[track_caller]
-    pub fn alltoallv<B: Data>(
+    pub fn alltoallv<B: HostData>(
         &self,
         parts: &[B],
     ) -> impl Future<Output = Result<Vec<Vec<B::Element>>>> + Send {

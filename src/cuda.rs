@@ -1,0 +1,140 @@
+//! CUDA device memory, with the `cuda` feature.
+//!
+//! Slice channels and the fixed-length collectives take cudarc's `CudaSlice`, `CudaView` and
+//! `CudaViewMut` wherever they take a host slice, in any mix.
+//!
+//! ```no_run
+//! use rankwire::{Error, cuda, prelude::*};
+//!
+//! # async fn train() -> rankwire::Result<()> {
+//! let world = rankwire::init().await?;
+//! let stream = cuda::context(rankwire::local_rank() % cuda::device_count()?)?.default_stream();
+//! let mut gradient = stream.alloc_zeros::<f32>(1 << 20).map_err(Error::other)?;
+//! world.allreduce(&mut gradient, Sum).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! A call is ordered after the work that was queued on its buffers' streams when it was made, and
+//! work that is queued after it has ended sees its result. Its buffers are on one device, or on the
+//! host. If the device fails, the call gives `Transport`.
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use cudarc::driver::{CudaContext, CudaSlice, CudaView, CudaViewMut};
+use rankwire_core::{
+    channel::{RawReceiver, RawSender},
+    device::DeviceBuffer,
+    error::error,
+};
+use rankwire_transport_gpu::CudaBuffer;
+/// The release of cudarc whose types the calls take.
+pub use rankwire_transport_gpu::cudarc;
+
+use crate::{
+    Data, DataMut, Error, ErrorKind, Result,
+    data::sealed::{Read, Write},
+    message::check_fit,
+    place::{Locate, Place, Tenure},
+};
+
+/// The number of devices that this process sees. It is never zero.
+///
+/// # Errors
+/// `Transport` if there is no driver, if it lacks a function, or if it does not start.
+pub fn device_count() -> Result<usize> {
+    rankwire_transport_gpu::device_count().map_err(unavailable)
+}
+
+/// The primary context of a device. Unlike `CudaContext::new`, it never panics.
+///
+/// # Errors
+/// As [`device_count`], and `InvalidArgument` if there is no such device.
+pub fn context(ordinal: usize) -> Result<Arc<CudaContext>> {
+    rankwire_transport_gpu::context(ordinal).map_err(unavailable)
+}
+
+fn unavailable(cause: std::io::Error) -> Error {
+    let is_refusal = cause.kind() == std::io::ErrorKind::InvalidInput;
+    error(
+        if is_refusal { ErrorKind::InvalidArgument } else { ErrorKind::Transport },
+        cause.to_string(),
+    )
+}
+
+impl Locate for CudaBuffer {
+    fn device(&self) -> Option<&dyn DeviceBuffer> {
+        Some(self)
+    }
+}
+
+impl Place for CudaBuffer {
+    fn into_device(self) -> Option<Box<dyn DeviceBuffer>> {
+        Some(Box::new(self))
+    }
+
+    #[track_caller]
+    fn send<'a>(
+        self,
+        raw: &'a RawSender,
+        to: usize,
+        _: &'a [u8],
+    ) -> impl Future<Output = Result<()>> + Send + 'a {
+        raw.send_from_device(to, Box::new(self))
+    }
+
+    #[track_caller]
+    fn receive<'a>(
+        self,
+        raw: &'a RawReceiver,
+        from: usize,
+        _: &'a mut [u8],
+        element: usize,
+    ) -> impl Future<Output = Result<usize>> + Send + 'a {
+        let room = self.range().len();
+        let receiving =
+            raw.receive_on_device(from, Box::new(self), move |len| check_fit(len, room, element));
+        async move { Ok(receiving.await? / element) }
+    }
+}
+
+macro_rules! readable {
+    ($($type:ty),*) => {$(
+        impl<T: Pod + Send + Sync> Data for $type {
+            type Element = T;
+        }
+
+        impl<T: Pod> Read for $type {
+            type Place = CudaBuffer;
+
+            fn bytes(_: &Self) -> &[u8] {
+                &[]
+            }
+
+            fn place(this: &Self, tenure: Tenure) -> CudaBuffer {
+                // SAFETY: every call's future borrows or owns the slice, as it says in `tenure`.
+                unsafe { CudaBuffer::reading(this, tenure) }
+            }
+        }
+    )*};
+}
+
+macro_rules! writable {
+    ($($type:ty),*) => {$(
+        impl<T: Pod + Send + Sync> DataMut for $type {}
+
+        impl<T: Pod> Write for $type {
+            fn bytes_mut(_: &mut Self) -> &mut [u8] {
+                &mut []
+            }
+
+            fn place_mut(this: &mut Self, tenure: Tenure) -> CudaBuffer {
+                // SAFETY: as for `place`, and any bytes are a valid `T`.
+                unsafe { CudaBuffer::writing(this, tenure) }
+            }
+        }
+    )*};
+}
+
+readable!(CudaSlice<T>, CudaView<'_, T>, CudaViewMut<'_, T>);
+writable!(CudaSlice<T>, CudaViewMut<'_, T>);

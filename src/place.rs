@@ -1,0 +1,154 @@
+//! Whether a buffer is on the host or on a device. Its type tells, so the host's calls pay nothing.
+
+use rankwire_collectives::Operands;
+pub use rankwire_core::device::Tenure;
+use rankwire_core::{
+    channel::{RawReceiver, RawSender},
+    device::{DeviceBuffer, Region, RegionMut},
+};
+
+use crate::{Result, buffer::is_shared, message::Borrowed};
+
+/// What a call needs of a buffer beyond its bytes on the host.
+pub trait Locate: Send + Sync {
+    fn device(&self) -> Option<&dyn DeviceBuffer>;
+}
+
+/// That, and the channel calls, whose futures differ in type.
+pub trait Place: Locate + 'static {
+    fn into_device(self) -> Option<Box<dyn DeviceBuffer>>;
+
+    fn send<'a>(
+        self,
+        raw: &'a RawSender,
+        to: usize,
+        bytes: &'a [u8],
+    ) -> impl Future<Output = Result<()>> + Send + 'a;
+
+    fn receive<'a>(
+        self,
+        raw: &'a RawReceiver,
+        from: usize,
+        bytes: &'a mut [u8],
+        element: usize,
+    ) -> impl Future<Output = Result<usize>> + Send + 'a;
+}
+
+impl<P: Locate> Locate for &P {
+    #[inline(always)]
+    fn device(&self) -> Option<&dyn DeviceBuffer> {
+        P::device(self)
+    }
+}
+
+pub struct OnHost;
+
+impl Locate for OnHost {
+    #[inline(always)]
+    fn device(&self) -> Option<&dyn DeviceBuffer> {
+        None
+    }
+}
+
+impl Place for OnHost {
+    fn into_device(self) -> Option<Box<dyn DeviceBuffer>> {
+        None
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn send<'a>(
+        self,
+        raw: &'a RawSender,
+        to: usize,
+        bytes: &'a [u8],
+    ) -> impl Future<Output = Result<()>> + Send + 'a {
+        raw.send(to, bytes)
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn receive<'a>(
+        self,
+        raw: &'a RawReceiver,
+        from: usize,
+        bytes: &'a mut [u8],
+        element: usize,
+    ) -> impl Future<Output = Result<usize>> + Send + 'a {
+        raw.receive(Some(from), Borrowed { bytes, element }, |_, len| len)
+    }
+}
+
+/// A buffer that a call reads.
+pub(crate) struct Source<'a, P> {
+    pub bytes: &'a [u8],
+    pub place: P,
+}
+
+/// A buffer that a call may write.
+pub(crate) struct Target<'a, P> {
+    pub bytes: &'a mut [u8],
+    pub place: P,
+}
+
+/// What the checks of a call's arguments need to know of a buffer.
+#[derive(Clone, Copy)]
+pub(crate) struct Extent<'a> {
+    /// In bytes.
+    pub len: usize,
+    on_host: &'a [u8],
+}
+
+impl<'a> Extent<'a> {
+    #[inline(always)]
+    fn new(on_host: &'a [u8], place: &impl Locate) -> Self {
+        Self { len: place.device().map_or(on_host.len(), |buffer| buffer.range().len()), on_host }
+    }
+
+    /// Whether peers on this host can map it.
+    #[inline(always)]
+    pub fn is_shared(self) -> bool {
+        is_shared(self.on_host)
+    }
+}
+
+impl<P: Locate> Source<'_, P> {
+    #[inline(always)]
+    pub fn extent(&self) -> Extent<'_> {
+        Extent::new(self.bytes, &self.place)
+    }
+
+    pub fn region(&self) -> Region<'_> {
+        self.place.device().map_or(Region::Host(self.bytes), Region::Device)
+    }
+
+    /// Whether this or `target` is on a device.
+    #[inline(always)]
+    pub fn needs_device(&self, target: &Target<'_, impl Locate>) -> bool {
+        self.place.device().is_some() || target.needs_device()
+    }
+
+    pub fn and<'a>(&'a self, target: &'a mut Target<'_, impl Locate>) -> Operands<'a> {
+        Operands::new(self.region(), target.region())
+    }
+}
+
+impl<P: Locate> Target<'_, P> {
+    #[inline(always)]
+    pub fn extent(&self) -> Extent<'_> {
+        Extent::new(self.bytes, &self.place)
+    }
+
+    pub fn region(&mut self) -> RegionMut<'_> {
+        self.place.device().map_or(RegionMut::Host(self.bytes), RegionMut::Device)
+    }
+
+    #[inline(always)]
+    pub fn needs_device(&self) -> bool {
+        self.place.device().is_some()
+    }
+
+    pub fn in_place(&mut self) -> Operands<'_> {
+        Operands::in_place(vec![self.region()])
+    }
+}

@@ -1,0 +1,24 @@
+//! Rankwire's transport for CUDA device memory.
+//!
+//! A call works in a [workspace]: streams, pinned memory, and a ring from the [device]'s [pool] that is
+//! [exported](export) once. Peers [import] it, and only ever read. Every call into the [driver] that
+//! could wait for the device is made on [another thread](waiting), and events are polled.
+//!
+//! This crate is not a stable interface. Programs depend on `rankwire`.
+
+mod buffer;
+mod device;
+mod driver;
+mod export;
+mod import;
+mod inspect;
+mod kernels;
+mod pool;
+mod stream;
+mod waiting;
+mod workspace;
+
+pub use buffer::CudaBuffer;
+pub use cudarc;
+pub use driver::{context, device_count};
+pub use inspect::inspect;

@@ -1,0 +1,56 @@
+//! Waiting for the device without blocking a runtime's thread, on any executor.
+
+use std::{
+    future::poll_fn,
+    io,
+    sync::{LazyLock, mpsc},
+    task::{Poll, Waker},
+    thread,
+    time::{Duration, Instant},
+};
+
+/// Covers a turn of a collective, also on a device that several processes share.
+const SPIN: Duration = Duration::from_millis(1);
+/// After that, a wait grows by an eighth at most, and is looked at this often at least.
+const LONGEST_NAP: Duration = Duration::from_millis(1);
+
+/// Polls `is_done`. Host callbacks would never fire after an error.
+pub(crate) async fn until(mut is_done: impl FnMut() -> io::Result<bool>) -> io::Result<()> {
+    let mut since = None;
+    poll_fn(|context| {
+        if is_done()? {
+            return Poll::Ready(Ok(()));
+        }
+        let waited = since.get_or_insert_with(Instant::now).elapsed();
+        if waited < SPIN || !wake_later(context.waker(), LONGEST_NAP.min(waited / 8)) {
+            thread::yield_now();
+            context.waker().wake_by_ref();
+        }
+        Poll::Pending
+    })
+    .await
+}
+
+fn wake_later(waker: &Waker, delay: Duration) -> bool {
+    static TIMER: LazyLock<mpsc::Sender<(Instant, Waker)>> = LazyLock::new(|| {
+        let (timer, requests) = mpsc::channel::<(Instant, Waker)>();
+        // Without the thread, requests fail, and the waiters spin.
+        let _ = thread::Builder::new().name("rankwire-gpu".into()).spawn(move || {
+            for (due, waker) in requests {
+                thread::sleep(due.saturating_duration_since(Instant::now()));
+                waker.wake();
+            }
+        });
+        timer
+    });
+    TIMER.send((Instant::now() + delay, waker.clone())).is_ok()
+}
+
+/// Runs rare work that may block, such as allocating or compiling, on a thread of its own.
+pub(crate) async fn offload<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    let (done, outcome) = tokio::sync::oneshot::channel();
+    thread::Builder::new().name("rankwire-gpu".into()).spawn(move || drop(done.send(work())))?;
+    outcome.await.map_err(|_| io::Error::other("a call into the CUDA driver panicked"))?
+}
