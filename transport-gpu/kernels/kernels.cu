@@ -1,0 +1,237 @@
+// The reduction kernels for one element type, which the macro ELEMENT names. Run `generate` after
+// a change.
+//
+// Each kernel computes out[i] = sources[0][i] op sources[1][i] op ... from left to right, with the
+// very bits of the host kernels in collectives/src/kernel. `out` may equal any source of the same
+// representation. Pointers must be aligned to their values. Grid and block are one-dimensional, and
+// of any size.
+
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using i128 = __int128;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using u128 = unsigned __int128;
+using f32 = float;
+using f64 = double;
+struct f16 { u16 bits; };
+struct bf16 { u16 bits; };
+
+struct Sources { u64 pointers[8]; };
+
+// The first source holds partial results rather than elements.
+constexpr u32 FROM_PARTIALS = 1;
+// The output gets partial results, unfinished.
+constexpr u32 TO_PARTIALS = 2;
+constexpr u32 VECTOR_BYTES = sizeof(uint4);
+
+template <class To, class From> To bit_cast(From from) {
+    To to;
+    memcpy(&to, &from, sizeof to);
+    return to;
+}
+
+template <class T> T widen(T element) { return element; }
+f32 widen(bf16 element) { return bit_cast<f32>(u32(element.bits) << 16); }
+f32 widen(f16 element) {
+    f32 partial;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(partial) : "h"(element.bits));
+    return partial;
+}
+
+// NaNs must be canonical already.
+template <class T> void narrow(T partial, T &element) { element = partial; }
+void narrow(f32 partial, bf16 &element) {
+    u32 bits = bit_cast<u32>(partial);
+    element.bits = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+void narrow(f32 partial, f16 &element) {
+    u16 bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(partial));
+    // The instruction's own NaN is 0x7fff.
+    element.bits = partial != partial ? 0x7e00 : bits;
+}
+
+template <class T> T canonical(T value) { return value; }
+f32 canonical(f32 value) { return value != value ? bit_cast<f32>(0x7fc00000u) : value; }
+f64 canonical(f64 value) { return value != value ? bit_cast<f64>(0x7ff8ull << 48) : value; }
+
+using Element = ELEMENT;
+using Partial = decltype(widen(Element{}));
+constexpr bool WIDENS = sizeof(Partial) != sizeof(Element);
+
+template <int SIZE> struct Unsigned { using Type = u32; };
+template <> struct Unsigned<8> { using Type = u64; };
+template <> struct Unsigned<16> { using Type = u128; };
+// Holds a partial result's bits. Arithmetic on it wraps, since it is never promoted to `int`.
+using Word = Unsigned<sizeof(Partial)>::Type;
+
+struct Operator {
+    static constexpr bool DIVIDES = false;
+    static constexpr bool BITWISE = false;
+};
+
+#if FLOATING
+struct Sum : Operator { static Partial apply(Partial a, Partial b) { return a + b; } };
+struct Prod : Operator { static Partial apply(Partial a, Partial b) { return a * b; } };
+struct Avg : Sum { static constexpr bool DIVIDES = true; };
+// The two choices differ only for zeros and NaNs, and there the union of their bits is -0 if either
+// is -0, and NaN if either is NaN. The device's own minimum would drop a NaN.
+struct Min : Operator {
+    static Partial apply(Partial a, Partial b) {
+        return bit_cast<Partial>(bit_cast<Word>(a < b ? a : b) | bit_cast<Word>(b < a ? b : a));
+    }
+};
+struct Max : Operator { static Partial apply(Partial a, Partial b) { return -Min::apply(-a, -b); } };
+#else
+struct Sum : Operator { static Partial apply(Partial a, Partial b) { return Word(a) + Word(b); } };
+struct Prod : Operator { static Partial apply(Partial a, Partial b) { return Word(a) * Word(b); } };
+struct Min : Operator { static Partial apply(Partial a, Partial b) { return a < b ? a : b; } };
+struct Max : Operator { static Partial apply(Partial a, Partial b) { return a < b ? b : a; } };
+struct Bitwise : Operator { static constexpr bool BITWISE = true; };
+struct And : Bitwise { template <class T> static T apply(T a, T b) { return a & b; } };
+struct Or : Bitwise { template <class T> static T apply(T a, T b) { return a | b; } };
+struct Xor : Bitwise { template <class T> static T apply(T a, T b) { return a ^ b; } };
+#endif
+
+// These are assembly because the compiler splits some vector accesses into words.
+uint4 load_vector(u64 address) {
+    uint4 vector;
+    asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(vector.x), "=r"(vector.y), "=r"(vector.z), "=r"(vector.w)
+                 : "l"(address));
+    return vector;
+}
+
+void store_vector(u64 address, uint4 vector) {
+    asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};"
+                 :
+                 : "l"(address), "r"(vector.x), "r"(vector.y), "r"(vector.z), "r"(vector.w));
+}
+
+// `N` neighbouring values, which move as whole vectors if they fill any.
+template <class T, int N> struct Lanes {
+    static constexpr int VECTORS = N * sizeof(T) / VECTOR_BYTES;
+    T lane[N];
+
+    static Lanes load(u64 array, u64 block) {
+        u64 address = array + block * sizeof(Lanes);
+        if constexpr (VECTORS == 0) {
+            return *static_cast<Lanes *>(__cvta_global_to_generic(address));
+        } else {
+            Lanes<uint4, VECTORS> vectors;
+            for (int i = 0; i < VECTORS; i++) vectors.lane[i] = load_vector(address + i * VECTOR_BYTES);
+            return bit_cast<Lanes>(vectors);
+        }
+    }
+
+    void store(u64 array, u64 block) const {
+        u64 address = array + block * sizeof(Lanes);
+        if constexpr (VECTORS == 0) {
+            *static_cast<Lanes *>(__cvta_global_to_generic(address)) = *this;
+        } else {
+            auto vectors = bit_cast<Lanes<uint4, VECTORS>>(*this);
+            for (int i = 0; i < VECTORS; i++) store_vector(address + i * VECTOR_BYTES, vectors.lane[i]);
+        }
+    }
+};
+
+template <int N> Lanes<Partial, N> load_widened(u64 array, u64 block) {
+    auto elements = Lanes<Element, N>::load(array, block);
+    Lanes<Partial, N> partials;
+    for (int i = 0; i < N; i++) partials.lane[i] = widen(elements.lane[i]);
+    return partials;
+}
+
+template <class Op, int N> void merge(Lanes<Partial, N> &left, Lanes<Partial, N> right) {
+    if constexpr (Op::BITWISE && sizeof left == VECTOR_BYTES) {
+        // Bit operators need not take a vector apart.
+        auto a = bit_cast<Lanes<u32, 4>>(left), b = bit_cast<Lanes<u32, 4>>(right);
+        for (int i = 0; i < 4; i++) a.lane[i] = Op::apply(a.lane[i], b.lane[i]);
+        left = bit_cast<Lanes<Partial, N>>(a);
+    } else {
+        for (int i = 0; i < N; i++) left.lane[i] = Op::apply(left.lane[i], right.lane[i]);
+    }
+}
+
+// Reduces the elements from `block * N` on. It reads all of them before it writes any.
+template <class Op, int N>
+void fold_block(u64 out, const Sources &sources, u32 source_count, u64 block, u32 flags, u32 ranks) {
+    // Hides that these never change, or the compiler would copy the loop for each of their cases.
+    asm volatile("" : "+r"(source_count), "+r"(flags));
+    auto partials = WIDENS && (flags & FROM_PARTIALS)
+        ? Lanes<Partial, N>::load(sources.pointers[0], block)
+        : load_widened<N>(sources.pointers[0], block);
+#pragma unroll 1
+    for (u32 source = 1; source < source_count; source++) {
+        merge<Op>(partials, load_widened<N>(sources.pointers[source], block));
+    }
+
+    bool finishes = !(flags & TO_PARTIALS);
+    bool divides = Op::DIVIDES && finishes;
+    bool converts = WIDENS && (finishes || !(flags & FROM_PARTIALS));
+    if (divides) {
+        for (int i = 0; i < N; i++) partials.lane[i] /= Partial(ranks);
+    }
+    // A mere copy keeps the bits of its NaNs.
+    if (source_count > 1 || divides || converts) {
+        for (int i = 0; i < N; i++) partials.lane[i] = canonical(partials.lane[i]);
+    }
+
+    if (WIDENS && finishes) {
+        Lanes<Element, N> elements;
+        for (int i = 0; i < N; i++) narrow(partials.lane[i], elements.lane[i]);
+        elements.store(out, block);
+    } else {
+        partials.store(out, block);
+    }
+}
+
+template <class Op>
+void fold(u64 out, const Sources &sources, u32 source_count, u64 count, u32 flags, u32 ranks) {
+    constexpr int N = VECTOR_BYTES / sizeof(Element);
+    u64 thread = u64(blockIdx.x) * blockDim.x + threadIdx.x;
+    u64 threads = u64(gridDim.x) * blockDim.x;
+
+    u64 vectors = 0;
+    if constexpr (N > 1) {
+        if (thread >= count) return;
+        u64 address_bits = out;
+#pragma unroll 1
+        for (u32 source = 0; source < source_count; source++) address_bits |= sources.pointers[source];
+        if (address_bits % VECTOR_BYTES == 0) vectors = count / N;
+#pragma unroll 1
+        for (u64 block = thread; block < vectors; block += threads) {
+            fold_block<Op, N>(out, sources, source_count, block, flags, ranks);
+        }
+    }
+#pragma unroll 1
+    for (u64 index = vectors * N + thread; index < count; index += threads) {
+        fold_block<Op, 1>(out, sources, source_count, index, flags, ranks);
+    }
+}
+
+// Without __grid_constant__, each thread would copy the pointers in order to index them. The bound
+// keeps registers few enough for the largest block.
+#define KERNEL(name, Op)                                                                           \
+    extern "C" __global__ void __launch_bounds__(1024, 1) name(                                    \
+        u64 out, const __grid_constant__ Sources sources, u32 source_count, u64 count, u32 flags,  \
+        u32 ranks) {                                                                               \
+        fold<Op>(out, sources, source_count, count, flags, ranks);                                 \
+    }
+
+KERNEL(fold_sum, Sum)
+KERNEL(fold_prod, Prod)
+KERNEL(fold_min, Min)
+KERNEL(fold_max, Max)
+#if FLOATING
+KERNEL(fold_avg, Avg)
+#else
+KERNEL(fold_and, And)
+KERNEL(fold_or, Or)
+KERNEL(fold_xor, Xor)
+#endif
