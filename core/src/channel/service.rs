@@ -225,6 +225,8 @@ impl Service {
                 return Step::Done(Err(cause));
             }
             endpoint.ask_for_closure(channel, links, Some(peer));
+            // A reply is never taken in place, so its offer need not wait for a tick.
+            channels.accept_offers(links, Some(peer), true);
             if state.attend(peer, patience) {
                 Step::Moved
             } else {
