@@ -61,15 +61,7 @@ impl SharedBytes {
     /// Allocates `len` bytes, with their pages reserved.
     pub fn zeroed(len: usize) -> io::Result<Self> {
         static LAST_ID: AtomicU64 = AtomicU64::new(0);
-        // Reserving more than there is would wake the out-of-memory killer instead of failing.
-        let system = rustix::system::sysinfo();
-        if len as u128
-            > (system.totalram as u128 + system.totalswap as u128) * system.mem_unit as u128
-        {
-            return Err(io::ErrorKind::OutOfMemory.into());
-        }
-        let (mapping, file) = Mapping::create("rankwire-buffer", len)?;
-        mapping.prefer_huge_pages();
+        let (mapping, file) = Mapping::create_large("rankwire-buffer", len)?;
         let id = LAST_ID.fetch_add(1, Ordering::Relaxed) + 1;
         let export = Export { id, file, len, shared_with: Mutex::default() };
         EXPORTS.write().insert(mapping.start().addr(), Arc::new(export));

@@ -15,12 +15,14 @@ mod ring;
 mod segment;
 mod setup;
 mod socket;
+mod window;
 
 use std::sync::Arc;
 
 pub use buffer::SharedBytes;
 use parking_lot::Mutex;
 use rankwire_core::link::{Pair, Setup, Transport};
+pub use window::SharedWindow;
 
 /// Shared memory, for one rank.
 #[derive(Default)]

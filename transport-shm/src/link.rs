@@ -10,6 +10,7 @@ use std::{
 use bytemuck::{Pod, Zeroable};
 use rankwire_core::{
     Span, alarm,
+    exposure::{Exposed, PeerWindow},
     frame::{Header, Loan, WHOLE_FRAME},
     link::{Arrival, Link, PeerMemory, Sent},
 };
@@ -23,6 +24,7 @@ use crate::{
     ring::{Reader, Record, Writer},
     segment::{Direction, LONGEST_RECORD},
     socket::{Note, Socket},
+    window::{self, Attached},
 };
 
 const HEADER: usize = size_of::<Header>();
@@ -69,6 +71,8 @@ pub struct ShmLink {
     process: Process,
     /// The peer's buffers by id.
     buffers: BTreeMap<u64, Arc<Mapping>>,
+    /// The peer's windows by id, from when they are exposed until they are attached.
+    windows: BTreeMap<u64, Mapping>,
 }
 
 fn corrupt() -> io::Error {
@@ -98,6 +102,7 @@ impl ShmLink {
             waker: None,
             process: parts.process,
             buffers: BTreeMap::new(),
+            windows: BTreeMap::new(),
         })
     }
 
@@ -165,10 +170,26 @@ impl ShmLink {
                 Ok(Some((Note { kind: Note::FORGET, id, .. }, _))) => {
                     drop(self.buffers.remove(&id))
                 }
+                Ok(Some((Note { kind: Note::EXPOSE, id, len }, Some(file)))) => {
+                    // Without the mapping, the peer serves the accesses.
+                    if let Ok(mapping) = Mapping::open(file, len as usize, true) {
+                        self.windows.insert(id, mapping);
+                    }
+                }
+                Ok(Some((Note { kind: Note::WITHDRAW, id, .. }, _))) => {
+                    drop(self.windows.remove(&id))
+                }
                 Ok(Some(_)) => {}
                 Err(_) => self.peer_closed = true,
             }
         }
+    }
+
+    /// Reads the notes now, since a frame has spoken of one.
+    fn read_notes_early(&mut self) {
+        self.read_notes();
+        // That may have swallowed a bell.
+        self.waker.take().into_iter().for_each(Waker::wake);
     }
 
     fn peer_reads_private_memory(&self) -> bool {
@@ -284,9 +305,7 @@ impl Link for ShmLink {
         len: usize,
     ) -> io::Result<Box<dyn PeerMemory>> {
         if id != 0 && !self.buffers.contains_key(&id) {
-            self.read_notes();
-            // That may have swallowed a bell.
-            self.waker.take().into_iter().for_each(Waker::wake);
+            self.read_notes_early();
         }
         let offset = offset as usize;
         match self.buffers.get(&id).filter(|mapping| offset.saturating_add(len) <= mapping.len()) {
@@ -296,6 +315,24 @@ impl Link for ShmLink {
             }
             None => Err(io::ErrorKind::PermissionDenied.into()),
         }
+    }
+
+    fn expose(&mut self, memory: &Arc<dyn Exposed>) -> Loan {
+        window::expose(&**memory, self.socket.get_ref()).map_or(Loan::NONE, |id| Loan([id, 0, 0]))
+    }
+
+    /// A mapping that was attached stays, but is written only while an access is polled.
+    fn withdraw(&mut self, Loan([id, ..]): Loan) {
+        let _ = self.socket.get_ref().send(Note::new(Note::WITHDRAW, id, 0), None);
+    }
+
+    fn attach(&mut self, Loan([id, ..]): Loan, len: usize) -> io::Result<Box<dyn PeerWindow>> {
+        if !self.windows.contains_key(&id) {
+            self.read_notes_early();
+        }
+        let mapping = self.windows.remove(&id).filter(|mapping| len <= mapping.len());
+        let mapping = mapping.ok_or_else(|| io::Error::other("the window could not be mapped"))?;
+        Ok(Box::new(Attached(mapping)))
     }
 }
 

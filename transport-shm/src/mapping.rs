@@ -39,6 +39,18 @@ impl Mapping {
         Ok((Self::open(&file, len, true)?, file))
     }
 
+    /// Like [`create`](Self::create), for a length that the program chose.
+    pub fn create_large(name: &str, len: usize) -> io::Result<(Self, OwnedFd)> {
+        // Reserving more than there is would wake the out-of-memory killer instead of failing.
+        let system = rustix::system::sysinfo();
+        if len as u128
+            > (system.totalram as u128 + system.totalswap as u128) * system.mem_unit as u128
+        {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
+        Self::create(name, len).inspect(|(mapping, _)| mapping.prefer_huge_pages())
+    }
+
     /// Maps the first `len` bytes of a file that a peer created.
     pub fn open(file: impl AsFd, len: usize, writable: bool) -> io::Result<Self> {
         let sealed = fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK);

@@ -36,6 +36,10 @@ impl Note {
     pub const SHARE: u64 = 2;
     /// That buffer has been dropped.
     pub const FORGET: u64 = 3;
+    /// A window to map for writing.
+    pub const EXPOSE: u64 = 4;
+    /// That window will not be attached any more.
+    pub const WITHDRAW: u64 = 5;
 
     pub fn new(kind: u64, id: u64, len: usize) -> Self {
         Self { kind, id, len: len as u64 }
