@@ -1,0 +1,185 @@
+//! Asking one peer's library thread to serve accesses.
+
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst},
+    },
+};
+
+use rankwire_core::{
+    channel::Service,
+    codec::Encoded,
+    error::Cause,
+    frame::Loan,
+    group::{Group, Outcome, Site},
+};
+
+use super::{
+    request::{CHUNK, Request, SERVICE, TAG},
+    storage::Fold,
+};
+use crate::{Error, ErrorKind, Result};
+
+/// How many chunks a `get` asks for ahead.
+const DEPTH: usize = 8;
+
+pub(super) struct Client {
+    service: Service,
+    last_tag: AtomicU64,
+    /// The requests without a reply that have their place in the order, and how many of those are
+    /// known to have taken effect.
+    posted: AtomicU64,
+    flushed: AtomicU64,
+    /// The sends that have neither ended nor been dropped.
+    sending: AtomicUsize,
+}
+
+/// A reply that is due. Dropping this has it thrown away.
+struct Due<'a> {
+    client: &'a Client,
+    tag: u64,
+    taken: bool,
+}
+
+struct Sending<'a>(&'a AtomicUsize);
+
+impl Client {
+    pub fn new(group: &Arc<Group>, rank: usize) -> Result<Self> {
+        Ok(Self {
+            service: Service::find(group, rank, SERVICE)?,
+            last_tag: 0.into(),
+            posted: 0.into(),
+            flushed: 0.into(),
+            sending: 0.into(),
+        })
+    }
+
+    pub fn group(&self) -> &Group {
+        self.service.requests.group()
+    }
+
+    pub fn rank(&self) -> usize {
+        self.service.owner
+    }
+
+    /// Ends once `bytes` are on their way. Credit holds it back if the peer falls behind.
+    pub async fn write(&self, offset: usize, bytes: &[u8], fold: Option<Fold>) -> Outcome {
+        let mut message = Encoded::new();
+        for (offset, chunk) in (offset..).step_by(CHUNK).zip(bytes.chunks(CHUNK)) {
+            let request =
+                fold.map_or(Request::Put { offset }, |fold| Request::Accumulate { offset, fold });
+            message.clear();
+            message.extend_from_slice(&request.encode(0));
+            message.extend_from_slice(chunk);
+            let sending = self.send(&message);
+            // Counted after it has its place, so that a flush which counts it comes behind it.
+            self.posted.fetch_add(1, SeqCst);
+            sending.await?;
+        }
+        Ok(())
+    }
+
+    pub async fn read(&self, offset: usize, destination: &mut [u8], site: Site) -> Outcome {
+        let mut chunks = (offset..).step_by(CHUNK).zip(destination.chunks_mut(CHUNK));
+        let mut asked = VecDeque::new();
+        loop {
+            while asked.len() < DEPTH
+                && let Some((offset, chunk)) = chunks.next()
+            {
+                asked
+                    .push_back((self.ask(Request::Get { offset, len: chunk.len() }).await?, chunk));
+            }
+            let Some((due, chunk)) = asked.pop_front() else { return Ok(()) };
+            due.take(chunk, site).await?;
+        }
+    }
+
+    pub async fn expose(&self, site: Site) -> Outcome<Loan> {
+        let mut loan = Loan::NONE;
+        self.ask(Request::Expose).await?.take(bytemuck::bytes_of_mut(&mut loan), site).await?;
+        Ok(loan)
+    }
+
+    pub async fn withdraw(&self, site: Site) -> Outcome {
+        self.ask(Request::Withdraw).await?.take(&mut [], site).await
+    }
+
+    /// Ends once the writes so far have taken effect, those that were dropped included.
+    pub async fn flush(&self, site: Site) -> Outcome {
+        let posted = self.posted.load(SeqCst);
+        if self.flushed.load(SeqCst) < posted {
+            self.ask(Request::Flush).await?.take(&mut [], site).await?;
+            self.flushed.fetch_max(posted, SeqCst);
+        }
+        Ok(())
+    }
+
+    /// Whether a request has its place in the order and is not yet sent.
+    pub fn is_sending(&self) -> bool {
+        self.sending.load(SeqCst) > 0
+    }
+
+    async fn ask(&self, request: Request) -> Outcome<Due<'_>> {
+        let tag = self.last_tag.fetch_add(1, SeqCst) + 1;
+        self.send(&request.encode(tag)).await?;
+        Ok(Due { client: self, tag, taken: false })
+    }
+
+    /// It takes its place in the order when it is called.
+    fn send<'a>(&'a self, message: &'a [u8]) -> impl Future<Output = Outcome> + Send {
+        self.sending.fetch_add(1, SeqCst);
+        let counted = Sending(&self.sending);
+        let sending = self.service.requests.send(self.rank(), message);
+        async move {
+            let _counted = counted;
+            sending.await.map_err(|error| self.explain(&error))
+        }
+    }
+
+    /// The service's own errors speak of actors.
+    #[cold]
+    fn explain(&self, error: &Error) -> Box<Cause> {
+        let (group, rank) = (self.group(), self.rank());
+        Box::new(group.absence(rank).unwrap_or_else(|| {
+            let message = match error.kind() {
+                ErrorKind::Closed => format!(
+                    "{} has dropped its window. Close an epoch on every rank before dropping it",
+                    group.describe(rank)
+                ),
+                _ => error.to_string(),
+            };
+            Cause::new(error.kind(), group.members()[rank], message)
+        }))
+    }
+}
+
+impl Due<'_> {
+    async fn take(mut self, destination: &mut [u8], site: Site) -> Outcome {
+        let reply = self.client.service.reply(self.tag, site).await;
+        self.taken = true;
+        let reply = reply.map_err(|error| self.client.explain(&error))?;
+        if reply.len() != TAG + destination.len() {
+            let (group, rank) = (self.client.group(), self.client.rank());
+            let message = format!("{} sent a malformed reply", group.describe(rank));
+            return Err(Cause::new(ErrorKind::Transport, group.members()[rank], message).into());
+        }
+        destination.copy_from_slice(&reply[TAG..]);
+        Ok(())
+    }
+}
+
+impl Drop for Due<'_> {
+    fn drop(&mut self) {
+        if !self.taken {
+            self.client.service.forgo_reply(self.tag);
+        }
+    }
+}
+
+impl Drop for Sending<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, SeqCst);
+    }
+}

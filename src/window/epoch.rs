@@ -1,0 +1,156 @@
+//! A window while it is open.
+
+use std::{fmt, panic::Location};
+
+use bytemuck::Pod;
+use rankwire_collectives::{Collective, Operation};
+use rankwire_core::group::Outcome;
+
+use super::{
+    HostMemory, Window,
+    member::{Access, Member},
+    storage::Fold,
+};
+use crate::{
+    Avg, Data, DataMut, Number, Op, Result,
+    comm::run,
+    data::{bytes, bytes_mut},
+    op::sealed::Reduces,
+};
+
+/// An open [`Window`]. Each rank can reach any rank's elements, its own too, whatever that rank's
+/// program is doing.
+///
+/// # Accesses
+///
+/// These rules hold for [`put`](Self::put), [`get`](Self::get) and [`accumulate`](Self::accumulate).
+/// Offsets count elements. Any number of accesses may be in flight.
+///
+/// **Order.** An access sees what this rank's finished ones did. Other ranks are sure to see it only
+/// after a [`fence`](Self::fence). If two ranks reach one element between fences, and either
+/// writes it, the values are unspecified, unless both `accumulate`.
+///
+/// **Errors.** `InvalidArgument` if the rank or the range is out of bounds, and then nothing is
+/// touched. `PeerLost` if the target has died, and `Closed` if it has dropped its epoch. These may
+/// show only at the next fence, which they fail on every rank.
+///
+/// **Cancel safety.** A dropped access may take effect for some of its elements, until the next
+/// fence. The epoch stays usable.
+///
+/// Dropping an epoch without [`close`](Self::close) drops the window, and is `Closed` for the others.
+#[must_use = "close it to get the window back"]
+pub struct Epoch<T, S = HostMemory>(Window<T, S>);
+
+#[track_caller]
+fn access(name: &'static str, rank: usize, offset: usize) -> Access {
+    Access { name, site: Location::caller(), rank, offset }
+}
+
+/// Ends once all that any rank began before it has taken effect.
+async fn synchronize(member: &Member, collective: &mut Collective) -> Outcome {
+    member.settle(collective.call().site()).await?;
+    collective.barrier().await
+}
+
+impl<T: Pod + Send + Sync, S: Send + Sync> Epoch<T, S> {
+    pub(super) fn new(window: Window<T, S>) -> Self {
+        Self(window)
+    }
+
+    /// Writes `src` to the window of `rank`, from `offset` on.
+    ///
+    /// The [rules for accesses](Self#accesses) give its errors and cancel safety.
+    #[track_caller]
+    pub fn put<'a>(
+        &'a self,
+        rank: usize,
+        offset: usize,
+        src: &'a (impl Data<Element = T> + ?Sized),
+    ) -> impl Future<Output = Result<()>> + Send {
+        self.0.member.write(access("put", rank, offset), bytes(src), None)
+    }
+
+    /// Fills `dst` from the window of `rank`, from `offset` on. It is filled when this returns.
+    ///
+    /// The [rules for accesses](Self#accesses) give its errors and cancel safety.
+    #[track_caller]
+    pub fn get<'a>(
+        &'a self,
+        rank: usize,
+        offset: usize,
+        dst: &'a mut (impl DataMut<Element = T> + ?Sized),
+    ) -> impl Future<Output = Result<()>> + Send {
+        self.0.member.read(access("get", rank, offset), bytes_mut(dst))
+    }
+
+    /// Combines `src` into the window of `rank`, from `offset` on.
+    ///
+    /// That is atomic per element, and ranks take their turns in no fixed order. So a sum of floats
+    /// may round differently from run to run.
+    ///
+    /// # Errors
+    /// `InvalidArgument` for `Avg`, or an operator that does not apply to `T`. The
+    /// [rules for accesses](Self#accesses) give its other errors and cancel safety.
+    #[track_caller]
+    pub fn accumulate<'a>(
+        &'a self,
+        rank: usize,
+        offset: usize,
+        src: &'a (impl Data<Element = T> + ?Sized),
+        op: Op,
+    ) -> impl Future<Output = Result<()>> + Send
+    where
+        T: Number,
+    {
+        let access = access("accumulate", rank, offset);
+        async move {
+            if op == Avg {
+                let reason = "Avg needs the number of terms. Accumulate with Sum, and divide";
+                return Err(access.refuse(reason));
+            }
+            <Op as Reduces<T>>::reduction(&op).map_err(|reason| access.refuse(&reason))?;
+            let fold = Fold { operator: op.0, element: T::ELEMENT_TYPE };
+            self.0.member.write(access, bytes(src), Some(fold)).await
+        }
+    }
+
+    /// Waits until every rank has called it, and all their earlier accesses have taken effect.
+    ///
+    /// # Errors
+    /// `Closed` if a rank has dropped its epoch. This follows the
+    /// [rules for collectives](crate::Comm#collectives) on the window's own group, which give its
+    /// other errors and cancel safety.
+    #[track_caller]
+    pub fn fence(&mut self) -> impl Future<Output = Result<()>> + Send {
+        let member = &self.0.member;
+        let begun = member.comm.begin_on::<T>(Operation::Fence, false, Ok(()));
+        run!(begun, |collective| synchronize(member, collective).await)
+    }
+
+    /// Ends the epoch with a [`fence`](Self::fence), and gives local access back.
+    ///
+    /// # Errors
+    /// As for `fence`. If it fails or is dropped, the window is gone, since a rank that was given up
+    /// might still write to it. After a failed `fence`, a `get` can still save this rank's elements.
+    #[track_caller]
+    pub fn close(self) -> impl Future<Output = Result<Window<T, S>>> + Send {
+        // A dropped call has to break the group before the window closes it.
+        let mut parts = (self.0.member.comm.begin_on::<T>(Operation::Close, false, Ok(())), self.0);
+        async move {
+            let (begun, window) = &mut parts;
+            let collective = begun.as_mut().map_err(|error| error.clone())?;
+            let outcome = match synchronize(&window.member, collective).await {
+                Ok(()) => window.member.set_open(false).await,
+                failed => failed,
+            };
+            collective.end(outcome)?;
+            Ok(parts.1)
+        }
+    }
+}
+
+impl<T, S> fmt::Debug for Epoch<T, S> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Epoch").field(&self.0).finish()
+    }
+}

@@ -1,0 +1,126 @@
+//! One-sided access to the memory of other ranks.
+//!
+//! A [`Window`] exists only while nothing else can reach its memory. That rests on ownership, and
+//! never on `Drop`:
+//! - `open` consumes the `Window`, and gives an [`Epoch`] only once every rank has called it.
+//! - `close` consumes the `Epoch`, so no access of this rank is polled again. It waits until those
+//!   that were begun, even if dropped or forgotten, can no longer land. Only then does it join the
+//!   barrier that gives the `Window` back.
+//! - If either fails or is abandoned, the memory is never shown again. A rank that was given up may
+//!   go on writing to it, which harms nobody.
+
+mod client;
+mod epoch;
+mod host;
+mod member;
+mod remote;
+mod request;
+mod server;
+mod storage;
+
+use std::{fmt, marker::PhantomData, sync::Arc};
+
+use bytemuck::Pod;
+pub use epoch::Epoch;
+pub use host::HostMemory;
+use rankwire_collectives::Operation;
+use rankwire_core::group::Nascent;
+
+use self::{member::Member, storage::Storage};
+use crate::{Comm, Result, comm::groups::compare};
+
+/// An array on each rank that the others can read and write while it is [open](Self::open).
+///
+/// It has a group of its own, which stays open when the `Comm` that made it is closed. Dropping it
+/// is not collective. Its memory goes back once the ranks on this host have dropped theirs.
+pub struct Window<T, S = HostMemory> {
+    member: Member,
+    storage: Arc<S>,
+    element: PhantomData<fn(T) -> T>,
+}
+
+impl Comm {
+    /// Makes a window with `len` zeroed elements on this rank. Each rank may have another length.
+    ///
+    /// ```
+    /// # use rankwire::prelude::*;
+    /// # rankwire::block_on(rankwire::local(3, |world| async move {
+    /// let window: Window<u64> = world.window(2).await?;
+    /// let epoch = window.open().await?;
+    /// epoch.accumulate(0, 1, &[10], Sum).await?;
+    /// let mut window = epoch.close().await?;
+    /// assert_eq!(window.local(), [0, if world.rank() == 0 { 30 } else { 0 }]);
+    /// # Ok(()) })).unwrap();
+    /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` if there is not that much memory, and `Mismatch` if the ranks differ in `T`.
+    /// This follows the [rules for collectives](Comm#collectives), which give its other errors and
+    /// cancel safety.
+    #[track_caller]
+    pub fn window<T: Pod + Send + Sync>(
+        &self,
+        len: usize,
+    ) -> impl Future<Output = Result<Window<T>>> + Send {
+        self.window_in(HostMemory::zeroed::<T>(len), len)
+    }
+
+    /// Makes a window of `storage`, which holds `len` elements, or says why there is none.
+    #[track_caller]
+    fn window_in<T: Pod + Send + Sync, S: Storage>(
+        &self,
+        storage: Result<S, String>,
+        len: usize,
+    ) -> impl Future<Output = Result<Window<T, S>>> + Send {
+        let checked = storage.as_ref().map(drop).map_err(String::clone);
+        let begun = self.begin_on::<T>(Operation::Window, false, checked).map(|collective| {
+            let nascent = Nascent::new(collective.call(), 0);
+            (collective, nascent, Arc::new(storage.expect("it was checked")))
+        });
+        async move {
+            let (mut collective, nascent, storage) = begun?;
+            let lens = compare(&mut collective, &[len], |_, _| Ok(())).await?;
+            let member = Member::new(self.copy(nascent), storage.clone(), size_of::<T>(), lens)?;
+            Ok(Window { member, storage, element: PhantomData })
+        }
+    }
+}
+
+impl<T: Pod + Send + Sync> Window<T> {
+    /// This rank's elements.
+    pub fn local(&mut self) -> &mut [T] {
+        // SAFETY: the bytes are initialised, and live as long as `self`. The program holds a
+        // `Window` only while neither a peer nor the library's thread can reach them.
+        bytemuck::cast_slice_mut(unsafe { self.storage.bytes().as_mut() })
+    }
+}
+
+impl<T: Pod + Send + Sync, S: Send + Sync> Window<T, S> {
+    /// Gives up local access, and starts an epoch in which every rank may reach every window.
+    ///
+    /// # Errors
+    /// `Closed` if a rank has dropped its window. This follows the
+    /// [rules for collectives](Comm#collectives) on the window's own group, which give its other
+    /// errors and cancel safety. If it fails or is dropped, the window is gone.
+    #[track_caller]
+    pub fn open(self) -> impl Future<Output = Result<Epoch<T, S>>> + Send {
+        // A dropped call has to break the group before the window closes it.
+        let mut parts = (self.member.comm.begin_on::<T>(Operation::Open, false, Ok(())), self);
+        async move {
+            let (begun, window) = &mut parts;
+            let collective = begun.as_mut().map_err(|error| error.clone())?;
+            let outcome = match window.member.set_open(true).await {
+                Ok(()) => collective.barrier().await,
+                failed => failed,
+            };
+            collective.end(outcome)?;
+            Ok(Epoch::new(parts.1))
+        }
+    }
+}
+
+impl<T, S> fmt::Debug for Window<T, S> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Window").field("len", &self.member.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,69 @@
+//! What one rank asks of another's library thread.
+
+use rankwire_collectives::kernel::{ElementType, Operator};
+
+use super::storage::Fold;
+
+/// The name of the service, in the window's own group.
+pub(super) const SERVICE: &str = "window";
+/// The most payload in a request or a reply. It holds whole elements of every number type.
+pub(super) const CHUNK: usize = 128 << 10;
+pub(super) const HEADER: usize = size_of::<Words>();
+/// A reply starts with its request's tag.
+pub(super) const TAG: usize = size_of::<u64>();
+
+type Words = [u64; 4];
+
+/// Offsets and lengths are in bytes. A rank's requests are served in order.
+#[derive(Clone, Copy)]
+pub(super) enum Request {
+    /// Writes the payload, with no reply.
+    Put { offset: usize },
+    /// Folds the payload in, with no reply.
+    Accumulate { offset: usize, fold: Fold },
+    /// Replies with the bytes.
+    Get { offset: usize, len: usize },
+    /// Replies with a loan, by which the asker can reach the window in place.
+    Expose,
+    /// Revokes that loan, and then replies.
+    Withdraw,
+    /// Replies, which shows that the earlier requests have taken effect.
+    Flush,
+}
+
+impl Request {
+    pub fn encode(self, tag: u64) -> [u8; HEADER] {
+        let (kind, offset, detail) = match self {
+            Self::Put { offset } => (0, offset, 0),
+            Self::Accumulate { offset, fold } => {
+                (1, offset, (fold.operator as usize) << 8 | fold.element as usize)
+            }
+            Self::Get { offset, len } => (2, offset, len),
+            Self::Expose => (3, 0, 0),
+            Self::Withdraw => (4, 0, 0),
+            Self::Flush => (5, 0, 0),
+        };
+        bytemuck::cast::<Words, _>([tag, kind, offset as u64, detail as u64])
+    }
+
+    /// The tag, the request and its payload.
+    pub fn decode(message: &[u8]) -> Option<(u64, Self, &[u8])> {
+        let (header, payload) = message.split_first_chunk::<HEADER>()?;
+        let [tag, kind, offset, detail]: Words = bytemuck::cast(*header);
+        let (offset, detail) = (usize::try_from(offset).ok()?, usize::try_from(detail).ok()?);
+        let request = match kind {
+            0 => Self::Put { offset },
+            1 => {
+                let operator = Operator::ALL.into_iter().find(|&op| op as usize == detail >> 8)?;
+                let element = *ElementType::ALL.get(detail & 0xff)?;
+                Self::Accumulate { offset, fold: Fold { operator, element } }
+            }
+            2 if detail <= CHUNK => Self::Get { offset, len: detail },
+            3 => Self::Expose,
+            4 => Self::Withdraw,
+            5 => Self::Flush,
+            _ => return None,
+        };
+        Some((tag, request, payload))
+    }
+}
