@@ -36,6 +36,7 @@ pub mod op;
 mod pending;
 mod stats;
 mod transports;
+mod window;
 
 pub use half::{bf16, f16};
 pub use rankwire_core::{
@@ -56,14 +57,15 @@ pub use self::{
     op::{Avg, BitAnd, BitOr, BitXor, Max, Min, Number, Op, Operator, Prod, Sum},
     pending::Pending,
     stats::{Latencies, Stats},
+    window::{Epoch, HostMemory, Window},
 };
 
 /// The operators, traits and types that most programs use.
 pub mod prelude {
     pub use crate::{
-        Actor, ActorRef, Avg, BitAnd, BitOr, BitXor, Buffer, Comm, Corners, Data, DataMut,
+        Actor, ActorRef, Avg, BitAnd, BitOr, BitXor, Buffer, Comm, Corners, Data, DataMut, Epoch,
         ErrorKind, Grid, Halo, Max, Min, Number, Op, Operator, Pending, Prod, Receiver, Running,
-        Sender, Sum, bf16, f16,
+        Sender, Sum, Window, bf16, f16,
     };
 }
 

@@ -17,7 +17,7 @@ use rankwire_collectives::{
 
 /// A built-in operator. It applies to every [`Number`], except where its constant says otherwise.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Op(Builtin);
+pub struct Op(pub(crate) Builtin);
 
 /// The sum.
 pub const Sum: Op = Op(Builtin::Sum);

@@ -58,6 +58,10 @@ operations! {
     Duplicate "duplicate",
     Grid "grid",
     Halo "halo",
+    Window "window",
+    Open "open",
+    Fence "fence",
+    Close "close",
 }
 
 /// The type of a buffer's elements.

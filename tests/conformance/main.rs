@@ -52,3 +52,4 @@ mod settings;
 mod silence;
 mod strangers;
 mod types;
+mod windows;

@@ -19,3 +19,4 @@ mod refusals;
 mod sweep;
 mod uneven;
 mod unreadable_memory;
+mod windows;

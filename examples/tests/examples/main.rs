@@ -3,6 +3,7 @@
 mod harness;
 mod heat;
 mod hello;
+mod histogram;
 mod poisson;
 mod progress;
 mod sort;
