@@ -35,7 +35,8 @@ use crate::{
 /// show only at the next fence, which they fail on every rank.
 ///
 /// **Cancel safety.** A dropped access may take effect for some of its elements, until the next
-/// fence. The epoch stays usable.
+/// fence. The epoch stays usable. One that is forgotten halfway may hold up the later accesses to
+/// its target, and fail the next fence with `Cancelled`.
 ///
 /// Dropping an epoch without [`close`](Self::close) drops the window, and is `Closed` for the others.
 #[must_use = "close it to get the window back"]
