@@ -39,6 +39,7 @@ mod pending;
 mod place;
 mod stats;
 mod transports;
+mod window;
 
 pub use half::{bf16, f16};
 pub use rankwire_core::{
@@ -59,14 +60,15 @@ pub use self::{
     op::{Avg, BitAnd, BitOr, BitXor, Max, Min, Number, Op, Operator, Prod, Sum},
     pending::Pending,
     stats::{Latencies, Stats},
+    window::{Epoch, HostMemory, Window},
 };
 
 /// The operators, traits and types that most programs use.
 pub mod prelude {
     pub use crate::{
-        Actor, ActorRef, Avg, BitAnd, BitOr, BitXor, Buffer, Comm, Corners, Data, DataMut,
-        ErrorKind, Grid, Halo, HostData, Max, Min, Number, Op, Operator, Pending, Prod, Receiver,
-        Running, Sender, Sum, bf16, f16,
+        Actor, ActorRef, Avg, BitAnd, BitOr, BitXor, Buffer, Comm, Corners, Data, DataMut, Epoch,
+        ErrorKind, Grid, Halo, HostData, Max, Min, Number, Op, Operator, Pending, Prod, Receiver, Running,
+        Sender, Sum, Window, bf16, f16,
     };
 }
 
