@@ -7,15 +7,14 @@ use std::{fmt, io, time::Duration};
 
 use bytemuck::{Pod, Zeroable};
 use hmac::{Hmac, Mac};
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
 };
 
-use super::{conversation::Conversation, rendezvous::Application, secret};
-use crate::{engine::Consultation, frame::PROTOCOL_VERSION};
+use super::{conversation::Conversation, secret};
+use crate::frame::PROTOCOL_VERSION;
 
 /// A caller that takes longer to prove itself is a stranger.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
@@ -27,21 +26,6 @@ pub(super) struct Credentials {
     pub secret: String,
     pub job: String,
     pub rank: usize,
-}
-
-/// What the caller wants, said once both ends are proved.
-#[derive(Serialize, Deserialize)]
-pub(super) enum Request {
-    Join(Application),
-    Link {
-        instance: u64,
-    },
-    Consult {
-        instance: u64,
-        question: Consultation,
-    },
-    /// From `rankwire status`.
-    Survey,
 }
 
 /// This layout, and the proofs, must stay the same in every protocol version.

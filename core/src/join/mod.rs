@@ -8,6 +8,7 @@ mod lobby;
 mod negotiate;
 mod observer;
 mod rendezvous;
+mod request;
 mod secret;
 mod sockets;
 

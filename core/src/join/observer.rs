@@ -5,8 +5,9 @@ use std::{io, time::Duration};
 use tokio::time;
 
 use super::{
-    handshake::{Credentials, Refusal, Request},
+    handshake::{Credentials, Refusal},
     rendezvous::reach,
+    request::Request,
     secret,
 };
 use crate::{

@@ -13,8 +13,9 @@ use super::{
     addresses::{self, Listener},
     conversation::Conversation,
     crowding,
-    handshake::{self, Credentials, Refusal, Request},
+    handshake::{self, Credentials, Refusal},
     lobby::{Admission, Lobby},
+    request::Request,
     secret,
 };
 use crate::{

@@ -19,10 +19,11 @@ use tokio::{
 
 use super::{
     conversation::Conversation,
-    handshake::{self, Credentials, Refusal, Request},
+    handshake::{self, Credentials, Refusal},
     lobby::{Admission, Lobby},
     negotiate::{Side, negotiate},
     rendezvous::Verdict,
+    request::Request,
 };
 use crate::{
     engine::{Claim, Consultation, DialError, Engine, Network, Testimony},
