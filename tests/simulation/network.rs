@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use rankwire_core::{
-    engine::{Consultation, DialError, Engine, Network, Testimony},
+    engine::{Choice, Consultation, DialError, Engine, Network, Testimony},
     link::BoxFuture,
 };
 use tokio::{
@@ -105,7 +105,7 @@ impl SimulatedNetwork {
                     let [ours, theirs] = SimulatedLink::pair(&self.cluster, [self.rank, peer]);
                     caller.say(Word::Proceed(theirs));
                     if let Some(Word::Claimed) = caller.hear().await {
-                        engine.install(claim, Box::new(ours), TRANSPORT);
+                        engine.install(claim, Box::new(ours), Choice::of(TRANSPORT));
                     }
                     return;
                 }
@@ -150,7 +150,7 @@ impl Network for SimulatedNetwork {
                         let claim =
                             early_claim.or_else(|| engine.claim(peer)).ok_or_else(crossed)?;
                         callee.say(Word::Claimed);
-                        engine.install(claim, Box::new(link), TRANSPORT);
+                        engine.install(claim, Box::new(link), Choice::of(TRANSPORT));
                         Ok(())
                     }
                     Some(Word::Testimony(testimony)) => {

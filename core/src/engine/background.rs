@@ -96,6 +96,11 @@ impl Engine {
                 tasks.spawn(then(self.clone().dial(network.clone(), peer), Outcome::Done));
             }
             Chore::Tick => {}
+            Chore::Warn(warning) => {
+                let (engine, network) = (self.clone(), network.clone());
+                let warning = async move { engine.warn_once(&*network, &warning).await };
+                tasks.spawn(then(warning, Outcome::Done));
+            }
             Chore::Leave => {
                 tasks.spawn(then(self.clone().leave(network.clone()), Outcome::Left));
             }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::{self, Instant};
 
-use super::{Consultation, Engine, Testimony, links::Status, parked::Key};
+use super::{Choice, Consultation, Engine, Testimony, links::Status, parked::Key};
 use crate::{
     error::{Cause, ErrorKind},
     frame::Control,
@@ -75,14 +75,15 @@ impl Engine {
     }
 
     /// Puts a negotiated link to use.
-    pub fn install(&self, claim: Claim<'_>, link: Box<dyn Link>, transport: &'static str) {
+    pub fn install(&self, claim: Claim<'_>, link: Box<dyn Link>, choice: Choice) {
         let (state, peer) = (&mut *self.lock(), claim.peer);
         std::mem::forget(claim);
         if state.links.gone(peer).is_some() {
             return;
         }
         let link = if self.roster.verify { Box::new(Verified::new(link)) } else { link };
-        state.links.install(peer, link, transport);
+        self.note_choice(state, peer, &choice);
+        state.links.install(peer, link, choice);
         // It may have been cut off from those who would have told it.
         for cause in state.ledger.lost.values().cloned() {
             state.links.tell(peer, &Control::Lost { cause });

@@ -11,13 +11,13 @@ use serde::{Deserialize, Serialize};
 use tokio::time;
 
 use super::{
-    DialError, Engine, Network, State, ledger::Ledger, links::Status, parked::Key, signal::Chore,
-    survey::RankReport, waiter::Step,
+    DialError, Engine, Network, State, ledger::Ledger, links::Status, parked::Key, routes::Warning,
+    signal::Chore, survey::RankReport, waiter::Step,
 };
 use crate::{frame::Control, log};
 
 /// A host that has vanished must not hold a walk round the ring up for long.
-const CONSULTATION_TIMEOUT: Duration = Duration::from_secs(3);
+pub(super) const CONSULTATION_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A question that needs no link.
 #[derive(Debug, Serialize, Deserialize)]
@@ -30,6 +30,8 @@ pub enum Consultation {
     Report,
     /// The asker has waited too long: should it be the one to explain that?
     Stalled,
+    /// A pair of the asker's has fallen back: should it be the one to say so?
+    FellBack,
 }
 
 /// The answer to a [`Consultation`].
@@ -39,7 +41,7 @@ pub struct Testimony {
     /// Whether the rank has yet to begin leaving.
     staying: bool,
     /// Whether it will keep, or hand on, what it was given.
-    keeps: bool,
+    pub(super) keeps: bool,
     pub(super) report: Option<RankReport>,
     pub(super) explains: bool,
 }
@@ -47,7 +49,7 @@ pub struct Testimony {
 /// Progress of this rank's own handover.
 #[derive(Default)]
 pub(crate) struct Handover {
-    inherited: u64,
+    pub(super) inherited: u64,
     done: bool,
 }
 
@@ -64,6 +66,7 @@ impl State {
     fn merge(&mut self, ledger: Ledger) {
         let size = self.links.roster.members.len();
         self.ledger.left.extend(ledger.left.range(..size));
+        self.ledger.warned_of_fallback |= ledger.warned_of_fallback;
         ledger.lost.into_values().for_each(|cause| self.hear_of_loss(cause));
         for news in ledger.breaks {
             self.break_group(news);
@@ -75,7 +78,11 @@ impl Engine {
     /// Answers another rank.
     pub fn answer(&self, question: Consultation) -> Testimony {
         let report = matches!(question, Consultation::Report).then(|| self.report());
-        let explains = matches!(question, Consultation::Stalled) && self.picks_to_explain();
+        let explains = match question {
+            Consultation::Stalled => self.picks_to_explain(),
+            Consultation::FellBack => self.picks_to_warn(),
+            _ => false,
+        };
         let mut state = self.lock();
         if let Consultation::HandOver(ledger) = question {
             state.merge(ledger);
@@ -91,7 +98,7 @@ impl Engine {
     }
 
     /// The ranks before `rank`, nearest first.
-    fn ring_before(&self, rank: usize) -> impl Iterator<Item = usize> + use<> {
+    pub(super) fn ring_before(&self, rank: usize) -> impl Iterator<Item = usize> + use<> {
         let size = self.roster.members.len();
         (1..size).map(move |distance| (rank + size - distance) % size)
     }
@@ -183,7 +190,15 @@ impl Engine {
         let links_closed = self.wait(|state, _| {
             if state.links.any_open() { Step::Blocked(Key::Delivery) } else { Step::Done(()) }
         });
-        let leaving = async { tokio::join!(links_closed, self.hand_over(&*network)) };
+        let handing_over = async {
+            self.warned().await;
+            self.hand_over(&*network).await;
+        };
+        let leaving = async {
+            tokio::join!(links_closed, handing_over);
+            // A link that was still being made may have fallen back.
+            self.warned().await;
+        };
         if time::timeout(self.peer_timeout, leaving).await.is_err() {
             for &peer in self.lock().links.connected().iter().filter(|&&peer| peer != self.rank) {
                 let who = self.roster.describe(peer);
@@ -202,6 +217,15 @@ impl Engine {
             if state.links.all_synced() { Step::Done(()) } else { Step::Blocked(Key::Delivery) }
         });
         let _ = time::timeout(self.peer_timeout, confirmed).await;
+        self.warned().await;
+    }
+
+    async fn warned(&self) {
+        let warned = self.wait(|state, _| match state.warning {
+            Warning::Pending => Step::Blocked(Key::Delivery),
+            _ => Step::Done(()),
+        });
+        warned.await;
     }
 
     /// Waits for delivery after a group was closed, from any executor.

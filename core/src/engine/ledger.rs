@@ -15,6 +15,7 @@ pub struct Ledger {
     pub(crate) lost: BTreeMap<usize, Cause>,
     /// The latest breaks, so that a rank that hears of one late still learns its origin.
     pub(crate) breaks: VecDeque<Break>,
+    pub(crate) warned_of_fallback: bool,
 }
 
 /// The collectives of `group` fail, from number `from` on.

@@ -3,13 +3,14 @@
 use std::{collections::VecDeque, mem, sync::Arc, task::Waker};
 
 use super::{
+    Choice, Route,
     health::Pulse,
     signal::{Chore, Signal},
     survey,
 };
 use crate::{
     codec,
-    error::Cause,
+    error::{Cause, ErrorKind},
     frame::{Control, Header, Kind},
     link::{Link, Sent},
     loopback::Loopback,
@@ -32,7 +33,7 @@ pub(crate) enum Status {
 
 pub(crate) struct Connection {
     link: Box<dyn Link>,
-    transport: &'static str,
+    choice: Choice,
     waker: Waker,
     peek_nanos: u32,
     /// The epoch in which a waiter last polled the link.
@@ -50,6 +51,8 @@ struct Peer {
     status: Status,
     /// Protocol frames that found the link full or not yet made. Payload never waits here.
     outbox: VecDeque<(Header, Vec<u8>)>,
+    /// The route that a rank had until it left the job.
+    last_route: Option<Box<Route>>,
 }
 
 pub(crate) struct Links {
@@ -91,7 +94,7 @@ impl Links {
             leaving: false,
             signal,
         };
-        links.install(rank, Box::new(Loopback::default()), "self");
+        links.install(rank, Box::new(Loopback::default()), Choice::of("self"));
         links
     }
 
@@ -124,8 +127,15 @@ impl Links {
 
     pub fn transport_to(&self, peer: usize) -> Option<&'static str> {
         match &self.peers.get(peer)?.status {
-            Status::Up(connection) => Some(connection.transport),
+            Status::Up(connection) => Some(connection.choice.transport),
             _ => None,
+        }
+    }
+
+    pub fn route_to(&self, peer: usize) -> Option<Route> {
+        match &self.peers[peer].status {
+            Status::Up(connection) => Some((connection.choice.clone(), connection.link.rails())),
+            _ => self.peers[peer].last_route.as_deref().cloned(),
         }
     }
 
@@ -168,7 +178,8 @@ impl Links {
         let others = self.peers.iter().enumerate().filter(|(rank, _)| *rank != self.rank);
         let links = others.filter_map(|(rank, peer)| {
             let Status::Up(connection) = &peer.status else { return None };
-            let Connection { transport, bytes_sent, bytes_read, .. } = **connection;
+            let Connection { choice: Choice { transport, .. }, bytes_sent, bytes_read, .. } =
+                **connection;
             Some(survey::Peer { rank, transport: transport.into(), bytes_sent, bytes_read })
         });
         links.collect()
@@ -208,11 +219,11 @@ impl Links {
         }
     }
 
-    pub fn install(&mut self, peer: usize, link: Box<dyn Link>, transport: &'static str) {
+    pub fn install(&mut self, peer: usize, link: Box<dyn Link>, choice: Choice) {
         self.peers[peer].status = Status::Up(Box::new(Connection {
             peek_nanos: link.peek_nanos(),
             link,
-            transport,
+            choice,
             waker: self.signal.waker_for(peer),
             attended_in: 0,
             room_wanted: false,
@@ -237,7 +248,12 @@ impl Links {
 
     /// Drops the link and all that waits for it.
     pub fn remove(&mut self, peer: usize, cause: Cause) {
-        self.peers[peer] = Peer { status: Status::Gone(Box::new(cause)), outbox: VecDeque::new() };
+        let last_route = self.route_to(peer).filter(|_| cause.kind == ErrorKind::Closed);
+        self.peers[peer] = Peer {
+            status: Status::Gone(Box::new(cause)),
+            outbox: VecDeque::new(),
+            last_route: last_route.map(Box::new),
+        };
         for list in [&mut self.connected, &mut self.backlog, &mut self.unarmed] {
             list.retain(|&listed| listed != peer);
         }
@@ -305,7 +321,7 @@ impl Links {
 
     /// Returns whether everything went.
     fn flush(&mut self, peer: usize) -> bool {
-        let Peer { status: Status::Up(connection), outbox } = &mut self.peers[peer] else {
+        let Peer { status: Status::Up(connection), outbox, .. } = &mut self.peers[peer] else {
             return false;
         };
         while let Some((header, payload)) = outbox.front() {

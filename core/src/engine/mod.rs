@@ -17,6 +17,7 @@ pub(crate) mod health;
 pub(crate) mod ledger;
 pub(crate) mod links;
 pub(crate) mod parked;
+mod routes;
 mod signal;
 pub(crate) mod stash;
 pub mod survey;
@@ -34,6 +35,7 @@ pub use background::spawn_library_thread;
 pub use connect::{Claim, DialError, Network};
 pub use departure::{Consultation, Testimony};
 use parking_lot::{Mutex, MutexGuard};
+pub use routes::{Choice, Rejection, Route};
 use tokio::{runtime::Handle, sync::watch};
 pub use waiter::Spin;
 
@@ -74,6 +76,7 @@ pub(crate) struct State {
     /// When this rank last had a stall explained.
     last_stall: Option<tokio::time::Instant>,
     handover: departure::Handover,
+    warning: routes::Warning,
     /// Work done since a waiter last yielded to its runtime.
     pub streak: usize,
     /// How often a waiter has given its core away.
@@ -103,6 +106,7 @@ impl Engine {
             last_call: None,
             last_stall: None,
             handover: departure::Handover::default(),
+            warning: routes::Warning::default(),
             streak: 0,
             yields: 0,
         };

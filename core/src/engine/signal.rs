@@ -15,6 +15,8 @@ pub(crate) enum Chore {
     Dial(usize),
     /// A tick is wanted, and none may be due.
     Tick,
+    /// A pair has fallen back, which the job says once.
+    Warn(String),
     /// The last group is closed.
     Leave,
     /// The process is exiting. It waits until the sender is dropped.

@@ -90,7 +90,9 @@ async fn start(
         job: settings.job.clone(),
         rank: settings.rank,
     };
-    let shares_memory = transports.iter().any(|transport| transport.name() == "shm");
+    let shares_memory = transports.iter().any(|transport| {
+        transport.name() == "shm" && negotiate::is_allowed(&settings, &**transport)
+    });
     let (roster, listener) =
         rendezvous::meet(&settings, &credentials, shares_memory, listener).await?;
     let roster = Arc::new(roster);
@@ -107,7 +109,7 @@ async fn start(
     Ok(Engine::start(&settings, roster, spin, Arc::new(sockets), launcher, recorder))
 }
 
-/// The transports that the settings allow, cheapest first.
+/// The transports, cheapest first, of which the settings must allow one.
 fn allowed(
     settings: &Settings,
     mut transports: Vec<Arc<dyn Transport>>,
@@ -115,8 +117,7 @@ fn allowed(
     transports.sort_by_key(|transport| transport.cost_nanos());
     let Some(names) = &settings.transports else { return Ok(transports) };
     let built_in: Vec<_> = transports.iter().map(|transport| transport.name()).collect();
-    transports.retain(|transport| names.contains(&transport.name()));
-    if transports.is_empty() {
+    if !built_in.iter().any(|name| names.contains(name)) {
         return Err(invalid(format!(
             "RANKWIRE_TRANSPORTS={} allows no transport that this build has: add one of {}",
             names.join(","),

@@ -1,14 +1,6 @@
 //! Reaching the other ranks of a formed job through their listeners.
 
-use std::{
-    io,
-    net::SocketAddr,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use serde::{Deserialize, Serialize};
@@ -21,7 +13,7 @@ use super::{
     conversation::Conversation,
     handshake::{self, Credentials, Refusal},
     lobby::{Admission, Lobby},
-    negotiate::{Side, negotiate},
+    negotiate::negotiate,
     rendezvous::Verdict,
     request::Request,
 };
@@ -52,6 +44,12 @@ enum Reply {
     Testimony(Testimony),
     /// The port now belongs to another job.
     OtherJob,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Side {
+    Dialer,
+    Listener,
 }
 
 fn interrupted(error: io::Error) -> DialError {
@@ -253,7 +251,6 @@ impl Sockets {
         conversation: Conversation,
         side: Side,
     ) -> io::Result<()> {
-        static WARNED: AtomicBool = AtomicBool::new(false);
         let (local, remote) = conversation.addresses()?;
         let pair = Pair {
             settings: self.settings.clone(),
@@ -265,19 +262,9 @@ impl Sockets {
             key: conversation.key,
         };
         match negotiate(conversation, &pair, &self.transports).await? {
-            Ok(chosen) => {
-                let (rank, transport, rejected) =
-                    (engine.rank(), chosen.transport, chosen.rejected.join("; "));
-                log!(debug, "rank {rank} reaches rank {peer} over {transport}");
-                let unexpected =
-                    side == Side::Dialer && self.is_on_this_host(peer) && !rejected.is_empty();
-                if unexpected && !WARNED.swap(true, Ordering::Relaxed) {
-                    log!(
-                        warn,
-                        "ranks {rank} and {peer} share a host but fall back to {transport}: {rejected}"
-                    );
-                }
-                engine.install(claim, chosen.link, transport);
+            Ok((link, choice)) => {
+                log!(debug, "rank {} reaches rank {peer} over {}", engine.rank(), choice.transport);
+                engine.install(claim, link, choice);
             }
             Err(reason) => engine.give_up_on(peer, &reason),
         }
