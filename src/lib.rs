@@ -34,6 +34,7 @@ mod local;
 mod message;
 pub mod op;
 mod pending;
+mod route;
 mod stats;
 mod transports;
 
@@ -55,6 +56,7 @@ pub use self::{
     message::Message,
     op::{Avg, BitAnd, BitOr, BitXor, Max, Min, Number, Op, Operator, Prod, Sum},
     pending::Pending,
+    route::{Rejection, Route},
     stats::{Latencies, Stats},
 };
 

@@ -87,15 +87,16 @@ fn requests(instance: u64) -> Vec<Vec<Vec<u8>>> {
     let listener = [variant(0), vec![127, 0, 0, 1, 0, 0]].concat();
     let cores = [text("machine"), number(0), vec![0]].concat();
     let join = [variant(0), number(2), vec![1; 4], host, listener, vec![1, 0], cores].concat();
-    let transports = [number(1), text(&transport_under_test())].concat();
+    let transports = [number(1), text(&transport_under_test()), vec![0; 5]].concat();
     let turn = [variant(0), text("a transport's own bytes")].concat();
     vec![
         vec![join],
         vec![[variant(1), number(instance)].concat(), transports, turn],
-        vec![[consult(0), left, lost, breaks].concat()],
+        vec![[consult(0), left, lost, breaks, vec![0]].concat()],
         vec![consult(1)],
         vec![consult(2)],
         vec![consult(3)],
+        vec![consult(4)],
         vec![variant(3)],
     ]
 }

@@ -48,6 +48,7 @@ mod loss;
 mod memory;
 mod recovery;
 mod resources;
+mod routes;
 mod settings;
 mod silence;
 mod strangers;

@@ -93,5 +93,5 @@ fn a_pair_that_cannot_share_memory_falls_back_and_says_so_once() {
     let ranks = [0, 1].map(|rank| job.start(rank, &[]));
     job.expect_success(ranks);
     let output = job.output(0) + &job.output(1);
-    assert_eq!(output.matches("fall back to tcp: shm failed").count(), 1);
+    assert_eq!(output.matches("fall back to tcp: not shm").count(), 1);
 }
