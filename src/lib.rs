@@ -37,6 +37,7 @@ mod message;
 pub mod op;
 mod pending;
 mod place;
+mod route;
 mod stats;
 mod transports;
 mod window;
@@ -59,6 +60,7 @@ pub use self::{
     message::Message,
     op::{Avg, BitAnd, BitOr, BitXor, Max, Min, Number, Op, Operator, Prod, Sum},
     pending::Pending,
+    route::{Rejection, Route},
     stats::{Latencies, Stats},
     window::{Epoch, HostMemory, Window},
 };
