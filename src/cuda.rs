@@ -1,6 +1,6 @@
 //! CUDA device memory, with the `cuda` feature.
 //!
-//! Slice channels and the fixed-length collectives take cudarc's `CudaSlice`, `CudaView` and
+//! Slice channels, windows and the fixed-length collectives take cudarc's `CudaSlice`, `CudaView` and
 //! `CudaViewMut` wherever they take a host slice, in any mix.
 //!
 //! ```no_run
@@ -31,6 +31,7 @@ use rankwire_transport_gpu::CudaBuffer;
 /// The release of cudarc whose types the calls take.
 pub use rankwire_transport_gpu::cudarc;
 
+pub use crate::window::device::DeviceMemory;
 use crate::{
     Data, DataMut, Error, ErrorKind, Result,
     data::sealed::{Read, Write},

@@ -69,8 +69,8 @@ pub use self::{
 pub mod prelude {
     pub use crate::{
         Actor, ActorRef, Avg, BitAnd, BitOr, BitXor, Buffer, Comm, Corners, Data, DataMut, Epoch,
-        ErrorKind, Grid, Halo, HostData, Max, Min, Number, Op, Operator, Pending, Prod, Receiver, Running,
-        Sender, Sum, Window, bf16, f16,
+        ErrorKind, Grid, Halo, HostData, Max, Min, Number, Op, Operator, Pending, Prod, Receiver,
+        Running, Sender, Sum, Window, bf16, f16,
     };
 }
 

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use rankwire_core::device::DevicePath;
+
 use crate::{Comm, Result};
 
 /// How this rank reaches another. `Display` says all of it in one line.
@@ -12,6 +14,7 @@ pub struct Route {
     rails: Vec<String>,
     rejected: Vec<Rejection>,
     is_fallback: bool,
+    device: Option<DevicePath>,
 }
 
 /// A faster transport that a pair of ranks does not use.
@@ -41,12 +44,19 @@ impl Comm {
     /// Dropping the future only ends the wait.
     pub async fn route(&self, peer: usize) -> Result<Route> {
         let (choice, rails) = self.group.route_to(peer).await?;
+        let device = self.group.engine().devices().from(self.world_rank_of(peer));
         let is_fallback = choice.rejected.iter().any(|rejection| rejection.is_unexpected);
         let rejected = choice.rejected.into_iter().map(|rejection| Rejection {
             transport: rejection.transport,
             reason: rejection.reason,
         });
-        Ok(Route { transport: choice.transport, rails, rejected: rejected.collect(), is_fallback })
+        Ok(Route {
+            transport: choice.transport,
+            rails,
+            rejected: rejected.collect(),
+            is_fallback,
+            device,
+        })
     }
 }
 
@@ -73,6 +83,21 @@ impl Route {
     pub fn is_fallback(&self) -> bool {
         self.is_fallback
     }
+
+    /// How device data comes from the peer: `"direct"` within a process, `"ipc"` on one device,
+    /// `"peer"` between two, or `"staged"` through the host.
+    ///
+    /// A rank's device is that of its buffers, so on one host this is known only after such a transfer.
+    #[cfg(feature = "cuda")]
+    pub fn device_path(&self) -> Option<&str> {
+        Some(self.device.as_ref()?.name)
+    }
+
+    /// Why device data is staged, for people to read.
+    #[cfg(feature = "cuda")]
+    pub fn why_staged(&self) -> Option<&str> {
+        self.device.as_ref()?.reason.as_deref()
+    }
 }
 
 impl Rejection {
@@ -96,7 +121,16 @@ impl fmt::Display for Route {
         if self.is_fallback {
             formatter.write_str(", as a fall-back")?;
         }
-        self.rejected.iter().try_for_each(|rejection| write!(formatter, "; {rejection}"))
+        self.rejected.iter().try_for_each(|rejection| write!(formatter, "; {rejection}"))?;
+        match &self.device {
+            Some(DevicePath { name, reason: None, .. }) => {
+                write!(formatter, "; device data by {name}")
+            }
+            Some(DevicePath { reason: Some(reason), is_fallback: true, .. }) => {
+                write!(formatter, "; device data is staged, because {reason}")
+            }
+            _ => Ok(()),
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     Avg, Data, DataMut, Number, Op, Result,
     comm::run,
-    data::{bytes, bytes_mut},
+    data::{source, target},
     op::sealed::Reduces,
 };
 
@@ -68,7 +68,7 @@ impl<T: Pod + Send + Sync, S: Send + Sync> Epoch<T, S> {
         offset: usize,
         src: &'a (impl Data<Element = T> + ?Sized),
     ) -> impl Future<Output = Result<()>> + Send {
-        self.0.member.write(access("put", rank, offset), bytes(src), None)
+        self.0.member.put(access("put", rank, offset), source(src), None)
     }
 
     /// Fills `dst` from the window of `rank`, from `offset` on. It is filled when this returns.
@@ -81,7 +81,7 @@ impl<T: Pod + Send + Sync, S: Send + Sync> Epoch<T, S> {
         offset: usize,
         dst: &'a mut (impl DataMut<Element = T> + ?Sized),
     ) -> impl Future<Output = Result<()>> + Send {
-        self.0.member.read(access("get", rank, offset), bytes_mut(dst))
+        self.0.member.get(access("get", rank, offset), target(dst))
     }
 
     /// Combines `src` into the window of `rank`, from `offset` on.
@@ -103,7 +103,7 @@ impl<T: Pod + Send + Sync, S: Send + Sync> Epoch<T, S> {
     where
         T: Number,
     {
-        let access = access("accumulate", rank, offset);
+        let (access, src) = (access("accumulate", rank, offset), source(src));
         async move {
             if op == Avg {
                 let reason = "Avg needs the number of terms. Accumulate with Sum, and divide";
@@ -111,7 +111,7 @@ impl<T: Pod + Send + Sync, S: Send + Sync> Epoch<T, S> {
             }
             <Op as Reduces<T>>::reduction(&op).map_err(|reason| access.refuse(&reason))?;
             let fold = Fold { operator: op.0, element: T::ELEMENT_TYPE };
-            self.0.member.write(access, bytes(src), Some(fold)).await
+            self.0.member.put(access, src, Some(fold)).await
         }
     }
 

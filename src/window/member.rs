@@ -21,7 +21,7 @@ pub(super) struct Member {
     /// A group that only the window uses.
     pub comm: Comm,
     storage: Arc<dyn Storage>,
-    element_size: usize,
+    pub element_size: usize,
     /// Each rank's number of elements.
     lens: Vec<usize>,
     /// Made on first use, like the links.
@@ -56,7 +56,7 @@ impl Member {
         Ok(Self { comm, storage, element_size, lens, remotes })
     }
 
-    fn group(&self) -> &Arc<Group> {
+    pub fn group(&self) -> &Arc<Group> {
         &self.comm.group
     }
 
@@ -96,7 +96,7 @@ impl Member {
     }
 
     /// Checks an access of `bytes`. Gives the peer, if it needs one, and the offset in bytes.
-    fn locate(&self, access: Access, bytes: usize) -> Result<(Option<&Remote>, usize)> {
+    pub fn locate(&self, access: Access, bytes: usize) -> Result<(Option<&Remote>, usize)> {
         let (Access { rank, offset, .. }, group) = (access, self.group());
         let Some(&len) = self.lens.get(rank) else {
             return Err(access.refuse(&group.out_of_range("rank", rank)));
@@ -142,7 +142,7 @@ impl Member {
 
     /// Breaks the window's group, so that every rank's next fence fails, and names the origin.
     #[cold]
-    fn fail(&self, Access { name, site, .. }: Access, mut cause: Cause) -> Error {
+    pub fn fail(&self, Access { name, site, .. }: Access, mut cause: Cause) -> Error {
         match Call::begin(self.group(), name, site) {
             Ok(mut call) => drop(call.end::<()>(Err(cause.clone().into()))),
             // The target has merely given up because of this earlier failure.

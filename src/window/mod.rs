@@ -10,12 +10,15 @@
 //!   go on writing to it, which harms nobody.
 
 mod client;
+#[cfg(feature = "cuda")]
+pub(crate) mod device;
 mod epoch;
 mod host;
 mod member;
 mod remote;
 mod request;
 mod server;
+mod staging;
 mod storage;
 
 use std::{fmt, marker::PhantomData, sync::Arc};

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use cudarc::driver::{CudaContext, DriverError, sys};
+use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DriverError, sys};
 
 /// All that this crate calls, and what cudarc needs to make a context and a slice.
 const SYMBOLS: [&str; 44] = [
@@ -111,4 +111,11 @@ pub fn context(ordinal: usize) -> io::Result<Arc<CudaContext>> {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, text));
     }
     CudaContext::new(ordinal).map_err(failed("making a context"))
+}
+
+/// `len` zeroed bytes, allocated in the order of `stream`.
+pub fn zeroed(stream: &Arc<CudaStream>, len: usize) -> io::Result<CudaSlice<u8>> {
+    ready()?;
+    // The driver may refuse to allocate nothing.
+    stream.alloc_zeros(len.max(1)).map_err(failed("allocating"))
 }

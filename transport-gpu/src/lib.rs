@@ -20,5 +20,5 @@ mod workspace;
 
 pub use buffer::CudaBuffer;
 pub use cudarc;
-pub use driver::{context, device_count};
+pub use driver::{context, device_count, zeroed};
 pub use inspect::inspect;

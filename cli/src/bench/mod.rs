@@ -9,7 +9,7 @@ mod workload;
 use std::{env, process::ExitCode};
 
 use anyhow::{Context, Result, bail};
-use rankwire::{Comm, DataMut};
+use rankwire::{Comm, DataMut, HostData};
 
 pub use self::args::Args;
 use self::{args::Runtime, report::Report, workload::Workload};
@@ -79,6 +79,9 @@ async fn sweep<B: Memory>(
 }
 
 /// A `Vec` or a `Buffer`.
-trait Memory: DataMut<Element = f32> + std::ops::DerefMut<Target = [f32]> + 'static {}
+trait Memory: HostData + DataMut<Element = f32> + std::ops::DerefMut<Target = [f32]> + 'static {}
 
-impl<B: DataMut<Element = f32> + std::ops::DerefMut<Target = [f32]> + 'static> Memory for B {}
+impl<B: HostData + DataMut<Element = f32> + std::ops::DerefMut<Target = [f32]> + 'static> Memory
+    for B
+{
+}
