@@ -142,6 +142,10 @@ impl PeerWindow for Window {
     ) -> BoxFuture<'a, io::Result<()>> {
         Box::pin(self.access(offset, destination.len(), Request::Get(destination)))
     }
+
+    fn settle(&self) -> BoxFuture<'_, io::Result<()>> {
+        Box::pin(self.access(0, 0, Request::Settle))
+    }
 }
 
 impl Drop for Window {
