@@ -19,6 +19,7 @@ use crate::{
     verbs::{Device, PortState},
 };
 
+const DOWN: &str = "it is down";
 const SYSFS: &str = "/sys/class/infiniband";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,6 +106,10 @@ impl Survey {
                 }
             }
         }
+        // Many adapters have a second port that nobody has plugged in.
+        if wanted.is_empty() && !survey.usable.is_empty() {
+            survey.others.iter_mut().filter(|it| it.detail == DOWN).for_each(|it| it.remedy = None);
+        }
         survey.usable.sort_by_key(|(_, port)| (!port.is_near, u32::MAX - port.megabits));
         survey
     }
@@ -141,7 +146,7 @@ impl Survey {
             _ if !is_wanted => Finding::fact(&name, "left out by RANKWIRE_RDMA_DEVICES"),
             Err(error) => problem(&error.to_string(), "Look for its driver in the kernel's log"),
             Ok(state) if !state.is_active => {
-                problem("it is down", "Check its cable, and its interface or subnet manager")
+                problem(DOWN, "Check its cable, and its interface or subnet manager")
             }
             Ok(state) if (state.largest_message as usize) < CHUNK => problem(
                 &format!("its largest message has only {} bytes", state.largest_message),

@@ -5,6 +5,7 @@ use std::{io, sync::Arc};
 use crate::{
     counters::{Count, Counters},
     host::Adapter,
+    pairing::MOST_RAILS,
     verbs::{Completion, Queue, RECEIVE_DEPTH, Registration, SEND_DEPTH, Verb, Work},
 };
 
@@ -23,7 +24,9 @@ pub enum Errand {
     Receives = 96,
 }
 
-const _: () = assert!(Errand::Receives as usize + REPOST_EVERY <= RECEIVE_DEPTH as usize);
+// The news of each other rail's failure needs no credit, and always has room.
+const _: () =
+    assert!(Errand::Receives as usize + REPOST_EVERY + MOST_RAILS <= RECEIVE_DEPTH as usize);
 
 pub struct Rail {
     // Declared first, so that the device stops before anything else goes.
@@ -81,7 +84,7 @@ impl Rail {
     #[inline]
     pub fn may_write(&self, errand: Errand) -> bool {
         let Tally { writes_sent, writes_credited, .. } = self.tally;
-        writes_sent.wrapping_sub(writes_credited) < errand as u8 && self.room() > 0
+        writes_sent.wrapping_sub(writes_credited) < errand as u8 && self.room() > MOST_RAILS
     }
 
     #[inline]

@@ -131,6 +131,12 @@ impl Outbox {
         }
     }
 
+    /// The position, no earlier than what is freed, for which the peer gave these `cells`.
+    #[inline]
+    pub fn locate(&self, cells: u16) -> u64 {
+        self.freed + u64::from(cells.wrapping_sub(cells_of(self.freed)) & CELL_BITS) * CELL as u64
+    }
+
     /// How many of the bytes that are not posted yet lie in one piece.
     #[inline]
     pub fn next_run(&self) -> usize {
@@ -150,7 +156,7 @@ pub struct Inbox {
     pub reported: u64,
 }
 
-/// What rides on every write: three running totals, each cut to its low bits.
+/// Three running totals, each cut to its low bits.
 #[derive(Clone, Copy)]
 pub struct Credit {
     /// Cells of the ring that were consumed.
@@ -161,17 +167,46 @@ pub struct Credit {
     pub reads: u8,
 }
 
-impl From<u32> for Credit {
+/// The number that goes with a write.
+#[derive(Clone, Copy)]
+pub enum Word {
+    Credit(Credit),
+    /// The `rails` in this mask are closed, and so many `cells` of the stream have arrived.
+    Closed {
+        rails: u8,
+        cells: u16,
+    },
+}
+
+/// The bits of a count of cells that travel. They span more than any ring.
+const CELL_BITS: u16 = 0x7fff;
+
+/// A position in a stream, as it travels.
+#[inline]
+pub fn cells_of(position: u64) -> u16 {
+    (position / CELL as u64) as u16 & CELL_BITS
+}
+
+impl From<u32> for Word {
     #[inline]
     fn from(number: u32) -> Self {
-        Self { cells: number as u16, writes: (number >> 16) as u8, reads: (number >> 24) as u8 }
+        let (cells, second, third) = (number as u16, (number >> 16) as u8, (number >> 24) as u8);
+        if cells <= CELL_BITS {
+            Self::Credit(Credit { cells, writes: second, reads: third })
+        } else {
+            Self::Closed { rails: second, cells: cells & CELL_BITS }
+        }
     }
 }
 
-impl From<Credit> for u32 {
+impl From<Word> for u32 {
     #[inline]
-    fn from(Credit { cells, writes, reads }: Credit) -> Self {
-        Self::from(cells) | Self::from(writes) << 16 | Self::from(reads) << 24
+    fn from(word: Word) -> Self {
+        let (first, second, third) = match word {
+            Word::Credit(Credit { cells, writes, reads }) => (cells, writes, reads),
+            Word::Closed { rails, cells } => (cells | !CELL_BITS, rails, 0),
+        };
+        Self::from(first) | Self::from(second) << 16 | Self::from(third) << 24
     }
 }
 

@@ -1,7 +1,7 @@
 //! The socket on which the two ranks met.
 //!
-//! While all rails work, it only tells of the peer's end. It carries the news of a rail's failure,
-//! and everything once no rail is left.
+//! While all rails work, it only tells of the peer's end. It repeats the news of a rail's failure,
+//! and carries everything once no rail is left.
 
 use std::{
     collections::VecDeque,
@@ -75,6 +75,7 @@ pub struct Side {
     written: usize,
     incoming: Vec<u8>,
     taken: usize,
+    cut_off: Option<Errno>,
 }
 
 impl Side {
@@ -87,11 +88,12 @@ impl Side {
         let (events, flag) = (alarm::register(socket.clone(), interest)?, stirred.clone());
         let watcher = tokio::spawn(async move {
             while let Ok(mut ready) = events.ready(interest).await {
+                // That readiness is never cleared.
+                let is_closed = ready.ready().is_read_closed() || ready.ready().is_write_closed();
                 ready.clear_ready();
                 flag.store(true, Ordering::Release);
                 bell.ring();
-                // That readiness is never cleared.
-                if ready.ready().is_read_closed() || ready.ready().is_write_closed() {
+                if is_closed {
                     break;
                 }
             }
@@ -104,6 +106,7 @@ impl Side {
             written: 0,
             incoming: Vec::new(),
             taken: 0,
+            cut_off: None,
         })
     }
 
@@ -134,6 +137,9 @@ impl Side {
 
     /// Why a socket fails is for [`next`](Self::next) to report, after what has arrived.
     pub fn flush(&mut self) {
+        if self.cut_off.is_some() {
+            self.outgoing.clear();
+        }
         while let Some(piece) = self.outgoing.front() {
             let (start, len) = match piece {
                 Piece::Owned(bytes) => (bytes.as_ptr(), bytes.len()),
@@ -154,8 +160,12 @@ impl Side {
         }
     }
 
-    /// The next note, once all of it is there.
-    pub fn next(&mut self) -> io::Result<Option<(Note, Vec<u8>)>> {
+    /// The next note, once all of it is there. A socket whose route is gone says nothing of the
+    /// peer, so that is no error while it is `dispensable`.
+    pub fn next(&mut self, dispensable: bool) -> io::Result<Option<(Note, Vec<u8>)>> {
+        if let Some(error) = self.cut_off {
+            return if dispensable { Ok(None) } else { Err(error.into()) };
+        }
         loop {
             if let Some((note, rest)) = self.incoming[self.taken..].split_at_checked(NOTE) {
                 let note: Note = bytemuck::pod_read_unaligned(note);
@@ -175,6 +185,11 @@ impl Side {
                 }
                 Ok(_) | Err(Errno::INTR) => {}
                 Err(Errno::AGAIN) => return Ok(None),
+                Err(error @ (Errno::TIMEDOUT | Errno::HOSTUNREACH | Errno::NETUNREACH)) => {
+                    self.cut_off = Some(error);
+                    self.outgoing.clear();
+                    return self.next(dispensable);
+                }
                 Err(error) => return Err(error.into()),
             }
         }

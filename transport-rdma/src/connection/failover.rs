@@ -5,7 +5,7 @@ use std::io;
 use super::{Connection, sending::Lent, transfer::Stage};
 use crate::{
     rail::{Breakdown, Rail},
-    ring::{CELL, malformed},
+    ring::{CELL, Word, cells_of, malformed},
     side::Note,
 };
 
@@ -58,6 +58,12 @@ impl Connection {
             (failures.must_rewind, failures.lost_credit) = (true, true);
         }
         self.side.say(Note::new(Note::CLOSED, self.inbox.arrived, failures.closed), [][..].into());
+        // The socket may go through the port that has failed.
+        if let Some(carrier) = self.carrier {
+            let news =
+                Word::Closed { rails: failures.closed as u8, cells: cells_of(self.inbox.arrived) };
+            self.post_to_ring(carrier, 0, news.into());
+        }
     }
 
     /// Serves the socket.
@@ -66,13 +72,16 @@ impl Connection {
             self.side.flush();
             self.stalled &= !self.side.is_flushed();
         }
-        while let Some((note, bytes)) = self.side.next()? {
+        while let Some((note, bytes)) = self.side.next(self.carrier.is_some())? {
             self.stalled = false;
             match note.kind {
                 Note::CLOSED => self.on_closed(note.number, note.position)?,
                 Note::RECORDS if self.carrier.is_none() => {
+                    let Word::Credit(credit) = note.number.into() else {
+                        return Err(malformed("frames without credit"));
+                    };
                     self.on_records(note.position, &bytes)?;
-                    self.take_credit(note.number.into())?;
+                    self.take_credit(credit)?;
                 }
                 Note::LAST => {
                     (0..self.rails.len()).try_for_each(|index| self.poll_rail(index))?;
@@ -92,16 +101,20 @@ impl Connection {
         Ok(())
     }
 
-    fn on_closed(&mut self, closed: u32, arrived: u64) -> io::Result<()> {
+    /// This news comes twice if it can: over a rail, and over the socket.
+    pub(super) fn on_closed(&mut self, closed: u32, arrived: u64) -> io::Result<()> {
         if closed >> self.rails.len() != 0 {
             return Err(malformed("news of a rail that the link never had"));
         }
+        if closed & !self.failures.closed_there == 0 {
+            return Ok(());
+        }
+        self.failures.closed_there = closed;
         for index in (0..self.rails.len()).filter(|index| closed & 1 << index != 0) {
             self.poll_rail(index)?;
             self.close_rail(index, None);
         }
-        self.failures.closed_there = closed;
-        if !self.failures.are_agreed() {
+        if (self.failures.closed, self.failures.closed_there) != (closed, closed) {
             return Ok(());
         }
         if std::mem::take(&mut self.failures.must_rewind) {

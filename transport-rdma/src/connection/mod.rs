@@ -22,13 +22,15 @@ use crate::{
     host::Seat,
     pool::Pool,
     rail::Rail,
-    ring::{CELL, Credit, Inbox, Outbox, Shape, malformed},
+    ring::{Credit, Inbox, Outbox, Shape, Word, malformed},
     side::Side,
     verbs::Pages,
 };
 
 /// How many remote payloads may be under way in each direction.
 const DEPTH: usize = 16;
+/// An idle rail is polled only this often, since it can only bring news of a failure.
+const SWEEP_EVERY: u8 = 64;
 
 /// What a setup hands over.
 pub struct Parts {
@@ -50,6 +52,7 @@ pub struct Connection {
     rails: Vec<Option<Rail>>,
     /// The first of them that is open.
     carrier: Option<usize>,
+    until_sweep: u8,
     failures: failover::Failures,
     rings: Pages,
     shape: Shape,
@@ -79,6 +82,7 @@ impl Connection {
         Self {
             carrier: (!rails.is_empty()).then_some(0),
             rails: rails.into_iter().map(Some).collect(),
+            until_sweep: 0,
             failures: Default::default(),
             rings,
             shape,
@@ -113,10 +117,11 @@ impl Connection {
     #[inline]
     fn try_to_advance(&mut self) -> io::Result<()> {
         let is_stirred = self.side.was_stirred();
+        let sweeps = self.until_sweep == 0;
+        self.until_sweep = if sweeps { SWEEP_EVERY } else { self.until_sweep - 1 };
         for index in 0..self.rails.len() {
-            // An idle rail has no completions, unless it broke. Its next work shows that.
-            if Some(index) == self.carrier || self.rails[index].as_ref().is_some_and(Rail::is_busy)
-            {
+            let is_busy = || self.rails[index].as_ref().is_some_and(Rail::is_busy);
+            if Some(index) == self.carrier || sweeps || is_busy() {
                 self.poll_rail(index)?;
             }
         }
@@ -134,9 +139,13 @@ impl Connection {
     #[inline]
     fn poll_rail(&mut self, index: usize) -> io::Result<()> {
         let Some(rail) = &mut self.rails[index] else { return Ok(()) };
-        let (mut arrived, mut credit) = (0, None);
+        let (mut arrived, mut credit, mut news) = (0, None, None);
         let polled = rail.poll(&self.seat.host.counters, |number, len| {
-            (arrived, credit) = (arrived + len as u64, Some(Credit::from(number)));
+            arrived += len as u64;
+            match Word::from(number) {
+                Word::Credit(latest) => credit = Some(latest),
+                Word::Closed { rails, cells } => news = Some((rails, cells)),
+            }
         });
         self.inbox.arrived += arrived;
         if let Some(credit) = credit {
@@ -147,13 +156,14 @@ impl Connection {
             Ok(moved) => self.stalled &= !moved,
             Err(breakdown) => self.close_rail(index, Some(breakdown)),
         }
-        Ok(())
+        news.map_or(Ok(()), |(rails, cells)| {
+            self.on_closed(rails.into(), self.outbox.locate(cells))
+        })
     }
 
     #[inline]
     fn take_credit(&mut self, credit: Credit) -> io::Result<()> {
-        let cells = credit.cells.wrapping_sub((self.outbox.freed / CELL as u64) as u16);
-        let freed = self.outbox.freed + u64::from(cells) * CELL as u64;
+        let freed = self.outbox.locate(credit.cells);
         let reads = usize::from(credit.reads.wrapping_sub(self.returned as u8));
         if freed > self.outbox.written || reads > self.lent.len() {
             return Err(malformed("credit for more than was sent"));
@@ -184,6 +194,7 @@ impl Connection {
 
     /// Has the bell ring at the next completion.
     fn arm_rails(&mut self) {
+        self.until_sweep = 0;
         for index in 0..self.rails.len() {
             if let Some(Err(error)) = self.rails[index].as_mut().map(|rail| rail.queue.arm()) {
                 self.close_rail(index, Some(error.into()));

@@ -9,7 +9,7 @@ use crate::{
     counters::Count,
     pool::{CHUNK, Chunk, Use},
     rail::Errand,
-    ring::{CELL, Credit, EAGER, Place, Preamble, REMOTE},
+    ring::{CELL, Credit, EAGER, Place, Preamble, REMOTE, Word, cells_of},
     side::Note,
     verbs::{Access, Device, Registration, Verb, Work},
 };
@@ -192,25 +192,29 @@ impl Connection {
                 return;
             };
             let writes = rail.report_writes();
-            let verb = Verb::WriteAndTell(self.report(writes));
-            let Some(rail) = &mut self.rails[index] else { return };
-            let work = Work {
-                verb,
-                pages: &self.rings,
-                offset: self.shape.outbox(self.outbox.posted),
-                len,
-                local_key: rail.rings.local_key,
-                remote_address: rail
-                    .their_inbox
-                    .0
-                    .wrapping_add(self.shape.inbox(self.outbox.posted) as u64),
-                remote_key: rail.their_inbox.1,
-                signal: None,
-            };
-            self.outbox.posted += len as u64;
-            if let Err(error) = rail.post(&mut [work], &self.seat.host.counters) {
-                self.close_rail(index, Some(error.into()));
-            }
+            let credit = self.report(writes);
+            self.post_to_ring(index, len, credit);
+        }
+    }
+
+    /// Posts the next `len` bytes of records, with a [`Word`].
+    #[inline]
+    pub(super) fn post_to_ring(&mut self, index: usize, len: usize, word: u32) {
+        let Some(rail) = &mut self.rails[index] else { return };
+        let (position, (inbox, remote_key)) = (self.outbox.posted, rail.their_inbox);
+        let work = Work {
+            verb: Verb::WriteAndTell(word),
+            pages: &self.rings,
+            offset: self.shape.outbox(position),
+            len,
+            local_key: rail.rings.local_key,
+            remote_address: inbox.wrapping_add(self.shape.inbox(position) as u64),
+            remote_key,
+            signal: None,
+        };
+        self.outbox.posted += len as u64;
+        if let Err(error) = rail.post(&mut [work], &self.seat.host.counters) {
+            self.close_rail(index, Some(error.into()));
         }
     }
 
@@ -234,7 +238,7 @@ impl Connection {
     fn report(&mut self, writes: u8) -> u32 {
         self.inbox.reported = self.inbox.consumed;
         self.failures.lost_credit = false;
-        let cells = (self.inbox.consumed / CELL as u64) as u16;
-        Credit { cells, writes, reads: self.reads.report() }.into()
+        let cells = cells_of(self.inbox.consumed);
+        Word::Credit(Credit { cells, writes, reads: self.reads.report() }).into()
     }
 }

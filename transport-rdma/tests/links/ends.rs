@@ -70,14 +70,28 @@ pub async fn link(
     size: usize,
     devices: [&str; 2],
 ) -> io::Result<[Box<dyn Link>; 2]> {
+    link_beside(ranks, size, devices, sockets()).await
+}
+
+/// The two ends of a connection.
+pub fn sockets() -> [TcpStream; 2] {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    [TcpStream::connect(listener.local_addr().unwrap()).unwrap(), listener.accept().unwrap().0]
+}
+
+pub async fn link_beside(
+    ranks: [&Rdma; 2],
+    size: usize,
+    devices: [&str; 2],
+    [first, second]: [TcpStream; 2],
+) -> io::Result<[Box<dyn Link>; 2]> {
     let mut setups = [0, 1].map(|rank| ranks[rank].setup(&pair(rank, size, devices[rank])));
     let mut said = Vec::new();
     for turn in 0..setups[0].turns() {
         said = setups[turn % 2].turn(turn, said).await?;
     }
-    let listener = TcpListener::bind("127.0.0.1:0")?;
-    let (socket, [dialer, answerer]) = (TcpStream::connect(listener.local_addr()?)?, setups);
-    Ok([dialer.finish(socket)?, answerer.finish(listener.accept()?.0)?])
+    let [dialer, listener] = setups;
+    Ok([dialer.finish(first)?, listener.finish(second)?])
 }
 
 pub async fn fresh_link(devices: [&str; 2]) -> [Box<dyn Link>; 2] {

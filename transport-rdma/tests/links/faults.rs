@@ -1,6 +1,6 @@
 //! Ports that fail, before and after a link is made.
 
-use std::{future::poll_fn, io, task::Poll};
+use std::{future::poll_fn, io, net::TcpStream, task::Poll};
 
 use rankwire_core::link::Sent;
 use rankwire_transport_rdma::Rdma;
@@ -8,10 +8,12 @@ use rankwire_transport_rdma::Rdma;
 use crate::{costs::buffer, ends::*, guest::Guest};
 
 /// Traffic both ways, from borrowed memory and a buffer. A port is unplugged after each further MiB.
-fn survive(devices: [&str; 2], ports: &[usize], left: &str) {
+fn survive(devices: [&str; 2], sockets: [TcpStream; 2], ports: &[usize], left: &str) {
     let mut guest = Guest::enter();
     run(async {
-        let (mut links, bytes, buffer) = (fresh_link(devices).await, noise(MIB, 1), buffer(MIB));
+        let ranks = [&Rdma::default(), &Rdma::default()];
+        let mut links = link_beside(ranks, 2, devices, sockets).await.unwrap();
+        let (bytes, buffer) = (noise(MIB, 1), buffer(MIB));
         let messages = [assortment(&bytes, 5 * MIB, 1), assortment(&buffer, 5 * MIB, 2)];
         let mut plan = ports.iter().zip(0..).peekable();
         exchange(&mut links, [&messages[0], &messages[1]], |arrived| {
@@ -27,25 +29,32 @@ fn survive(devices: [&str; 2], ports: &[usize], left: &str) {
 #[test]
 #[ignore = "needs tests/softroce-vm"]
 fn the_port_that_carries_the_records_fails() {
-    survive(TWO_RAILS, &[0], "rxe2:1");
+    survive(TWO_RAILS, sockets(), &[0], "rxe2:1");
+}
+
+#[test]
+#[ignore = "needs tests/softroce-vm"]
+fn the_socket_goes_through_the_port_that_fails() {
+    let ([first, _mute], [second, _deaf]) = (sockets(), sockets());
+    survive(TWO_RAILS, [first, second], &[0], "rxe2:1");
 }
 
 #[test]
 #[ignore = "needs tests/softroce-vm"]
 fn the_other_port_fails() {
-    survive(TWO_RAILS, &[2], "rxe0:1");
+    survive(TWO_RAILS, sockets(), &[2], "rxe0:1");
 }
 
 #[test]
 #[ignore = "needs tests/softroce-vm"]
 fn one_port_fails_after_the_other() {
-    survive(TWO_RAILS, &[0, 2], "tcp");
+    survive(TWO_RAILS, sockets(), &[0, 2], "tcp");
 }
 
 #[test]
 #[ignore = "needs tests/softroce-vm"]
 fn the_only_port_fails() {
-    survive(ONE_RAIL, &[1], "tcp");
+    survive(ONE_RAIL, sockets(), &[1], "tcp");
 }
 
 #[test]
