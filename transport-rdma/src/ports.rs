@@ -20,6 +20,7 @@ use crate::{
 };
 
 const DOWN: &str = "it is down";
+const LEFT_OUT: &str = "left out by RANKWIRE_RDMA_DEVICES";
 const SYSFS: &str = "/sys/class/infiniband";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,7 +70,8 @@ pub struct Survey {
 impl Survey {
     pub fn take(settings: &Settings) -> Self {
         let (mut survey, wanted) = (Self::default(), &settings.rdma_devices);
-        let devices = Device::all();
+        let devices =
+            Device::all(|name| wanted.is_empty() || wanted.iter().any(|it| it.name == name));
         if !devices.as_ref().is_ok_and(|devices| !devices.is_empty()) {
             survey.explain_absence(devices.err(), settings);
             return survey;
@@ -77,7 +79,10 @@ impl Survey {
         let devices = devices.unwrap_or_default();
         for RdmaDevice { name, port } in wanted {
             let has_port = |device: &Arc<Device>| port.is_none_or(|port| port <= device.ports);
-            if !devices.iter().any(|(known, device)| known == name && device.iter().all(has_port)) {
+            if !devices
+                .iter()
+                .any(|(known, device)| known == name && device.iter().flatten().all(has_port))
+            {
                 let known: Vec<_> = devices.iter().map(|(name, _)| name.as_str()).collect();
                 let port = port.map(|port| format!(":{port}")).unwrap_or_default();
                 survey.others.push(Finding::problem(
@@ -88,15 +93,15 @@ impl Survey {
             }
         }
         for (name, device) in devices {
-            let is_wanted = |number: Option<u8>| {
+            let is_wanted = |number| {
                 let mut named = wanted.iter().filter(|wanted| wanted.name == name);
-                wanted.is_empty() || named.any(|it| it.port.zip(number).is_none_or(|(a, b)| a == b))
+                wanted.is_empty() || named.any(|it| it.port.is_none_or(|port| port == number))
             };
             match device {
-                Ok(device) => (1..=device.ports)
-                    .for_each(|number| survey.add_port(&device, number, is_wanted(Some(number)))),
-                Err(_) if !is_wanted(None) => {}
-                Err(error) => {
+                None => survey.others.push(Finding::fact(&name, LEFT_OUT)),
+                Some(Ok(device)) => (1..=device.ports)
+                    .for_each(|number| survey.add_port(&device, number, is_wanted(number))),
+                Some(Err(error)) => {
                     let remedy = if error.kind() == io::ErrorKind::Unsupported {
                         "Leave rdma out of RANKWIRE_TRANSPORTS, or name other devices in RANKWIRE_RDMA_DEVICES"
                     } else {
@@ -143,7 +148,7 @@ impl Survey {
         let problem =
             |detail: &str, remedy| Finding::problem(&name, detail, format!("{remedy}, {around}"));
         let finding = match device.port(number) {
-            _ if !is_wanted => Finding::fact(&name, "left out by RANKWIRE_RDMA_DEVICES"),
+            _ if !is_wanted => Finding::fact(&name, LEFT_OUT),
             Err(error) => problem(&error.to_string(), "Look for its driver in the kernel's log"),
             Ok(state) if !state.is_active => {
                 problem(DOWN, "Check its cable, and its interface or subnet manager")

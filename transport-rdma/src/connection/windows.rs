@@ -239,6 +239,10 @@ impl Connection {
             // It travels while the next is copied.
             self.move_transfers();
         }
+        if !progress.rest.is_empty() {
+            // A get that nobody polls may hold the chunks.
+            self.tidy_windows();
+        }
         let mut own = self.windows.pieces.iter().filter(|piece| piece.access == ticket).peekable();
         if own.peek().is_none() && progress.rest.is_empty() {
             return Some(Ok(()));

@@ -14,6 +14,8 @@ use super::{checked, created, query_port, sys};
 /// A process opens a device once, so that memory is registered once however many ranks it holds.
 static OPEN: Mutex<Vec<Weak<Device>>> = Mutex::new(Vec::new());
 
+type Opened = io::Result<Arc<Device>>;
+
 /// An open device with one protection domain.
 pub struct Device {
     pub name: String,
@@ -43,8 +45,8 @@ pub struct PortState {
 }
 
 impl Device {
-    /// Every device by name, opened if it can be.
-    pub fn all() -> io::Result<Vec<(String, io::Result<Arc<Self>>)>> {
+    /// Every device by name. Opening one takes a while, so only those that are wanted are opened.
+    pub fn all(is_wanted: impl Fn(&str) -> bool) -> io::Result<Vec<(String, Option<Opened>)>> {
         let mut count = 0;
         // SAFETY: the count is a valid place to write.
         let list = unsafe { sys::ibv_get_device_list(&mut count) };
@@ -57,7 +59,7 @@ impl Device {
             let devices = (0..count as usize).map(|index| {
                 let listed = *list.add(index);
                 let name = CStr::from_ptr(sys::ibv_get_device_name(listed)).to_string_lossy();
-                (name.to_string(), Self::open(listed, &name))
+                (name.to_string(), is_wanted(&name).then(|| Self::open(listed, &name)))
             });
             let devices = devices.collect();
             sys::ibv_free_device_list(list);
@@ -67,7 +69,7 @@ impl Device {
 
     /// # Safety
     /// `listed` is in a list that has not been freed.
-    unsafe fn open(listed: *mut sys::ibv_device, name: &str) -> io::Result<Arc<Self>> {
+    unsafe fn open(listed: *mut sys::ibv_device, name: &str) -> Opened {
         let mut open = OPEN.lock();
         open.retain(|device| device.strong_count() > 0);
         if let Some(device) = open.iter().filter_map(Weak::upgrade).find(|open| open.name == name) {

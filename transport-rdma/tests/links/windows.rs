@@ -80,6 +80,7 @@ fn a_get_that_is_not_polled_holds_nobody_up() {
         poll_once(&mut get).await;
         mem::forget(get);
         forgotten.fill(7);
+        let _ = tokio::time::timeout(Duration::from_secs(1), serve::<()>(&mut links)).await;
         window.get(0, &mut prompt).await.unwrap();
         let mut get = window.get(0, &mut late);
         poll_once(&mut get).await;
