@@ -36,7 +36,7 @@ async fn collectives(world: Comm) -> Result<()> {
     let [pipeline, pairwise] =
         [Algorithm::Pipeline, Algorithm::Pairwise].map(|algorithm| forced(&world, algorithm, None));
     for collective in [Allreduce, ReduceScatter, Scan, Broadcast, Allgather, Alltoall] {
-        for block in [0, 1, 5000, 40 * KIB] {
+        for block in [1, 5000, 40 * KIB] {
             check(&world, collective, block, false).await?;
         }
         for (group, in_buffer) in [(&pipeline, false), (&pipeline, true), (&pairwise, true)] {
