@@ -1,0 +1,141 @@
+//! Streams, which hold their work back for as long as CUDA's rules allow.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Instant,
+};
+
+use crate::{
+    driver::{Handle, fresh_handle},
+    settings::SETTINGS,
+    status::{Error, Result, require, violation},
+    work::Work,
+};
+
+/// How many queries in a row say "not ready" before one lets the work run.
+const REFUSED_QUERIES: u32 = 3;
+/// Past this, the oldest work runs. A stream that nothing waits for would otherwise hoard memory.
+const MOST_QUEUED: usize = 1024;
+
+/// The point in a stream after its first `position` pieces of work.
+#[derive(Clone, Copy)]
+pub(crate) struct Mark {
+    stream: Handle,
+    position: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum StreamKind {
+    /// Waits for every other stream of its context but the non-blocking ones, and they for it.
+    Legacy,
+    /// The default stream of the thread with this handle.
+    PerThread(Handle),
+    Blocking,
+    NonBlocking,
+}
+
+struct Queued {
+    work: Work,
+    after: Vec<Mark>,
+    not_before: Option<Instant>,
+    refused_queries: u32,
+}
+
+struct Stream {
+    context: usize,
+    kind: StreamKind,
+    done: u64,
+    queue: VecDeque<Queued>,
+}
+
+#[derive(Default)]
+pub(crate) struct Queues {
+    streams: BTreeMap<Handle, Stream>,
+}
+
+impl Queues {
+    pub fn create(&mut self, context: usize, kind: StreamKind) -> Handle {
+        let handle = fresh_handle();
+        self.streams.insert(handle, Stream { context, kind, done: 0, queue: VecDeque::new() });
+        handle
+    }
+
+    pub fn default_stream(&mut self, context: usize, kind: StreamKind) -> Handle {
+        let found = self.of(context).find(|handle| self.streams[handle].kind == kind);
+        found.unwrap_or_else(|| self.create(context, kind))
+    }
+
+    pub fn of(&self, context: usize) -> impl Iterator<Item = Handle> {
+        let streams = self.streams.iter().filter(move |(_, stream)| stream.context == context);
+        streams.map(|(&handle, _)| handle)
+    }
+
+    pub fn context(&self, stream: Handle) -> usize {
+        let found = self.streams.get(&stream);
+        found.unwrap_or_else(|| violation!("{stream:#x} is not a live stream")).context
+    }
+
+    /// Its work still runs, as on a device.
+    pub fn destroy(&mut self, stream: Handle) {
+        self.run_now(self.end(stream));
+        self.streams.remove(&stream);
+    }
+
+    pub fn end(&self, stream: Handle) -> Mark {
+        let Stream { done, queue, .. } = &self.streams[&stream];
+        Mark { stream, position: done + queue.len() as u64 }
+    }
+
+    pub fn push(&mut self, handle: Handle, work: Work, after: Option<Mark>) -> Mark {
+        let stream = &self.streams[&handle];
+        let is_implied = |other: &Handle| {
+            let kinds = [stream.kind, self.streams[other].kind];
+            *other != handle
+                && kinds.contains(&StreamKind::Legacy)
+                && !kinds.contains(&StreamKind::NonBlocking)
+        };
+        let implied = self.of(stream.context).filter(is_implied).map(|other| self.end(other));
+        let after = implied.chain(after).collect();
+        if stream.queue.len() >= MOST_QUEUED {
+            self.run_now(Mark { stream: handle, position: stream.done + 1 });
+        }
+        let not_before = work.takes_time().then(|| Instant::now() + SETTINGS.delay);
+        let queue = &mut self.streams.get_mut(&handle).expect("it was there above").queue;
+        queue.push_back(Queued { work, after, not_before, refused_queries: 0 });
+        self.end(handle)
+    }
+
+    pub fn query(&mut self, mark: Mark) -> Result {
+        if let Some(stream) = self.streams.get_mut(&mark.stream)
+            && mark.position > stream.done
+        {
+            let last = &mut stream.queue[(mark.position - stream.done - 1) as usize];
+            last.refused_queries = last.refused_queries.saturating_add(1);
+            require(last.refused_queries > REFUSED_QUERIES, Error::NOT_READY)?;
+        }
+        self.run(mark, Instant::now()).map_err(|_| Error::NOT_READY)
+    }
+
+    /// Runs the work before `mark`, or says when the next piece of it will be ready.
+    pub fn run(&mut self, mark: Mark, now: Instant) -> std::result::Result<(), Instant> {
+        while let Some(stream) = self.streams.get_mut(&mark.stream)
+            && stream.done < mark.position
+        {
+            let next = &mut stream.queue[0];
+            if let Some(&earlier) = next.after.last() {
+                self.run(earlier, now)?;
+                self.streams.get_mut(&mark.stream).and_then(|stream| stream.queue[0].after.pop());
+            } else if let Some(time) = next.not_before.filter(|&time| time > now) {
+                return Err(time);
+            } else {
+                stream.done += 1;
+                stream.queue.pop_front().expect("it was there above").work.run();
+            }
+        }
+        Ok(())
+    }
+
+    fn run_now(&mut self, mark: Mark) {
+        self.run(mark, Instant::now() + SETTINGS.delay).expect("all work is ready by then");
+    }
+}
