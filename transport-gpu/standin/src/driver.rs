@@ -134,6 +134,7 @@ impl Driver {
         stream
     }
 
+    /// A default stream is that of `context`. Any other may belong to any context.
     pub fn stream_in(&mut self, context: usize, handle: Handle) -> Handle {
         match handle {
             0 | LEGACY_STREAM => self.queues.default_stream(context, StreamKind::Legacy),
@@ -143,7 +144,11 @@ impl Driver {
                 }
                 self.queues.default_stream(context, StreamKind::PerThread(THREAD.get()))
             }
-            _ => handle,
+            _ => {
+                // It must be live.
+                self.queues.context(handle);
+                handle
+            }
         }
     }
 

@@ -41,7 +41,12 @@ impl End {
 /// Without a stream, this is the synchronous form.
 fn copy(to: End, from: End, length: usize, stream: Option<Handle>) -> Result {
     let mut driver = driver()?;
-    let queue = driver.stream(stream.unwrap_or(LEGACY_STREAM));
+    let handle = stream.unwrap_or(LEGACY_STREAM);
+    // cudarc queues a peer copy on the target's stream while the source's context is current.
+    let current = driver.current();
+    let is_peer_copy = matches!(to, InContext(..));
+    let queue =
+        if is_peer_copy { driver.stream_in(current, handle) } else { driver.stream(handle) };
     if length == 0 {
         return Ok(());
     }

@@ -100,7 +100,6 @@ export! {
             let allocation = driver.memory.remove(address, fits);
             // cudarc binds no context when it drops a slice, so the memory's own stands in.
             let stream = driver.stream_in(allocation.context, stream);
-            driver.queues.context(stream);
             driver.queues.push(stream, Work::Free(allocation), None);
         }
         Ok(())
