@@ -63,7 +63,7 @@ impl Ending {
     }
 
     #[track_caller]
-    pub fn is_caught(self, words: &str) {
+    pub fn is_caught(&self, words: &str) {
         self.dies_of(libc::SIGABRT);
         let report = self.report();
         let says_so = |line: &str| line.starts_with(VIOLATION) && line.contains(words);
