@@ -1,24 +1,26 @@
 //! Receiving into device memory: fetched from the sender's device, or staged through the host.
 
+mod answers;
+mod progress;
+
 use std::{io, ops::Range, panic::Location};
 
+use self::{answers::grant, progress::Progress};
 use super::{Destination, Receiving};
 use crate::{
     block_on,
     channel::{
         RawReceiver,
-        fetching::{self, CHUNK, DeviceOffer, GRACE_TICKS, Note, SLOTS},
-        state::{Message, Stage},
+        fetching::{self, DeviceOffer, GRACE_TICKS, Note},
+        state::Stage,
     },
     device::{DeviceBuffer, DeviceRange, Export, Lane, Transfers, Workspace},
     engine::{
         Engine, State,
-        links::Links,
         survey::Activity,
         waiter::{Patience, Step},
     },
     error::{Cause, Result},
-    frame::{Header, Kind},
     link::BoxFuture,
     log,
     verified::checksum,
@@ -85,19 +87,6 @@ struct Arriving<'a> {
     buffer: Box<dyn DeviceBuffer>,
     workspace: Option<Box<dyn Workspace>>,
     progress: Progress,
-}
-
-/// How far the claimed message has come.
-#[derive(Default)]
-struct Progress {
-    /// The sender's memory, and whether that is its buffer and not its ring.
-    mapped: Option<(DeviceRange, bool)>,
-    /// How much of the staging memory is in use.
-    staged: usize,
-    /// How much of the first queued piece has been taken.
-    taken: usize,
-    /// Whether the device may still be at work.
-    is_busy: bool,
 }
 
 /// What has to be done without the lock.
@@ -249,94 +238,6 @@ impl Arriving<'_> {
             }
         }
         Ok(Ok(()))
-    }
-
-    /// The claimed message and the links, if the message is still only offered.
-    fn offered<'s>(&self, state: &'s mut State) -> Option<(&'s mut Message, &'s mut Links)> {
-        let lane = state.channels.lane(self.receiving.endpoint.route, self.peer)?;
-        let message = lane.message(self.receiving.claim.as_ref()?.sequence)?;
-        matches!(message.stage, Stage::Offered(_)).then_some((message, &mut state.links))
-    }
-
-    fn fetch(&self, links: &mut Links, message: &Message, offset: usize) {
-        if let (Some(fetching), Some((_, in_place))) = (&message.fetching, self.progress.mapped)
-            && offset < message.len
-        {
-            let note = Note { attempt: fetching.attempt, in_place: in_place.into(), sum: 0 };
-            let route = self.receiving.endpoint.route;
-            let header = Header::new(Kind::Fetch, route, message.sequence, offset as u64);
-            links.post(self.peer, header, bytemuck::bytes_of(&note));
-        }
-    }
-
-    fn start_fetching(&self, state: &mut State) {
-        let Some((message, links)) = self.offered(state) else { return };
-        match &mut message.fetching {
-            Some(fetching) if self.progress.mapped.is_some() => {
-                fetching.attempt = fetching.attempt.wrapping_add(1);
-                fetching.placed.clear();
-                (0..SLOTS).for_each(|slot| self.fetch(links, message, slot * CHUNK));
-            }
-            _ => grant(links, message, self.peer, self.receiving.endpoint.route),
-        }
-    }
-
-    fn after_chunk(&mut self, state: &mut State, chunk: Range<usize>) {
-        let Some((message, links)) = self.offered(state) else { return };
-        self.fetch(links, message, chunk.start + SLOTS * CHUNK);
-        links.count_read(self.peer, chunk.len());
-        if chunk.end == message.len {
-            (message.stage, message.arrived) = (Stage::Unconfirmed, message.len);
-            links.notify(
-                self.peer,
-                Kind::Pulled,
-                self.receiving.endpoint.route,
-                message.sequence,
-                0,
-            );
-            self.receiving.claim.iter_mut().for_each(|claim| claim.written = chunk.end);
-        }
-    }
-
-    /// Throws away the claimed message, whose bytes cannot be had any more, and lets its sender finish.
-    fn discard(&mut self, state: &mut State) {
-        let route = self.receiving.endpoint.route;
-        if let Some((message, links)) = self.offered(state) {
-            grant(links, message, self.peer, route);
-        }
-        let (claim, lane) = (self.receiving.claim.take(), state.channels.lane(route, self.peer));
-        let message = claim
-            .zip(lane)
-            .and_then(|(claim, lane)| lane.queue.remove(lane.position(claim.sequence)?));
-        state.channels.release(&mut state.links, self.peer, message);
-    }
-}
-
-fn grant(links: &mut Links, message: &mut Message, peer: usize, route: u64) {
-    message.stage = Stage::Flowing;
-    links.notify(peer, Kind::Grant, route, message.sequence, 0);
-}
-
-impl Progress {
-    /// Moves into `room` the queued pieces that follow one another. Returns their run of the
-    /// message, and where it starts in the staging memory.
-    fn take_pieces(&mut self, message: &mut Message, room: &mut [u8]) -> (Range<usize>, usize) {
-        let start = message.pieces.front().map_or(0, |piece| piece.offset as usize + self.taken);
-        let mut filled = 0;
-        while let Some(piece) = message.pieces.front()
-            && piece.offset as usize + self.taken == start + filled
-        {
-            let len = (piece.bytes.len() - self.taken).min(room.len() - filled);
-            room[filled..][..len].copy_from_slice(&piece.bytes[self.taken..][..len]);
-            (filled, self.taken) = (filled + len, self.taken + len);
-            if self.taken < piece.bytes.len() {
-                break;
-            }
-            self.taken = 0;
-            message.pieces.pop_front();
-        }
-        self.staged += filled;
-        (start..start + filled, self.staged - filled)
     }
 }
 
