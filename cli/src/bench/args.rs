@@ -9,6 +9,7 @@ const EXAMPLES: &str = "\
 Examples:
   rankwire bench allreduce                          Two ranks, 8 bytes to 64 MiB
   rankwire bench step -n 4 -b 1M -e 64M --buffer    A training step on shared buffers
+  rankwire bench allreduce --device cuda            On GPUs
   RANKWIRE_TRANSPORTS=tcp rankwire bench pingpong -b 8 -e 8 --json
 
 Under a launcher that sets RANKWIRE_RANK, it is one rank of that job and starts none.";
@@ -37,8 +38,12 @@ pub struct Args {
     factor: f64,
 
     /// Use a `Buffer`, which peers read in place, instead of a `Vec`
-    #[arg(long)]
+    #[arg(long, conflicts_with = "device")]
     pub buffer: bool,
+
+    /// Where the buffers lie
+    #[arg(long, value_enum, default_value = "host")]
+    pub device: Device,
 
     /// The tokio runtime of each rank
     #[arg(long, value_enum, default_value = "multi-thread")]
@@ -60,7 +65,25 @@ pub enum Runtime {
     CurrentThread,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Device {
+    Host,
+    /// The ranks of a host take its CUDA devices in turn
+    #[cfg(feature = "cuda")]
+    Cuda,
+}
+
 impl Args {
+    /// The type of the buffers.
+    pub fn memory(&self) -> &'static str {
+        match self.device {
+            Device::Host if self.buffer => "Buffer",
+            Device::Host => "Vec",
+            #[cfg(feature = "cuda")]
+            Device::Cuda => "CudaSlice",
+        }
+    }
+
     pub fn sizes(&self) -> Result<Vec<usize>> {
         if self.operation == Operation::Barrier {
             return Ok(vec![0]);

@@ -2,6 +2,7 @@
 
 mod args;
 mod measure;
+mod memory;
 mod operation;
 mod report;
 mod workload;
@@ -9,10 +10,15 @@ mod workload;
 use std::{env, process::ExitCode};
 
 use anyhow::{Context, Result, bail};
-use rankwire::{Comm, DataMut, HostData};
+use rankwire::Comm;
 
 pub use self::args::Args;
-use self::{args::Runtime, report::Report, workload::Workload};
+use self::{
+    args::{Device, Runtime},
+    memory::{Memory, vector},
+    report::Report,
+    workload::Workload,
+};
 use crate::run::{self, Job};
 
 /// Starts the ranks, or if a launcher has started this process, is one of them.
@@ -37,10 +43,15 @@ pub fn main(args: Args) -> Result<ExitCode> {
     runtime.enable_all().build()?.block_on(async {
         let world = rankwire::init().await?;
         args.operation.check_ranks(world.size())?;
-        let wrong = if args.buffer {
-            sweep(&world, &args, &sizes, |len| Ok(world.alloc(len)?)).await?
-        } else {
-            sweep(&world, &args, &sizes, vector).await?
+        let wrong = match args.device {
+            Device::Host if args.buffer => {
+                sweep(&world, &args, &sizes, |len| Ok(world.alloc(len)?)).await?
+            }
+            Device::Host => sweep(&world, &args, &sizes, vector).await?,
+            #[cfg(feature = "cuda")]
+            Device::Cuda => {
+                sweep(&world, &args, &sizes, memory::cuda::allocator(&world).await?).await?
+            }
         };
         world.close().await?;
         if wrong > 0 {
@@ -48,15 +59,6 @@ pub fn main(args: Args) -> Result<ExitCode> {
         }
         Ok(ExitCode::SUCCESS)
     })
-}
-
-fn vector(len: usize) -> Result<Vec<f32>> {
-    let mut elements = Vec::new();
-    elements
-        .try_reserve_exact(len)
-        .with_context(|| format!("cannot allocate {len} elements; lower -e"))?;
-    elements.resize(len, 0.0);
-    Ok(elements)
 }
 
 /// Returns how many elements were wrong, on all ranks together.
@@ -76,12 +78,4 @@ async fn sweep<B: Memory>(
     }
     report.map(Report::finish).transpose()?;
     Ok(wrong)
-}
-
-/// A `Vec` or a `Buffer`.
-trait Memory: HostData + DataMut<Element = f32> + std::ops::DerefMut<Target = [f32]> + 'static {}
-
-impl<B: HostData + DataMut<Element = f32> + std::ops::DerefMut<Target = [f32]> + 'static> Memory
-    for B
-{
 }

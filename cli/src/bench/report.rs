@@ -37,8 +37,7 @@ fn line(cells: [&str; 9]) -> String {
 
 impl Report {
     pub fn start(args: &Args, ranks: usize) -> io::Result<Self> {
-        let (operation, memory) =
-            (args.operation.name(), if args.buffer { "Buffer" } else { "Vec" });
+        let (operation, memory) = (args.operation.name(), args.memory());
         if !args.json {
             let names =
                 line(["size", "count", "type", "time", "algbw", "busbw", "p50", "p99", "wrong"]);

@@ -89,7 +89,7 @@ impl<B: Memory> Workload<B> {
             }
             (Operation::Pingpong | Operation::Stream, _) => {}
             (Operation::Step, _) => {
-                data.iter_mut().for_each(|element| *element = *element * 0.0 + 1.0);
+                data.on_host()?.iter_mut().for_each(|element| *element = *element * 0.0 + 1.0);
                 world.allreduce(data, Sum).await?;
             }
             (Operation::Barrier, _) => world.barrier().await?,
@@ -113,20 +113,26 @@ impl<B: Memory> Workload<B> {
     async fn call_owning(&mut self) -> Result<()> {
         let (world, values) = (&self.world, &self.values);
         let (mut data, mut spare) = self.buffers.take().context("an earlier call failed")?;
-        let parts = || blocks_of(&data, self.block, world.size());
+        let (block, size) = (self.block, world.size());
         match self.operation {
             Operation::AllreduceMany => {
                 let mut parts: Vec<_> =
-                    data.chunks_mut(self.count.div_ceil(PARTS).max(1)).collect();
+                    data.on_host()?.chunks_mut(self.count.div_ceil(PARTS).max(1)).collect();
                 world.allreduce_many(&mut parts, Sum).await?;
             }
-            Operation::Allgatherv => self.returned = Some(world.allgatherv(&data).await?),
-            Operation::Gatherv => self.returned = world.gatherv(&data, ROOT).await?,
+            Operation::Allgatherv => self.returned = Some(world.allgatherv(data.on_host()?).await?),
+            Operation::Gatherv => self.returned = world.gatherv(data.on_host()?, ROOT).await?,
             Operation::Scatterv => {
-                self.returned = Some(vec![world.scatterv(&parts(), ROOT).await?])
+                self.returned = Some(vec![
+                    world.scatterv(&blocks_of(data.on_host()?, block, size), ROOT).await?,
+                ])
             }
-            Operation::Alltoallv => self.returned = Some(world.alltoallv(&parts()).await?),
+            Operation::Alltoallv => {
+                self.returned =
+                    Some(world.alltoallv(&blocks_of(data.on_host()?, block, size)).await?)
+            }
             Operation::BroadcastValue => {
+                let data = data.on_host()?;
                 let value = (world.rank() == ROOT).then(|| data.to_vec());
                 self.returned = Some(vec![world.broadcast_value(value, ROOT).await?]);
             }
@@ -157,30 +163,34 @@ impl<B: Memory> Workload<B> {
         use Operation::*;
         let rank = self.world.rank();
         let (data, spare) = self.buffers.as_mut().context("an earlier call failed")?;
-        data.iter_mut().enumerate().for_each(|(index, element)| *element = input(rank, index));
-        spare.fill(-1.0);
+        data.set(|index| input(rank, index))?;
+        spare.set(|_| -1.0)?;
         self.values = match self.operation {
-            AllgatherValues | GatherValues => vec![data.to_vec()],
-            ScatterValues | AlltoallValues => blocks_of(data, self.block, self.world.size())
-                .into_iter()
-                .map(<[f32]>::to_vec)
-                .collect(),
+            AllgatherValues | GatherValues => vec![data.on_host()?.to_vec()],
+            ScatterValues | AlltoallValues => {
+                blocks_of(data.on_host()?, self.block, self.world.size())
+                    .into_iter()
+                    .map(<[f32]>::to_vec)
+                    .collect()
+            }
             _ => Vec::new(),
         };
         self.call().await?;
 
-        let (data, spare) = self.buffers.as_ref().context("an earlier call failed")?;
+        let (mut data, mut spare) = self.buffers.take().context("an earlier call failed")?;
         let returned = self.returned.take().map(|blocks| blocks.concat());
         let in_place = !self.operation.pattern().has_blocks() && self.operation != AllreduceInto;
-        let result = returned.as_deref().unwrap_or(if in_place { data } else { spare });
+        let contents = if in_place { data.contents()? } else { spare.contents()? };
+        let result = returned.as_deref().unwrap_or(&contents);
         let len = if matches!(self.operation.pattern(), Pattern::ReduceScatter | Pattern::Scatter) {
             self.block
         } else {
             self.count
         };
-        Ok((0..len.max(result.len()))
-            .filter(|&index| result.get(index) != Some(&self.expected(index)))
-            .count() as u64)
+        let is_wrong = |&index: &usize| result.get(index) != Some(&self.expected(index));
+        let wrong = (0..len.max(result.len())).filter(is_wrong).count();
+        self.buffers = Some((data, spare));
+        Ok(wrong as u64)
     }
 
     fn expected(&self, index: usize) -> f32 {
