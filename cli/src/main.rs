@@ -1,6 +1,8 @@
 //! The `rankwire` program.
 
 mod bench;
+#[cfg(feature = "cuda")]
+mod gpu;
 mod os;
 mod run;
 mod status;
@@ -29,6 +31,12 @@ enum Command {
     /// Start and watch this host's ranks on behalf of `run`
     #[command(name = run::agent::SUBCOMMAND, hide = true)]
     Agent,
+    /// Be one rank of `doctor --gpu`
+    #[cfg(feature = "cuda")]
+    #[command(name = gpu::SUBCOMMAND, hide = true)]
+    GpuRank { round: gpu::Round },
+    #[cfg(feature = "cuda")]
+    GpuTemp,
 }
 
 fn main() -> ExitCode {
@@ -37,6 +45,10 @@ fn main() -> ExitCode {
         Command::Bench(args) => bench::main(args),
         Command::Status(args) => status::main(args),
         Command::Agent => run::agent::serve(),
+        #[cfg(feature = "cuda")]
+        Command::GpuRank { round } => gpu::rank(round),
+        #[cfg(feature = "cuda")]
+        Command::GpuTemp => gpu::main(3),
     };
     result.unwrap_or_else(|error| {
         // `eprintln!` would panic on a closed pipe.

@@ -1,0 +1,115 @@
+//! `rankwire doctor --gpu`: proves this build's GPU transport on this host's devices.
+
+mod checks;
+
+use std::{
+    env,
+    io::{self, Write},
+    process::{Command, ExitCode, Stdio},
+    thread,
+    time::Instant,
+};
+
+use anyhow::{Context, Result, ensure};
+use rankwire::cuda;
+
+use self::checks::rig::Rig;
+
+/// The hidden subcommand that the ranks run.
+pub const SUBCOMMAND: &str = "gpu-rank";
+const SURVIVED: &str = "a rank killed during its copies";
+/// Past the length at which a collective's ring wraps round.
+const LONGEST: usize = 18 << 20;
+/// Likewise, where the ring takes smaller chunks.
+const LONGEST_STAGED: usize = 1_500_001;
+
+/// The jobs that make up the checks.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Round {
+    Default,
+    Staged,
+    Verified,
+    Killed,
+}
+
+/// Runs each round as a job of `ranks` on this host.
+pub fn main(ranks: usize) -> Result<ExitCode> {
+    ensure!(ranks >= 2, "the GPU checks need at least 2 ranks: raise -n");
+    let (devices, program) = (cuda::device_count()?, env::current_exe()?);
+    let name = cuda::context(0)?.name()?;
+    writeln!(
+        io::stdout(),
+        "{ranks} ranks on {} of {devices} devices. The first is {name}.",
+        devices.min(ranks)
+    )?;
+    let mut passed = true;
+    for (round, title, setting) in [
+        ("default", "With the settings in force", None),
+        ("staged", "Staged through the host", Some(("RANKWIRE_TRANSPORTS", "shm,tcp"))),
+        ("verified", "With checksums", Some(("RANKWIRE_VERIFY", "1"))),
+        ("killed", "With a rank that dies", None),
+    ] {
+        writeln!(io::stdout(), "\n{title}")?;
+        let mut job = Command::new(&program);
+        job.args(["run", "-n", &ranks.to_string()])
+            .args((round == "killed").then_some("--keep-going"));
+        job.arg(&program).args([SUBCOMMAND, round]).envs(setting).stdin(Stdio::null());
+        if round != "killed" {
+            passed &= job.status().context("cannot start the job")?.success();
+            continue;
+        }
+        // The launcher's report of that death would look like a failure.
+        let output = job.output().context("cannot start the job")?;
+        let survived = String::from_utf8_lossy(&output.stdout).contains(SURVIVED);
+        io::stdout().write_all(if survived { &output.stdout } else { &output.stderr })?;
+        passed &= survived;
+    }
+    writeln!(
+        io::stdout(),
+        "\n{}",
+        if passed { "All checks passed." } else { "Some checks FAILED." }
+    )?;
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// One rank of a round.
+pub fn rank(round: Round) -> Result<ExitCode> {
+    rankwire::block_on(async {
+        let world = rankwire::init().await?;
+        ensure!(world.size() >= 2, "the GPU checks need at least 2 ranks");
+        let is_staged = matches!(round, Round::Staged | Round::Verified);
+        let rig = Rig::new(world, if is_staged { LONGEST_STAGED } else { LONGEST }).await?;
+        let say = |line: String| {
+            if rig.world.rank() == 0 { writeln!(io::stdout(), "  {line}") } else { Ok(()) }
+        };
+        if round == Round::Killed {
+            let die = |call| {
+                drop(thread::spawn(move || {
+                    thread::sleep(call * 5 / 2);
+                    rustix::process::kill_process(
+                        rustix::process::getpid(),
+                        rustix::process::Signal::KILL,
+                    )
+                }))
+            };
+            checks::hazards::killed_peer(&rig, die).await?;
+            say(format!("ok  {SURVIVED}"))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        for (name, check) in checks::ALL {
+            let start = Instant::now();
+            check(&rig).await.with_context(|| format!("FAILED: {name}"))?;
+            rig.world.barrier().await?;
+            say(format!("ok  {name} ({:.1} s)", start.elapsed().as_secs_f64()))?;
+        }
+        for peer in (0..rig.world.size()).filter(|&peer| peer != rig.world.rank()) {
+            let route = rig.world.route(peer).await?;
+            let why =
+                route.why_staged().map_or(String::new(), |reason| format!(", because {reason}"));
+            say(format!("from rank {peer}: {}{why}", route.device_path().unwrap_or("staged")))?;
+        }
+        rig.world.barrier().await?;
+        rig.world.close().await?;
+        Ok(ExitCode::SUCCESS)
+    })
+}
