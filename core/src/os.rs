@@ -25,24 +25,25 @@ pub(crate) struct Cores {
     pub quota: Option<(String, usize)>,
 }
 
-fn boot_id() -> String {
-    let id = fs::read_to_string("/proc/sys/kernel/random/boot_id");
-    id.map_or_else(|_| host_name(), |id| id.trim().to_owned())
+fn boot_id() -> Option<String> {
+    Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned())
 }
 
 pub(crate) fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
+/// The running kernel and its network namespace, as far as `/proc` tells. No name enters.
 pub(crate) fn host_identity() -> String {
     let network = fs::metadata("/proc/self/ns/net").map_or(0, |namespace| namespace.ino());
-    format!("{}/{network}", boot_id())
+    format!("{}/{network}", boot_id().unwrap_or_default())
 }
 
 pub(crate) fn cores() -> Cores {
     let mask = rustix::thread::sched_getaffinity(None).unwrap_or_default();
     let allowed = (0..rustix::thread::CpuSet::MAX_CPU).filter(|&core| mask.is_set(core));
-    Cores { machine: boot_id(), allowed: allowed.map(|core| core as u16).collect(), quota: quota() }
+    let machine = boot_id().unwrap_or_else(host_name);
+    Cores { machine, allowed: allowed.map(|core| core as u16).collect(), quota: quota() }
 }
 
 /// The tightest CPU quota on this process's control group or its ancestors.

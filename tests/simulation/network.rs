@@ -165,11 +165,12 @@ impl Network for SimulatedNetwork {
         })
     }
 
-    fn consult(
-        &self,
+    fn consult<'a>(
+        &'a self,
+        _: &'a Engine,
         peer: usize,
         question: Consultation,
-    ) -> BoxFuture<'_, Result<Testimony, DialError>> {
+    ) -> BoxFuture<'a, Result<Testimony, DialError>> {
         Box::pin(async move {
             let mut witness = self.reach(peer).await?;
             witness.say(Word::Consult(question));

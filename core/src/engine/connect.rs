@@ -23,11 +23,12 @@ pub trait Network: Send + Sync {
     fn dial<'a>(&'a self, engine: &'a Engine, peer: usize) -> BoxFuture<'a, Result<(), DialError>>;
 
     /// Has `peer` [`answer`](Engine::answer) a question, without making a link.
-    fn consult(
-        &self,
+    fn consult<'a>(
+        &'a self,
+        engine: &'a Engine,
         peer: usize,
         question: Consultation,
-    ) -> BoxFuture<'_, Result<Testimony, DialError>>;
+    ) -> BoxFuture<'a, Result<Testimony, DialError>>;
 }
 
 /// Why a peer was not reached.
@@ -67,6 +68,11 @@ impl Engine {
     /// Whether the job has given `peer` up. It may hear of that, and nothing that it says counts.
     pub fn has_given_up(&self, peer: usize) -> bool {
         self.lock().ledger.lost.contains_key(&peer)
+    }
+
+    /// Whether `peer` is known to have left the job, or to be lost.
+    pub(crate) fn is_gone(&self, peer: usize) -> bool {
+        self.lock().ledger.is_gone(peer)
     }
 
     /// Whether this rank has said its farewell.

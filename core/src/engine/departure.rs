@@ -98,7 +98,7 @@ impl Engine {
     }
 
     /// The ranks before `rank`, nearest first.
-    pub(super) fn ring_before(&self, rank: usize) -> impl Iterator<Item = usize> + use<> {
+    pub(crate) fn ring_before(&self, rank: usize) -> impl Iterator<Item = usize> + use<> {
         let size = self.roster.members.len();
         (1..size).map(move |distance| (rank + size - distance) % size)
     }
@@ -111,7 +111,7 @@ impl Engine {
     ) -> Option<Testimony> {
         let asking = async {
             loop {
-                match network.consult(peer, question()).await {
+                match network.consult(self, peer, question()).await {
                     Err(DialError::Interrupted(_)) => time::sleep(Duration::from_millis(1)).await,
                     answer => return answer.ok(),
                 }

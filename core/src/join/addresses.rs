@@ -1,14 +1,18 @@
 //! Where a rank listens, and which addresses it tells the others.
 
 use std::{
+    collections::BTreeSet,
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
 };
 
+use sha2::{Digest, Sha256};
 use socket2::{Domain, Socket, Type};
 
 use crate::{
+    codec,
     error::{ErrorKind, Result, error, invalid},
+    roster::Host,
     settings::{Interface, Root, Settings},
 };
 
@@ -130,4 +134,24 @@ pub(super) fn advertised(settings: &Settings, root: &Root) -> Result<Vec<IpAddr>
         !ip.is_loopback() && !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
     };
     Ok(all.iter().filter(is_allowed).map(if_addrs::Interface::ip).filter(usable).collect())
+}
+
+/// Tells apart hosts that are otherwise alike: clones of one running machine, or those without `/proc`.
+pub(super) fn fingerprint(root: &Root) -> Result<String> {
+    if root.is_loopback() {
+        return Ok(String::new());
+    }
+    let all = if_addrs::get_if_addrs()?;
+    // Link-local addresses come and go with containers.
+    let lasting = all.iter().filter(|interface| !interface.is_link_local());
+    let sorted: BTreeSet<_> = lasting.map(if_addrs::Interface::ip).collect();
+    Ok(format!("/{:.16x}", Sha256::digest(codec::to_bytes(&sorted))))
+}
+
+/// Where to call a listener on `host`. From that host itself, its loopback address will do.
+pub(super) fn candidates(host: &Host, listener: SocketAddr, is_near: bool) -> Vec<SocketAddr> {
+    if is_near {
+        return vec![listener];
+    }
+    host.addresses.iter().map(|&ip| (ip, listener.port()).into()).collect()
 }

@@ -1,16 +1,19 @@
 //! Forming a job, and connecting its ranks over authenticated sockets.
 
 mod addresses;
+mod calling;
 mod conversation;
 mod crowding;
 mod handshake;
 mod lobby;
 mod negotiate;
 mod observer;
+mod relay;
 mod rendezvous;
 mod request;
 mod secret;
 mod sockets;
+pub mod tree;
 
 use std::sync::Arc;
 
@@ -105,6 +108,7 @@ async fn start(
         listener,
         transports,
         timeout,
+        relay: Default::default(),
     };
     Ok(Engine::start(&settings, roster, spin, Arc::new(sockets), launcher, recorder))
 }

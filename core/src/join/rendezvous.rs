@@ -1,60 +1,31 @@
-//! Every rank applies to rank 0, which answers each with the roster once all have.
+//! Forming the job over sockets.
 
-use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
+use std::{io, pin::pin};
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
-use serde::{Deserialize, Serialize};
+use futures_util::{
+    StreamExt,
+    stream::{self, FuturesUnordered},
+};
+use serde::{Serialize, de::DeserializeOwned};
 use tokio::{
     net::{TcpListener, TcpStream, lookup_host},
-    time::{self, Instant},
+    time,
 };
 
 use super::{
     addresses::{self, Listener},
+    calling::{self, Race},
     conversation::Conversation,
-    crowding,
     handshake::{self, Credentials, Refusal},
-    lobby::{Admission, Lobby},
-    request::Request,
-    secret,
+    lobby::Lobby,
+    tree::{self, Application, Contact, Line, Rebuff, Venue},
 };
 use crate::{
     error::{ErrorKind, Result, error, invalid},
     os,
-    roster::{Host, Member, Roster},
+    roster::{Host, Roster},
     settings::{Root, Settings},
 };
-
-/// After a conflict, rank 0 stays this long to tell the ranks that are just starting.
-const LINGER: Duration = Duration::from_millis(500);
-const LONGEST_RETRY: Duration = Duration::from_millis(250);
-/// How often an applicant's wait is renewed with who is still missing.
-const REPORT_EVERY: Duration = Duration::from_millis(200);
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Application {
-    size: usize,
-    process: u32,
-    host: Host,
-    listener: SocketAddr,
-    shares_memory: bool,
-    verify: bool,
-    cores: os::Cores,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) enum Verdict {
-    /// The job has not formed yet, for this reason.
-    Waiting(String),
-    Refused(String),
-    Welcome(Roster),
-}
-
-impl Application {
-    fn describe(&self) -> String {
-        format!("process {} on {}", self.process, self.host.name)
-    }
-}
 
 pub(super) async fn meet(
     settings: &Settings,
@@ -62,31 +33,29 @@ pub(super) async fn meet(
     shares_memory: bool,
     listener: Option<Listener>,
 ) -> Result<(Roster, Option<TcpListener>)> {
-    let mut own = Application {
-        size: settings.size,
-        process: std::process::id(),
-        host: Host { name: os::host_name(), identity: os::host_identity(), addresses: Vec::new() },
-        listener: ([127, 0, 0, 1], 0).into(),
-        shares_memory,
-        verify: settings.verify,
-        cores: os::cores(),
-    };
+    let mut host =
+        Host { name: os::host_name(), identity: os::host_identity(), addresses: Vec::new() };
     if settings.size == 1 {
-        return Ok((roster_of(&[&own])?, None));
+        let own = Application::new(settings, host, ([127, 0, 0, 1], 0).into(), shares_memory);
+        return Ok((own.alone()?, None));
     }
     let root = settings.root.as_ref().ok_or_else(|| {
         invalid("RANKWIRE_ROOT is not set: give every rank the host:port where rank 0 listens, or start the job with `rankwire run`")
     })?;
     let listener = listener.map_or_else(|| Listener::open(settings, root), Ok)?;
-    own.listener = listener.address()?;
-    own.host.addresses = addresses::advertised(settings, root)?;
+    host.addresses = addresses::advertised(settings, root)?;
+    host.identity += &addresses::fingerprint(root)?;
+    let own = Application::new(settings, host, listener.address()?, shares_memory);
     let listener = listener.into_tokio()?;
-    let roster = if settings.rank == 0 {
-        Gathering { settings, own, applicants: BTreeMap::new(), turned_away: None }
-            .run(&listener, credentials)
-            .await
-    } else {
-        apply(settings, root, credentials, own).await
+    let roster = {
+        let callers = stream::unfold(Lobby::new(&listener, credentials), |mut lobby| async move {
+            let caller = match lobby.next().await {
+                Ok(admission) => admission.map_err(Rebuff::from),
+                Err(error) => Err(Rebuff::Overloaded(calling::explain(&error, settings.size))),
+            };
+            Some((caller, lobby))
+        });
+        tree::form(settings, own, &Dialer { root, credentials }, pin!(callers)).await
     };
     let rank = settings.rank;
     let roster = roster.map_err(|reason| {
@@ -95,200 +64,47 @@ pub(super) async fn meet(
     Ok((roster, Some(listener)))
 }
 
-fn roster_of(applications: &[&Application]) -> std::io::Result<Roster> {
-    let crowded =
-        crowding::crowded(&applications.iter().map(|applied| &applied.cores).collect::<Vec<_>>());
-    let mut hosts = Vec::<Host>::new();
-    let mut known = BTreeMap::new();
-    let members = applications.iter().zip(crowded).map(|(applied, crowded)| {
-        let host = *known.entry(&applied.host.identity).or_insert_with(|| {
-            hosts.push(applied.host.clone());
-            hosts.len() as u32 - 1
-        });
-        Member { host, listener: applied.listener, shares_memory: applied.shares_memory, crowded }
-    });
-    let members = members.collect();
-    let verify = applications.iter().any(|applied| applied.verify);
-    Ok(Roster { instance: u64::from_le_bytes(secret::random()?), verify, hosts, members })
-}
-
-/// Rank 0's side.
-struct Gathering<'a> {
-    settings: &'a Settings,
-    own: Application,
-    applicants: BTreeMap<usize, (Application, Conversation)>,
-    /// The last caller that looked like a rank and was not let in.
-    turned_away: Option<String>,
-}
-
-async fn hear_application(
-    admission: Admission,
-) -> Result<(usize, Application, Conversation), Refusal> {
-    let hearing = async {
-        let (mut conversation, rank) = admission?;
-        match conversation.hear().await? {
-            Request::Join(application) => Ok((rank, application, conversation)),
-            _ => Err(Refusal::NotRankwire),
-        }
-    };
-    time::timeout(handshake::TIMEOUT, hearing).await.unwrap_or(Err(Refusal::NotRankwire))
-}
-
-impl Gathering<'_> {
-    async fn run(
-        mut self,
-        listener: &TcpListener,
-        credentials: &Credentials,
-    ) -> Result<Roster, String> {
-        let (size, timeout) = (self.settings.size, self.settings.join_timeout);
-        let mut deadline = Instant::now() + timeout;
-        let (mut lobby, mut callers) = (Lobby::new(listener, credentials), FuturesUnordered::new());
-        let mut reports = time::interval_at(Instant::now() + REPORT_EVERY, REPORT_EVERY);
-        let (mut conflict, mut reported) = (None, String::new());
-        while conflict.is_some() || self.applicants.len() + 1 < size {
-            tokio::select! {
-                accepted = lobby.next() => match accepted {
-                    Ok(admission) => callers.push(hear_application(admission)),
-                    Err(error) => {
-                        self.turned_away = Some(format!("{error}. Rank 0 needs {} descriptors: see ulimit -n", size + 32));
-                        time::sleep(Duration::from_millis(10)).await;
-                    }
-                },
-                Some(heard) = callers.next() => {
-                    if let Err(found) = self.admit(heard).await && conflict.is_none() {
-                        (conflict, deadline) = (Some(found), Instant::now() + LINGER);
-                    }
-                    if let Some(conflict) = &conflict {
-                        self.tell_all(&Verdict::Refused(conflict.clone())).await;
-                        self.applicants.clear();
-                    }
-                }
-                _ = reports.tick(), if conflict.is_none() => if self.missing() != reported {
-                    reported = self.missing();
-                    self.tell_all(&Verdict::Waiting(reported.clone())).await;
-                },
-                () = time::sleep_until(deadline) => {
-                    let reason = conflict.unwrap_or_else(|| timed_out(timeout, &self.missing()));
-                    self.tell_all(&Verdict::Refused(reason.clone())).await;
-                    return Err(reason);
-                }
+impl From<Refusal> for Rebuff {
+    fn from(refusal: Refusal) -> Self {
+        let reason = refusal.to_string();
+        match refusal {
+            Refusal::Io(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
+                Self::Absent(reason)
             }
-        }
-        let others = self.applicants.values().map(|(application, _)| application);
-        let roster = roster_of(&[&self.own].into_iter().chain(others).collect::<Vec<_>>());
-        let roster = roster.map_err(|error| error.to_string())?;
-        self.tell_all(&Verdict::Welcome(roster.clone())).await;
-        Ok(roster)
-    }
-
-    /// An error is a conflict that ends the job. Strangers and other jobs' ranks never are.
-    async fn admit(
-        &mut self,
-        heard: Result<(usize, Application, Conversation), Refusal>,
-    ) -> Result<(), String> {
-        let (rank, application, mut conversation) = match heard {
-            Ok(applicant) => applicant,
-            Err(Refusal::Io(_) | Refusal::NotRankwire) => return Ok(()),
-            Err(refusal @ Refusal::Version { .. }) => return Err(format!("on rank 0, {refusal}")),
-            Err(refusal) => {
-                self.turned_away = Some(refusal.to_string());
-                return Ok(());
-            }
-        };
-        let rival = if rank == 0 {
-            Some(&self.own)
-        } else {
-            self.applicants.get(&rank).map(|known| &known.0)
-        };
-        let conflict = if application.size != self.own.size || rank >= self.own.size {
-            format!(
-                "rank {rank} ({}) has RANKWIRE_SIZE={}, and rank 0 has {}. Give every rank the same",
-                application.describe(),
-                application.size,
-                self.own.size
-            )
-        } else if let Some(rival) = rival {
-            format!(
-                "{} and {} both claim rank {rank}. Give each its own RANKWIRE_RANK",
-                rival.describe(),
-                application.describe()
-            )
-        } else {
-            self.applicants.insert(rank, (application, conversation));
-            return Ok(());
-        };
-        let _ = conversation.say(&Verdict::Refused(conflict.clone())).await;
-        Err(conflict)
-    }
-
-    async fn tell_all(&mut self, verdict: &Verdict) {
-        let message = Conversation::encode(verdict);
-        for (_, conversation) in self.applicants.values_mut() {
-            // An applicant that has died since is found out by whoever first needs it.
-            let _ = time::timeout(handshake::TIMEOUT, conversation.say_encoded(&message)).await;
-        }
-    }
-
-    fn missing(&self) -> String {
-        const LISTED: usize = 32;
-        let missing: Vec<_> =
-            (1..self.own.size).filter(|rank| !self.applicants.contains_key(rank)).collect();
-        let listed: Vec<_> = missing.iter().take(LISTED).map(usize::to_string).collect();
-        let mut text = format!(
-            "missing rank{} {}",
-            if missing.len() == 1 { "" } else { "s" },
-            listed.join(", ")
-        );
-        if missing.len() > LISTED {
-            text += &format!(" and {} more", missing.len() - LISTED);
-        }
-        match &self.turned_away {
-            Some(reason) => format!("{text} (a caller was turned away: {reason})"),
-            None => text,
+            Refusal::Io(_) => Self::Interrupted(reason),
+            Refusal::NotRankwire => Self::Stranger(reason),
+            Refusal::Version { .. } => Self::Conflict(reason),
+            _ => Self::Foreign(reason),
         }
     }
 }
 
-fn timed_out(timeout: Duration, state: &str) -> String {
-    format!(
-        "after {timeout:?}, {state}. Check that every rank has started and can reach that address, or raise RANKWIRE_JOIN_TIMEOUT"
-    )
+impl Line for Conversation {
+    async fn say(&mut self, message: &(impl Serialize + Sync)) -> io::Result<()> {
+        Conversation::say(self, message).await
+    }
+
+    async fn hear<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        Conversation::hear(self).await
+    }
 }
 
-/// The other ranks' side. Rank 0 may start last, so only a refusal ends the attempts early.
-async fn apply(
-    settings: &Settings,
-    root: &Root,
-    credentials: &Credentials,
-    own: Application,
-) -> Result<Roster, String> {
-    let mut state = "rank 0 has not answered".to_owned();
-    let applying = async {
-        let mut pause = Duration::from_millis(1);
-        let mut conversation = loop {
-            match reach(root, credentials).await {
-                Ok(conversation) => break conversation,
-                Err(Refusal::Io(error)) => state = format!("rank 0 has not answered ({error})"),
-                Err(refusal) => return Err(refusal.to_string()),
-            }
-            time::sleep(pause).await;
-            pause = LONGEST_RETRY.min(pause * 2);
-        };
-        let hung_up = |error| {
-            format!("rank 0 went away before the job had formed ({error}). Look at its output")
-        };
-        conversation.say(&Request::Join(own)).await.map_err(hung_up)?;
-        state = "other ranks are still missing".to_owned();
-        loop {
-            match conversation.hear().await.map_err(hung_up)? {
-                Verdict::Waiting(missing) => state = missing,
-                Verdict::Refused(reason) => return Err(reason),
-                Verdict::Welcome(roster) => return Ok(roster),
-            }
-        }
-    };
-    let outcome = time::timeout(settings.join_timeout, applying).await;
-    outcome.unwrap_or_else(|_| Err(timed_out(settings.join_timeout, &state)))
+struct Dialer<'a> {
+    root: &'a Root,
+    credentials: &'a Credentials,
+}
+
+impl Venue for Dialer<'_> {
+    type Line = Conversation;
+
+    async fn call_root(&self) -> Result<Conversation, Rebuff> {
+        Ok(reach(self.root, self.credentials).await?)
+    }
+
+    async fn call(&self, contact: &Contact) -> Option<Conversation> {
+        let race = Race::new(self.credentials, handshake::TIMEOUT);
+        race.run(contact.rank, &contact.addresses).await.ok()
+    }
 }
 
 /// Tries all of the root's addresses at once.
@@ -296,11 +112,11 @@ pub(super) async fn reach(root: &Root, credentials: &Credentials) -> Result<Conv
     let attempt = async |address| {
         let calling =
             async { handshake::call(TcpStream::connect(address).await?, credentials).await };
-        time::timeout(handshake::TIMEOUT, calling).await.map_err(std::io::Error::from)?
+        time::timeout(handshake::TIMEOUT, calling).await.map_err(io::Error::from)?
     };
     let mut attempts: FuturesUnordered<_> =
         lookup_host((root.host.as_str(), root.port)).await?.map(attempt).collect();
-    let mut failure = Refusal::Io(std::io::Error::other("its name has no address"));
+    let mut failure = Refusal::Io(io::Error::other("its name has no address"));
     while let Some(outcome) = attempts.next().await {
         match outcome {
             Ok((conversation, _)) => return Ok(conversation),

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::rendezvous::Application;
+use super::{relay::Errand, tree::Application};
 use crate::engine::Consultation;
 
 #[derive(Serialize, Deserialize)]
@@ -17,4 +17,13 @@ pub(super) enum Request {
     },
     /// From `rankwire status`.
     Survey,
+    /// An applicant wants the verdict from this rank.
+    Follow {
+        instance: u64,
+    },
+    /// Part of connecting a pair the other way round.
+    Relay {
+        instance: u64,
+        errand: Errand,
+    },
 }

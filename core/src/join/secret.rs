@@ -1,7 +1,7 @@
 //! The job's secret: from the settings, or from a file that only the user can read.
 
 use std::{
-    env, fs,
+    env, fmt, fs,
     io::{self, Write},
     path::{Path, PathBuf},
 };
@@ -13,8 +13,26 @@ use crate::{
 };
 
 /// What to check when two ranks' secrets differ.
-pub(super) const REMEDY: &str = "Give every rank the same RANKWIRE_SECRET, \
-    or leave it unset and copy ~/.config/rankwire/secret to every host";
+pub(super) const REMEDY: Remedy = Remedy;
+
+pub(super) struct Remedy;
+
+impl fmt::Display for Remedy {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let file = per_user_file().unwrap_or_else(|| "~/.config/rankwire/secret".into());
+        write!(
+            formatter,
+            "Give every rank the same RANKWIRE_SECRET, or leave it unset and copy {} to every host",
+            file.display()
+        )
+    }
+}
+
+fn per_user_file() -> Option<PathBuf> {
+    let folder =
+        env::var_os("XDG_CONFIG_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    Some(folder.or_else(|| Some(env::home_dir()?.join(".config")))?.join("rankwire/secret"))
+}
 
 pub(super) fn random<const N: usize>() -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
@@ -33,12 +51,8 @@ pub(super) fn of(settings: &Settings) -> Result<String> {
     let failure = |reason: String| {
         error(ErrorKind::Join, format!("RANKWIRE_SECRET is not set, and {reason}"))
     };
-    let folder =
-        env::var_os("XDG_CONFIG_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
-    let folder = folder.or_else(|| Some(env::home_dir()?.join(".config")));
-    let path = folder
+    let path = per_user_file()
         .ok_or_else(|| failure("this user has no home folder to keep one in. Set it".into()))?;
-    let path = path.join("rankwire/secret");
     read_or_create(&path)
         .map_err(|cause| failure(format!("{} cannot be used: {cause}", path.display())))
 }

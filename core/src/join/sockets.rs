@@ -1,21 +1,21 @@
 //! Reaching the other ranks of a formed job through their listeners.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use serde::{Deserialize, Serialize};
-use tokio::{
-    net::{TcpListener, TcpStream},
-    time,
-};
+use tokio::{net::TcpListener, time};
 
 use super::{
+    addresses,
+    calling::{self, Race},
     conversation::Conversation,
-    handshake::{self, Credentials, Refusal},
+    handshake::{Credentials, Refusal},
     lobby::{Admission, Lobby},
     negotiate::negotiate,
-    rendezvous::Verdict,
+    relay::{Relay, Urgency},
     request::Request,
+    tree::Verdict,
 };
 use crate::{
     engine::{Claim, Consultation, DialError, Engine, Network, Testimony},
@@ -33,6 +33,7 @@ pub(super) struct Sockets {
     pub listener: Option<TcpListener>,
     pub transports: Vec<Arc<dyn Transport>>,
     pub timeout: Duration,
+    pub relay: Relay,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,8 +47,9 @@ enum Reply {
     OtherJob,
 }
 
+/// Which end made a connection. A transport that needs more of them makes them the same way.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Side {
+pub(super) enum Side {
     Dialer,
     Listener,
 }
@@ -59,25 +61,8 @@ fn interrupted(error: io::Error) -> DialError {
 impl Network for Sockets {
     fn serve(self: Arc<Self>, engine: Arc<Engine>) -> BoxFuture<'static, ()> {
         Box::pin(async move {
-            let Some(listener) = &self.listener else { return };
-            let mut lobby = Lobby::new(listener, &self.credentials);
-            let mut callers = FuturesUnordered::new();
-            let mut warned = false;
-            loop {
-                tokio::select! {
-                    accepted = lobby.next() => match accepted {
-                        Ok(admission) => callers.push(self.attend(&engine, admission)),
-                        Err(error) => {
-                            if !std::mem::replace(&mut warned, true) {
-                                log!(warn, "rank {} cannot accept a connection: {}", engine.rank(), self.explain(&error));
-                            }
-                            time::sleep(Duration::from_millis(10)).await;
-                        }
-                    },
-                    Some(outcome) = callers.next() => if let Err(refusal) = outcome {
-                        log!(debug, "rank {} hung up on a caller: {refusal}", engine.rank());
-                    },
-                }
+            if let Some(listener) = &self.listener {
+                tokio::join!(self.listen(&engine, listener), self.stay_tethered(&engine));
             }
         })
     }
@@ -86,7 +71,7 @@ impl Network for Sockets {
         Box::pin(async move {
             let crossed =
                 || DialError::Interrupted("its own call to this rank never finished".into());
-            let mut conversation = self.reach(peer).await?;
+            let (mut conversation, side) = self.reach(engine, peer, Urgency::Link).await?;
             let linking = async {
                 let picks = engine.rank() < peer;
                 let early_claim =
@@ -105,9 +90,7 @@ impl Network for Sockets {
                     }
                 }
                 let claim = early_claim.or_else(|| engine.claim(peer)).ok_or_else(crossed)?;
-                self.link(engine, claim, peer, conversation, Side::Dialer)
-                    .await
-                    .map_err(interrupted)
+                self.link(engine, claim, peer, conversation, side).await.map_err(interrupted)
             };
             time::timeout(self.timeout, linking)
                 .await
@@ -115,13 +98,14 @@ impl Network for Sockets {
         })
     }
 
-    fn consult(
-        &self,
+    fn consult<'a>(
+        &'a self,
+        engine: &'a Engine,
         peer: usize,
         question: Consultation,
-    ) -> BoxFuture<'_, Result<Testimony, DialError>> {
+    ) -> BoxFuture<'a, Result<Testimony, DialError>> {
         Box::pin(async move {
-            let mut conversation = self.reach(peer).await?;
+            let (mut conversation, _) = self.reach(engine, peer, Urgency::Consultation).await?;
             let request = Request::Consult { instance: self.roster.instance, question };
             conversation.say(&request).await.map_err(interrupted)?;
             match conversation.hear().await.map_err(interrupted)? {
@@ -133,83 +117,88 @@ impl Network for Sockets {
 }
 
 impl Sockets {
-    fn is_on_this_host(&self, peer: usize) -> bool {
-        self.roster.members[peer].host == self.roster.members[self.credentials.rank].host
+    /// False too if either is no rank of the job.
+    pub(super) fn share_a_host(&self, one: usize, other: usize) -> bool {
+        let host_of = |rank: usize| self.roster.members.get(rank).map(|member| member.host);
+        host_of(one).is_some_and(|host| Some(host) == host_of(other))
     }
 
-    fn addresses_of(&self, peer: usize) -> Vec<SocketAddr> {
-        let listener = self.roster.members[peer].listener;
-        if self.is_on_this_host(peer) {
-            return vec![listener];
-        }
-        self.roster.host_of(peer).addresses.iter().map(|&ip| (ip, listener.port()).into()).collect()
+    pub(super) fn race(&self) -> Race<'_> {
+        Race::new(&self.credentials, self.timeout)
     }
 
-    fn explain(&self, error: &io::Error) -> String {
-        if error.raw_os_error() != Some(libc::EMFILE) {
-            return error.to_string();
-        }
-        let needed = self.roster.members.len() + 32;
-        format!(
-            "{error}. A rank that talks to all the others needs {needed} descriptors beyond the program's own: raise ulimit -n"
-        )
+    /// Calls the listener of `peer`.
+    pub(super) async fn call(
+        &self,
+        peer: usize,
+        race: &Race<'_>,
+    ) -> Result<Conversation, DialError> {
+        let (rank, listener) = (self.settings.rank, self.roster.members[peer].listener);
+        let is_near = self.share_a_host(rank, peer);
+        let candidates = addresses::candidates(self.roster.host_of(peer), listener, is_near);
+        let called = race.run(peer, &candidates).await;
+        called.map_err(|tried| calling::judge(&tried, &self.roster, rank, peer))
     }
 
-    /// Tries all of a peer's addresses at once, and keeps the first at which it proves to be.
-    async fn reach(&self, peer: usize) -> Result<Conversation, DialError> {
-        let attempt = async |address| {
-            let calling = async {
-                handshake::call(TcpStream::connect(address).await?, &self.credentials).await
-            };
-            let outcome = time::timeout(self.timeout, calling).await;
-            (address, outcome.unwrap_or_else(|_| Err(Refusal::Io(io::ErrorKind::TimedOut.into()))))
-        };
-        let mut attempts: FuturesUnordered<_> =
-            self.addresses_of(peer).into_iter().map(attempt).collect();
-        let own_addresses = &self.roster.host_of(self.credentials.rank).addresses;
-        let (mut tried, mut absent, mut cut_off, mut silent) = (Vec::new(), false, false, false);
-        while let Some((address, outcome)) = attempts.next().await {
-            use io::ErrorKind::*;
-            // An address that this host has too, such as a container bridge's, says nothing of the peer.
-            let telling = !own_addresses.contains(&address.ip());
-            let reason = match outcome {
-                Ok((conversation, rank)) if rank == peer => return Ok(conversation),
-                Err(Refusal::Io(error)) => {
-                    absent |= telling && error.kind() == ConnectionRefused;
-                    silent |= matches!(error.kind(), TimedOut | HostUnreachable);
-                    cut_off |= matches!(error.kind(), ConnectionReset | BrokenPipe | UnexpectedEof);
-                    self.explain(&error)
-                }
-                _ => {
-                    absent |= telling;
-                    "another program answered".to_owned()
-                }
-            };
-            tried.push(format!("{address}: {reason}"));
-        }
-        let tried = if tried.is_empty() {
-            "it has no address but loopback".into()
-        } else {
-            tried.join("; ")
-        };
-        let remedy =
-            "If a firewall is in the way, open a range of ports and name it in RANKWIRE_PORTS";
-        Err(match (cut_off, absent, silent) {
-            (true, ..) => DialError::Interrupted(tried),
-            (_, true, _) => DialError::Absent,
-            (.., true) => {
-                DialError::Silent(format!("{tried}. It may be stopped, or its host down. {remedy}"))
+    async fn listen(&self, engine: &Engine, listener: &TcpListener) {
+        let mut lobby = Lobby::new(listener, &self.credentials);
+        let mut callers = FuturesUnordered::new();
+        let mut warned = false;
+        loop {
+            tokio::select! {
+                accepted = lobby.next() => match accepted {
+                    Ok(admission) => callers.push(self.attend(engine, admission)),
+                    Err(error) => {
+                        if !std::mem::replace(&mut warned, true) {
+                            let reason = calling::explain(&error, self.roster.members.len());
+                            log!(warn, "rank {} cannot accept a connection: {reason}", engine.rank());
+                        }
+                        time::sleep(Duration::from_millis(10)).await;
+                    }
+                },
+                Some(outcome) = callers.next() => if let Err(refusal) = outcome {
+                    log!(debug, "rank {} hung up on a caller: {refusal}", engine.rank());
+                },
             }
-            _ => DialError::Failed(format!("{tried}. {remedy}")),
-        })
+        }
+    }
+
+    fn is_ours(&self, instance: u64, peer: usize) -> bool {
+        instance == self.roster.instance && peer < self.roster.members.len()
     }
 
     async fn attend(&self, engine: &Engine, admission: Admission) -> Result<(), Refusal> {
         let (mut conversation, peer) = admission?;
-        let is_ours =
-            |instance| instance == self.roster.instance && peer < self.roster.members.len();
+        let request = time::timeout(self.timeout, conversation.hear());
+        Ok(match request.await.map_err(io::Error::from)?? {
+            Request::Relay { instance, errand } if self.is_ours(instance, peer) => {
+                self.run_errand(engine, errand, conversation, peer).await
+            }
+            request => self.answer(engine, request, conversation, peer, Side::Listener).await,
+        }?)
+    }
+
+    pub(super) async fn attend_after_calling_back(
+        &self,
+        engine: &Engine,
+        mut conversation: Conversation,
+        peer: usize,
+    ) -> io::Result<()> {
+        let request = time::timeout(self.timeout, conversation.hear()).await??;
+        self.answer(engine, request, conversation, peer, Side::Dialer).await
+    }
+
+    async fn answer(
+        &self,
+        engine: &Engine,
+        request: Request,
+        mut conversation: Conversation,
+        peer: usize,
+        side: Side,
+    ) -> io::Result<()> {
+        let is_ours = |instance| self.is_ours(instance, peer);
         let answering = async {
-            let reply = match conversation.hear().await? {
+            let reply = match request {
                 Request::Join(_) => {
                     let reason = format!(
                         "that job has already formed, with {} ranks. Check RANKWIRE_RANK and RANKWIRE_SIZE",
@@ -217,6 +206,10 @@ impl Sockets {
                     );
                     return conversation.say(&Verdict::Refused(reason)).await;
                 }
+                Request::Follow { instance } if is_ours(instance) => {
+                    return conversation.say(&Verdict::Welcome((*self.roster).clone())).await;
+                }
+                Request::Follow { .. } | Request::Relay { .. } => return Ok(()),
                 Request::Survey => return conversation.say(&engine.survey(self).await).await,
                 Request::Consult { instance, .. } | Request::Link { instance }
                     if is_ours(instance) && engine.has_given_up(peer) =>
@@ -229,7 +222,7 @@ impl Sockets {
                 Request::Link { instance } if is_ours(instance) => match engine.claim(peer) {
                     Some(claim) => {
                         conversation.say(&Reply::Proceed).await?;
-                        return self.link(engine, claim, peer, conversation, Side::Listener).await;
+                        return self.link(engine, claim, peer, conversation, side).await;
                     }
                     None if engine.is_leaving() => {
                         Reply::Testimony(engine.answer(Consultation::Inquire))
@@ -240,7 +233,7 @@ impl Sockets {
             };
             conversation.say(&reply).await
         };
-        Ok(time::timeout(self.timeout, answering).await.map_err(io::Error::from)??)
+        time::timeout(self.timeout, answering).await?
     }
 
     async fn link(

@@ -1,0 +1,141 @@
+//! The caller's side: dialling a rank, and having it call back if that brings nothing.
+
+use std::{pin::pin, sync::atomic::Ordering, time::Duration};
+
+use tokio::{
+    sync::oneshot,
+    time::{self, Instant},
+};
+
+use super::{Errand, Relay, Summons};
+use crate::{
+    engine::{DialError, Engine, Testimony},
+    join::{
+        conversation::Conversation,
+        sockets::{Side, Sockets},
+    },
+};
+
+/// How long a plain call has to get through before the callee is summoned too.
+const HEAD_START: Duration = Duration::from_millis(250);
+/// How long a summons has, if the plain call fails at once. A relay gets half of that to answer.
+const SECOND_CHANCE: Duration = Duration::from_secs(2);
+/// Doubles with each repetition of a summons.
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
+/// A tether is missing for a moment whenever the rank that held it goes.
+const MISSES_TO_BELIEVE_THE_LEDGER: u32 = 2;
+const MISSES_TO_GIVE_UP: u32 = 4;
+
+/// How hard to try for a rank to whose host no way is found.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::join) enum Urgency {
+    /// Until the peer timeout.
+    Link,
+    /// Briefly: another rank can be asked instead.
+    Consultation,
+}
+
+/// Withdraws a summons when its caller stops waiting.
+struct Awaiting<'a>(&'a Relay, u64);
+
+impl Drop for Awaiting<'_> {
+    fn drop(&mut self) {
+        self.0.awaited.lock().remove(&self.1);
+    }
+}
+
+impl Sockets {
+    /// A conversation with `peer`, and which end of its connection this rank is.
+    pub(in crate::join) async fn reach(
+        &self,
+        engine: &Engine,
+        peer: usize,
+        urgency: Urgency,
+    ) -> Result<(Conversation, Side), DialError> {
+        let (race, host) = (self.race(), self.roster.members[peer].host);
+        if self.share_a_host(engine.rank(), peer) {
+            return Ok((self.call(peer, &race).await?, Side::Dialer));
+        }
+        let last_moment = Instant::now() + SECOND_CHANCE.min(self.timeout);
+        let mut summoning = pin!(async {
+            let mut is_due = self.relay.hidden.lock().contains(&host);
+            while !is_due {
+                time::sleep(HEAD_START.min(self.timeout / 8)).await;
+                is_due = !race.is_connected();
+            }
+            let conversation = self.summon(engine, peer, urgency).await?;
+            self.relay.hidden.lock().insert(host);
+            Ok((conversation, Side::Listener))
+        });
+        let failure = tokio::select! {
+            biased;
+            called = self.call(peer, &race) => match called {
+                Ok(conversation) => return Ok((conversation, Side::Dialer)),
+                Err(failure) => failure,
+            },
+            summoned = &mut summoning => return summoned,
+        };
+        if matches!(failure, DialError::Absent | DialError::Interrupted(_)) {
+            return Err(failure);
+        }
+        time::timeout_at(last_moment, summoning).await.unwrap_or(Err(failure))
+    }
+
+    async fn summon(
+        &self,
+        engine: &Engine,
+        callee: usize,
+        urgency: Urgency,
+    ) -> Result<Conversation, DialError> {
+        let token = self.relay.last_token.fetch_add(1, Ordering::Relaxed);
+        let (sender, outcome) = oneshot::channel();
+        self.relay.awaited.lock().insert(token, (callee, sender));
+        let _awaiting = Awaiting(&self.relay, token);
+        let repeating = async {
+            let summons = Summons { caller: engine.rank(), callee, token };
+            let (mut pause, mut misses) = (FIRST_PAUSE, 0);
+            loop {
+                misses = if self.send_summons(engine, summons).await { 0 } else { misses + 1 };
+                if misses >= MISSES_TO_BELIEVE_THE_LEDGER && engine.is_gone(callee) {
+                    return DialError::Absent;
+                }
+                if misses >= MISSES_TO_GIVE_UP && urgency == Urgency::Consultation {
+                    return DialError::Silent("no rank has a way into its host".into());
+                }
+                time::sleep(pause).await;
+                pause = self.timeout.min(pause * 2);
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = outcome => outcome.ok().flatten().ok_or(DialError::Absent),
+            failure = repeating => Err(failure),
+        }
+    }
+
+    /// Gives a summons to the rank that should hold the tether. Returns whether it does.
+    async fn send_summons(&self, engine: &Engine, summons: Summons) -> bool {
+        for relay in engine.ring_before(summons.callee) {
+            if relay == engine.rank() {
+                return self.pass_on(summons);
+            }
+            if self.share_a_host(relay, summons.callee) || engine.has_given_up(relay) {
+                continue;
+            }
+            let asking = async {
+                let mut conversation = self.send_on(relay, Errand::PassOn(summons)).await?;
+                Ok(conversation.hear::<(bool, Testimony)>().await.ok())
+            };
+            match time::timeout(SECOND_CHANCE / 2, asking).await {
+                Ok(Ok(Some((true, _)))) => return true,
+                Ok(Ok(Some((false, testimony)))) => {
+                    engine.hear(testimony);
+                    return false;
+                }
+                Ok(Ok(None) | Err(DialError::Interrupted(_))) => return false,
+                Ok(Err(_)) | Err(_) => {}
+            }
+        }
+        false
+    }
+}
