@@ -27,6 +27,11 @@ pub fn transport_to(comm: &Comm, rank: usize) -> Option<&'static str> {
     comm.group.engine().transport_to(comm.world_rank_of(rank))
 }
 
+/// Whether some member competes with other ranks for a core, and so gives it away while it waits.
+pub fn is_crowded(comm: &Comm) -> bool {
+    comm.group.placement().crowded
+}
+
 /// The number that tells this job from another with the same name and secret.
 pub fn instance_of(comm: &Comm) -> u64 {
     comm.group.engine().roster().instance

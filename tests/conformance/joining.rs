@@ -8,9 +8,12 @@ use std::{
     time::Duration,
 };
 
-use rankwire_core::frame::PROTOCOL_VERSION;
+use rankwire_core::{frame::PROTOCOL_VERSION, join::tree::FAN_OUT};
 
-use crate::harness::*;
+use crate::{
+    harness::*,
+    strangers::{ESTABLISHED, tcp_sockets_of},
+};
 
 #[test]
 fn rank_zero_may_start_last() {
@@ -91,7 +94,11 @@ fn another_secret_or_attempt_is_refused_and_the_job_forms() {
     let (mut job, attempt) = (Processes::of(2), ("RANKWIRE_JOB", "second-try"));
     let root = job.start(0, &[attempt]);
     let outsider = job.start(1, &[attempt, ("RANKWIRE_SECRET", "hunter2")]);
-    job.expect_error(outsider, &["[Join]", "RANKWIRE_SECRET"]);
+    let file = job.folder().join("rankwire/secret");
+    let remedy = ["different secrets", "RANKWIRE_SECRET", file.to_str().unwrap()];
+    job.expect_error(outsider, &[&["[Join]"][..], &remedy].concat());
+    job.until(|job| job.output(root).contains("turned a caller away").then_some(()));
+    assert_says(&job.output(root), &remedy);
     assert!(!job.output(outsider).contains("hunter2"));
     let stale = job.start(1, &[("RANKWIRE_JOB", "first-try")]);
     job.expect_error(stale, &["[Join]", "first-try", "second-try"]);
@@ -142,4 +149,62 @@ fn without_a_secret_the_ranks_share_a_private_file() {
     fs::set_permissions(&file, fs::Permissions::from_mode(0o644)).unwrap();
     let exposed = job.start(0, &unset);
     job.expect_error(exposed, &["[Join]", file.to_str().unwrap(), "chmod"]);
+}
+
+/// The TCP connections that a process has open.
+fn connections_of(id: u32) -> usize {
+    tcp_sockets_of(id, ESTABLISHED).len()
+}
+
+#[test]
+fn rank_zero_holds_few_of_the_ranks_that_wait() {
+    const SIZE: usize = 4 * FAN_OUT;
+    as_rank(join_and_sum());
+    let mut job = Processes::of(SIZE);
+    for rank in 0..SIZE - 1 {
+        job.start(rank, &[]);
+    }
+    job.until(|job| {
+        let all_wait = (1..SIZE - 1).all(|rank| connections_of(job.id(rank)) > 0);
+        (all_wait && connections_of(job.id(0)) == FAN_OUT).then_some(())
+    });
+    job.start(SIZE - 1, &[]);
+    job.expect_success(0..SIZE);
+}
+
+/// The new attempt has the same root, secret and name, so only its instance tells it apart.
+#[test]
+fn a_rank_of_an_earlier_attempt_that_wakes_up_is_refused() {
+    as_rank(async {
+        let world = rankwire::init().await?;
+        let (tx, rx) = world.channel::<u8>("news")?;
+        if std::env::var_os("EARLIER").is_none() {
+            mark("restarted");
+            await_mark("ended-2");
+            assert_waits(&mut Box::pin(rx.recv())).await;
+            assert_eq!(world.allreduce_value(1, Sum).await?, 4);
+            return world.close().await;
+        }
+        if world.rank() != 2 {
+            await_mark("stopped");
+            die();
+        }
+        // SAFETY: the call takes no memory.
+        unsafe { libc::raise(libc::SIGSTOP) };
+        let outcome = tx.send(0, &1).await.and(rx.recv_from(0).await);
+        assert_fails(outcome, ErrorKind::PeerLost, Some(0));
+        Ok(())
+    });
+    let mut job = Processes::of(4);
+    let [first, second, sleeper, fourth] =
+        [0, 1, 2, 3].map(|rank| job.start(rank, &[("EARLIER", "1")]));
+    let status = format!("/proc/{}/status", job.id(sleeper));
+    job.until(|_| fs::read_to_string(&status).unwrap().contains("(stopped)").then_some(()));
+    job.mark("stopped");
+    job.expect([first, second, fourth].map(|process| (process, Ending::KILLED)));
+    let restarted = [0, 1, 2, 3].map(|rank| job.start(rank, &[]));
+    job.until(|job| job.is_marked("restarted").then_some(()));
+    // SAFETY: the call takes no memory, and the process is a child that has not been waited for.
+    unsafe { libc::kill(job.id(sleeper) as i32, libc::SIGCONT) };
+    job.expect_success(restarted.into_iter().chain([sleeper]));
 }

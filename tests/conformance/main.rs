@@ -32,10 +32,13 @@ macro_rules! on_transports {
 }
 
 mod abandoned_calls;
+mod addressing;
 mod cancellation;
 mod channels;
 mod closure;
+mod containers;
 mod credit;
+mod firewalls;
 mod floods;
 mod garbage;
 mod harness;
@@ -49,6 +52,7 @@ mod memory;
 mod recovery;
 mod resources;
 mod routes;
+mod scale;
 mod settings;
 mod silence;
 mod strangers;

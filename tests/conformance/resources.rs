@@ -53,7 +53,7 @@ async fn with_no_runtime(world: Comm) -> Result<()> {
     other_thread.join().unwrap()
 }
 
-fn processor_time() -> Duration {
+pub fn processor_time() -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the kernel writes only to `time`.
     assert_eq!(unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) }, 0);

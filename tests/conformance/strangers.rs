@@ -10,21 +10,23 @@ use rankwire_core::join::MOST_STRANGERS;
 
 use crate::harness::*;
 
-/// The TCP addresses on which a process listens.
-fn listeners_of(id: u32) -> Vec<SocketAddr> {
+pub const ESTABLISHED: &str = "01";
+const LISTENING: &str = "0A";
+
+/// The local addresses of a process's TCP sockets that are in `state`.
+pub fn tcp_sockets_of(id: u32, state: &str) -> Vec<SocketAddr> {
     let descriptors = fs::read_dir(format!("/proc/{id}/fd")).unwrap();
     let targets: Vec<_> =
         descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok()).collect();
     let tables = ["tcp", "tcp6"].map(|name| fs::read_to_string(format!("/proc/net/{name}")));
     let rows = tables.iter().flat_map(|table| table.as_ref().unwrap().lines().skip(1));
-    let listeners = rows.filter_map(|row| {
-        const LISTENING: &str = "0A";
+    let found = rows.filter_map(|row| {
         let fields: Vec<_> = row.split_whitespace().collect();
         let socket = format!("socket:[{}]", fields[9]);
         let is_ours = targets.iter().any(|target| target.as_os_str() == &*socket);
-        (fields[3] == LISTENING && is_ours).then(|| parse_address(fields[1]))
+        (fields[3] == state && is_ours).then(|| parse_address(fields[1]))
     });
-    listeners.collect()
+    found.collect()
 }
 
 fn parse_address(text: &str) -> SocketAddr {
@@ -40,8 +42,9 @@ fn parse_address(text: &str) -> SocketAddr {
 
 /// Waits for the listeners of a process, which must all be on loopback.
 fn loopback_listeners(job: &mut Processes, process: usize) -> Vec<SocketAddr> {
-    let listeners =
-        job.until(|job| Some(listeners_of(job.id(process))).filter(|found| !found.is_empty()));
+    let listeners = job.until(|job| {
+        Some(tcp_sockets_of(job.id(process), LISTENING)).filter(|found| !found.is_empty())
+    });
     assert!(listeners.iter().all(|address| address.ip().is_loopback()), "{listeners:?}");
     listeners
 }
@@ -92,6 +95,12 @@ fn an_ipv4_job_listens_on_loopback_and_survives_strangers() {
 #[test]
 fn an_ipv6_job_listens_on_loopback_and_survives_strangers() {
     survives_strangers(Transport::TCP_V6);
+}
+
+pub fn sockets_of(id: u32) -> usize {
+    let descriptors = fs::read_dir(format!("/proc/{id}/fd")).unwrap();
+    let targets = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+    targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count()
 }
 
 fn descriptors_of(id: u32) -> usize {

@@ -13,6 +13,7 @@ mod job;
 )]
 mod links;
 mod marks;
+mod mounts;
 mod network;
 mod processes;
 mod rank;
@@ -29,6 +30,7 @@ pub use self::{
     job::{Job, round},
     links::wrapped,
     marks::{await_mark, mark, mark_with, meet, read_mark},
+    mounts::with_mounted,
     network::Network,
     processes::{Ending, Processes, reserve_port},
     rank::{
