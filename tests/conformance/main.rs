@@ -57,3 +57,4 @@ mod settings;
 mod silence;
 mod strangers;
 mod types;
+mod windows;
