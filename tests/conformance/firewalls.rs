@@ -1,9 +1,6 @@
 //! Hosts that drop inbound traffic. `tests/slow` runs these.
 
-use std::{
-    thread,
-    time::{Duration, Instant},
-};
+use std::{thread, time::Duration};
 
 use rankwire_core::{engine::survey::Sighting, join::observe, settings::Variables};
 
@@ -14,22 +11,23 @@ const PLACEMENT: [usize; 7] = [0, 0, 1, 1, 2, 1, 0];
 const PATIENT: [(&str, &str); 1] = [("RANKWIRE_PEER_TIMEOUT", "10m")];
 
 /// From now on, `host` takes no connection from other hosts, but on the root's port.
-fn wall(network: &Network, host: usize) {
+fn wall(network: &Network, host: usize, verdict: &str) {
+    const NEW_CALLS: &str = "tcp dport != 7000 tcp flags syn / syn,ack";
     for line in [
         "nft add table inet wall",
         "nft add chain inet wall in { type filter hook input priority 0 ; }",
-        "nft add rule inet wall in iif eth0 tcp dport != 7000 tcp flags syn / syn,ack counter drop",
+        &format!("nft add rule inet wall in iif eth0 {NEW_CALLS} counter {verdict}"),
     ] {
         network.run_on(host, line);
     }
 }
 
 /// Runs the job with each of two hosts walled in turn, one of them rank 0's.
-fn with_each_wall(run: impl Fn(&Network)) {
+fn with_each_wall(verdict: &str, run: impl Fn(&Network)) {
     Network::of(3, |network| {
         for host in [1, 0] {
             eprintln!("host {host} is walled");
-            wall(network, host);
+            wall(network, host, verdict);
             run(network);
             let rules = network.run_on(host, "nft list table inet wall");
             assert!(!rules.contains("packets 0 "), "no call met the wall: {rules}");
@@ -47,24 +45,30 @@ fn run_without_warnings(network: &Network, variables: &[(&str, &str)]) {
 }
 
 /// Ranks take turns, so that each pair is asked for by one end alone.
+async fn link_in_turns() -> Result<()> {
+    let world = rankwire::init().await?;
+    for caller in [4, 0, 3, 1, 2, 5, 6] {
+        for peer in (0..world.size()).filter(|_| caller == world.rank()) {
+            world.route(peer).await?;
+        }
+        meet(&world, &format!("turn-{caller}"));
+    }
+    check_traffic(&world).await?;
+    world.close().await
+}
+
 #[test]
 #[ignore = "needs root, network namespaces and nftables"]
-fn hosts_behind_a_one_way_firewall_call_back() {
-    as_rank(async {
-        let world = rankwire::init().await?;
-        for caller in [4, 0, 3, 1, 2, 5, 6] {
-            for peer in (0..world.size()).filter(|_| caller == world.rank()) {
-                world.route(peer).await?;
-            }
-            meet(&world, &format!("turn-{caller}"));
-        }
-        check_traffic(&world).await?;
-        let closing = Instant::now();
-        world.close().await?;
-        println!("closing took {:?}", closing.elapsed());
-        Ok(())
-    });
-    with_each_wall(|network| run_without_warnings(network, &PATIENT));
+fn hosts_that_drop_inbound_calls_call_back() {
+    as_rank(link_in_turns());
+    with_each_wall("drop", |network| run_without_warnings(network, &PATIENT));
+}
+
+#[test]
+#[ignore = "needs root, network namespaces and nftables"]
+fn hosts_that_reject_inbound_calls_call_back() {
+    as_rank(link_in_turns());
+    with_each_wall("reject with tcp reset", |network| run_without_warnings(network, &PATIENT));
 }
 
 #[test]
@@ -81,7 +85,9 @@ fn hosts_behind_a_one_way_firewall_answer_heartbeats_and_surveys() {
         assert_eq!(world.allreduce_value(1, Sum).await?, PLACEMENT.len());
         world.close().await
     });
-    with_each_wall(|network| run_without_warnings(network, &[("RANKWIRE_PEER_TIMEOUT", "2s")]));
+    with_each_wall("drop", |network| {
+        run_without_warnings(network, &[("RANKWIRE_PEER_TIMEOUT", "2s")])
+    });
 }
 
 /// Behind a firewall, a rank that has gone is as silent as one that is there.
@@ -107,7 +113,7 @@ fn hosts_behind_a_one_way_firewall_tell_who_left_from_who_died() {
         }
         world.close().await
     });
-    with_each_wall(|network| {
+    with_each_wall("drop", |network| {
         let ending = |rank| if [3, 6].contains(&rank) { Ending::KILLED } else { Ending::SUCCESS };
         network.start(&PLACEMENT, &PATIENT).expect((0..7).map(|rank| (rank, ending(rank))));
     });
@@ -132,7 +138,7 @@ fn hosts_with_a_firewall_both_ways_name_all_that_was_tried() {
     Network::of(3, |network| {
         for host in [1, 2] {
             network.run_on(host, &format!("ip address add 10.88.0.{}/24 dev eth0", host + 1));
-            wall(network, host);
+            wall(network, host, "drop");
         }
         let variables = [("RANKWIRE_PEER_TIMEOUT", "2s"), ("RANKWIRE_PORTS", "7100")];
         network.start(&[0, 1, 2], &variables).expect_success(0..3);

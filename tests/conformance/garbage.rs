@@ -98,6 +98,9 @@ fn requests(instance: u64) -> Vec<Vec<Vec<u8>>> {
         vec![consult(3)],
         vec![consult(4)],
         vec![variant(3)],
+        vec![[variant(4), number(instance)].concat()],
+        vec![[variant(5), number(instance), variant(0)].concat()],
+        vec![[variant(5), number(instance), variant(1), number(1), number(0), number(7)].concat()],
     ]
 }
 

@@ -164,7 +164,7 @@ fn joining_takes_few_sockets_and_linear_work() {
 }
 
 #[test]
-#[ignore = "takes half a minute"]
+#[ignore = "takes ten seconds"]
 fn joining_takes_few_sockets_and_linear_work_at_4096_ranks() {
     check_growth(4096, 8);
     check_costs(4096, 4096);

@@ -209,7 +209,6 @@ impl Sockets {
                 Request::Follow { instance } if is_ours(instance) => {
                     return conversation.say(&Verdict::Welcome((*self.roster).clone())).await;
                 }
-                Request::Follow { .. } | Request::Relay { .. } => return Ok(()),
                 Request::Survey => return conversation.say(&engine.survey(self).await).await,
                 Request::Consult { instance, .. } | Request::Link { instance }
                     if is_ours(instance) && engine.has_given_up(peer) =>

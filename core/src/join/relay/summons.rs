@@ -20,6 +20,8 @@ use crate::{
 const HEAD_START: Duration = Duration::from_millis(250);
 /// How long a summons has, if the plain call fails at once. A relay gets half of that to answer.
 const SECOND_CHANCE: Duration = Duration::from_secs(2);
+/// How long it has if the callee seems absent. A death must still be known within a second.
+const BENEFIT_OF_DOUBT: Duration = Duration::from_millis(800);
 /// Doubles with each repetition of a summons.
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 /// A tether is missing for a moment whenever the rank that held it goes.
@@ -57,15 +59,14 @@ impl Sockets {
             return Ok((self.call(peer, &race).await?, Side::Dialer));
         }
         let last_moment = Instant::now() + SECOND_CHANCE.min(self.timeout);
+        let is_hidden = self.relay.hidden.lock().contains(&host);
         let mut summoning = pin!(async {
-            let mut is_due = self.relay.hidden.lock().contains(&host);
+            let mut is_due = is_hidden;
             while !is_due {
                 time::sleep(HEAD_START.min(self.timeout / 8)).await;
                 is_due = !race.is_connected();
             }
-            let conversation = self.summon(engine, peer, urgency).await?;
-            self.relay.hidden.lock().insert(host);
-            Ok((conversation, Side::Listener))
+            self.summon(engine, peer, urgency).await
         });
         let failure = tokio::select! {
             biased;
@@ -75,10 +76,18 @@ impl Sockets {
             },
             summoned = &mut summoning => return summoned,
         };
-        if matches!(failure, DialError::Absent | DialError::Interrupted(_)) {
-            return Err(failure);
+        match failure {
+            // A firewall that rejects calls passes for an absent rank, which would be declared dead.
+            DialError::Absent
+                if (is_hidden || urgency == Urgency::Link) && !engine.is_gone(peer) =>
+            {
+                let checking = self.summon(engine, peer, urgency);
+                let checked = time::timeout(BENEFIT_OF_DOUBT.min(self.timeout / 2), checking).await;
+                checked.ok().and_then(Result::ok).ok_or(DialError::Absent)
+            }
+            DialError::Absent | DialError::Interrupted(_) => Err(failure),
+            _ => time::timeout_at(last_moment, summoning).await.unwrap_or(Err(failure)),
         }
-        time::timeout_at(last_moment, summoning).await.unwrap_or(Err(failure))
     }
 
     async fn summon(
@@ -86,7 +95,7 @@ impl Sockets {
         engine: &Engine,
         callee: usize,
         urgency: Urgency,
-    ) -> Result<Conversation, DialError> {
+    ) -> Result<(Conversation, Side), DialError> {
         let token = self.relay.last_token.fetch_add(1, Ordering::Relaxed);
         let (sender, outcome) = oneshot::channel();
         self.relay.awaited.lock().insert(token, (callee, sender));
@@ -106,11 +115,13 @@ impl Sockets {
                 pause = self.timeout.min(pause * 2);
             }
         };
-        tokio::select! {
+        let conversation = tokio::select! {
             biased;
-            outcome = outcome => outcome.ok().flatten().ok_or(DialError::Absent),
-            failure = repeating => Err(failure),
-        }
+            outcome = outcome => outcome.ok().flatten().ok_or(DialError::Absent)?,
+            failure = repeating => return Err(failure),
+        };
+        self.relay.hidden.lock().insert(self.roster.members[callee].host);
+        Ok((conversation, Side::Listener))
     }
 
     /// Gives a summons to the rank that should hold the tether. Returns whether it does.
