@@ -78,4 +78,5 @@ pub mod prelude {
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/guide.md")]
 #[doc = include_str!("../docs/failures.md")]
+#[doc = include_str!("../docs/troubleshooting.md")]
 struct Snippets;
