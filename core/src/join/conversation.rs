@@ -8,20 +8,34 @@ use tokio::{
     net::TcpStream,
 };
 
+use super::seal::Seal;
 use crate::codec;
 
 const LONGEST_MESSAGE: usize = 64 << 20;
+const PREFIX: usize = size_of::<u32>();
+
+/// What encrypts the two directions.
+pub(super) struct Seals {
+    pub saying: Seal,
+    pub hearing: Seal,
+}
+
+fn with_prefix(bytes: &[u8]) -> Vec<u8> {
+    [&(bytes.len() as u32).to_le_bytes()[..], bytes].concat()
+}
 
 /// Reads no further than it must, so that a link can take the socket over.
 pub(super) struct Conversation {
     stream: TcpStream,
     /// Known to the two ends alone.
     pub key: [u8; 32],
+    /// Boxed, since the keys are large and most jobs have none.
+    seals: Option<Box<Seals>>,
 }
 
 impl Conversation {
-    pub fn new(stream: TcpStream, key: [u8; 32]) -> Self {
-        Self { stream, key }
+    pub fn new(stream: TcpStream, key: [u8; 32], seals: Option<Seals>) -> Self {
+        Self { stream, key, seals: seals.map(Box::new) }
     }
 
     /// This end's address, and the other's.
@@ -38,12 +52,14 @@ impl Conversation {
     }
 
     pub fn encode(message: &impl Serialize) -> Vec<u8> {
-        let bytes = codec::to_bytes(message);
-        [&(bytes.len() as u32).to_le_bytes()[..], &bytes].concat()
+        with_prefix(&codec::to_bytes(message))
     }
 
     pub async fn say_encoded(&mut self, message: &[u8]) -> io::Result<()> {
-        self.stream.write_all(message).await
+        let Some(seals) = &mut self.seals else { return self.stream.write_all(message).await };
+        let mut sealed = message[PREFIX..].to_vec();
+        seals.saying.close(&mut sealed)?;
+        self.stream.write_all(&with_prefix(&sealed)).await
     }
 
     pub async fn hear<T: DeserializeOwned>(&mut self) -> io::Result<T> {
@@ -53,6 +69,9 @@ impl Conversation {
         }
         let mut bytes = vec![0; len];
         self.stream.read_exact(&mut bytes).await?;
+        if let Some(seals) = &mut self.seals {
+            seals.hearing.open(&mut bytes)?;
+        }
         codec::from_bytes(&bytes)
             .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error.0))
     }

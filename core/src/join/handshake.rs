@@ -2,6 +2,9 @@
 //!
 //! Each sends a greeting with a fresh nonce, then an HMAC over both greetings and its role. Until
 //! the caller has proved itself, the listener reads only fixed-size fields, and reveals no proof.
+//!
+//! If either end asks for encryption, all that follows the proofs is encrypted. The proofs cover
+//! that wish, so nobody in between can take it out.
 
 use std::{fmt, io, time::Duration};
 
@@ -13,7 +16,11 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::{conversation::Conversation, secret};
+use super::{
+    conversation::{Conversation, Seals},
+    seal::Seal,
+    secret,
+};
 use crate::frame::PROTOCOL_VERSION;
 
 /// A caller that takes longer to prove itself is a stranger.
@@ -21,11 +28,17 @@ pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 
 const MAGIC: [u8; 8] = *b"RANKWIRE";
 const ADMITTED: u8 = 1;
+/// Set in a greeting's version.
+const ENCRYPTS: u32 = 1 << 31;
+
+/// The rank of `rankwire status`. It needs the secret, but not the job's name or its settings.
+pub(super) const OBSERVER: usize = u32::MAX as usize;
 
 pub(super) struct Credentials {
     pub secret: String,
     pub job: String,
     pub rank: usize,
+    pub encrypt: bool,
 }
 
 /// This layout, and the proofs, must stay the same in every protocol version.
@@ -45,8 +58,21 @@ pub(super) enum Refusal {
     Io(io::Error),
     NotRankwire,
     Secret,
-    Job { theirs: String, ours: String },
-    Version { rank: usize, theirs: u32 },
+    Job {
+        theirs: String,
+        ours: String,
+    },
+    Version {
+        rank: usize,
+        theirs: u32,
+    },
+    /// Of these two ranks, only one has `RANKWIRE_ENCRYPT`.
+    Encryption {
+        with: usize,
+        without: usize,
+    },
+    /// The other end asks for encryption, which this build lacks.
+    Unsealed,
 }
 
 impl From<io::Error> for Refusal {
@@ -75,19 +101,51 @@ impl fmt::Display for Refusal {
                 "rank {rank} speaks protocol version {theirs} and this rank {PROTOCOL_VERSION}. \
                  Build every rank with the same release of Rankwire"
             ),
+            Self::Encryption { with, without } => write!(
+                formatter,
+                "rank {with} has RANKWIRE_ENCRYPT=1 and rank {without} does not. \
+                 Give every rank the same"
+            ),
+            Self::Unsealed => write!(
+                formatter,
+                "the other end has RANKWIRE_ENCRYPT=1, and this program cannot encrypt. \
+                 Build it with Rankwire's `quic` feature"
+            ),
         }
     }
 }
 
 impl Greeting {
     fn new(credentials: &Credentials) -> io::Result<Self> {
-        Ok(Self {
+        let flags = if credentials.encrypt { ENCRYPTS } else { 0 };
+        let plain = Self {
             magic: MAGIC,
-            version: PROTOCOL_VERSION.to_le_bytes(),
+            version: (PROTOCOL_VERSION | flags).to_le_bytes(),
             rank: (credentials.rank as u32).to_le_bytes(),
             job: Sha256::digest(&credentials.job).into(),
             nonce: secret::random()?,
-        })
+        };
+        Ok(plain.toggle_veil(credentials))
+    }
+
+    fn version(&self) -> u32 {
+        u32::from_le_bytes(self.version) & !ENCRYPTS
+    }
+
+    fn encrypts(&self) -> bool {
+        u32::from_le_bytes(self.version) & ENCRYPTS != 0
+    }
+
+    /// Hides the rank and the job of an end that encrypts, or shows them again. A name's bare hash
+    /// would give it away to anyone who can guess it.
+    fn toggle_veil(mut self, credentials: &Credentials) -> Self {
+        if self.encrypts() {
+            for (role, field) in [("rank veil", &mut self.rank[..]), ("job veil", &mut self.job)] {
+                let pad = keyed(credentials, role).chain_update(self.nonce).finalize().into_bytes();
+                field.iter_mut().zip(pad).for_each(|(byte, pad)| *byte ^= pad);
+            }
+        }
+        self
     }
 
     async fn read(stream: &mut TcpStream) -> Result<Self, Refusal> {
@@ -101,17 +159,20 @@ impl Greeting {
     }
 }
 
+fn keyed(credentials: &Credentials, role: &str) -> Hmac<Sha256> {
+    let key = Sha256::digest(&credentials.secret);
+    let mut block = hmac::digest::Key::<Hmac<Sha256>>::default();
+    block[..key.len()].copy_from_slice(&key);
+    <Hmac<Sha256> as Mac>::new(&block).chain_update(role)
+}
+
 fn proof(
     credentials: &Credentials,
     role: &str,
     caller: &Greeting,
     listener: &Greeting,
 ) -> Hmac<Sha256> {
-    let key = Sha256::digest(&credentials.secret);
-    let mut block = hmac::digest::Key::<Hmac<Sha256>>::default();
-    block[..key.len()].copy_from_slice(&key);
-    <Hmac<Sha256> as Mac>::new(&block)
-        .chain_update(role)
+    keyed(credentials, role)
         .chain_update(bytemuck::bytes_of(caller))
         .chain_update(bytemuck::bytes_of(listener))
 }
@@ -126,14 +187,24 @@ async fn is_proved(stream: &mut TcpStream, expected: Hmac<Sha256>) -> io::Result
 async fn compare(
     stream: TcpStream,
     credentials: &Credentials,
-    ours: &Greeting,
-    theirs: &Greeting,
-    key: Hmac<Sha256>,
+    [caller, listener]: [&Greeting; 2],
+    is_caller: bool,
 ) -> Result<(Conversation, usize), Refusal> {
-    let mut conversation = Conversation::new(stream, key.finalize().into_bytes().into());
-    let (rank, version) =
-        (u32::from_le_bytes(theirs.rank) as usize, u32::from_le_bytes(theirs.version));
-    if theirs.job != ours.job {
+    let key = |role| proof(credentials, role, caller, listener).finalize().into_bytes().into();
+    let (ours, theirs) = if is_caller { (caller, listener) } else { (listener, caller) };
+    let [ours, theirs] = [ours, theirs].map(|greeting| greeting.toggle_veil(credentials));
+    let (rank, version) = (u32::from_le_bytes(theirs.rank) as usize, theirs.version());
+    let seals = if ours.encrypts() || theirs.encrypts() {
+        let seal =
+            |by_caller| Seal::new(key(if by_caller { "calling seal" } else { "answering seal" }));
+        let (saying, hearing) = seal(is_caller).zip(seal(!is_caller)).ok_or(Refusal::Unsealed)?;
+        Some(Seals { saying, hearing })
+    } else {
+        None
+    };
+    let mut conversation = Conversation::new(stream, key("key"), seals);
+    let is_observed = rank == OBSERVER || credentials.rank == OBSERVER;
+    if theirs.job != ours.job && !is_observed {
         conversation.say(&credentials.job).await?;
         return Err(Refusal::Job {
             theirs: conversation.hear().await?,
@@ -142,6 +213,11 @@ async fn compare(
     }
     if version != PROTOCOL_VERSION {
         return Err(Refusal::Version { rank, theirs: version });
+    }
+    if theirs.encrypts() != ours.encrypts() && !is_observed {
+        let (with, without) = (credentials.rank, rank);
+        let (with, without) = if ours.encrypts() { (with, without) } else { (without, with) };
+        return Err(Refusal::Encryption { with, without });
     }
     Ok((conversation, rank))
 }
@@ -165,7 +241,7 @@ pub(super) async fn call(
     {
         return Err(Refusal::Secret);
     }
-    compare(stream, credentials, &ours, &theirs, proof(credentials, "key", &ours, &theirs)).await
+    compare(stream, credentials, [&ours, &theirs], true).await
 }
 
 /// The listener's side.
@@ -185,5 +261,5 @@ pub(super) async fn answer(
     verdict[1..]
         .copy_from_slice(&proof(credentials, "listener", &theirs, &ours).finalize().into_bytes());
     stream.write_all(&verdict).await?;
-    compare(stream, credentials, &ours, &theirs, proof(credentials, "key", &theirs, &ours)).await
+    compare(stream, credentials, [&theirs, &ours], false).await
 }
