@@ -9,6 +9,7 @@ mod negotiate;
 mod observer;
 mod rendezvous;
 mod request;
+mod seal;
 mod secret;
 mod sockets;
 
@@ -89,6 +90,8 @@ async fn start(
         secret: if settings.size == 1 { String::new() } else { secret::of(&settings)? },
         job: settings.job.clone(),
         rank: settings.rank,
+        // A build that cannot encrypt gets here only with a job that stays on loopback.
+        encrypt: settings.encrypt && seal::IS_BUILT,
     };
     let shares_memory = transports.iter().any(|transport| transport.name() == "shm");
     let (roster, listener) =
@@ -129,12 +132,13 @@ fn allowed(
 /// A protection that was asked for must never be left out in silence.
 fn refuse_what_is_not_built(settings: &Settings) -> Result<()> {
     if settings.encrypt
+        && !seal::IS_BUILT
         && settings.size > 1
         && !settings.root.as_ref().is_some_and(|root| root.is_loopback())
     {
         return Err(invalid(
-            "RANKWIRE_ENCRYPT=1 cannot be honoured: this build has no encrypted transport. \
-             Keep the job on one host with a loopback RANKWIRE_ROOT, or unset it",
+            "RANKWIRE_ENCRYPT=1 cannot be honoured: this program was built without Rankwire's \
+             `quic` feature. Turn that on, or keep the job on one host with a loopback RANKWIRE_ROOT",
         ));
     }
 

@@ -5,10 +5,10 @@ use std::{io, time::Duration};
 use tokio::time;
 
 use super::{
-    handshake::{Credentials, Refusal},
+    handshake::{Credentials, OBSERVER, Refusal},
     rendezvous::reach,
     request::Request,
-    secret,
+    seal, secret,
 };
 use crate::{
     engine::survey::Survey,
@@ -21,21 +21,20 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 /// Asks the rank that listens at `RANKWIRE_ROOT` for a survey. This takes the job's secret.
 pub async fn observe(variables: &Variables) -> Result<Survey> {
     let settings = Settings::new(variables)?;
+    if settings.encrypt && !seal::IS_BUILT {
+        return Err(invalid(
+            "RANKWIRE_ENCRYPT=1 cannot be honoured: this program was built without the `quic` feature",
+        ));
+    }
     let root = settings.root.as_ref().ok_or_else(|| invalid("RANKWIRE_ROOT is not set"))?;
-    let mut credentials = Credentials {
+    let credentials = Credentials {
         secret: secret::of(&settings)?,
         job: settings.job.clone(),
-        rank: u32::MAX as usize,
+        rank: OBSERVER,
+        encrypt: settings.encrypt,
     };
     let asking = async {
-        let mut conversation = match reach(root, &credentials).await {
-            // The secret is what admits an observer, so it need not know the attempt's name.
-            Err(Refusal::Job { theirs, .. }) => {
-                credentials.job = theirs;
-                reach(root, &credentials).await?
-            }
-            reached => reached?,
-        };
+        let mut conversation = reach(root, &credentials).await?;
         conversation.say(&Request::Survey).await?;
         conversation.hear().await.map_err(|_| {
             io::Error::other("it gave no answer, so the job may still be forming").into()
