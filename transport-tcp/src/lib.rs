@@ -1,21 +1,35 @@
-//! Rankwire's TCP transport.
+//! Rankwire's TCP and QUIC transports.
 //!
 //! This crate is not a stable interface. Programs depend on `rankwire`.
 
+mod derive;
+mod interfaces;
+mod lanes;
 mod link;
+mod os;
+mod ports;
+#[cfg(feature = "quic")]
+mod quic;
+mod rails;
 mod reader;
+mod task;
 #[cfg(test)]
 mod tests;
 mod wire;
 mod writer;
 
-use std::{io, net::TcpStream};
+use std::sync::Arc;
 
-use rankwire_core::link::{BoxFuture, Link, Pair, Setup, Transport};
+use rankwire_core::link::{Pair, Setup, Transport};
 
-/// Frames over the connection on which two ranks met, which is all the proof that it needs.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Tcp;
+#[cfg(feature = "quic")]
+pub use self::quic::Quic;
+
+/// Frames over the connection on which two ranks met, and over one more for each further path.
+#[derive(Default)]
+pub struct Tcp {
+    door: Arc<rails::Door>,
+}
 
 impl Transport for Tcp {
     fn name(&self) -> &'static str {
@@ -26,21 +40,7 @@ impl Transport for Tcp {
         6000
     }
 
-    fn setup(&self, _: &Pair) -> Box<dyn Setup> {
-        Box::new(Self)
-    }
-}
-
-impl Setup for Tcp {
-    fn turns(&self) -> usize {
-        0
-    }
-
-    fn turn(&mut self, _: usize, heard: Vec<u8>) -> BoxFuture<'_, io::Result<Vec<u8>>> {
-        Box::pin(async { Ok(heard) })
-    }
-
-    fn finish(self: Box<Self>, socket: TcpStream) -> io::Result<Box<dyn Link>> {
-        Ok(Box::new(link::TcpLink::new(socket)?))
+    fn setup(&self, pair: &Pair) -> Box<dyn Setup> {
+        Box::new(rails::TcpSetup::new(pair.clone(), self.door.clone()))
     }
 }

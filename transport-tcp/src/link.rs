@@ -9,7 +9,7 @@ use rankwire_core::{
     link::{Arrival, Link, Sent},
 };
 
-use crate::{reader::Reader, wire::LARGEST_PAYLOAD, writer::Writer};
+use crate::{interfaces::device_of, reader::Reader, wire::LARGEST_PAYLOAD, writer::Writer};
 
 pub struct TcpLink {
     socket: Arc<TcpStream>,
@@ -86,5 +86,9 @@ impl Link for TcpLink {
     fn peek_nanos(&self) -> u32 {
         // Less than the system call takes: a reply is microseconds away, so bursts should be long.
         100
+    }
+
+    fn rails(&self) -> Vec<String> {
+        self.socket.local_addr().iter().map(|address| device_of(address.ip())).collect()
     }
 }

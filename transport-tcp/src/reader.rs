@@ -11,7 +11,7 @@ use rustix::{
     net::{self, RecvFlags},
 };
 
-use crate::wire::{PREAMBLE, Preamble};
+use crate::wire::{PREAMBLE, Preamble, no_frame};
 
 /// Read at a frame's start. More would copy more of a bulk payload twice.
 const BATCH: usize = 2 * WHOLE_FRAME;
@@ -25,7 +25,7 @@ pub struct Reader {
     head: Option<Arrival>,
 }
 
-fn received(outcome: Result<usize, Errno>) -> io::Result<usize> {
+pub fn received(outcome: Result<usize, Errno>) -> io::Result<usize> {
     match outcome {
         Ok(0) => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "end of stream")),
         Ok(len) => Ok(len),
@@ -61,9 +61,7 @@ impl Reader {
             return Ok(None);
         };
         let preamble: Preamble = bytemuck::pod_read_unaligned(preamble);
-        let len = preamble
-            .len()
-            .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "bytes that are no frame"))?;
+        let len = preamble.len().ok_or_else(no_frame)?;
         let arrival = Arrival { header: preamble.header, consumed: 0, remaining: len };
         Ok((len > WHOLE_FRAME || len <= payload.len()).then_some(arrival))
     }

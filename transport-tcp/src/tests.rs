@@ -16,9 +16,24 @@ use rankwire_core::{
 
 use crate::link::TcpLink;
 
-const TIME_LIMIT: Duration = Duration::from_secs(60);
+pub const TIME_LIMIT: Duration = Duration::from_secs(60);
 
-fn sockets() -> (TcpStream, TcpStream) {
+/// The first and last words of headers of three kinds.
+pub const PIPE: [u64; 2] = [0, 0];
+pub const MESSAGE: [u64; 2] = [2, 0];
+pub const FENCE: [u64; 2] = [11, 1];
+
+pub fn header_of(kind: [u64; 2], number: usize) -> Header {
+    let header: Header = bytemuck::cast([kind[0], number as u64, kind[1]]);
+    assert_eq!((header.may_be_overtaken(), header.is_fence()), (kind == PIPE, kind == FENCE));
+    header
+}
+
+pub fn number_of(header: Header) -> usize {
+    bytemuck::cast::<_, [u64; 3]>(header)[1] as usize
+}
+
+pub fn sockets() -> (TcpStream, TcpStream) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let near = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     (near, listener.accept().unwrap().0)

@@ -1,5 +1,7 @@
 //! What precedes each payload on the stream.
 
+use std::io;
+
 use bytemuck::{Pod, Zeroable};
 use rankwire_core::frame::Header;
 
@@ -30,4 +32,8 @@ impl Preamble {
         Some(self.len as usize)
             .filter(|&len| self.len ^ MARK == self.check && len <= LARGEST_PAYLOAD)
     }
+}
+
+pub fn no_frame() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "bytes that are no frame")
 }

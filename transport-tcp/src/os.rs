@@ -1,0 +1,41 @@
+//! Everything in this crate that is particular to Linux.
+
+use std::{net::TcpStream, os::fd::AsRawFd};
+
+/// How a connection's sending side is doing.
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
+    /// Bytes that the peer has yet to acknowledge, sent or not.
+    pub queued: usize,
+    /// Bytes that it has acknowledged.
+    pub delivered: u64,
+    /// The kernel's latest measurement, in bytes per second.
+    pub rate: u64,
+}
+
+/// Whatever the kernel does not tell is zero.
+pub fn progress(socket: &TcpStream) -> Progress {
+    let mut len = size_of::<libc::tcp_info>() as libc::socklen_t;
+    // SAFETY: the structure holds only integers, and the kernel writes at most `len` bytes of it.
+    let info = unsafe {
+        let mut info: libc::tcp_info = std::mem::zeroed();
+        let place = (&raw mut info).cast();
+        libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, place, &mut len);
+        info
+    };
+    let in_flight = info.tcpi_unacked as usize * info.tcpi_snd_mss as usize;
+    Progress {
+        queued: info.tcpi_notsent_bytes as usize + in_flight,
+        delivered: info.tcpi_bytes_acked,
+        rate: info.tcpi_delivery_rate,
+    }
+}
+
+/// The longest UDP payload that the route to `remote` may carry.
+#[cfg(feature = "quic")]
+pub fn longest_datagram(remote: std::net::SocketAddr) -> Option<u32> {
+    use rustix::net::sockopt::{ip_mtu, ipv6_mtu};
+    let route = crate::interfaces::route_to(remote).ok()?;
+    let (mtu, headers) = if remote.is_ipv4() { (ip_mtu(route), 28) } else { (ipv6_mtu(route), 48) };
+    mtu.ok()?.checked_sub(headers)
+}

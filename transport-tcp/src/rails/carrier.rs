@@ -1,0 +1,121 @@
+//! A pair's connections as the lanes of one link.
+
+use std::{
+    io::{self, IoSlice},
+    net::TcpStream,
+    sync::Arc,
+    task::{Context, Waker},
+};
+
+use rankwire_core::alarm::register;
+use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendFlags};
+use tokio::{
+    io::{Interest, unix::AsyncFd},
+    runtime::Handle,
+};
+
+use super::balance::Balance;
+use crate::{
+    interfaces::device_of,
+    lanes::{Carrier, Watch},
+    os,
+    reader::received,
+};
+
+struct Rail {
+    socket: Arc<TcpStream>,
+    /// Only while the link is armed, or every packet would wake the library's thread.
+    registration: Option<(AsyncFd<Arc<TcpStream>>, Watch)>,
+}
+
+pub struct Rails {
+    rails: Vec<Rail>,
+    balance: Balance,
+    runtime: Handle,
+}
+
+impl Rails {
+    /// The two ends must list their connections in the same order.
+    pub fn new(sockets: Vec<TcpStream>) -> io::Result<Self> {
+        let rail = |socket: TcpStream| {
+            socket.set_nodelay(true)?;
+            socket.set_nonblocking(true)?;
+            Ok(Rail { socket: Arc::new(socket), registration: None })
+        };
+        Ok(Self {
+            balance: Balance::new(sockets.len()),
+            rails: sockets.into_iter().map(rail).collect::<io::Result<_>>()?,
+            runtime: Handle::current(),
+        })
+    }
+}
+
+impl Rail {
+    fn arm(&mut self, waker: &Waker, wanted: Watch) {
+        let set = self.registration.as_ref().map_or(Watch::default(), |(_, set)| *set);
+        let watch = Watch { bytes: set.bytes || wanted.bytes, room: set.room || wanted.room };
+        let interest = match watch {
+            _ if watch == set => return,
+            Watch { room: false, .. } => Interest::READABLE,
+            Watch { bytes: false, .. } => Interest::WRITABLE,
+            _ => Interest::READABLE | Interest::WRITABLE,
+        };
+        self.registration = None;
+        // If the kernel has no room for the registration, the caller's retries stand in for it.
+        let Ok(socket) = register(self.socket.clone(), interest) else {
+            return waker.wake_by_ref();
+        };
+        let context = &mut Context::from_waker(waker);
+        if watch.bytes && socket.poll_read_ready(context).is_ready()
+            || watch.room && socket.poll_write_ready(context).is_ready()
+        {
+            waker.wake_by_ref();
+        }
+        self.registration = Some((socket, watch));
+    }
+}
+
+impl Carrier for Rails {
+    fn lanes(&self) -> usize {
+        self.rails.len()
+    }
+
+    fn read(&mut self, lane: usize, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = net::recv(&self.rails[lane].socket, buffer, RecvFlags::empty());
+        received(read.map(|(len, _)| len))
+    }
+
+    fn readable(&mut self, lane: usize) -> usize {
+        rustix::io::ioctl_fionread(&self.rails[lane].socket).map_or(0, |len| len as usize)
+    }
+
+    fn write(&mut self, lane: usize, parts: [&[u8]; 3]) -> usize {
+        let (socket, no_control) = (&self.rails[lane].socket, &mut SendAncillaryBuffer::default());
+        net::sendmsg(socket, &parts.map(IoSlice::new), no_control, SendFlags::NOSIGNAL).unwrap_or(0)
+    }
+
+    fn choose(&mut self, len: usize, _: bool, held: impl Fn(usize) -> usize) -> usize {
+        for (lane, rail) in self.rails.iter().enumerate() {
+            self.balance.update(lane, os::progress(&rail.socket), held(lane));
+        }
+        self.balance.choose(len)
+    }
+
+    fn note_sent(&mut self, lane: usize, len: usize) {
+        self.balance.note_sent(lane, len);
+    }
+
+    fn arm(&mut self, waker: &Waker, watch: impl Fn(usize) -> Watch) {
+        let _inside = self.runtime.enter();
+        self.rails.iter_mut().enumerate().for_each(|(lane, rail)| rail.arm(waker, watch(lane)));
+    }
+
+    fn disarm(&mut self) {
+        self.rails.iter_mut().for_each(|rail| rail.registration = None);
+    }
+
+    fn rails(&self) -> Vec<String> {
+        let addresses = self.rails.iter().filter_map(|rail| rail.socket.local_addr().ok());
+        addresses.map(|address| device_of(address.ip())).collect()
+    }
+}
