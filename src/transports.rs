@@ -6,5 +6,10 @@ use rankwire_core::link::Transport;
 
 /// A fresh set, for one rank.
 pub fn built_in_transports() -> Vec<Arc<dyn Transport>> {
-    vec![Arc::new(rankwire_transport_shm::Shm::default()), Arc::new(rankwire_transport_tcp::Tcp)]
+    vec![
+        Arc::new(rankwire_transport_shm::Shm::default()),
+        Arc::new(rankwire_transport_tcp::Tcp::default()),
+        #[cfg(feature = "quic")]
+        Arc::new(rankwire_transport_tcp::Quic::default()),
+    ]
 }

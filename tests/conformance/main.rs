@@ -12,6 +12,8 @@ macro_rules! on_every_transport {
             shm_without_reads: Transport::SHM_WITHOUT_READS,
             tcp_v4: Transport::TCP_V4,
             tcp_v6: Transport::TCP_V6,
+            #[cfg(feature = "quic")]
+            quic: Transport::QUIC,
         });
     )*};
 }

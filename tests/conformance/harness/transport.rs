@@ -17,4 +17,6 @@ impl Transport {
     pub const SHM_WITHOUT_READS: Self = Self { refuses_reads: true, ..Self::SHM };
     pub const TCP_V4: Self = Self { name: "tcp", ..Self::SHM };
     pub const TCP_V6: Self = Self { loopback: IpAddr::V6(Ipv6Addr::LOCALHOST), ..Self::TCP_V4 };
+    #[cfg(feature = "quic")]
+    pub const QUIC: Self = Self { name: "quic", ..Self::SHM };
 }
