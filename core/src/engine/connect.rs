@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::{self, Instant};
 
-use super::{Consultation, Engine, Testimony, links::Status, parked::Key};
+use super::{Choice, Consultation, Engine, Testimony, links::Status, parked::Key};
 use crate::{
     error::{Cause, ErrorKind},
     frame::Control,
@@ -23,11 +23,12 @@ pub trait Network: Send + Sync {
     fn dial<'a>(&'a self, engine: &'a Engine, peer: usize) -> BoxFuture<'a, Result<(), DialError>>;
 
     /// Has `peer` [`answer`](Engine::answer) a question, without making a link.
-    fn consult(
-        &self,
+    fn consult<'a>(
+        &'a self,
+        engine: &'a Engine,
         peer: usize,
         question: Consultation,
-    ) -> BoxFuture<'_, Result<Testimony, DialError>>;
+    ) -> BoxFuture<'a, Result<Testimony, DialError>>;
 }
 
 /// Why a peer was not reached.
@@ -69,20 +70,26 @@ impl Engine {
         self.lock().ledger.lost.contains_key(&peer)
     }
 
+    /// Whether `peer` is known to have left the job, or to be lost.
+    pub(crate) fn is_gone(&self, peer: usize) -> bool {
+        self.lock().ledger.is_gone(peer)
+    }
+
     /// Whether this rank has said its farewell.
     pub fn is_leaving(&self) -> bool {
         self.lock().links.leaving
     }
 
     /// Puts a negotiated link to use.
-    pub fn install(&self, claim: Claim<'_>, link: Box<dyn Link>, transport: &'static str) {
+    pub fn install(&self, claim: Claim<'_>, link: Box<dyn Link>, choice: Choice) {
         let (state, peer) = (&mut *self.lock(), claim.peer);
         std::mem::forget(claim);
         if state.links.gone(peer).is_some() {
             return;
         }
         let link = if self.roster.verify { Box::new(Verified::new(link)) } else { link };
-        state.links.install(peer, link, transport);
+        self.note_choice(state, peer, &choice);
+        state.links.install(peer, link, choice);
         // It may have been cut off from those who would have told it.
         for cause in state.ledger.lost.values().cloned() {
             state.links.tell(peer, &Control::Lost { cause });

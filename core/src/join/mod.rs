@@ -1,17 +1,20 @@
 //! Forming a job, and connecting its ranks over authenticated sockets.
 
 mod addresses;
+mod calling;
 mod conversation;
 mod crowding;
 mod handshake;
 mod lobby;
 mod negotiate;
 mod observer;
+mod relay;
 mod rendezvous;
 mod request;
 mod seal;
 mod secret;
 mod sockets;
+pub mod tree;
 
 use std::sync::Arc;
 
@@ -93,7 +96,9 @@ async fn start(
         // A build that cannot encrypt gets here only with a job that stays on loopback.
         encrypt: settings.encrypt && seal::IS_BUILT,
     };
-    let shares_memory = transports.iter().any(|transport| transport.name() == "shm");
+    let shares_memory = transports.iter().any(|transport| {
+        transport.name() == "shm" && negotiate::is_allowed(&settings, &**transport)
+    });
     let (roster, listener) =
         rendezvous::meet(&settings, &credentials, shares_memory, listener).await?;
     let roster = Arc::new(roster);
@@ -106,11 +111,12 @@ async fn start(
         listener,
         transports,
         timeout,
+        relay: Default::default(),
     };
     Ok(Engine::start(&settings, roster, spin, Arc::new(sockets), launcher, recorder))
 }
 
-/// The transports that the settings allow, cheapest first.
+/// The transports, cheapest first, of which the settings must allow one.
 fn allowed(
     settings: &Settings,
     mut transports: Vec<Arc<dyn Transport>>,
@@ -118,8 +124,7 @@ fn allowed(
     transports.sort_by_key(|transport| transport.cost_nanos());
     let Some(names) = &settings.transports else { return Ok(transports) };
     let built_in: Vec<_> = transports.iter().map(|transport| transport.name()).collect();
-    transports.retain(|transport| names.contains(&transport.name()));
-    if transports.is_empty() {
+    if !built_in.iter().any(|name| names.contains(name)) {
         return Err(invalid(format!(
             "RANKWIRE_TRANSPORTS={} allows no transport that this build has: add one of {}",
             names.join(","),
