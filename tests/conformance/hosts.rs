@@ -21,7 +21,7 @@ fn ranks_beside(rank: usize) -> Vec<usize> {
 }
 
 /// A message to every other rank and each collective, short and long.
-async fn check_traffic(group: &Comm) -> Result<()> {
+pub async fn check_traffic(group: &Comm) -> Result<()> {
     use Collective::*;
     let ((tx, rx), rank, size) = (group.channel::<[u8]>("traffic")?, group.rank(), group.size());
     for block in [8, 40 * KIB, MIB] {

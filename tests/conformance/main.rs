@@ -38,6 +38,8 @@ mod cancellation;
 mod channels;
 mod closure;
 mod credit;
+#[cfg(feature = "quic")]
+mod encryption;
 mod floods;
 mod garbage;
 mod harness;
@@ -48,6 +50,9 @@ mod leaving;
 mod lengths;
 mod loss;
 mod memory;
+#[cfg(feature = "quic")]
+mod quic;
+mod rails;
 mod recovery;
 mod resources;
 mod routes;

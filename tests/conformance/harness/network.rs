@@ -73,7 +73,7 @@ impl Network {
         format!("nsenter --net --uts --target {}", self.hosts[host].id())
     }
 
-    fn run_on(&self, host: usize, line: &str) -> String {
+    pub fn run_on(&self, host: usize, line: &str) -> String {
         run_line(&format!("{} {line}", self.entering(host)))
     }
 
@@ -86,6 +86,20 @@ impl Network {
             job.start_under(&wrapper, rank, &[variables, &[("RANKWIRE_ROOT", ROOT)]].concat());
         }
         job
+    }
+
+    /// Starts one rank of `job` on `host`, through a `wrapper` that may be empty.
+    pub fn start_rank(
+        &self,
+        job: &mut Processes,
+        host: usize,
+        rank: usize,
+        wrapper: &[&str],
+        variables: &[(&str, &str)],
+    ) -> usize {
+        let entering = self.entering(host);
+        let wrapper: Vec<_> = entering.split(' ').chain(wrapper.iter().copied()).collect();
+        job.start_under(&wrapper, rank, &[&[("RANKWIRE_ROOT", ROOT)], variables].concat())
     }
 
     /// From now on, the packets between hosts that match an nftables `condition` vanish.
