@@ -1,4 +1,8 @@
-use std::{net::UdpSocket, time::Duration};
+use std::{
+    collections::VecDeque,
+    net::{SocketAddr, UdpSocket},
+    time::Duration,
+};
 
 use rankwire_core::{
     link::{Link, Sent},
@@ -33,10 +37,22 @@ fn pair(rank: usize, key: [u8; 32]) -> Pair {
 }
 
 async fn link(ranks: &[Quic; 2], keys: [[u8; 32]; 2]) -> io::Result<[Box<dyn Link>; 2]> {
+    link_through(ranks, keys, None).await
+}
+
+/// With a `relay`, the dialer is told that port in place of the listener's.
+async fn link_through(
+    ranks: &[Quic; 2],
+    keys: [[u8; 32]; 2],
+    relay: Option<u16>,
+) -> io::Result<[Box<dyn Link>; 2]> {
     let (mut setups, mut heard) =
         ([0, 1].map(|end| ranks[end].setup(&pair(end, keys[end]))), vec![]);
     for turn in 0..setups[0].turns() {
         heard = setups[turn % 2].turn(turn, heard).await?;
+        if let (1, Some(port)) = (turn, relay) {
+            heard = port.to_le_bytes().into();
+        }
     }
     let ([near, far], lifeline) = (setups, sockets());
     [&lifeline.0, &lifeline.1].iter().try_for_each(|end| end.set_nonblocking(true))?;
@@ -139,4 +155,54 @@ async fn strangers_get_no_answer_and_do_no_harm() {
     }
     stranger.set_nonblocking(true).unwrap();
     assert_eq!(stranger.recv(&mut [0; 1500]).unwrap_err().kind(), io::ErrorKind::WouldBlock);
+}
+
+/// Passes datagrams between two ends after a delay. Returns once it holds `enough` bytes at a time.
+async fn delay(relay: tokio::net::UdpSocket, ends: [SocketAddr; 2], enough: usize) {
+    const ONE_WAY: Duration = Duration::from_millis(150);
+    let (mut travelling, mut held) = (VecDeque::<(Instant, SocketAddr, Vec<u8>)>::new(), 0);
+    let mut room = vec![0; 1 << 16];
+    while held < enough {
+        let due = travelling.front().map_or(Instant::now() + TIME_LIMIT, |first| first.0);
+        tokio::select! {
+            Ok((len, from)) = relay.recv_from(&mut room) => {
+                let to = ends[usize::from(from == ends[0])];
+                travelling.push_back((Instant::now() + ONE_WAY, to, room[..len].to_vec()));
+                held += len;
+            }
+            () = time::sleep_until(due) => {
+                while let Some((_, to, bytes)) = travelling.pop_front_if(|first| first.0 <= due) {
+                    held -= relay.send_to(&bytes, to).await.unwrap();
+                }
+            }
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "takes seconds, and needs net.core.rmem_max of some MiB"]
+async fn a_long_link_is_filled_beyond_the_usual_windows() {
+    let ranks = <[Quic; 2]>::default();
+    let ends =
+        [0, 1].map(|end| ranks[end].endpoint(&pair(end, KEY)).unwrap().lock().socket.address);
+    let relay = tokio::net::UdpSocket::bind("127.0.0.1:0").await.unwrap();
+    socket2::SockRef::from(&relay).set_recv_buffer_size(socket::BUFFER).unwrap();
+    let port = relay.local_addr().unwrap().port();
+    let sending = async {
+        let [mut near, mut far] = link_through(&ranks, [KEY; 2], Some(port)).await.unwrap();
+        let mut bytes = vec![0; 1 << 17];
+        let flow = || {
+            while near.send(header_of(PIPE, 0), &[], &bytes) != Sent::Full {}
+            while far.peek().unwrap().is_some() {
+                far.read_into(&mut bytes).unwrap();
+            }
+            None::<()>
+        };
+        until(flow).await
+    };
+    // quinn's default window for a stream is 1.25 MB.
+    tokio::select! {
+        () = delay(relay, ends, 4 << 20) => {}
+        () = sending => unreachable!("it sends until the time limit"),
+    }
 }

@@ -106,7 +106,7 @@ mod tests {
             [1.0, 2.0, 10.0, 100.0].into_iter().flat_map(|s| [(s, 8), (s, 256)])
         {
             let (rates, balance) = ([1e8, 1e8 / slowness], &mut Balance::new(2));
-            time_of(balance, rates, 1, stripes);
+            time_of(balance, rates, 2, stripes);
             let ideal = (2000 * stripes * STRIPE) as f64 / (rates[0] + rates[1]);
             let ratio = time_of(balance, rates, 2000, stripes) / ideal;
             assert!(
