@@ -60,3 +60,4 @@ mod settings;
 mod silence;
 mod strangers;
 mod types;
+mod windows;
