@@ -34,12 +34,15 @@ macro_rules! on_transports {
 }
 
 mod abandoned_calls;
+mod addressing;
 mod cancellation;
 mod channels;
 mod closure;
+mod containers;
 mod credit;
 #[cfg(feature = "quic")]
 mod encryption;
+mod firewalls;
 mod floods;
 mod garbage;
 mod harness;
@@ -56,6 +59,7 @@ mod rails;
 mod recovery;
 mod resources;
 mod routes;
+mod scale;
 mod settings;
 mod silence;
 mod strangers;
