@@ -205,7 +205,8 @@ pub(crate) enum Control {
 
 impl Control {
     pub fn header(&self) -> Header {
-        let fence = matches!(self, Self::Sync | Self::Farewell);
+        // An early `End` would make a message that is lost with its link look as if never sent.
+        let fence = matches!(self, Self::Sync | Self::Farewell | Self::End { .. });
         Header::new(Kind::Control, 0, 0, fence.into())
     }
 }
