@@ -79,4 +79,5 @@ pub mod prelude {
 #[doc = include_str!("../docs/guide.md")]
 #[doc = include_str!("../docs/failures.md")]
 #[doc = include_str!("../docs/troubleshooting.md")]
+#[cfg_attr(feature = "cuda", doc = include_str!("../docs/gpu.md"))]
 struct Snippets;
