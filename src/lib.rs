@@ -78,6 +78,6 @@ pub mod prelude {
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/guide.md")]
 #[doc = include_str!("../docs/failures.md")]
-#[cfg_attr(feature = "cuda", doc = include_str!("../docs/gpu.md"))]
 #[doc = include_str!("../docs/troubleshooting.md")]
+#[cfg_attr(feature = "cuda", doc = include_str!("../docs/gpu.md"))]
 struct Snippets;
