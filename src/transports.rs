@@ -10,6 +10,8 @@ pub fn built_in_transports() -> Vec<Arc<dyn Transport>> {
         Arc::new(rankwire_transport_shm::Shm::default()),
         #[cfg(any(feature = "rdma", feature = "rdma-linked"))]
         Arc::new(rankwire_transport_rdma::Rdma::default()),
-        Arc::new(rankwire_transport_tcp::Tcp),
+        Arc::new(rankwire_transport_tcp::Tcp::default()),
+        #[cfg(feature = "quic")]
+        Arc::new(rankwire_transport_tcp::Quic::default()),
     ]
 }
