@@ -33,9 +33,10 @@ async fn a_stopped_rank_is_lost_and_later_learns_so(world: Comm) -> Result<()> {
     if world.rank() == STOPPED {
         signal(process::id(), libc::SIGSTOP);
         await_mark("continued");
+        // The others' parts of the barrier came before the news, so it could still succeed until then.
+        assert_fails(rx.recv_from(0).await, ErrorKind::PeerLost, Some(STOPPED));
         let error = assert_fails(world.barrier().await, ErrorKind::PeerLost, Some(STOPPED));
         assert_says(&error, &["without this rank"]);
-        assert_fails(rx.recv_from(0).await, ErrorKind::PeerLost, Some(STOPPED));
         assert_fails(world.agree(true).await, ErrorKind::PeerLost, Some(STOPPED));
         assert_fails(world.shrink().await, ErrorKind::PeerLost, Some(STOPPED));
         return world.close().await;
