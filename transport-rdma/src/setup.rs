@@ -291,9 +291,9 @@ fn unreachable(Rail { ports: [ours, theirs], .. }: &Rail, reason: &str) -> Strin
     format!("{ours} does not reach {theirs} ({reason})")
 }
 
-/// A rail gives up after seven timeouts. That should take a sixteenth of the peer timeout, so that
-/// the traffic has moved long before anybody is given up, but no less than 0.5 s and no more than 4.
+/// A rail gives up after seven timeouts. That should take an eighth of the peer timeout, so that
+/// the traffic has moved long before anybody is given up, but no less than 0.5 s and no more than 8.
 fn timeout_exponent(peer_timeout: Duration) -> u8 {
-    let units = peer_timeout.as_secs_f64() / 16.0 / 7.0 / 4.096e-6;
-    units.log2().round().clamp(14.0, 17.0) as u8
+    let units = peer_timeout.as_secs_f64() / 8.0 / 7.0 / 4.096e-6;
+    units.log2().round().clamp(14.0, 18.0) as u8
 }

@@ -40,7 +40,6 @@ pub fn settings(rank: usize, size: usize, devices: &str) -> Settings {
     variables.set("RANK", rank);
     variables.set("SIZE", size);
     variables.set("RDMA_DEVICES", devices);
-    variables.set("PEER_TIMEOUT", "20s");
     Settings::new(&variables).unwrap()
 }
 
