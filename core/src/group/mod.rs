@@ -6,6 +6,7 @@ mod cursor;
 mod inspect;
 mod nascent;
 mod pipe;
+mod placement;
 mod recovery;
 mod sink;
 pub(crate) mod table;
@@ -14,6 +15,7 @@ use std::{panic::Location, sync::Arc};
 
 pub use call::{Call, DEFAULT_WINDOW, Outcome};
 pub use nascent::Nascent;
+pub use placement::Placement;
 
 use crate::{
     engine::Engine,
@@ -32,18 +34,8 @@ pub struct Group {
     members: Arc<[usize]>,
     /// The members in order of world rank, to look them up by it.
     by_world_rank: Vec<(usize, usize)>,
+    hosts: Vec<Vec<usize>>,
     placement: Placement,
-}
-
-/// Facts about a group that are the same on every member, so algorithms may be chosen by them.
-#[derive(Clone, Copy, Debug)]
-pub struct Placement {
-    /// All members are on one host.
-    pub one_host: bool,
-    /// All members are on one host and allow shared memory.
-    pub shares_memory: bool,
-    /// Some member competes with other ranks for a core.
-    pub crowded: bool,
 }
 
 impl Group {
@@ -54,14 +46,20 @@ impl Group {
     }
 
     fn new(engine: Arc<Engine>, route: u64, rank: usize, members: Vec<usize>) -> Arc<Self> {
-        let roster = engine.roster();
-        let details = || members.iter().map(|&member| &roster.members[member]);
-        let one_host = details().all(|member| member.host == roster.members[engine.rank()].host);
-        let placement = Placement {
-            one_host,
-            shares_memory: one_host && details().all(|member| member.shares_memory),
-            crowded: details().any(|member| member.crowded),
-        };
+        let hosts = members.iter().map(|&member| engine.roster().members[member].host).collect();
+        Self::on_hosts(engine, route, rank, members, hosts)
+    }
+
+    fn on_hosts(
+        engine: Arc<Engine>,
+        route: u64,
+        rank: usize,
+        members: Vec<usize>,
+        host_of_each: Vec<u32>,
+    ) -> Arc<Self> {
+        let hosts = placement::ranks_by_host(host_of_each.into_iter());
+        let details = members.iter().map(|&member| &engine.roster().members[member]);
+        let placement = Placement::new(&hosts, details);
         let mut by_world_rank: Vec<_> = members.iter().copied().zip(0..).collect();
         by_world_rank.sort_unstable();
         let group = Arc::new(Self {
@@ -70,6 +68,7 @@ impl Group {
             rank,
             members: members.into(),
             by_world_rank,
+            hosts,
             placement,
         });
         let mut state = group.engine.lock();
@@ -113,6 +112,11 @@ impl Group {
     #[inline]
     pub fn placement(&self) -> Placement {
         self.placement
+    }
+
+    /// The members on each host in ascending order, with the hosts in the order of their first.
+    pub fn hosts(&self) -> &[Vec<usize>] {
+        &self.hosts
     }
 
     /// The world rank of each member.
