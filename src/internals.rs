@@ -13,6 +13,16 @@ pub fn tuned(comm: &Comm, tuning: Tuning) -> Comm {
     Comm { group: comm.group.clone(), tuning }
 }
 
+/// A duplicate whose collectives take each rank to be on that host. Its links are as they were.
+pub async fn on_hosts(comm: &Comm, host_of_each: &[u32]) -> crate::Result<Comm> {
+    let duplicate = rankwire_collectives::Operation::Duplicate;
+    let (mut collective, nascent) = comm.begin_group(duplicate, 0, Ok(()))?;
+    let outcome = collective.barrier().await;
+    collective.end(outcome)?;
+    let group = nascent.finish_on_hosts(&comm.group, host_of_each.to_vec());
+    Ok(Comm { group, tuning: comm.tuning })
+}
+
 /// Has each rank use what `transports` makes, in place of the built-in ones.
 pub fn with_transports(
     mut builder: Builder,

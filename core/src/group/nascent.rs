@@ -44,8 +44,16 @@ impl Nascent {
 
     /// Makes the group of these world ranks, in which this one is number `rank`.
     pub fn finish(mut self, rank: usize, members: Vec<usize>) -> Arc<Group> {
-        let route = self.route.take().expect("only `finish` takes it");
+        let route = self.route.take().expect("only finishing takes it");
         Group::new(self.engine.clone(), route, rank, members)
+    }
+
+    /// For tests: makes a copy of `group` whose collectives take each member to be on that host.
+    pub fn finish_on_hosts(mut self, group: &Group, host_of_each: Vec<u32>) -> Arc<Group> {
+        assert_eq!(host_of_each.len(), group.size());
+        let route = self.route.take().expect("only finishing takes it");
+        let members = group.members().to_vec();
+        Group::on_hosts(self.engine.clone(), route, group.rank(), members, host_of_each)
     }
 }
 
