@@ -88,6 +88,7 @@ impl Collective {
         // A host that has a guest sends it everything once more.
         let moved = if size.is_power_of_two() { total } else { total.saturating_mul(2) };
         self.plan.bytes_ride(total, moved, total, size - 1)
+            && !self.plan.hosts_beat_riding_blocks(total)
     }
 
     /// Whether blocks of this `total` length, one per rank, are best all sent to every rank.
@@ -124,6 +125,9 @@ impl Collective {
         }
         if self.meets_device {
             return self.in_turns(Flow::Broadcast(root), Operands::on_host(None, bytes)).await;
+        }
+        if self.plan.broadcast_goes_by_hosts() {
+            return Box::pin(self.broadcast_hierarchical(bytes, root)).await;
         }
         if self.bulk(len) != Algorithm::Direct {
             return Box::pin(self.broadcast_tree(bytes, root)).await;
@@ -189,6 +193,10 @@ impl Collective {
         algorithm: Algorithm,
     ) -> Outcome {
         let (rank, size) = self.place();
+        if self.plan.goes_by_hosts(blocks.iter().map(|block| block.len()).sum(), true) {
+            blocks[rank].copy_from_slice(own);
+            return Box::pin(self.allgather_hierarchical(blocks)).await;
+        }
         if algorithm != Algorithm::Pipeline || size == 1 {
             return self.exchange_all(&vec![own; size], blocks, algorithm).await;
         }

@@ -3,6 +3,8 @@
 //! Nothing here may depend on timing, or on which transport a pair ended up with: the choice
 //! decides the order of floating-point operations.
 
+mod hosts;
+
 use rankwire_core::group::{DEFAULT_WINDOW, Placement};
 
 use crate::split;
@@ -17,6 +19,8 @@ const TINY: usize = 512;
 const MOST_RANKS_DIRECT: usize = 32;
 /// Likewise for sending to every peer, which also needs room in flight for each.
 const MOST_RANKS_PAIRWISE: usize = 8;
+/// The ranks of a host that work on one slab. Each has a link to each, and room in flight for it.
+pub(crate) const MOST_RANKS_IN_A_TEAM: usize = 32;
 
 /// A family of algorithms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +34,8 @@ pub enum Algorithm {
     /// Each rank reads its parts from the others' memory. It gives the same bits as `Pairwise`,
     /// which takes over if the memory cannot be read.
     Direct,
+    /// Each host's ranks reduce and spread among themselves, and only that crosses the network.
+    Hierarchical,
 }
 
 /// Overrides, so that tests reach every path with little data. The same on every rank.
@@ -129,6 +135,15 @@ impl Plan {
         steps as f32 * (costs.latency + (peers.saturating_sub(1)) as f32 * costs.overhead)
     }
 
+    /// Likewise for one phase of a pairwise exchange or a ring.
+    fn flat_steps(&self, costs: &Costs) -> f32 {
+        if self.size <= MOST_RANKS_PAIRWISE {
+            Self::steps(costs, 1, self.size - 1)
+        } else {
+            Self::steps(costs, self.size - 1, 1)
+        }
+    }
+
     /// Whether a `cargo` of that many bytes should ride on the agreement, if `is_cheaper` says so.
     #[inline]
     fn rides(&self, cargo: usize, is_cheaper: impl FnOnce(&Costs) -> bool) -> bool {
@@ -146,11 +161,7 @@ impl Plan {
             let (len, peers) = (len as f32, self.size - 1);
             let riding = self.rounds() * len * (costs.per_byte_sent + costs.per_byte_reduced);
             let per_byte = phases as f32 * costs.per_byte_sent + costs.per_byte_reduced;
-            let steps = if self.size <= MOST_RANKS_PAIRWISE {
-                Self::steps(costs, phases, peers)
-            } else {
-                Self::steps(costs, phases * peers, 1)
-            };
+            let steps = phases as f32 * self.flat_steps(costs);
             riding <= steps + len * peers as f32 / self.size as f32 * per_byte
         })
     }
@@ -187,19 +198,24 @@ impl Plan {
         }
     }
 
-    /// The children per rank in a broadcast of `len` bytes: a chain sends least, a tree starts sooner.
-    pub fn fan_out(&self, len: usize) -> usize {
+    /// The children of each of so many `nodes` in a broadcast of `len` bytes: a chain sends least,
+    /// and a tree starts sooner.
+    pub fn fan_out(&self, len: usize, nodes: usize) -> usize {
         let (costs, chunk) = (self.costs(), self.pace(1, 1, 1).chunk);
         let hop = costs.latency + chunk.min(len) as f32 * costs.per_byte_sent;
-        let extra_hops = self.size as f32 - 1.0 - self.size.ilog2() as f32;
+        let extra_hops = nodes as f32 - 1.0 - nodes.ilog2() as f32;
         if extra_hops * hop <= len as f32 * costs.per_byte_sent { 1 } else { 2 }
     }
 
     /// The pace for a rank that receives from `peers` peers, whose pipes each carry `streams`
     /// streams of chunks.
     pub fn pace(&self, element: usize, peers: usize, streams: usize) -> Pace {
+        self.pace_at_least(1, element, peers, streams)
+    }
+
+    fn pace_at_least(&self, depth: usize, element: usize, peers: usize, streams: usize) -> Pace {
         let (costs, peers) = (self.costs(), peers.max(1));
-        let depth = costs.depth.div_ceil(peers);
+        let depth = costs.depth.div_ceil(peers).max(depth);
         // A pipe must never need more than half its window.
         let per_window = 2 * streams * (depth + 1);
         let chunk = self.tuning.chunk.unwrap_or(costs.chunk).min(IN_FLIGHT / peers / per_window);

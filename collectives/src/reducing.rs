@@ -19,6 +19,14 @@ impl Collective {
         self.description.set_operator(reduction);
     }
 
+    /// Whether the agreement should carry `len` bytes of elements, in place of `phases` bulk phases.
+    #[inline]
+    fn total_rides(&self, len: usize, reduction: Reduction<'_>, phases: usize) -> bool {
+        let len = reduction.widened(len);
+        self.plan.reduction_rides(len, phases)
+            && !self.plan.hosts_beat_riding_total(len, phases, reduction.commutes())
+    }
+
     /// The partial results for `elements`.
     fn widened(elements: &[u8], reduction: Reduction<'_>) -> Scratch {
         let mut partials = Scratch::new(reduction.widened(elements.len()));
@@ -42,7 +50,7 @@ impl Collective {
     ) -> Outcome {
         let ((rank, size), len) = (self.place(), buffers.output.len());
         self.describe_reduction(len, reduction);
-        if reduction.widens() || !self.plan.reduction_rides(len, 2) {
+        if reduction.widens() || !self.total_rides(len, reduction, 2) {
             // Boxed, so that the future of a small call stays small.
             return Box::pin(self.allreduce_any(&mut buffers, reduction, false)).await;
         }
@@ -62,7 +70,7 @@ impl Collective {
     ) -> Outcome {
         let (size, len) = (self.call.size(), buffers.output.len());
         if !agreed {
-            if self.plan.reduction_rides(reduction.widened(len), 2) {
+            if self.total_rides(len, reduction, 2) {
                 let total = self.total(buffers.input(), reduction).await?;
                 reduction.finish(buffers.output, Some(total[..].into()), size);
                 return Ok(());
@@ -77,9 +85,12 @@ impl Collective {
             buffers.input.into_iter().for_each(|input| buffers.output.copy_from_slice(input));
             return Ok(());
         }
+        if self.plan.goes_by_hosts(len, reduction.commutes()) {
+            return Box::pin(self.allreduce_hierarchical(buffers.part(0..len), reduction)).await;
+        }
         match self.plan.bulk(len / size, self.description.is_shared()) {
             Algorithm::Direct => self.allreduce_direct(buffers, reduction).await,
-            Algorithm::Pipeline if reduction.operator().is_some() => {
+            Algorithm::Pipeline if reduction.commutes() => {
                 self.allreduce_ring(buffers, reduction).await
             }
             _ => self.allreduce_pairwise(buffers, reduction, 0..len, 0).await,
@@ -103,8 +114,8 @@ impl Collective {
     ) -> Outcome {
         let mut left = self.describe_parts(parts.iter().map(|part| part.len()));
         self.description.set_operator(reduction);
-        let rides = left <= self.plan.stage(self.element_size)
-            && self.plan.reduction_rides(reduction.widened(left), 2);
+        let rides =
+            left <= self.plan.stage(self.element_size) && self.total_rides(left, reduction, 2);
         if !rides {
             self.agree(&mut Nothing).await?;
             if self.meets_device {
@@ -169,7 +180,7 @@ impl Collective {
     ) -> Outcome {
         let ((rank, size), len) = (self.place(), output.len());
         self.describe_reduction(len, reduction);
-        if self.plan.reduction_rides(reduction.widened(input.len()), 1) {
+        if self.total_rides(input.len(), reduction, 1) {
             let (total, len) = (self.total(input, reduction).await?, reduction.widened(len));
             reduction.finish(output, Some(total[rank * len..][..len].into()), size);
             return Ok(());
@@ -181,6 +192,9 @@ impl Collective {
                 .await;
         }
         let shares: Vec<_> = (0..size).map(|owner| &input[owner * len..][..len]).collect();
+        if self.plan.goes_by_hosts(input.len(), reduction.commutes()) {
+            return Box::pin(self.reduce_scatter_hierarchical(&shares, output, reduction)).await;
+        }
         self.reduce_shares(&shares, output, reduction).await
     }
 
@@ -194,7 +208,7 @@ impl Collective {
         let ((rank, size), element) = (self.place(), self.element_size);
         self.describe_reduction(bytes.len(), reduction);
         self.description.root = root as u16;
-        if self.plan.reduction_rides(reduction.widened(bytes.len()), 2) {
+        if self.total_rides(bytes.len(), reduction, 2) {
             let total = self.total(bytes, reduction).await?;
             if rank == root {
                 reduction.finish(bytes, Some(total[..].into()), size);
@@ -206,6 +220,9 @@ impl Collective {
             return self
                 .in_turns(Flow::Reduce(reduction, root), Operands::on_host(None, bytes))
                 .await;
+        }
+        if self.plan.goes_by_hosts(bytes.len(), reduction.commutes()) {
+            return Box::pin(self.reduce_hierarchical(bytes, reduction, root)).await;
         }
         for stage in split::chunks(0..bytes.len(), self.plan.stage(element)) {
             let share = |owner| split::part(&stage, element, size, owner);

@@ -80,6 +80,12 @@ impl Reduction<'_> {
         }
     }
 
+    /// Whether the operands may come in any order.
+    #[inline]
+    pub(crate) fn commutes(self) -> bool {
+        matches!(self, Self::Builtin(..))
+    }
+
     #[inline]
     pub(crate) fn element_size(self) -> usize {
         match self {

@@ -10,15 +10,13 @@ pub(super) struct Folder<'a> {
     reduction: Reduction<'a>,
     rank: usize,
     size: usize,
-    partials: Scratch,
-    widened: Scratch,
+    partials: Partials<'a>,
 }
 
 impl<'a> Folder<'a> {
     pub fn new(reduction: Reduction<'a>, (rank, size): (usize, usize), chunk: usize) -> Self {
-        let len = if size == 2 { 0 } else { reduction.widened(chunk) };
-        let widened = Scratch::new(if reduction.widens() { len } else { 0 });
-        Self { reduction, rank, size, partials: Scratch::new(len), widened }
+        let partials = Partials::new(reduction, if size == 2 { 0 } else { chunk });
+        Self { reduction, rank, size, partials }
     }
 
     /// Adds the run of a peer's part that starts at `offset`.
@@ -32,7 +30,7 @@ impl<'a> Folder<'a> {
         chunk: &mut Buffers<'_>,
     ) {
         if self.size > 2 {
-            return self.add(peer, offset, bytes);
+            return self.partials.add(peer == 0, offset, bytes);
         }
         let run = chunk.part(offset..offset + bytes.len());
         let mut sources = [Some(bytes); 2];
@@ -42,25 +40,45 @@ impl<'a> Folder<'a> {
 
     pub fn add_own(&mut self, chunk: &Buffers<'_>) {
         if self.size != 2 {
-            self.add(self.rank, 0, chunk.input().into());
+            self.partials.add(self.rank == 0, 0, chunk.input().into());
         }
     }
 
     pub fn finish(&mut self, chunk: &mut Buffers<'_>) {
         if self.size != 2 {
-            let partials = &self.partials[self.widened_range(0, chunk.output.len())];
-            self.reduction.finish(chunk.output, Some(partials.into()), self.size);
+            self.partials.finish(0, chunk.output, self.size);
         }
+    }
+}
+
+/// The partial results for a chunk. Offsets and lengths count the bytes of its elements.
+pub(super) struct Partials<'a> {
+    reduction: Reduction<'a>,
+    partials: Scratch,
+    widened: Scratch,
+}
+
+impl<'a> Partials<'a> {
+    pub fn new(reduction: Reduction<'a>, chunk: usize) -> Self {
+        let len = reduction.widened(chunk);
+        let widened = Scratch::new(if reduction.widens() { len } else { 0 });
+        Self { reduction, partials: Scratch::new(len), widened }
     }
 
     fn widened_range(&self, offset: usize, len: usize) -> Range<usize> {
         self.reduction.widened(offset)..self.reduction.widened(offset + len)
     }
 
-    fn add(&mut self, rank: usize, offset: usize, bytes: Span<'_>) {
+    pub fn of(&mut self, elements: Range<usize>) -> &mut [u8] {
+        let run = self.widened_range(elements.start, elements.len());
+        &mut self.partials[run]
+    }
+
+    /// Adds elements on the right, or starts with them.
+    pub fn add(&mut self, is_first: bool, offset: usize, bytes: Span<'_>) {
         let run = self.widened_range(offset, bytes.len());
         let partials = &mut self.partials[run.clone()];
-        if rank == 0 {
+        if is_first {
             self.reduction.widen(partials, bytes);
         } else if self.reduction.widens() {
             self.reduction.widen(&mut self.widened[run.clone()], bytes);
@@ -68,5 +86,11 @@ impl<'a> Folder<'a> {
         } else {
             self.reduction.absorb(partials, bytes, Side::Right);
         }
+    }
+
+    /// Fills `output` with the results from `offset` on, now that so many `ranks` are in them.
+    pub fn finish(&self, offset: usize, output: &mut [u8], ranks: usize) {
+        let partials = &self.partials[self.widened_range(offset, output.len())];
+        self.reduction.finish(output, Some(partials.into()), ranks);
     }
 }

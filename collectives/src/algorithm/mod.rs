@@ -1,10 +1,11 @@
-//! The algorithms for payloads too large to ride on the agreement. Each file holds one.
+//! The algorithms for payloads too large to ride on the agreement. Each module holds one.
 
 mod bruck;
 mod chain;
 mod direct;
 mod exchange;
 mod folder;
+mod hierarchy;
 mod lending;
 mod pairwise;
 mod ring;
