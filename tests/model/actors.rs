@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use crate::{
-    harness::{assert_fails, job, job_alone, job_with, over},
+    harness::{assert_fails, block_until, job, job_alone, job_with, over},
     heap::live_bytes,
     links::wrapped,
 };
@@ -237,12 +237,26 @@ fn a_local_call_needs_no_connection() {
         made.fetch_add(1, SeqCst);
         real
     });
-    job_with(builder, 1, |world| async move {
-        let _running = world.spawn_actor("own", Log::default())?;
-        assert_eq!(world.actor::<Log>(0, "own")?.ask(&1).await?, 1);
-        Ok(())
+    let meetings = Arc::new(AtomicUsize::new(0));
+    job_with(builder, 2, |world| {
+        let (links, meetings) = (links.clone(), meetings.clone());
+        // A barrier would make a link.
+        let meet = move |number: usize| {
+            meetings.fetch_add(1, SeqCst);
+            block_until(|| meetings.load(SeqCst) >= 2 * number);
+        };
+        async move {
+            let _running = world.spawn_actor("own", Log::default())?;
+            assert_eq!(world.actor::<Log>(world.rank(), "own")?.ask(&1).await?, 1);
+            meet(1);
+            let after_local_calls = links.load(SeqCst);
+            meet(2);
+            assert_eq!(after_local_calls, 0);
+            assert_eq!(world.actor::<Log>(1 - world.rank(), "own")?.ask(&2).await?, 2);
+            assert!(links.load(SeqCst) > 0, "the links are not being counted");
+            world.barrier().await
+        }
     });
-    assert_eq!(links.load(SeqCst), 0);
 }
 
 #[derive(Serialize, Deserialize)]
