@@ -7,7 +7,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::RwLock;
 use rankwire::{
     Builder, Comm, Error, ErrorKind, Result,
-    internals::{Algorithm, Tuning, tuned},
+    internals::{Algorithm, Tuning, on_hosts, tuned},
 };
 
 const TIME_LIMIT: Duration = Duration::from_secs(120);
@@ -40,6 +40,20 @@ where
     run(builder, size, &|world| rank(world).boxed());
 }
 
+/// A job whose collectives take each rank to be on that host.
+pub fn job_on<F>(hosts: &[u32], rank: impl Fn(Comm) -> F + Clone + Send + 'static)
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    job(hosts.len(), |world| {
+        let (hosts, rank) = (hosts.to_vec(), rank.clone());
+        async move {
+            let comm = on_hosts(&world, &hosts).await?;
+            rank(comm).await
+        }
+    });
+}
+
 pub fn job_alone<F>(size: usize, rank: impl Fn(Comm) -> F)
 where
     F: Future<Output = Result<()>> + Send + 'static,
@@ -59,9 +73,9 @@ pub fn over(transport: &str) -> Builder {
 }
 
 /// The default choice, and each algorithm forced with chunks of `chunk` bytes.
-pub fn tunings(chunk: usize) -> [Tuning; 5] {
+pub fn tunings(chunk: usize) -> [Tuning; 6] {
     use Algorithm::*;
-    [None, Some(Latency), Some(Pipeline), Some(Pairwise), Some(Direct)]
+    [None, Some(Latency), Some(Pipeline), Some(Pairwise), Some(Direct), Some(Hierarchical)]
         .map(|algorithm| Tuning { algorithm, chunk: algorithm.map(|_| chunk) })
 }
 

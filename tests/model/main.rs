@@ -9,6 +9,7 @@ mod halos;
 mod handles;
 mod harness;
 mod heap;
+mod hosts;
 mod late_frames;
 mod links;
 mod local;

@@ -4,10 +4,14 @@ use std::{any::type_name, sync::Arc};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
-use rankwire::{Result, internals::tuned, prelude::*};
+use rankwire::{
+    Result,
+    internals::{on_hosts, tuned},
+    prelude::*,
+};
 
 use crate::harness::{
-    assert_bits, assert_fails, fold, job, job_with, noise, over, rough_floats, tunings,
+    assert_bits, assert_fails, fold, job, job_on, job_with, noise, over, rough_floats, tunings,
 };
 
 const LEN: usize = 203;
@@ -80,8 +84,8 @@ async fn check_floats<T: Number>(world: &Comm, round: fn(f64) -> T) -> Result<()
 
 #[test]
 fn float_operators_match() {
-    for size in [1, 2, 5] {
-        job(size, |world| async move {
+    for hosts in [&[0][..], &[0; 2], &[0; 5], &[0, 1, 0, 2, 1]] {
+        job_on(hosts, |world| async move {
             check_floats(&world, f16::from_f64).await?;
             check_floats(&world, bf16::from_f64).await?;
             check_floats(&world, |value| value as f32).await?;
@@ -112,10 +116,12 @@ fn half_floats_round_once_in_every_reduction() {
         }
         Ok(())
     }
-    job(7, |world| async move {
-        check_rounding(&world, f16::from_f32, 2048.0).await?;
-        check_rounding(&world, bf16::from_f32, 256.0).await
-    });
+    for hosts in [[0; 7], [0, 0, 1, 2, 1, 2, 1]] {
+        job_on(&hosts, |world| async move {
+            check_rounding(&world, f16::from_f32, 2048.0).await?;
+            check_rounding(&world, bf16::from_f32, 256.0).await
+        });
+    }
 }
 
 #[test]
@@ -145,13 +151,15 @@ fn a_nan_on_any_rank_wins_min_and_max() {
 
 #[test]
 fn bits_are_the_same_on_every_rank_and_in_every_run() {
-    for (transport, size) in [("shm", 2), ("shm", 6), ("tcp", 3)] {
-        let results = Arc::new(Mutex::new(Vec::new()));
+    let jobs: [(_, &[u32]); 4] =
+        [("shm", &[0; 2]), ("shm", &[0; 6]), ("tcp", &[0; 3]), ("shm", &[0, 1, 2, 1, 0])];
+    for (transport, hosts) in jobs {
+        let (size, results) = (hosts.len(), Arc::new(Mutex::new(Vec::new())));
         for _run in 0..2 {
             job_with(over(transport), size, |world| {
                 let results = results.clone();
                 async move {
-                    let mut all = Vec::new();
+                    let (world, mut all) = (on_hosts(&world, hosts).await?, Vec::new());
                     for (tuning, len) in tunings(512).into_iter().flat_map(|t| [(t, 9), (t, 9001)])
                     {
                         for op in [Sum, Avg, Prod, Min, Max] {

@@ -31,7 +31,7 @@ pub async fn check_sums(world: Comm, cases: Vec<Case>) -> Result<()> {
     check(world, cases, Subject { op: Sum, combine: u32::wrapping_add, identity: Some(0) }).await
 }
 
-async fn check_compositions<const N: usize>(world: Comm, cases: Vec<Case>) -> Result<()> {
+pub async fn check_compositions<const N: usize>(world: Comm, cases: Vec<Case>) -> Result<()> {
     let subject = Subject { op: from_fn(compose::<N>), combine: compose::<N>, identity: None };
     check(world, cases, subject).await
 }

@@ -5,12 +5,13 @@ use std::ops::DerefMut;
 use bytemuck::Pod;
 use rankwire::{
     Comm, Result,
-    internals::{Tuning, tuned},
+    internals::{Algorithm, Tuning, tuned},
 };
 
 use crate::harness::tunings;
 
 const CHUNK: usize = 64;
+const BY_HOSTS: Tuning = Tuning { algorithm: Some(Algorithm::Hierarchical), chunk: Some(CHUNK) };
 
 #[derive(Clone, Copy, Debug)]
 pub enum Storage {
@@ -38,13 +39,18 @@ impl Case {
     }
 }
 
-/// Each algorithm meets each length, and each root. Small groups also meet each storage with each.
+/// Lengths in all, and of a block.
+fn lens(size: usize) -> [(usize, usize); 4] {
+    [(0, 0), ((size - 1).max(1), 1), (37, 7), (101 * size + 3, 101)]
+}
+
+/// Each flat algorithm meets each length, and each root. Small groups also meet each storage with each.
 pub fn small_cases(size: usize) -> Vec<Case> {
-    let lens = [(0, 0), ((size - 1).max(1), 1), (37, 7), (101 * size + 3, 101)];
+    let is_flat = |tuning: &Tuning| tuning.algorithm != BY_HOSTS.algorithm;
     let mut cases = Vec::new();
     for shift in 0..if size <= 4 { STORAGES.len() } else { 1 } {
-        for tuning in tunings(CHUNK) {
-            for (index, (len, block)) in lens.into_iter().enumerate() {
+        for tuning in tunings(CHUNK).into_iter().filter(is_flat) {
+            for (index, (len, block)) in lens(size).into_iter().enumerate() {
                 // An empty payload shows little, so it takes no root away from the others.
                 let share =
                     |root: &usize| if len == 0 { *root == 0 } else { root % 3 == index % 3 };
@@ -55,6 +61,15 @@ pub fn small_cases(size: usize) -> Vec<Case> {
         }
     }
     cases
+}
+
+/// The hierarchical algorithm meets each length, and with the last and longest, each root.
+pub fn cases_by_hosts(size: usize) -> Vec<Case> {
+    let case = |(seed, (len, block)): (usize, _)| {
+        let roots = if seed == 3 { (0..size).collect() } else { vec![seed % size] };
+        Case { seed, tuning: BY_HOSTS, storage: Storage::Vec, len, block, roots }
+    };
+    lens(size).into_iter().enumerate().map(case).collect()
 }
 
 /// Lengths at which the default choice changes algorithm, and real chunks and windows fill.
