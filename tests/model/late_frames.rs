@@ -2,17 +2,21 @@
 
 use std::{
     collections::VecDeque,
+    fmt::Debug,
     io,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     task::Waker,
     time::{Duration, Instant},
 };
 
 use futures_util::future::try_join;
-use rankwire::{Builder, Sum, internals::Algorithm};
+use rankwire::{
+    Builder, Comm, Result, Sum,
+    internals::{Algorithm, on_hosts},
+};
 use rankwire_core::{
     Span,
     frame::{Header, Loan},
@@ -24,7 +28,7 @@ use crate::{
     links::{forward_sending, wrapped},
     moving::check_moves,
     reducing::check_sums,
-    sweep::{large_cases, small_cases},
+    sweep::{cases_by_hosts, large_cases, small_cases},
     uneven::check_uneven,
 };
 
@@ -32,10 +36,24 @@ const CHUNK: usize = 1024;
 
 type Delay = fn(Header, &mut fastrand::Rng) -> Duration;
 
+/// The job's first chunk is held until so many have overtaken it, so timing does not decide whether
+/// any do. Ranks that wait for each chunk before they send the next can send only one past it.
+const OVERTAKERS: usize = 2;
+/// Only a failing test waits so long.
+const LONGEST_HOLD: Duration = Duration::from_secs(30);
+
 #[derive(Default)]
 struct Tally {
-    most_chunks_in_flight: AtomicUsize,
-    overtakings: AtomicUsize,
+    has_held: AtomicBool,
+    /// The chunks that were delivered while the first was held.
+    overtakers: AtomicUsize,
+}
+
+impl Tally {
+    #[track_caller]
+    fn assert_overtaken(&self, what: impl Debug) {
+        assert_eq!(self.overtakers.load(Relaxed), OVERTAKERS, "in {what:?}");
+    }
 }
 
 struct Frame {
@@ -43,6 +61,13 @@ struct Frame {
     payload: Vec<u8>,
     consumed: usize,
     due: Instant,
+    is_held: bool,
+}
+
+impl Frame {
+    fn is_chunk(&self) -> bool {
+        self.header.may_be_overtaken() && self.payload.len() > CHUNK / 2
+    }
 }
 
 /// Holds each frame back at the receiving end.
@@ -91,11 +116,13 @@ impl Late {
             if len == remaining {
                 let due = Instant::now() + (self.delay)(header, &mut self.rng);
                 let payload = std::mem::take(&mut self.partial);
-                self.in_flight.push_back(Frame { header, payload, consumed: 0, due });
+                let mut frame = Frame { header, payload, consumed: 0, due, is_held: false };
+                if frame.is_chunk() && !self.tally.has_held.swap(true, Relaxed) {
+                    (frame.is_held, frame.due) = (true, due + LONGEST_HOLD);
+                }
+                self.in_flight.push_back(frame);
                 // The real link owes no wake-up for what was taken from it.
                 self.armed.take().into_iter().for_each(Waker::wake);
-                let chunks = self.in_flight.iter().filter(|frame| frame.payload.len() > CHUNK / 2);
-                self.tally.most_chunks_in_flight.fetch_max(chunks.count(), Relaxed);
             }
         }
         Ok(())
@@ -111,8 +138,14 @@ impl Late {
         if frame.due > now || index > 0 && frame.header.is_fence() {
             return None;
         }
-        self.tally.overtakings.fetch_add(index, Relaxed);
-        self.in_flight.remove(index)
+        let frame = self.in_flight.remove(index)?;
+        if let Some(held) = self.in_flight.range_mut(..index).find(|earlier| earlier.is_held)
+            && frame.is_chunk()
+            && self.tally.overtakers.fetch_add(1, Relaxed) + 1 == OVERTAKERS
+        {
+            (held.is_held, held.due) = (false, now);
+        }
+        Some(frame)
     }
 }
 
@@ -170,19 +203,23 @@ fn now_and_then(header: Header, rng: &mut fastrand::Rng) -> Duration {
     Duration::from_micros(if header.may_be_overtaken() && rng.bool() { rng.u64(..200) } else { 0 })
 }
 
+/// Its first chunks need no answer, however the ranks are scheduled.
+async fn sum_in_chunks(comm: &Comm, algorithm: Algorithm) -> Result<()> {
+    let mut buf = vec![1u32; 32 * CHUNK];
+    forced(comm, algorithm, CHUNK).allreduce(&mut buf, Sum).await?;
+    assert_bits(&buf, &vec![comm.size() as u32; 32 * CHUNK], algorithm);
+    Ok(())
+}
+
 #[test]
 fn several_chunks_of_one_allreduce_are_in_flight_at_once() {
-    for algorithm in [Algorithm::Pipeline, Algorithm::Pairwise] {
-        let (builder, tally) = late("shm", |_, _| Duration::from_millis(5));
+    for algorithm in [Algorithm::Pipeline, Algorithm::Pairwise, Algorithm::Hierarchical] {
+        let (builder, tally) = late("shm", |_, _| Duration::ZERO);
         job_with(builder, 2, |world| async move {
-            let mut buf = vec![1u32; 32 * CHUNK];
-            forced(&world, algorithm, CHUNK).allreduce(&mut buf, Sum).await?;
-            assert_bits(&buf, &vec![2; 32 * CHUNK], algorithm);
-            Ok(())
+            let hosts = [0, u32::from(algorithm == Algorithm::Hierarchical)];
+            sum_in_chunks(&on_hosts(&world, &hosts).await?, algorithm).await
         });
-        // Ranks that wait for each chunk before they send the next can be two apart.
-        let most = tally.most_chunks_in_flight.load(Relaxed);
-        assert!(most > 2, "{algorithm:?} had at most {most} chunks in flight");
+        tally.assert_overtaken(algorithm);
     }
 }
 
@@ -191,20 +228,26 @@ fn collectives_are_right_when_frames_overtake() {
     for (transport, size) in [("shm", 5), ("tcp", 2)] {
         let (builder, tally) = late(transport, now_and_then);
         job_with(builder, size, |world| async move {
+            sum_in_chunks(&world, Algorithm::Pipeline).await?;
             let mut cases = small_cases(size);
             cases.truncate(20);
             cases.extend(large_cases(size).into_iter().take(4));
             check_sums(world.clone(), cases.clone()).await?;
             check_moves(world.clone(), cases.clone()).await?;
-            check_uneven(world, cases).await
+            check_uneven(world.clone(), cases).await?;
+
+            let apart = on_hosts(&world, &[0, 1, 1, 0, 1][..size]).await?;
+            check_sums(apart.clone(), cases_by_hosts(size)).await?;
+            check_moves(apart, cases_by_hosts(size)).await
         });
-        assert!(tally.overtakings.load(Relaxed) > 0);
+        tally.assert_overtaken(transport);
     }
 }
 
 #[test]
 fn large_messages_are_whole_and_in_order_when_frames_overtake() {
-    const LENS: [usize; 8] = [3_000_001, 5, 200_003, 0, 70_001, 1_000_003, 9, 2_000_003];
+    // Only a granted message's frames may overtake. The first is beyond any allowance, so it is one.
+    const LENS: [usize; 8] = [4_500_001, 5, 200_003, 0, 70_001, 1_000_003, 9, 2_000_003];
     let slow = |header: Header, rng: &mut fastrand::Rng| 20 * now_and_then(header, rng);
     for buffer in [64 << 10, 64 << 20] {
         let (builder, tally) = late("tcp", slow);
@@ -232,6 +275,6 @@ fn large_messages_are_whole_and_in_order_when_frames_overtake() {
             try_join(sending, receiving).await?;
             world.close().await
         });
-        assert!(tally.overtakings.load(Relaxed) > 0);
+        tally.assert_overtaken(buffer);
     }
 }
