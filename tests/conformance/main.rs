@@ -52,5 +52,6 @@ mod routes;
 mod settings;
 mod silence;
 mod strangers;
+mod topology;
 mod types;
 mod windows;
