@@ -126,8 +126,9 @@ fn run_and_show(name: &str, placement: &[usize]) {
         fs::write(&path, rows).unwrap();
     });
     let heading = "| payloads on the wire | ranks | by hosts | flat |\n| --- | --- | --- | --- |";
+    let table = format!("\n{heading}\n{}\n", fs::read_to_string(path).unwrap());
     // Unlike `println!`, this is not hidden when the test passes.
-    writeln!(io::stdout(), "\n{heading}\n{}", fs::read_to_string(path).unwrap()).unwrap();
+    io::stdout().write_all(table.as_bytes()).unwrap();
 }
 
 // A ring of 8 puts 7/8 of the payload through each of its links in each phase.
