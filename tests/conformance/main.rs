@@ -63,5 +63,6 @@ mod scale;
 mod settings;
 mod silence;
 mod strangers;
+mod topology;
 mod types;
 mod windows;
