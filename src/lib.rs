@@ -48,6 +48,8 @@ pub use rankwire_core::{
     error::{Error, ErrorKind, Result},
 };
 
+#[doc(hidden)]
+pub use self::transports::inspect_transports;
 pub use self::{
     actor::{Actor, ActorRef, Running},
     buffer::Buffer,

@@ -17,9 +17,10 @@ use serde::{Deserialize, Serialize};
 
 /// The cores that a rank may use.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Cores {
+pub struct Cores {
     /// The running kernel, which containers share.
     pub machine: String,
+    /// The CPUs in its affinity mask.
     pub allowed: Vec<u16>,
     /// The control group, and how many cores' worth of time it gets, if that is limited.
     pub quota: Option<(String, usize)>,
@@ -30,16 +31,19 @@ fn boot_id() -> String {
     id.map_or_else(|_| host_name(), |id| id.trim().to_owned())
 }
 
-pub(crate) fn host_name() -> String {
+/// This host's name, for messages.
+pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
-pub(crate) fn host_identity() -> String {
+/// Tells this network stack from others.
+pub fn host_identity() -> String {
     let network = fs::metadata("/proc/self/ns/net").map_or(0, |namespace| namespace.ino());
     format!("{}/{network}", boot_id())
 }
 
-pub(crate) fn cores() -> Cores {
+/// The cores that this process may use.
+pub fn cores() -> Cores {
     let mask = rustix::thread::sched_getaffinity(None).unwrap_or_default();
     let allowed = (0..rustix::thread::CpuSet::MAX_CPU).filter(|&core| mask.is_set(core));
     Cores { machine: boot_id(), allowed: allowed.map(|core| core as u16).collect(), quota: quota() }

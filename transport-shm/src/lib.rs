@@ -7,6 +7,7 @@
 //! This crate is not a stable interface. Programs depend on `rankwire`.
 
 mod buffer;
+mod inspect;
 mod link;
 mod mapping;
 mod peer_memory;
@@ -21,7 +22,11 @@ use std::sync::Arc;
 
 pub use buffer::SharedBytes;
 use parking_lot::Mutex;
-use rankwire_core::link::{Pair, Setup, Transport};
+use rankwire_core::{
+    finding::Finding,
+    link::{Pair, Setup, Transport},
+    settings::Settings,
+};
 pub use window::SharedWindow;
 
 /// Shared memory, for one rank.
@@ -50,5 +55,9 @@ impl Transport for Shm {
 
     fn setup(&self, _: &Pair) -> Box<dyn Setup> {
         Box::new(setup::ShmSetup::new(self.pool.clone()))
+    }
+
+    fn inspect(&self, _: &Settings) -> Vec<Finding> {
+        inspect::findings()
     }
 }
