@@ -1,6 +1,7 @@
 //! The `rankwire` program.
 
 mod bench;
+mod doctor;
 mod os;
 mod run;
 mod status;
@@ -24,6 +25,8 @@ enum Command {
     Run(run::Args),
     /// Time an operation over a range of sizes, and check its results
     Bench(bench::Args),
+    /// Check this host, or every pair of ranks in a job, and say what to mend
+    Doctor(doctor::Args),
     /// Show what each rank of a running job waits for, and its links
     Status(status::Args),
     /// Start and watch this host's ranks on behalf of `run`
@@ -35,6 +38,7 @@ fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(args) => args.into_job().and_then(run::launch),
         Command::Bench(args) => bench::main(args),
+        Command::Doctor(args) => doctor::main(args),
         Command::Status(args) => status::main(args),
         Command::Agent => run::agent::serve(),
     };

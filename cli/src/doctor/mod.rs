@@ -1,0 +1,116 @@
+//! `rankwire doctor`: what is wrong with this [`host`], or between the ranks of a [`job`].
+
+mod host;
+mod job;
+mod judge;
+mod render;
+mod survey;
+
+use std::{
+    env,
+    io::{self, BufWriter, IsTerminal, Write},
+    process::ExitCode,
+};
+
+use anyhow::{Context, Result};
+
+use self::{host::Occasion, render::Palette};
+use crate::run::{self, Bind, Job, parse_ranks};
+
+const EXAMPLES: &str = "\
+Examples:
+  rankwire doctor                                        This host's interfaces, limits and transports
+  rankwire doctor -n 4                                   All pairs of four ranks on this host
+  rankwire run -n 16 --hostfile hosts rankwire doctor    All pairs, across hosts
+  srun -N 4 rankwire doctor --json > report.json         Likewise under any other launcher
+
+The exit status is 1 if a pair is broken or a setting is not valid. Warnings leave it 0.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Start this many ranks on this host, and check all pairs. A launcher's own number wins
+    #[arg(short = 'n', long, value_name = "N", value_parser = parse_ranks)]
+    ranks: Option<usize>,
+
+    /// Print one JSON object instead of text
+    #[arg(long)]
+    json: bool,
+
+    /// For the ranks of `-n`, whose own output is a pipe
+    #[arg(long, hide = true)]
+    to_terminal: bool,
+}
+
+pub fn main(args: Args) -> Result<ExitCode> {
+    let is_sound = match args.ranks {
+        _ if is_rank_of_a_job() => take_part(&args)?,
+        Some(ranks) => return start_local_job(ranks),
+        None => examine_host(&args, Occasion::Alone)?,
+    };
+    Ok(if is_sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn is_rank_of_a_job() -> bool {
+    env::var_os("RANKWIRE_RANK").is_some_and(|rank| !rank.is_empty())
+}
+
+fn start_local_job(ranks: usize) -> Result<ExitCode> {
+    let to_terminal = io::stdout().is_terminal().then(|| "--to-terminal".into());
+    run::launch(Job {
+        ranks,
+        program: env::current_exe().context("cannot find this program's own file")?.into(),
+        args: env::args_os().skip(1).chain(to_terminal).collect(),
+        bind: Bind::default(),
+        keep_going: false,
+        labels: false,
+        trace: None,
+    })
+}
+
+fn examine_host(args: &Args, occasion: Occasion) -> Result<bool> {
+    let host = host::examine(occasion);
+    print(|out| match args.json {
+        true => render::json::host(out, &host),
+        false => render::host(out, &host, args.palette()),
+    })?;
+    Ok(host.settings_are_valid)
+}
+
+/// Only rank 0 fails for a broken pair: a launcher would end it early if another rank did.
+fn take_part(args: &Args) -> Result<bool> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let world = job::join().await?;
+        let is_sound = if world.size() == 1 {
+            examine_host(args, Occasion::InJob)?
+        } else if let Some(survey) = job::examine(&world).await? {
+            let problems = judge::problems(&survey);
+            print(|out| match args.json {
+                true => render::json::job(out, &survey, &problems),
+                false => render::job(out, &survey, &problems, args.palette()),
+            })?;
+            judge::is_sound(&problems)
+        } else {
+            true
+        };
+        world.close().await?;
+        Ok(is_sound)
+    })
+}
+
+/// A reader that has seen enough is no error.
+fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.context("cannot write the report"),
+    }
+}
+
+impl Args {
+    fn palette(&self) -> Palette {
+        let is_declined = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+            || env::var_os("TERM").is_some_and(|name| name == "dumb");
+        Palette { is_coloured: !is_declined && (self.to_terminal || io::stdout().is_terminal()) }
+    }
+}

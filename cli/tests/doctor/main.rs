@@ -1,0 +1,13 @@
+//! Tests of `rankwire doctor`, on the real binary. `tests/slow doctor` runs those with test hosts.
+
+mod alone;
+#[allow(dead_code, reason = "shared with the tests of `rankwire run`")]
+#[path = "../run/harness.rs"]
+mod harness;
+mod hosts;
+mod jobs;
+mod reading;
+#[allow(dead_code, reason = "shared with the conformance suite")]
+#[path = "../../../tests/conformance/harness/seccomp.rs"]
+mod seccomp;
+mod testbed;

@@ -1,0 +1,97 @@
+//! What `rankwire doctor` says of shared memory. Each step of a link's setup is really tried.
+
+use std::{fs, io, os::fd::AsFd};
+
+use rankwire_core::finding::Finding;
+
+use crate::{
+    mapping::Mapping,
+    pool::POOL,
+    socket::{Note, Socket},
+};
+
+const PROOF: u64 = 0x5241_4e4b_5749_5245;
+
+pub fn findings() -> Vec<Finding> {
+    let memory = match Mapping::create("rankwire-trial", POOL) {
+        Ok(_) => Finding::fact("memfd", "nameless memory can be reserved, sealed and mapped"),
+        Err(error) => Finding::problem(
+            "memfd",
+            format!("no shared memory can be made ({error}), so ranks on this host use sockets"),
+            "Allow memfd_create and fallocate in the seccomp profile, and check ulimit -f and -v",
+        ),
+    };
+    let socket = match pass_a_descriptor() {
+        Ok(()) => Finding::fact("Unix socket", "passes descriptors"),
+        Err(error) => Finding::problem(
+            "Unix socket",
+            format!("passes no descriptor ({error}), so ranks on this host use sockets"),
+            "Allow abstract Unix sockets in the container's or the service's policy",
+        ),
+    };
+    vec![memory, socket, peer_memory()]
+}
+
+fn pass_a_descriptor() -> io::Result<()> {
+    let name = getrandom::u64().map_err(io::Error::other)?;
+    let listener = Socket::listen(name)?;
+    let caller = Socket::connect(name)?;
+    caller.send(Note::new(Note::SETUP, name, 0), Some(listener.as_fd()))?;
+    match listener.accept()?.receive()? {
+        Some((_, Some(_))) => Ok(()),
+        _ => Err(io::Error::other("it was lost on the way")),
+    }
+}
+
+fn peer_memory() -> Finding {
+    const SUBJECT: &str = "peers' memory";
+    let Err(error) = be_read_by_a_child() else {
+        return Finding::fact(SUBJECT, "process_vm_readv works, so large messages are copied once");
+    };
+    let yama = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    let remedy = match yama.trim() {
+        "1" => {
+            "Yama allows it among the ranks of `rankwire run`. For other launchers, run \
+             sysctl -w kernel.yama.ptrace_scope=0. In a container, allow the call too"
+        }
+        "2" | "3" => "Lower kernel.yama.ptrace_scope, or keep large data in a `Buffer`",
+        _ => "Allow the call in the seccomp profile, or keep large data in a `Buffer`",
+    };
+    let detail = format!("process_vm_readv fails ({error}), so large messages are copied twice");
+    Finding::problem(SUBJECT, detail, remedy)
+}
+
+/// A process may always read itself, and under Yama its children. A child has a sibling's rights.
+fn be_read_by_a_child() -> io::Result<()> {
+    let (parent, proof, mut copy) = (std::process::id() as libc::pid_t, PROOF, 0u64);
+    let word = |at: *const u64| libc::iovec { iov_base: at.cast_mut().cast(), iov_len: 8 };
+    // SAFETY: the child makes only system calls, and ends without running any handler.
+    let child = unsafe { libc::fork() };
+    if child == 0 {
+        let (local, remote) = (word(&raw mut copy), word(&raw const proof));
+        // SAFETY: the kernel writes only to `copy`.
+        let status = match unsafe { libc::process_vm_readv(parent, &local, 1, &remote, 1, 0) } {
+            8 if copy == PROOF => 0,
+            -1 => io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO),
+            _ => libc::EIO,
+        };
+        // SAFETY: `_exit` has no preconditions.
+        unsafe { libc::_exit(status) }
+    }
+    if child < 0 {
+        return Err(io::Error::other(format!("no process to try: {}", io::Error::last_os_error())));
+    }
+    let mut status = 0;
+    // SAFETY: the call writes only to `status`.
+    while unsafe { libc::waitpid(child, &mut status, 0) } < 0 {
+        let error = io::Error::last_os_error();
+        if error.kind() != io::ErrorKind::Interrupted {
+            return Err(error);
+        }
+    }
+    match libc::WIFEXITED(status).then(|| libc::WEXITSTATUS(status)) {
+        Some(0) => Ok(()),
+        Some(number) => Err(io::Error::from_raw_os_error(number)),
+        None => Err(io::Error::other("the caller is killed")),
+    }
+}
