@@ -6,7 +6,12 @@ use rankwire_core::{finding::Finding, link::Transport, settings::Settings};
 
 /// A fresh set, for one rank.
 pub fn built_in_transports() -> Vec<Arc<dyn Transport>> {
-    vec![Arc::new(rankwire_transport_shm::Shm::default()), Arc::new(rankwire_transport_tcp::Tcp)]
+    vec![
+        Arc::new(rankwire_transport_shm::Shm::default()),
+        Arc::new(rankwire_transport_tcp::Tcp::default()),
+        #[cfg(feature = "quic")]
+        Arc::new(rankwire_transport_tcp::Quic::default()),
+    ]
 }
 
 /// What each part of this build finds on this host, for `rankwire doctor`. Not a stable interface.

@@ -12,6 +12,8 @@ macro_rules! on_every_transport {
             shm_without_reads: Transport::SHM_WITHOUT_READS,
             tcp_v4: Transport::TCP_V4,
             tcp_v6: Transport::TCP_V6,
+            #[cfg(feature = "quic")]
+            quic: Transport::QUIC,
         });
     )*};
 }
@@ -32,10 +34,15 @@ macro_rules! on_transports {
 }
 
 mod abandoned_calls;
+mod addressing;
 mod cancellation;
 mod channels;
 mod closure;
+mod containers;
 mod credit;
+#[cfg(feature = "quic")]
+mod encryption;
+mod firewalls;
 mod floods;
 mod garbage;
 mod harness;
@@ -46,9 +53,13 @@ mod leaving;
 mod lengths;
 mod loss;
 mod memory;
+#[cfg(feature = "quic")]
+mod quic;
+mod rails;
 mod recovery;
 mod resources;
 mod routes;
+mod scale;
 mod settings;
 mod silence;
 mod strangers;
