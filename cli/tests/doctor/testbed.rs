@@ -79,7 +79,8 @@ impl Testbed {
 
     pub fn shell(&self, host: usize, script: &str) {
         succeed(Command::new("nsenter").args([
-            "-nu",
+            "-n",
+            "-u",
             "-t",
             &self.keepers[host],
             "sh",
@@ -99,7 +100,7 @@ impl Testbed {
 
     pub fn doctor_on(&self, host: usize, options: &str) -> Launch {
         Launch::new("nsenter").with(|command| {
-            command.args(["-nu", "-t", &self.keepers[host], RANKWIRE, "doctor"]);
+            command.args(["-n", "-u", "-t", &self.keepers[host], RANKWIRE, "doctor"]);
             command.args(options.split_whitespace())
         })
     }

@@ -19,7 +19,7 @@ const LONGEST_BURST: usize = (8 << 20) / WORD;
 const LONG_ENOUGH: Duration = Duration::from_millis(10);
 const TRIES: usize = 3;
 const FEWEST_PINGS: usize = 9;
-const MOST_PINGS: usize = 500;
+const MOST_PINGS: usize = 250;
 
 #[derive(Debug)]
 pub enum Fault {
@@ -115,12 +115,14 @@ impl Exchange {
                 (len, tries, fastest) = (LONGEST_BURST.min(len * 4), 0, Duration::MAX);
             }
         }
+        // Two ranks that have just woken each other often share a core at first.
+        let (settled, echoes_are_right) = self.ping(peer).await?;
         self.tx.send(peer, &buffer[..0]).await?;
         let timing = Timing {
-            latency_us: round_trip.as_secs_f64() / 2.0 * 1e6,
+            latency_us: round_trip.min(settled).as_secs_f64() / 2.0 * 1e6,
             bandwidth_gbs: (len * WORD) as f64 / fastest.as_secs_f64() / 1e9,
         };
-        Ok((timing, is_right))
+        Ok((timing, is_right && echoes_are_right))
     }
 
     /// The median round trip, and whether every echo was right.

@@ -55,7 +55,11 @@ pub fn problems(survey: &Survey) -> Vec<Problem> {
             } else {
                 "Compare the two ranks' settings, and check the firewalls, routes and MTUs between them"
             };
-            found.add(Kind::Broken, pair, "", || (format!("{}: {fault}", both()), remedy.into()));
+            found.add(Kind::Broken, pair, "", || {
+                let names_both = pair.iter().all(|&rank| fault.contains(&survey.describe(rank)));
+                let detail = if names_both { fault.into() } else { format!("{}: {fault}", both()) };
+                (detail, remedy.into())
+            });
         } else if let Some(way) = survey.way(one, other)
             && let Some(reasons) = &way.fallback
         {

@@ -13,11 +13,13 @@ const LATENCY_MARGIN_US: f64 = 100.0;
 
 pub(super) fn find(found: &mut Found<'_>) {
     let survey = found.survey;
-    for (class, timings) in survey.timings_by_class() {
+    for (class, mut timings) in survey.timings_by_class() {
         // Not the median: one bad host of three spoils two links in three.
         let bandwidth = quantile(timings.iter().map(|(_, timing)| timing.bandwidth_gbs), 0.75);
         let latency = quantile(timings.iter().map(|(_, timing)| timing.latency_us), 0.25);
         let most_latency = (latency * LATENCY_FACTOR).max(latency + LATENCY_MARGIN_US);
+        // A pair is described by its narrower direction.
+        timings.sort_by(|(_, one), (_, other)| one.bandwidth_gbs.total_cmp(&other.bandwidth_gbs));
         let mut flagged = BTreeSet::new();
         for &([from, to], timing) in &timings {
             let (verb, own, usual, unit) = if timing.bandwidth_gbs * BANDWIDTH_FACTOR < bandwidth {
