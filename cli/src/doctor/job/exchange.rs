@@ -14,7 +14,7 @@ const WORD: usize = size_of::<u64>();
 /// Several jumbo frames, so that a link that loses large packets fails before a tree uses it.
 const CHECK_WORDS: usize = (32 << 10) / WORD;
 const FIRST_BURST: usize = (128 << 10) / WORD;
-const LONGEST_BURST: usize = (8 << 20) / WORD;
+const LONGEST_BURST: usize = (4 << 20) / WORD;
 /// Bursts grow until one takes this long, and ten round trips. Pings go on for this long.
 const LONG_ENOUGH: Duration = Duration::from_millis(10);
 const TRIES: usize = 3;
