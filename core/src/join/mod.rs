@@ -21,6 +21,7 @@ use std::sync::Arc;
 pub use addresses::Listener;
 pub use lobby::MOST_STRANGERS;
 pub use observer::observe;
+pub use secret::per_user_file as secret_file;
 use tokio::sync::oneshot;
 
 use self::{handshake::Credentials, sockets::Sockets};

@@ -28,7 +28,8 @@ impl fmt::Display for Remedy {
     }
 }
 
-fn per_user_file() -> Option<PathBuf> {
+/// Where the secret is kept when no variable gives one.
+pub fn per_user_file() -> Option<PathBuf> {
     let folder =
         env::var_os("XDG_CONFIG_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
     Some(folder.or_else(|| Some(env::home_dir()?.join(".config")))?.join("rankwire/secret"))
