@@ -1,13 +1,10 @@
 //! The settings in force, the bad ones, and the secret.
 
-use std::{
-    env, fs, io,
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-};
+use std::{env, fs, io, os::unix::fs::MetadataExt, path::Path};
 
 use rankwire_core::{
     finding::Finding,
+    join,
     settings::{self, Settings, Variables},
 };
 
@@ -121,9 +118,8 @@ fn secret(settings: &Settings) -> Finding {
     if settings.secret.is_some() {
         return Finding::fact("secret", "from RANKWIRE_SECRET");
     }
-    let folder = env::var_os("XDG_CONFIG_HOME").filter(|folder| !folder.is_empty());
-    match folder.map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".config"))) {
-        Some(folder) => secret_file(&folder.join("rankwire/secret")),
+    match join::secret_file() {
+        Some(path) => secret_file(&path),
         None => Finding::problem("secret", "no home folder to keep one in", "Set RANKWIRE_SECRET"),
     }
 }
