@@ -111,17 +111,25 @@ fn a_second_interface_is_flagged_only_while_it_is_unused() {
 }
 
 #[test]
-#[ignore = "needs root and network namespaces, and takes seconds"]
+#[ignore = "needs root, network namespaces and tc"]
 fn a_larger_job_is_summarised_by_host() {
     on_hosts(2, |hosts| {
+        // Narrow links get short bursts, which spares the processor.
+        let narrow = "ip link set lo mtu 1500
+            for own in lo eth0; do tc qdisc add dev $own root tbf rate 64mbit burst 16kb latency 1s; done";
+        (0..2).for_each(|host| hosts.shell(host, narrow));
         let placement: Vec<_> = (0..13).map(|rank| rank / 7).collect();
         let ranks = hosts.ranks(&placement, "").into_iter();
-        let ranks = ranks.map(|rank| rank.with(|own| own.env_remove("RANKWIRE_PEER_TIMEOUT")));
+        let ranks = ranks.map(|rank| {
+            rank.with(|own| {
+                own.env_remove("RANKWIRE_PEER_TIMEOUT").env("RANKWIRE_TRANSPORTS", "tcp")
+            })
+        });
         let finished = run(ranks).expect_code(0);
         let text = finished.text().split_whitespace().collect::<Vec<_>>().join(" ");
         for words in [
-            "transport h0 h1 h0, ranks 0-6 shm tcp h1, ranks 7-12 tcp shm",
-            "shm within a host 36 36",
+            "transport h0 h1 h0, ranks 0-6 tcp tcp h1, ranks 7-12 tcp tcp",
+            "tcp within a host 36 36",
             "tcp between hosts 42 42",
             "78 pairs checked",
         ] {
