@@ -1,6 +1,7 @@
 //! The `rankwire` program.
 
 mod bench;
+mod doctor;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod os;
@@ -26,6 +27,8 @@ enum Command {
     Run(run::Args),
     /// Time an operation over a range of sizes, and check its results
     Bench(bench::Args),
+    /// Check this host, or every pair of ranks in a job, and say what to mend
+    Doctor(doctor::Args),
     /// Show what each rank of a running job waits for, and its links
     Status(status::Args),
     /// Start and watch this host's ranks on behalf of `run`
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(args) => args.into_job().and_then(run::launch),
         Command::Bench(args) => bench::main(args),
+        Command::Doctor(args) => doctor::main(args),
         Command::Status(args) => status::main(args),
         Command::Agent => run::agent::serve(),
         #[cfg(feature = "cuda")]

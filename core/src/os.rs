@@ -17,9 +17,10 @@ use serde::{Deserialize, Serialize};
 
 /// The cores that a rank may use.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Cores {
+pub struct Cores {
     /// The running kernel, which containers share.
     pub machine: String,
+    /// The CPUs in its affinity mask.
     pub allowed: Vec<u16>,
     /// The control group, and how many cores' worth of time it gets, if that is limited.
     pub quota: Option<(String, usize)>,
@@ -29,17 +30,19 @@ fn boot_id() -> Option<String> {
     Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned())
 }
 
-pub(crate) fn host_name() -> String {
+/// This host's name, for messages.
+pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 /// The running kernel and its network namespace, as far as `/proc` tells. No name enters.
-pub(crate) fn host_identity() -> String {
+pub fn host_identity() -> String {
     let network = fs::metadata("/proc/self/ns/net").map_or(0, |namespace| namespace.ino());
     format!("{}/{network}", boot_id().unwrap_or_default())
 }
 
-pub(crate) fn cores() -> Cores {
+/// The cores that this process may use.
+pub fn cores() -> Cores {
     let mask = rustix::thread::sched_getaffinity(None).unwrap_or_default();
     let allowed = (0..rustix::thread::CpuSet::MAX_CPU).filter(|&core| mask.is_set(core));
     let machine = boot_id().unwrap_or_else(host_name);
