@@ -38,8 +38,6 @@ enum Command {
     #[cfg(feature = "cuda")]
     #[command(name = gpu::SUBCOMMAND, hide = true)]
     GpuRank { round: gpu::Round },
-    #[cfg(feature = "cuda")]
-    GpuTemp,
 }
 
 fn main() -> ExitCode {
@@ -51,8 +49,6 @@ fn main() -> ExitCode {
         Command::Agent => run::agent::serve(),
         #[cfg(feature = "cuda")]
         Command::GpuRank { round } => gpu::rank(round),
-        #[cfg(feature = "cuda")]
-        Command::GpuTemp => gpu::main(3),
     };
     result.unwrap_or_else(|error| {
         // `eprintln!` would panic on a closed pipe.

@@ -21,6 +21,7 @@ const EXAMPLES: &str = "\
 Examples:
   rankwire doctor                                        This host's interfaces, limits and transports
   rankwire doctor -n 4                                   All pairs of four ranks on this host
+  rankwire doctor --gpu                                  The GPU transport, on this host's devices
   rankwire run -n 16 --hostfile hosts rankwire doctor    All pairs, across hosts
   srun -N 4 rankwire doctor --json > report.json         Likewise under any other launcher
 
@@ -37,12 +38,26 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 
+    /// Prove the GPU transport on this host's devices, with 3 ranks unless -n says otherwise
+    #[cfg(feature = "cuda")]
+    #[arg(long, conflicts_with = "json")]
+    gpu: bool,
+
     /// For the ranks of `-n`, whose own output is a pipe
     #[arg(long, hide = true)]
     to_terminal: bool,
 }
 
 pub fn main(args: Args) -> Result<ExitCode> {
+    #[cfg(feature = "cuda")]
+    if args.gpu {
+        use crate::gpu;
+        return if is_rank_of_a_job() {
+            gpu::rank(gpu::Round::Default)
+        } else {
+            gpu::main(args.ranks.unwrap_or(3))
+        };
+    }
     let is_sound = match args.ranks {
         _ if is_rank_of_a_job() => take_part(&args)?,
         Some(ranks) => return start_local_job(ranks),
