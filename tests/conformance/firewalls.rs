@@ -144,3 +144,34 @@ fn hosts_with_a_firewall_both_ways_name_all_that_was_tried() {
         network.start(&[0, 1, 2], &variables).expect_success(0..3);
     });
 }
+
+#[test]
+#[ignore = "needs root, network namespaces and nftables"]
+fn hosts_that_refuse_each_others_calls_are_not_taken_for_dead() {
+    as_rank(async {
+        let world = rankwire::init().await?;
+        if world.rank() > 0 {
+            let peer = 3 - world.rank();
+            let error = assert_fails(world.route(peer).await, ErrorKind::Transport, Some(peer));
+            assert_says(
+                &error,
+                &["rank 1 on host1", "rank 2 on host2", "firewall", "RANKWIRE_PORTS"],
+            );
+        }
+        meet(&world, "told");
+        let (tx, rx) = world.channel::<u8>("alive")?;
+        match world.rank() {
+            0 => assert_eq!((rx.recv_from(1).await?, rx.recv_from(2).await?), (1, 2)),
+            rank => tx.send(0, &(rank as u8)).await?,
+        }
+        meet(&world, "heard");
+        Ok(())
+    });
+    Network::of(3, |network| {
+        for host in [1, 2] {
+            // The other walled host's address ends in 3 or in 2.
+            wall(network, host, &format!("ip saddr 10.77.0.{} reject with tcp reset", 4 - host));
+        }
+        network.start(&[0, 1, 2], &PATIENT).expect_success(0..3);
+    });
+}

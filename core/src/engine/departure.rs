@@ -32,6 +32,8 @@ pub enum Consultation {
     Stalled,
     /// A pair of the asker's has fallen back: should it be the one to say so?
     FellBack,
+    /// This rank refuses the asker's calls: does it take yours?
+    Reach(usize),
 }
 
 /// The answer to a [`Consultation`].
@@ -39,11 +41,13 @@ pub enum Consultation {
 pub struct Testimony {
     pub(super) ledger: Ledger,
     /// Whether the rank has yet to begin leaving.
-    staying: bool,
+    pub(super) staying: bool,
     /// Whether it will keep, or hand on, what it was given.
     pub(super) keeps: bool,
     pub(super) report: Option<RankReport>,
     pub(super) explains: bool,
+    /// Whether it has just spoken to the rank that it was asked to reach.
+    pub(super) has_reached: bool,
 }
 
 /// Progress of this rank's own handover.
@@ -89,7 +93,14 @@ impl Engine {
             state.handover.inherited += 1;
         }
         let (staying, keeps) = (!state.links.leaving, !state.handover.done);
-        Testimony { ledger: state.ledger.clone(), staying, keeps, report, explains }
+        Testimony {
+            ledger: state.ledger.clone(),
+            staying,
+            keeps,
+            report,
+            explains,
+            has_reached: false,
+        }
     }
 
     /// Takes in what another rank answered.
@@ -137,6 +148,13 @@ impl Engine {
                     break;
                 }
             }
+        }
+        if self.is_walled_off(network, peer).await {
+            return self.give_up_on(
+                peer,
+                "calls between the two are refused, though other ranks reach it. \
+                 If a firewall is in the way, open a range of ports and name it in RANKWIRE_PORTS",
+            );
         }
         let mut state = self.lock();
         // A connection that it made before it went may still hold its last messages.

@@ -22,6 +22,7 @@ mod signal;
 pub(crate) mod stash;
 pub mod survey;
 pub(crate) mod waiter;
+mod witness;
 
 use std::{
     mem,

@@ -215,6 +215,11 @@ impl Sockets {
                 {
                     Reply::Testimony(engine.answer(Consultation::Inquire))
                 }
+                Request::Consult { instance, question: Consultation::Reach(other) }
+                    if is_ours(instance) =>
+                {
+                    Reply::Testimony(engine.bear_witness(self, other).await)
+                }
                 Request::Consult { instance, question } if is_ours(instance) => {
                     Reply::Testimony(engine.answer(question))
                 }
