@@ -5,14 +5,17 @@ use std::{fmt, ops::RangeInclusive, sync::Arc, time::Duration};
 use rankwire_core::{
     join::{Listener, join},
     link::Transport,
+    scheduler,
     settings::Variables,
 };
 
-use crate::{Comm, Result, transports::built_in_transports};
+use crate::{Comm, Result, local_rank, transports::built_in_transports};
 
-/// Joins the job that the `RANKWIRE_*` variables describe, and returns the group of all its ranks.
+/// Joins the job that this process was started in, and returns the group of all its ranks.
 ///
-/// Without them, the job is this process alone. See [`Builder::init`] for the errors.
+/// The launcher may be `rankwire run`, `torchrun`, Open MPI's `mpirun`, Hydra's `mpiexec`, Slurm's
+/// `srun` or a Kubernetes Indexed Job. The `RANKWIRE_*` variables override what it says. With
+/// neither, the job is this process alone. See [`Builder::init`] for the errors.
 pub async fn init() -> Result<Comm> {
     builder().init().await
 }
@@ -134,7 +137,10 @@ impl Builder {
     /// # Cancel safety
     /// Dropping the future gives the attempt up.
     pub async fn init(self) -> Result<Comm> {
-        self.join(None).await
+        let completed = scheduler::complete(self.variables()).await?;
+        let world = self.join_as(&completed.variables, None).await?;
+        local_rank::count_in(&world);
+        Ok(world)
     }
 
     /// A rank of a job inside this process, which the launcher of the process knows nothing of.
@@ -142,10 +148,19 @@ impl Builder {
         self.set("LAUNCHER", "").set("PORTS", "").set("TRACE", "")
     }
 
+    /// Joins by the variables alone, whatever launcher has started this process.
     pub(crate) async fn join(self, listener: Option<Listener>) -> Result<Comm> {
+        self.join_as(&self.variables(), listener).await
+    }
+
+    fn variables(&self) -> Variables {
         let mut variables = Variables::from_environment();
-        variables.extend(self.overrides);
-        let group = join(&variables, (self.transports)(), listener).await?;
+        variables.extend(self.overrides.clone());
+        variables
+    }
+
+    async fn join_as(&self, variables: &Variables, listener: Option<Listener>) -> Result<Comm> {
+        let group = join(variables, (self.transports)(), listener).await?;
         Ok(Comm { group, tuning: Default::default() })
     }
 }

@@ -1,6 +1,6 @@
 //! The `RANKWIRE_*` variables and their defaults.
 
-mod parse;
+pub(crate) mod parse;
 
 use std::{ffi::OsString, ops::RangeInclusive, time::Duration};
 
@@ -13,9 +13,10 @@ use crate::error::{Result, invalid};
 pub const MOST_RANKS: usize = 1 << 14;
 
 const PREFIX: &str = "RANKWIRE_";
-const NAMES: [&str; 19] = [
+const NAMES: &[&str] = &[
     "RANK",
     "SIZE",
+    "LOCAL_RANK",
     "ROOT",
     "SECRET",
     "JOB",
@@ -44,7 +45,12 @@ pub struct Variables(Vec<(String, OsString)>);
 impl Variables {
     /// The `RANKWIRE_*` variables of this process.
     pub fn from_environment() -> Self {
-        let ours = std::env::vars_os().filter_map(|(name, value)| {
+        Self::among(std::env::vars_os())
+    }
+
+    /// The `RANKWIRE_*` variables of `environment`.
+    pub fn among(environment: impl Iterator<Item = (OsString, OsString)>) -> Self {
+        let ours = environment.filter_map(|(name, value)| {
             Some((name.to_str()?.strip_prefix(PREFIX)?.to_owned(), value))
         });
         Self(ours.collect())
@@ -60,8 +66,29 @@ impl Variables {
         self.0.extend(overrides.0);
     }
 
+    /// Whether `RANKWIRE_<name>` has a value, be it good or bad.
+    pub(crate) fn has(&self, name: &str) -> bool {
+        !matches!(self.get(name, parse::text), Ok(None))
+    }
+
+    /// Sets `RANKWIRE_<name>` unless it has a value.
+    pub(crate) fn set_default(&mut self, name: &str, value: impl ToString) {
+        if !self.has(name) {
+            self.set(name, value);
+        }
+    }
+
+    /// `RANKWIRE_JOIN_TIMEOUT`, which also bounds a launcher's wait for its hosts.
+    pub fn join_timeout(&self) -> Result<Duration> {
+        Ok(self.get("JOIN_TIMEOUT", parse::duration)?.unwrap_or(Duration::from_secs(120)))
+    }
+
     /// An empty value counts as unset, as it does for most programs.
-    fn get<T>(&self, name: &str, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>> {
+    pub(crate) fn get<T>(
+        &self,
+        name: &str,
+        parse: fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>> {
         let Some((_, value)) = self.0.iter().rfind(|(known, _)| known == name) else {
             return Ok(None);
         };
@@ -79,7 +106,7 @@ impl Variables {
         let unknown = self.0.iter().filter(|(name, _)| !NAMES.contains(&name.as_str()));
         let warnings = unknown.map(|(name, _)| {
             let distance = |known: &&str| strsim::damerau_levenshtein(known, name);
-            let nearest = NAMES.into_iter().min_by_key(distance).unwrap_or_default();
+            let nearest = NAMES.iter().copied().min_by_key(distance).unwrap_or_default();
             format!("{PREFIX}{name} is not a setting and has no effect; the nearest is {PREFIX}{nearest}")
         });
         warnings.collect()
@@ -114,6 +141,7 @@ impl Settings {
     /// Checks every variable. An error names the first bad one.
     pub fn new(variables: &Variables) -> Result<Self> {
         let (rank, size) = place(variables)?;
+        variables.get("LOCAL_RANK", parse::count)?;
         let duration = |name, seconds| {
             let value = variables.get(name, parse::duration);
             value.map(|value| value.unwrap_or(Duration::from_secs(seconds)))
@@ -129,7 +157,7 @@ impl Settings {
             ports: variables.get("PORTS", parse::ports)?,
             encrypt: variables.get("ENCRYPT", parse::switch)?.unwrap_or(false),
             verify: variables.get("VERIFY", parse::switch)?.unwrap_or(false),
-            join_timeout: duration("JOIN_TIMEOUT", 120)?,
+            join_timeout: variables.join_timeout()?,
             peer_timeout: duration("PEER_TIMEOUT", 30)?,
             stall_warning: duration("STALL_WARNING", 60)?,
             buffer: variables.get("BUFFER", parse::bytes)?.unwrap_or(256 << 20),
@@ -189,6 +217,8 @@ mod tests {
             ("ROOT", "host"),
             ("ROOT", "host:0"),
             ("ROOT", "::1:80"),
+            ("ROOT", "10.0.0.1:80,10.0.0.2:81"),
+            ("LOCAL_RANK", "first"),
             ("TRANSPORTS", "shm,tpc"),
             ("TRANSPORTS", ","),
             ("INTERFACES", "10.0.0.0/33"),

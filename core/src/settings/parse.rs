@@ -1,6 +1,11 @@
 //! The syntax of each kind of setting. An error says what was expected.
 
-use std::{fmt, net::IpAddr, ops::RangeInclusive, time::Duration};
+use std::{
+    fmt, io,
+    net::{IpAddr, SocketAddr},
+    ops::RangeInclusive,
+    time::Duration,
+};
 
 use ipnet::IpNet;
 use tracing_subscriber::filter::Targets;
@@ -19,6 +24,8 @@ pub struct Root {
     pub host: String,
     /// The port.
     pub port: u16,
+    /// More addresses of the same host and port, for a root that was found and not named.
+    pub others: Vec<SocketAddr>,
 }
 
 impl Root {
@@ -28,16 +35,32 @@ impl Root {
     pub fn is_loopback(&self) -> bool {
         self.host == "localhost" || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
     }
+
+    /// The addresses to try, all at once.
+    pub async fn addresses(&self) -> io::Result<Vec<SocketAddr>> {
+        let named = tokio::net::lookup_host((self.host.as_str(), self.port)).await?;
+        let mut addresses: Vec<_> = named.chain(self.others.iter().copied()).collect();
+        if !self.others.is_empty() {
+            // An address that both hosts have, such as a container bridge's, would lead back here.
+            let own = if_addrs::get_if_addrs()?;
+            let is_foreign = |address: &SocketAddr| own.iter().all(|own| own.ip() != address.ip());
+            if addresses.iter().any(is_foreign) {
+                addresses.retain(is_foreign);
+            }
+        }
+        Ok(addresses)
+    }
 }
 
 impl fmt::Display for Root {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port } = self;
+        let Self { host, port, others } = self;
         if host.contains(':') {
-            write!(formatter, "[{host}]:{port}")
+            write!(formatter, "[{host}]:{port}")?;
         } else {
-            write!(formatter, "{host}:{port}")
+            write!(formatter, "{host}:{port}")?;
         }
+        others.iter().try_for_each(|address| write!(formatter, ",{address}"))
     }
 }
 
@@ -50,7 +73,7 @@ pub enum Interface {
     Subnet(IpNet),
 }
 
-pub(super) fn text(text: &str) -> Parsed<String> {
+pub(crate) fn text(text: &str) -> Parsed<String> {
     Ok(text.to_owned())
 }
 
@@ -61,7 +84,7 @@ pub(super) fn job(name: &str) -> Parsed<String> {
     text(name)
 }
 
-pub(super) fn count(text: &str) -> Parsed<usize> {
+pub(crate) fn count(text: &str) -> Parsed<usize> {
     text.parse().map_err(|_| "give a whole number".into())
 }
 
@@ -77,19 +100,26 @@ fn port(text: &str) -> Option<u16> {
     text.trim().parse().ok().filter(|&port| port != 0)
 }
 
-pub(super) fn root(text: &str) -> Parsed<Root> {
-    let parsed = text.rsplit_once(':').and_then(|(host, number)| {
-        let host = match host.strip_prefix('[') {
-            Some(bracketed) => bracketed.strip_suffix(']')?,
-            None if host.contains(':') => return None,
-            None => host,
-        };
-        Some(Root { host: host.to_owned(), port: port(number)? }).filter(|_| !host.is_empty())
-    });
+pub(crate) fn root(text: &str) -> Parsed<Root> {
+    let mut entries = text.split(',');
+    let parsed =
+        entries.next().and_then(|first| first.rsplit_once(':')).and_then(|(host, number)| {
+            let host = match host.strip_prefix('[') {
+                Some(bracketed) => bracketed.strip_suffix(']')?,
+                None if host.contains(':') => return None,
+                None => host,
+            };
+            let port = port(number)?;
+            let other = |entry: &str| {
+                entry.trim().parse().ok().filter(|other: &SocketAddr| other.port() == port)
+            };
+            let others = entries.map(other).collect::<Option<_>>()?;
+            Some(Root { host: host.to_owned(), port, others }).filter(|_| !host.is_empty())
+        });
     parsed.ok_or_else(|| "give host:port, such as node1:29500 or [::1]:29500".into())
 }
 
-pub(super) fn ports(text: &str) -> Parsed<RangeInclusive<u16>> {
+pub(crate) fn ports(text: &str) -> Parsed<RangeInclusive<u16>> {
     let (low, high) = text.split_once('-').unwrap_or((text, text));
     match (port(low), port(high)) {
         (Some(low), Some(high)) if low <= high => Ok(low..=high),
@@ -107,7 +137,7 @@ pub(super) fn transports(text: &str) -> Parsed<Vec<&'static str>> {
         .ok_or_else(|| format!("give one or more of {}", TRANSPORTS.join(",")))
 }
 
-pub(super) fn interfaces(text: &str) -> Parsed<Vec<Interface>> {
+pub(crate) fn interfaces(text: &str) -> Parsed<Vec<Interface>> {
     let interface = |item: &str| match item.parse::<IpAddr>() {
         Ok(address) => Some(Interface::Subnet(address.into())),
         Err(_) if item.contains('/') => item.parse().ok().map(Interface::Subnet),

@@ -1,0 +1,249 @@
+//! Recognises a launcher by its variables. No I/O.
+
+use std::{collections::HashMap, str::FromStr};
+
+use super::{Scope, hostlist};
+use crate::{
+    error::{Result, invalid},
+    settings::MOST_RANKS,
+};
+
+/// Slurm numbers its batch, extern and interactive steps from here. They start no ranks.
+const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
+
+/// The variables that are set, not empty, and text.
+pub(super) struct Environment(pub HashMap<String, String>);
+
+/// A process's place in a job, as its launcher tells it.
+#[derive(Debug, PartialEq)]
+pub(super) struct Placement {
+    /// For messages.
+    pub launcher: &'static str,
+    pub rank: usize,
+    pub size: usize,
+    pub local_rank: Option<usize>,
+    pub job: String,
+    pub scope: Scope,
+    pub meeting: Meeting,
+}
+
+/// How the other ranks learn where rank 0 listens.
+#[derive(Debug, PartialEq)]
+pub(super) enum Meeting {
+    TorchStore {
+        host: String,
+        port: u16,
+    },
+    Pmi,
+    /// The ranks agree on a host and a `name`. The one that `keeps` the signpost runs there.
+    Signpost {
+        host: String,
+        name: String,
+        keeps: bool,
+    },
+    /// Why not, and the remedy.
+    Impossible(&'static str),
+}
+
+impl Environment {
+    pub fn of_this_process() -> Self {
+        let text = std::env::vars_os().filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        });
+        Self(text.filter(|(_, value)| !value.is_empty()).collect())
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    pub fn number<T: FromStr>(&self, name: &str) -> Option<T> {
+        self.text(name)?.trim().parse().ok()
+    }
+
+    /// A variable that comes with `marker`, by which a launcher was recognised.
+    fn required<T: FromStr>(&self, marker: &str, name: &str) -> Result<T> {
+        self.number(name).ok_or_else(|| {
+            let problem = match self.text(name) {
+                Some(value) => format!("{name}={value:.200} is not valid"),
+                None => format!("{name} is not set"),
+            };
+            misled(marker, &problem)
+        })
+    }
+
+    fn place(&self, marker: &str, rank_name: &str, size_name: &str) -> Result<(usize, usize)> {
+        match (self.required(marker, rank_name)?, self.required(marker, size_name)?) {
+            (rank, size) if rank < size && size <= MOST_RANKS => Ok((rank, size)),
+            (rank, size) => Err(misled(
+                marker,
+                &format!(
+                    "{rank_name}={rank} with {size_name}={size} is no place in a job of 1 to {MOST_RANKS} ranks"
+                ),
+            )),
+        }
+    }
+
+    fn scope(&self, local_size: &str, size: usize) -> Scope {
+        if self.number(local_size) == Some(size) { Scope::Host } else { Scope::Network }
+    }
+
+    fn slurm_restarts(&self) -> u32 {
+        self.number("SLURM_RESTART_COUNT").unwrap_or(0)
+    }
+}
+
+fn misled(marker: &str, problem: &str) -> crate::error::Error {
+    invalid(format!(
+        "{marker} marks this process as a rank, but {problem}. Pass on all of the launcher's variables, \
+         or set RANKWIRE_RANK, RANKWIRE_SIZE and RANKWIRE_ROOT"
+    ))
+}
+
+/// Launchers nest, and ranks inherit the outer ones' variables, so the innermost comes first.
+///
+/// `given_size` is for Kubernetes, which tells a pod only its index.
+pub(super) fn placement(
+    environment: &Environment,
+    given_size: Option<usize>,
+) -> Result<Option<Placement>> {
+    let has = |name| environment.text(name).is_some();
+    let is_special = |step: u32| step >= FIRST_SPECIAL_STEP;
+    let found = if has("TORCHELASTIC_RUN_ID") {
+        torchrun(environment)
+    } else if has("OMPI_COMM_WORLD_RANK") {
+        open_mpi(environment)
+    } else if has("PMI_FD") {
+        pmi(environment)
+    } else if has("PMI_PORT") && has("PMI_ID") {
+        Err(invalid("PMI_PORT is set, and Rankwire needs PMI_FD: start mpiexec without -pmi-port"))
+    } else if has("SLURM_STEP_NUM_TASKS")
+        && !environment.number("SLURM_STEP_ID").is_some_and(is_special)
+    {
+        slurm(environment)
+    } else if has("JOB_COMPLETION_INDEX") {
+        kubernetes(environment, given_size)
+    } else {
+        return Ok(None);
+    };
+    found.map(Some)
+}
+
+fn torchrun(environment: &Environment) -> Result<Placement> {
+    const MARKER: &str = "TORCHELASTIC_RUN_ID";
+    let (rank, size) = environment.place(MARKER, "RANK", "WORLD_SIZE")?;
+    let run = environment.text(MARKER).unwrap_or_default();
+    let restarts: u32 = environment.number("TORCHELASTIC_RESTART_COUNT").unwrap_or(0);
+    let has_store = environment.text("TORCHELASTIC_USE_AGENT_STORE") == Some("True");
+    let scope = environment.scope("LOCAL_WORLD_SIZE", size);
+    let meeting = match (environment.text("MASTER_ADDR"), environment.number("MASTER_PORT")) {
+        (Some(host), Some(port)) if has_store => Meeting::TorchStore { host: host.into(), port },
+        // The port itself is left to the program, which may use torch.distributed too.
+        (Some(host), Some(port)) => Meeting::Signpost {
+            host: if scope == Scope::Host { "localhost" } else { host }.into(),
+            name: format!("torchrun-{run}-{port}"),
+            keeps: rank == 0,
+        },
+        _ => Meeting::Impossible(
+            "torchrun's MASTER_ADDR or MASTER_PORT is missing. Pass them on, or set RANKWIRE_ROOT",
+        ),
+    };
+    Ok(Placement {
+        launcher: "torchrun",
+        rank,
+        size,
+        local_rank: environment.number("LOCAL_RANK"),
+        job: format!("torchrun-{}-{restarts}", short(run)),
+        scope,
+        meeting,
+    })
+}
+
+fn open_mpi(environment: &Environment) -> Result<Placement> {
+    const MARKER: &str = "OMPI_COMM_WORLD_RANK";
+    let (rank, size) = environment.place(MARKER, MARKER, "OMPI_COMM_WORLD_SIZE")?;
+    let job = format!("mpirun-{}", short(environment.text("PMIX_NAMESPACE").unwrap_or_default()));
+    let scope = environment.scope("OMPI_COMM_WORLD_LOCAL_SIZE", size);
+    let meeting = match scope {
+        Scope::Host => {
+            Meeting::Signpost { host: "localhost".into(), name: job.clone(), keeps: rank == 0 }
+        }
+        Scope::Network => Meeting::Impossible(
+            "Open MPI does not tell ranks on other hosts where rank 0 runs. \
+             Add `-x RANKWIRE_ROOT=HOST:PORT` to mpirun, with rank 0's host and a free port",
+        ),
+    };
+    let local_rank = environment.number("OMPI_COMM_WORLD_LOCAL_RANK");
+    Ok(Placement { launcher: "mpirun", rank, size, local_rank, job, scope, meeting })
+}
+
+fn pmi(environment: &Environment) -> Result<Placement> {
+    let (rank, size) = environment.place("PMI_FD", "PMI_RANK", "PMI_SIZE")?;
+    // Hydra gives no id here. Its server names the job, if it is asked for the root.
+    let job = match environment.text("PMI_JOBID") {
+        Some(id) => format!("pmi-{}-{}", short(id), environment.slurm_restarts()),
+        None => String::new(),
+    };
+    let (local_rank, scope) = match environment.number("MPI_LOCALRANKID") {
+        Some(local_rank) => (Some(local_rank), environment.scope("MPI_LOCALNRANKS", size)),
+        None => (environment.number("SLURM_LOCALID"), slurm_scope(environment)),
+    };
+    Ok(Placement { launcher: "PMI", rank, size, local_rank, job, scope, meeting: Meeting::Pmi })
+}
+
+fn slurm_scope(environment: &Environment) -> Scope {
+    environment.scope("SLURM_STEP_NUM_NODES", 1)
+}
+
+fn slurm(environment: &Environment) -> Result<Placement> {
+    // A batch script has SLURM_PROCID and SLURM_NTASKS too, but only srun sets this.
+    const MARKER: &str = "SLURM_STEP_NUM_TASKS";
+    let (rank, size) = environment.place(MARKER, "SLURM_PROCID", MARKER)?;
+    let id: u64 = environment.required(MARKER, "SLURM_JOB_ID")?;
+    let step: u32 = environment.required(MARKER, "SLURM_STEP_ID")?;
+    let job = format!("slurm-{id}.{step}-{}", environment.slurm_restarts());
+    let (local_rank, scope) = (environment.number("SLURM_LOCALID"), slurm_scope(environment));
+    let first_node = match scope {
+        Scope::Host => Some("localhost".to_owned()),
+        Scope::Network => environment.text("SLURM_STEP_NODELIST").and_then(|nodes| {
+            hostlist::expand(hostlist::split(nodes).next()?, MOST_RANKS).ok()?.into_iter().next()
+        }),
+    };
+    // Under `-m arbitrary` rank 0 may run on any node, so the first node's first task stands in.
+    let keeps = environment.number("SLURM_NODEID") == Some(0) && local_rank == Some(0);
+    let meeting = match first_node {
+        Some(host) => Meeting::Signpost { host, name: job.clone(), keeps },
+        None => Meeting::Impossible(
+            "SLURM_STEP_NODELIST is missing or unreadable. Use `srun --mpi=pmi2`, or set RANKWIRE_ROOT",
+        ),
+    };
+    Ok(Placement { launcher: "srun", rank, size, local_rank, job, scope, meeting })
+}
+
+fn kubernetes(environment: &Environment, size: Option<usize>) -> Result<Placement> {
+    const MARKER: &str = "JOB_COMPLETION_INDEX";
+    let rank = environment.required(MARKER, MARKER)?;
+    let size = size.filter(|&size| rank < size).ok_or_else(|| {
+        invalid(format!(
+            "{MARKER}={rank} marks this process as a pod of an Indexed Job. \
+             Set RANKWIRE_SIZE to the Job's `completions`, or to 1 if each pod works alone"
+        ))
+    })?;
+    Ok(Placement {
+        launcher: "Kubernetes",
+        rank,
+        size,
+        local_rank: None,
+        job: String::new(),
+        scope: Scope::Network,
+        meeting: Meeting::Impossible(
+            "Kubernetes does not tell a pod where the others run. \
+             Set it to JOB-0.SERVICE:PORT, where SERVICE is a headless Service and the pods' `subdomain`",
+        ),
+    })
+}
+
+/// The part of an id that fits in a job's name.
+pub(super) fn short(id: &str) -> &str {
+    &id[..id.floor_char_boundary(200)]
+}

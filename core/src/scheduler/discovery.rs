@@ -1,0 +1,182 @@
+//! Rank 0 reserves a port, and the others learn of it by whatever means the launcher offers.
+
+use std::{
+    fmt,
+    future::pending,
+    io,
+    sync::atomic::{AtomicU32, Ordering},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{sync::oneshot, time};
+
+use super::{
+    RootPort,
+    detect::{Meeting, Placement},
+    pmi,
+    signpost::Signpost,
+    torch_store::TorchStore,
+};
+use crate::{
+    error::{ErrorKind, Result, error},
+    settings::{Root, Settings, Variables, parse},
+};
+
+const LONGEST_RETRY: Duration = Duration::from_millis(250);
+
+/// A process may form several jobs in turn. The count keeps their notices apart.
+static ROUNDS: AtomicU32 = AtomicU32::new(0);
+/// A PMI server can be asked only once. Later jobs meet on the host that it named.
+static FROM_PMI: Mutex<Option<Notice>> = Mutex::new(None);
+
+/// What rank 0 tells the others.
+#[derive(Clone)]
+pub(super) struct Notice {
+    pub root: Root,
+    /// Rank 0's name for the job holds for all, since each torchrun counts only its own restarts.
+    pub job: String,
+}
+
+impl Notice {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (root, job) = text.split_once(' ')?;
+        Some(Self { root: parse::root(root).ok()?, job: job.to_owned() })
+    }
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} {}", self.root, self.job)
+    }
+}
+
+/// Reports the notice, and then serves the ranks that still look for it until it is dropped.
+pub(super) async fn run(
+    placement: &Placement,
+    settings: &Settings,
+    variables: &Variables,
+    report: oneshot::Sender<Result<Notice>>,
+) {
+    let reserved = (settings.rank == 0).then(|| RootPort::reserve(variables, placement.scope));
+    let port = match reserved.transpose() {
+        Ok(port) => port,
+        Err(error) => return drop(report.send(Err(error))),
+    };
+    let own =
+        port.as_ref().map(|port| Notice { root: port.root().clone(), job: placement.job.clone() });
+    let mut search = Search { settings, own, state: "the launcher has not answered".into() };
+    let timeout = settings.join_timeout;
+    let found = time::timeout(timeout, search.find(&placement.meeting)).await;
+    let found = found.unwrap_or_else(|_| {
+        Err(io::Error::other(format!(
+            "after {timeout:?}, {}. Check that every rank has started and calls `init`, or raise RANKWIRE_JOIN_TIMEOUT",
+            search.state
+        )))
+    });
+    let (rank, launcher) = (settings.rank, placement.launcher);
+    let _ = report.send(found.map_err(|cause| {
+        error(
+            ErrorKind::Join,
+            format!(
+                "rank {rank} cannot meet the others under {launcher}: {cause}. \
+                 To skip this search, set RANKWIRE_ROOT to rank 0's host and a free port"
+            ),
+        )
+    }));
+    pending().await
+}
+
+struct Search<'a> {
+    settings: &'a Settings,
+    /// Only rank 0 has one.
+    own: Option<Notice>,
+    /// What is awaited, for the message at the timeout.
+    state: String,
+}
+
+impl Search<'_> {
+    async fn find(&mut self, meeting: &Meeting) -> io::Result<Notice> {
+        let round = ROUNDS.fetch_add(1, Ordering::Relaxed);
+        let earlier = FROM_PMI.lock().clone();
+        match (meeting, earlier) {
+            (Meeting::TorchStore { host, port }, _) => self.ask_store(host, *port, round).await,
+            (Meeting::Signpost { host, name, keeps }, _) => {
+                let place = Root { host: host.clone(), port: 0, others: Vec::new() };
+                self.ask_signpost(place, &format!("{name}/{round}"), *keeps).await
+            }
+            (Meeting::Pmi, Some(Notice { root, job })) => {
+                self.own.iter_mut().for_each(|own| own.job.clone_from(&job));
+                self.ask_signpost(root, &format!("{job}/{round}"), self.own.is_some()).await
+            }
+            (Meeting::Pmi, None) => {
+                self.state = "not every rank has reached the PMI server's barrier".into();
+                let mut notice = pmi::exchange(self.own.as_ref().map(|own| &own.root)).await?;
+                if !self.settings.job.is_empty() {
+                    notice.job.clone_from(&self.settings.job);
+                }
+                Ok(FROM_PMI.lock().insert(notice).clone())
+            }
+            (Meeting::Impossible(reason), _) => Err(io::Error::other(*reason)),
+        }
+    }
+
+    async fn ask_store(&mut self, host: &str, port: u16, round: u32) -> io::Result<Notice> {
+        let place = format!("torchrun's store at {host}:{port}");
+        let failed =
+            |cause: io::Error| io::Error::other(format!("{place} cannot be used ({cause})"));
+        self.state = format!("{place} has not answered");
+        // torchrun starts its ranks only once the store is there.
+        let mut store = TorchStore::connect(host, port, round).await.map_err(failed)?;
+        if let Some(own) = &self.own {
+            store.post(own).await.map_err(failed)?;
+            tokio::spawn(store.keep_posting(own.clone()));
+            return Ok(own.clone());
+        }
+        let ticket = store.take_ticket().await.map_err(failed)?;
+        self.state = format!("rank 0 has left no address in {place}");
+        let mut pause = Pause::new();
+        loop {
+            if let Some(notice) = store.read(ticket).await.map_err(failed)? {
+                return Ok(notice);
+            }
+            pause.take().await;
+        }
+    }
+
+    async fn ask_signpost(&mut self, place: Root, name: &str, keeps: bool) -> io::Result<Notice> {
+        let signpost = Signpost::new(place, name, self.settings.ports.clone());
+        if keeps {
+            signpost.keep(self.own.as_ref())?;
+            if let Some(own) = &self.own {
+                return Ok(own.clone());
+            }
+        }
+        self.state = format!("no rank of this job has answered {signpost}");
+        let mut pause = Pause::new();
+        loop {
+            match signpost.visit(self.own.as_ref()).await {
+                Ok(Some(notice)) => return Ok(notice),
+                Ok(None) => self.state = "rank 0 has not told where it listens".into(),
+                Err(cause) => {
+                    self.state = format!("no rank of this job has answered {signpost} ({cause})");
+                }
+            }
+            pause.take().await;
+        }
+    }
+}
+
+/// The wait between attempts, which doubles.
+struct Pause(Duration);
+
+impl Pause {
+    fn new() -> Self {
+        Self(Duration::from_millis(2))
+    }
+
+    async fn take(&mut self) {
+        time::sleep(self.0).await;
+        self.0 = LONGEST_RETRY.min(self.0 * 2);
+    }
+}

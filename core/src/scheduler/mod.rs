@@ -1,0 +1,107 @@
+//! Jobs that another launcher starts: torchrun, Open MPI, a PMI server, Slurm or Kubernetes.
+//!
+//! What the launcher tells a process is turned into the `RANKWIRE_*` variables that `rankwire run`
+//! would have set, before joining begins. Joining itself knows no launcher.
+
+mod detect;
+mod discovery;
+pub mod hostlist;
+mod pmi;
+mod ports;
+mod signpost;
+#[cfg(test)]
+mod tests;
+mod torch_store;
+
+use tokio::sync::oneshot;
+
+use self::detect::{Environment, Meeting, Placement};
+pub use self::ports::{RootPort, Scope};
+use crate::{
+    engine::spawn_library_thread,
+    error::{ErrorKind, Result, error, invalid},
+    log,
+    settings::{Settings, Variables, parse},
+};
+
+/// What a rank needs to join.
+pub struct Completed {
+    /// The variables, with the launcher's part filled in.
+    pub variables: Variables,
+    /// Until this is dropped, rank 0's port stays reserved and late ranks can learn of it.
+    _hold: Option<oneshot::Sender<()>>,
+}
+
+/// Adds what this process's launcher knows to `given`, whose own values win. Keep the result until
+/// the job has formed.
+///
+/// This needs no runtime. Dropping the future gives the attempt up.
+pub async fn complete(mut given: Variables) -> Result<Completed> {
+    let environment = Environment::of_this_process();
+    pmi::adopt_socket(&environment);
+    let Some(placement) = placement(&given, &environment)? else {
+        return Ok(Completed { variables: given, _hold: None });
+    };
+    let names_job = given.has("JOB");
+    given.set_default("RANK", placement.rank);
+    given.set_default("SIZE", placement.size);
+    given.set_default("JOB", &placement.job);
+    let settings = Settings::new(&given)?;
+    if settings.size == 1 || settings.root.is_some() {
+        return Ok(Completed { variables: given, _hold: None });
+    }
+    if let Meeting::Impossible(remedy) = placement.meeting {
+        return Err(invalid(format!("RANKWIRE_ROOT is not set, and {remedy}")));
+    }
+
+    log::set_filter(settings.log.clone());
+    let is_first = settings.rank == 0;
+    let (report, found) = oneshot::channel();
+    let (hold, released) = oneshot::channel();
+    let variables = given.clone();
+    spawn_library_thread(async move {
+        tokio::select! {
+            () = discovery::run(&placement, &settings, &variables, report) => {}
+            _ = released => {}
+        }
+    })
+    .map_err(|cause| {
+        error(ErrorKind::Join, format!("cannot start the library's thread: {cause}"))
+    })?;
+    let notice = found.await.unwrap_or_else(|_| {
+        Err(error(ErrorKind::Join, "the library's thread ended while looking for rank 0"))
+    })?;
+    if is_first {
+        log!(info, "rank 0 listens at {}", notice.root);
+    }
+    given.set("ROOT", notice.root);
+    if !names_job {
+        given.set("JOB", notice.job);
+    }
+    Ok(Completed { variables: given, _hold: Some(hold) })
+}
+
+/// The launcher's placement, unless `given` describes another job or leaves nothing to add.
+fn placement(given: &Variables, environment: &Environment) -> Result<Option<Placement>> {
+    let size = given.get("SIZE", parse::count)?;
+    if size == Some(1) || ["RANK", "SIZE", "ROOT"].iter().all(|name| given.has(name)) {
+        return Ok(None);
+    }
+    let placement = detect::placement(environment, size)?;
+    Ok(placement.filter(|placement| size.is_none_or(|size| size == placement.size)))
+}
+
+/// Whether a launcher has started this process as a rank, so that it must start none itself.
+///
+/// The only task of another launcher, such as a shell from `srun --pty`, is free to.
+pub fn started_as_rank() -> bool {
+    let given = Variables::from_environment();
+    let placement = placement(&given, &Environment::of_this_process());
+    given.has("RANK") || placement.map_or(true, |found| found.is_some_and(|found| found.size > 1))
+}
+
+/// This process's number among the ranks of its host, if its launcher tells.
+pub fn local_rank() -> Option<usize> {
+    let given = Variables::from_environment().get("LOCAL_RANK", parse::count).ok()?;
+    given.or_else(|| detect::placement(&Environment::of_this_process(), None).ok()??.local_rank)
+}
