@@ -31,6 +31,7 @@ mod grid;
 #[doc(hidden)]
 pub mod internals;
 mod local;
+mod local_rank;
 mod message;
 pub mod op;
 mod pending;
@@ -52,6 +53,7 @@ pub use self::{
     data::{Data, DataMut},
     grid::{Corners, Exchange, Grid, Halo},
     local::local,
+    local_rank::local_rank,
     message::Message,
     op::{Avg, BitAnd, BitOr, BitXor, Max, Min, Number, Op, Operator, Prod, Sum},
     pending::Pending,

@@ -22,6 +22,7 @@ mod loopback;
 pub mod os;
 pub mod recorder;
 pub mod roster;
+pub mod scheduler;
 pub mod settings;
 mod span;
 pub mod verified;

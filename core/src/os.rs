@@ -113,6 +113,31 @@ pub fn peer_process(socket: &impl std::os::fd::AsRawFd) -> io::Result<i32> {
     if status == 0 { Ok(peer.pid) } else { Err(io::Error::last_os_error()) }
 }
 
+/// Holds `name` on this host until the result is dropped. Fails with `AddrInUse` if it is held.
+pub(crate) fn lock_name(name: &str) -> io::Result<std::os::unix::net::UnixListener> {
+    std::os::unix::net::UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)
+}
+
+/// A copy of the socket that this process inherited as `number`, which its children then do not.
+///
+/// `None` if that is no socket, or is closed on `exec` and so was opened here or adopted before.
+pub(crate) fn adopt_inherited_socket(number: i32) -> Option<UnixStream> {
+    use std::os::fd::FromRawFd;
+    // SAFETY: any number may be passed to these calls, which close nothing and write only `status`.
+    // The copy is a new descriptor, which nothing else owns.
+    unsafe {
+        let mut status: libc::stat = std::mem::zeroed();
+        let is_inherited_socket = libc::fcntl(number, libc::F_GETFD) == 0
+            && libc::fstat(number, &mut status) == 0
+            && status.st_mode & libc::S_IFMT == libc::S_IFSOCK;
+        if !is_inherited_socket || libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) != 0 {
+            return None;
+        }
+        let copy = libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 3);
+        (copy >= 0).then(|| UnixStream::from_raw_fd(copy))
+    }
+}
+
 /// Writes without blocking and without raising SIGPIPE.
 pub(crate) fn tell(stream: &UnixStream, bytes: &[u8]) {
     use rustix::net::SendFlags;

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use serde::{Deserialize, Serialize};
 use tokio::{
-    net::{TcpListener, TcpStream, lookup_host},
+    net::{TcpListener, TcpStream},
     time::{self, Instant},
 };
 
@@ -298,7 +298,7 @@ pub(super) async fn reach(root: &Root, credentials: &Credentials) -> Result<Conv
         time::timeout(handshake::TIMEOUT, calling).await.map_err(std::io::Error::from)?
     };
     let mut attempts: FuturesUnordered<_> =
-        lookup_host((root.host.as_str(), root.port)).await?.map(attempt).collect();
+        root.addresses().await?.into_iter().map(attempt).collect();
     let mut failure = Refusal::Io(std::io::Error::other("its name has no address"));
     while let Some(outcome) = attempts.next().await {
         match outcome {
