@@ -1,6 +1,8 @@
 //! What a new process inherits, and what it does not.
 
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 use std::{fs, io};
 
@@ -50,6 +52,11 @@ pub fn bind_to(command: &mut Command, cpus: &[usize]) {
 pub fn limit_descriptors(command: &mut Command, limit: Rlimit) {
     // SAFETY: the hook makes one system call, and neither allocates nor locks.
     unsafe { command.pre_exec(move || Ok(process::setrlimit(Resource::Nofile, limit)?)) };
+}
+
+/// A path at which this user's other processes can open `file`, even if it has no name.
+pub fn path_to_descriptor(file: &impl AsRawFd) -> PathBuf {
+    format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into()
 }
 
 /// Keeps all descriptors but the standard three from future children.

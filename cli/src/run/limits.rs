@@ -3,6 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use super::hosts::Host;
+
 /// More ranks than this on one host are taken for a typing error.
 pub const MAX_RANKS: usize = 4096;
 
@@ -10,12 +12,22 @@ pub const MAX_RANKS: usize = 4096;
 const OWN_DESCRIPTORS: u64 = 32;
 /// Two output pipes and a connection.
 const DESCRIPTORS_PER_RANK: u64 = 3;
+/// The standard streams of its ssh.
+const DESCRIPTORS_PER_HOST: u64 = 3;
 
-/// Checks that this host can hold `ranks` ranks, and that the launcher has descriptors for itself.
-pub fn prepare_launcher(ranks: usize) -> Result<()> {
-    let limit = check(ranks)?;
-    if limit.current.is_some_and(|soft| soft < OWN_DESCRIPTORS) {
-        set_soft_limit(limit, Some(OWN_DESCRIPTORS))?;
+/// Checks that this host can hold its ranks, and that the launcher has descriptors for itself.
+pub fn prepare_launcher(hosts: &[Host]) -> Result<()> {
+    let (local, remote): (Vec<_>, Vec<_>) = hosts.iter().partition(|host| host.is_local);
+    local.iter().try_for_each(|host| check(host.ranks.len()).map(drop))?;
+    let needed = OWN_DESCRIPTORS + DESCRIPTORS_PER_HOST * remote.len() as u64;
+    let limit = getrlimit(Resource::Nofile);
+    ensure!(
+        limit.maximum.is_none_or(|hard| needed <= hard),
+        "{} hosts need {needed} file descriptors: raise the hard limit (`ulimit -n {needed}`)",
+        remote.len()
+    );
+    if limit.current.is_some_and(|soft| soft < needed) {
+        set_soft_limit(limit, Some(needed))?;
     }
     Ok(())
 }
@@ -30,7 +42,7 @@ pub fn prepare_agent(ranks: usize) -> Result<Rlimit> {
 fn check(ranks: usize) -> Result<Rlimit> {
     ensure!(
         (1..=MAX_RANKS).contains(&ranks),
-        "cannot start {ranks} ranks: give a number from 1 to {MAX_RANKS}"
+        "cannot start {ranks} ranks on one host: give a number from 1 to {MAX_RANKS}"
     );
     let needed = OWN_DESCRIPTORS + DESCRIPTORS_PER_RANK * ranks as u64;
     let limit = getrlimit(Resource::Nofile);

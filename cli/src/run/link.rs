@@ -1,6 +1,6 @@
 //! Messages over a pair of byte streams. A thread serves each, so any kind of descriptor will do.
 
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::thread::{self, JoinHandle};
 
 use bincode::config::{self, Config};
@@ -11,7 +11,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 /// Well above both the longest piece of output and the longest command line.
 const MAX_MESSAGE: usize = 64 << 20;
 
-/// One end of the connection between the launcher and an agent.
+/// An agent's end of its connection to the launcher.
 pub struct Link<Out, In> {
     pub sender: Sender<Out>,
     /// Ends when the other side has gone, or has sent something unreadable.
@@ -29,23 +29,17 @@ where
 {
     pub fn new(
         from: impl Read + Send + 'static,
-        mut to: impl Write + Send + 'static,
+        to: impl Write + Send + 'static,
     ) -> io::Result<Self> {
         let (received, receiver) = mpsc::unbounded_channel();
         thread::Builder::new().spawn(move || {
             let mut from = BufReader::new(from);
-            while let Ok(message) = bincode::serde::decode_from_std_read(&mut from, encoding())
+            while let Some(message) = read(&mut from)
                 && received.send(message).is_ok()
             {}
         })?;
-        let (sender, mut queued) = mpsc::unbounded_channel::<Option<Out>>();
-        let writer = thread::Builder::new().spawn(move || {
-            while let Some(Some(message)) = queued.blocking_recv()
-                && let Ok(bytes) = bincode::serde::encode_to_vec(&message, encoding())
-                && to.write_all(&bytes).is_ok()
-            {}
-        })?;
-        Ok(Self { sender: Sender(sender), receiver, writer })
+        let (sender, writer) = start_writer(to)?;
+        Ok(Self { sender, receiver, writer })
     }
 
     /// Closes the outgoing stream, and waits until the queued messages are written.
@@ -53,6 +47,25 @@ where
         self.sender.close();
         let _ = self.writer.join();
     }
+}
+
+/// The next message, or `None` if the stream has ended or holds something else.
+pub fn read<In: DeserializeOwned>(from: &mut impl BufRead) -> Option<In> {
+    bincode::serde::decode_from_std_read(from, encoding()).ok()
+}
+
+/// A sender, and the thread that writes its messages.
+pub fn start_writer<Out: Serialize + Send + 'static>(
+    mut to: impl Write + Send + 'static,
+) -> io::Result<(Sender<Out>, JoinHandle<()>)> {
+    let (sender, mut queued) = mpsc::unbounded_channel::<Option<Out>>();
+    let writer = thread::Builder::new().spawn(move || {
+        while let Some(Some(message)) = queued.blocking_recv()
+            && let Ok(bytes) = bincode::serde::encode_to_vec(&message, encoding())
+            && to.write_all(&bytes).is_ok()
+        {}
+    })?;
+    Ok((Sender(sender), writer))
 }
 
 impl<Out> Sender<Out> {

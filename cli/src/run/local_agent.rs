@@ -1,15 +1,13 @@
 //! Starts the agent for the launcher's own host, and cleans up after it if it is killed.
 
 use std::collections::HashSet;
-use std::io;
+use std::io::{self, PipeReader, PipeWriter};
 use std::process::Child;
 
 use anyhow::{Context, Result, bail};
 use rustix::process::Pid;
 
 use super::agent;
-use super::link::Link;
-use super::protocol::{Event, Request};
 use crate::os::{self, process_tree};
 
 pub struct LocalAgent {
@@ -19,7 +17,8 @@ pub struct LocalAgent {
 }
 
 impl LocalAgent {
-    pub fn start() -> Result<(Self, Link<Request, Event>)> {
+    /// Returns the agent with its output and input.
+    pub fn start() -> Result<(Self, PipeReader, PipeWriter)> {
         process_tree::adopt_orphans().context("cannot become a child subreaper")?;
         let bystanders = process_tree::descendant_ids();
         let (agent_stdin, requests) = io::pipe()?;
@@ -29,7 +28,7 @@ impl LocalAgent {
         // The agent has to outlive a SIGKILL of the launcher's whole process group.
         os::child::start_own_session(&mut command);
         let process = command.spawn().context("cannot start the agent process")?;
-        Ok((Self { process, bystanders }, Link::new(events, requests)?))
+        Ok((Self { process, bystanders }, events, requests))
     }
 
     /// Waits for the agent to exit. Afterwards no process of the job is left.

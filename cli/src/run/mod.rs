@@ -2,11 +2,15 @@
 //!
 //! The launcher owns the user's terminal and makes the decisions. An [`agent`], a second process,
 //! owns the ranks of a host. The two share only the byte stream of [`protocol`], and each cleans up
-//! when the other is killed.
+//! when the other is killed. For another host, that stream runs through [`ssh`].
 
 pub mod agent;
+mod agents;
 mod args;
+mod assigner;
 mod cargo;
+mod hearing;
+mod hosts;
 mod input;
 mod limits;
 mod link;
@@ -14,26 +18,27 @@ mod local_agent;
 mod page;
 mod printer;
 mod protocol;
-mod root_port;
 mod signals;
+mod ssh;
 mod supervisor;
 mod token;
 mod trace;
 mod verdict;
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use rankwire_core::settings::Variables;
 
-pub use self::args::{Args, EXAMPLES, parse_ranks};
-use self::local_agent::LocalAgent;
+use self::agents::Agents;
+pub use self::args::{Args, EXAMPLES, main, parse_ranks};
+use self::assigner::Assigner;
+use self::hosts::Host;
 pub use self::protocol::Bind;
-use self::protocol::{Assignment, Request};
-use self::root_port::RootPort;
 use self::signals::Signals;
+use self::ssh::Ssh;
 use self::supervisor::Supervisor;
 use self::trace::Trace;
 use self::verdict::Verdict;
@@ -62,33 +67,32 @@ pub struct Job {
 /// Call it from outside any async runtime, as the last thing a subcommand does: it takes over
 /// standard input and the termination signals for the rest of the process's life.
 pub fn launch(job: Job) -> Result<ExitCode> {
-    limits::prepare_launcher(job.ranks)?;
-    let root = RootPort::reserve()?;
+    let hosts = vec![Host::local(job.ranks)];
+    launch_on(job, hosts, None, Vec::new())
+}
+
+/// As [`launch`], on `hosts`. The ranks get the variables in `exported` too.
+fn launch_on(
+    job: Job,
+    hosts: Vec<Host>,
+    ssh: Option<&Ssh>,
+    exported: Vec<(OsString, OsString)>,
+) -> Result<ExitCode> {
+    limits::prepare_launcher(&hosts)?;
+    let mut variables = Variables::from_environment();
+    variables.extend(Variables::among(exported.iter().cloned()));
+    let patience = variables.join_timeout()?;
     let trace = job.trace.as_deref().map(Trace::start).transpose()?;
-    let mut env: Vec<(OsString, OsString)> =
-        trace.iter().map(|trace| ("RANKWIRE_TRACE".into(), trace.path().into())).collect();
-    env.extend([
-        ("RANKWIRE_ROOT".into(), root.address().to_string().into()),
-        ("RANKWIRE_SECRET".into(), token::random_hex::<32>()?.into()),
-        ("RANKWIRE_JOB".into(), token::random_hex::<8>()?.into()),
-    ]);
-    let assignment = Assignment {
-        ranks: (0..job.ranks).collect(),
-        size: job.ranks,
-        program: job.program,
-        args: job.args,
-        env,
-        bind: job.bind,
-        stdout_is_terminal: io::stdout().is_terminal(),
-        stderr_is_terminal: io::stderr().is_terminal(),
-        one_terminal: io::stdout().is_terminal() && page::streams_are_merged(),
-    };
+    let assigner = Assigner::new(&job, &hosts, trace.as_ref(), exported)?;
     let status = runtime()?.block_on(async {
         let signals = Signals::catch_termination_and_suspension()?;
-        let (agent, link) = LocalAgent::start()?;
-        link.sender.send(Request::Start(assignment));
-        let verdict = Verdict::new(job.ranks, job.keep_going);
-        Supervisor::new(link, signals, verdict, job.labels)?.run(agent).await.map(ExitCode::from)
+        let mut verdict = Verdict::new(job.ranks, job.keep_going);
+        if hosts.iter().any(|host| !host.is_local) {
+            verdict.name_hosts(&hosts::by_rank(&hosts));
+        }
+        let agents = Agents::connect(hosts, ssh)?;
+        let supervisor = Supervisor::new(agents, signals, verdict, job.labels, trace.as_ref())?;
+        supervisor.run(&assigner, patience).await.map(ExitCode::from)
     });
     trace.map(Trace::finish).transpose()?;
     status

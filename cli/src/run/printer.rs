@@ -1,13 +1,15 @@
 //! Prints from a thread of its own, so that a stalled reader keeps no signal from being handled.
 
+use std::collections::VecDeque;
 use std::sync::mpsc;
+use std::time::Instant;
 use std::{io, thread};
 
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::link::Sender;
 use super::page::Page;
-use super::protocol::{Output, Request};
+use super::protocol::{FLOOR_PATIENCE, LONG_LINE, Output, Request};
 
 /// The handle of the printing thread.
 pub struct Printer {
@@ -16,24 +18,34 @@ pub struct Printer {
 }
 
 enum Item {
-    Output(Output),
+    /// With the index of the agent that sent it.
+    Output(usize, Output),
     Notice(String),
 }
 
 impl Printer {
-    /// Each piece of output is acknowledged through `requests` once it is written.
-    pub fn start(size: usize, always_label: bool, requests: Sender<Request>) -> io::Result<Self> {
+    /// Each piece of output is acknowledged to its agent in `agents` once it is written.
+    pub fn start(
+        size: usize,
+        always_label: bool,
+        agents: Vec<Sender<Request>>,
+    ) -> io::Result<Self> {
         let (queue, items) = mpsc::channel();
         let (failed, errors) = unbounded_channel();
         let mut page = Page::new(size, always_label);
         thread::Builder::new().spawn(move || {
-            for item in items {
+            let mut turns = Turns { items, held: VecDeque::new(), floor: None };
+            while let Some(item) = turns.next() {
                 match item {
-                    Item::Output(output) => {
+                    Item::Output(agent, output) => {
                         if let Err(error) = page.print(&output) {
                             let _ = failed.send(error);
                         }
-                        requests.send(Request::Printed { length: output.bytes.len() });
+                        let length = output.bytes.len();
+                        agents[agent].send(Request::Printed { length });
+                        let is_unfinished = length >= LONG_LINE && !output.bytes.ends_with(b"\n");
+                        turns.floor =
+                            is_unfinished.then(|| (agent, Instant::now() + FLOOR_PATIENCE));
                     }
                     Item::Notice(text) => page.print_notice(&text),
                 }
@@ -43,8 +55,8 @@ impl Printer {
         Ok(Self { queue: Some(queue), errors })
     }
 
-    pub fn output(&self, output: Output) {
-        self.enqueue(Item::Output(output));
+    pub fn output(&self, agent: usize, output: Output) {
+        self.enqueue(Item::Output(agent, output));
     }
 
     /// Prints a line of the launcher's own on stderr.
@@ -66,5 +78,36 @@ impl Printer {
         if let Some(queue) = &self.queue {
             let _ = queue.send(item);
         }
+    }
+}
+
+/// Keeps other hosts out of a long line, as an agent does with the other ranks of its host.
+struct Turns {
+    items: mpsc::Receiver<Item>,
+    /// Bounded, since an agent sends only so much without an acknowledgement.
+    held: VecDeque<Item>,
+    /// The agent whose line is unfinished, and when to stop waiting for the rest.
+    floor: Option<(usize, Instant)>,
+}
+
+impl Turns {
+    fn next(&mut self) -> Option<Item> {
+        if let Some((speaker, until)) = self.floor {
+            let may_pass =
+                |item: &Item| !matches!(item, Item::Output(agent, _) if *agent != speaker);
+            if let Some(index) = self.held.iter().position(may_pass) {
+                return self.held.remove(index);
+            }
+            while let Ok(item) =
+                self.items.recv_timeout(until.saturating_duration_since(Instant::now()))
+            {
+                if may_pass(&item) {
+                    return Some(item);
+                }
+                self.held.push_back(item);
+            }
+            self.floor = None;
+        }
+        self.held.pop_front().or_else(|| self.items.recv().ok())
     }
 }

@@ -7,16 +7,30 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
+use rankwire_core::scheduler::Scope;
 use serde::{Deserialize, Serialize};
 
 /// How long ranks have between the signal of [`Request::Stop`] and SIGKILL.
 pub const GRACE: Duration = Duration::from_secs(2);
+/// An unfinished line is held up to this length, and then sent in pieces.
+pub const LONG_LINE: usize = 1 << 20;
+/// How long other output waits for the next piece of a long line.
+pub const FLOOR_PATIENCE: Duration = Duration::from_secs(2);
+
+/// An agent first writes a line of this and its [`VERSION`], since a shell may have printed before.
+pub const GREETING: &str = "rankwire agent ";
+/// The messages may change with every release.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// From the launcher to an agent.
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// The first message.
-    Start(Assignment),
+    /// The first message, which is answered with [`Event::Ready`].
+    Prepare(Assignment),
+    /// The second, once every host is ready.
+    Start {
+        root: String,
+    },
     /// Bytes for rank 0. More follow only after [`Event::InputTaken`].
     Input(#[serde(with = "serde_bytes")] Vec<u8>),
     EndOfInput,
@@ -24,6 +38,7 @@ pub enum Request {
     Printed {
         length: usize,
     },
+    TraceTaken,
     /// Freeze the ranks, and answer with [`Event::Paused`].
     Pause,
     Resume,
@@ -36,24 +51,49 @@ pub enum Request {
 /// From an agent to the launcher.
 #[derive(Serialize, Deserialize)]
 pub enum Event {
+    /// Rank 0's host tells the value of `RANKWIRE_ROOT`.
+    Ready {
+        root: Option<String>,
+    },
     Output(Output),
     InputTaken,
     Paused,
     Exited(Exit),
     /// The agent cannot go on, for this reason, and is ending its ranks.
     Failed(String),
+    /// Whole events for the trace. More follow only after [`Request::TraceTaken`].
+    Trace(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// The last message: no process of the job is left on this host.
+    Finished,
+}
+
+impl Event {
+    /// The ranks that it names.
+    pub fn ranks(&self) -> impl Iterator<Item = usize> {
+        let (rank, blames) = match self {
+            Self::Output(output) => (Some(output.rank), &[][..]),
+            Self::Exited(exit) => (Some(exit.rank), &exit.blames[..]),
+            _ => (None, &[][..]),
+        };
+        rank.into_iter().chain(blames.iter().copied())
+    }
 }
 
 /// An agent's part of a job.
 #[derive(Serialize, Deserialize)]
 pub struct Assignment {
-    /// The ranks to start on the agent's host.
+    /// The ranks to start on the agent's host, in rising order.
     pub ranks: Vec<usize>,
     /// The number of ranks in the whole job.
     pub size: usize,
+    pub scope: Scope,
     pub program: OsString,
     pub args: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
+    /// Where the ranks run, if not in the agent's own working directory.
+    pub directory: Option<OsString>,
+    /// The first line of the trace, if the agent is to collect its host's part.
+    pub trace_header: Option<String>,
     pub bind: Bind,
     pub stdout_is_terminal: bool,
     pub stderr_is_terminal: bool,
@@ -100,6 +140,8 @@ pub struct Exit {
 pub enum Status {
     Code(u8),
     Signal(i32),
+    /// The connection to its host has ended.
+    Lost,
 }
 
 impl Status {
@@ -112,6 +154,7 @@ impl Status {
         match self {
             Self::Code(code) => code,
             Self::Signal(signal) => 128 | signal as u8,
+            Self::Lost => 1,
         }
     }
 }

@@ -1,68 +1,111 @@
-//! The launcher's event loop: it hears the agent and the user, and decides when the job ends.
+//! The launcher's event loop: it hears the agents and the user, and decides when the job ends.
 
+use std::collections::HashSet;
 use std::io;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail};
 use rustix::process::{self, Signal};
 use tokio::time::Instant;
 
+use super::agents::Agents;
+use super::assigner::Assigner;
+use super::hearing::News;
 use super::input::Input;
-use super::link::Link;
-use super::local_agent::LocalAgent;
 use super::printer::Printer;
-use super::protocol::{Event, GRACE, Request, Status};
+use super::protocol::{Event, Exit, GRACE, Request, Status};
 use super::signals::{self, Signals};
 use super::sleep_until;
+use super::trace::Trace;
 use super::verdict::Verdict;
 
 /// After a signal, how much longer than the ranks a stalled reader of the output is waited for.
 const OUTPUT_GRACE: Duration = Duration::from_secs(1);
 
-pub struct Supervisor {
-    link: Link<Request, Event>,
+pub struct Supervisor<'a> {
+    agents: Agents,
     signals: Signals,
-    input: Input,
+    /// From the start of the ranks on.
+    input: Option<Input>,
     printer: Printer,
     verdict: Verdict,
+    trace: Option<&'a Trace>,
+    /// After Ctrl-Z, the agents whose ranks are not frozen yet.
+    pausing: HashSet<usize>,
     /// The first reason to end the job early. Exits after it are the launcher's own doing.
     outcome: Option<Result<u8>>,
     /// Set by a signal: when to stop waiting for anything.
     give_up_at: Option<Instant>,
 }
 
-impl Supervisor {
+impl<'a> Supervisor<'a> {
     pub fn new(
-        link: Link<Request, Event>,
+        agents: Agents,
         signals: Signals,
         verdict: Verdict,
         labels: bool,
+        trace: Option<&'a Trace>,
     ) -> Result<Self> {
-        let input = Input::start(link.sender.clone())?;
-        let printer = Printer::start(verdict.size(), labels, link.sender.clone())?;
-        Ok(Self { link, signals, input, printer, verdict, outcome: None, give_up_at: None })
+        let printer = Printer::start(verdict.size(), labels, agents.senders())?;
+        Ok(Self {
+            agents,
+            signals,
+            input: None,
+            printer,
+            verdict,
+            trace,
+            pausing: HashSet::new(),
+            outcome: None,
+            give_up_at: None,
+        })
     }
 
     /// Returns the job's exit status once its processes are gone and its output is written.
-    pub async fn run(mut self, agent: LocalAgent) -> Result<u8> {
-        self.follow_agent().await;
-        self.link.sender.close();
-        let agent_result = agent.wait();
+    ///
+    /// The hosts have `patience` to get ready.
+    pub async fn run(mut self, assigner: &Assigner<'_>, patience: Duration) -> Result<u8> {
+        match self.start(assigner, patience).await {
+            Ok(()) if self.outcome.is_none() => self.follow_agents().await,
+            Ok(()) => {}
+            Err(error) => self.outcome = Some(Err(error)),
+        }
+        let agent_result = self.agents.dismiss();
         self.finish_printing().await;
         match self.outcome {
             Some(outcome) => outcome.and_then(|code| agent_result.map(|()| code)),
-            None => {
-                agent_result?;
-                ensure!(
-                    self.verdict.all_exited(),
-                    "the agent process ended before its ranks, so the job was killed"
-                );
-                Ok(self.verdict.exit_code())
-            }
+            None => agent_result.map(|()| self.verdict.exit_code()),
         }
     }
 
-    async fn follow_agent(&mut self) {
+    /// Starts the ranks once every host is ready, unless a signal comes first.
+    async fn start(&mut self, assigner: &Assigner<'_>, patience: Duration) -> Result<()> {
+        let mut deadline = Some(Instant::now() + patience).filter(|_| self.agents.any_remote());
+        let root = loop {
+            let preparing =
+                self.agents.prepare(|host| assigner.assign(host), |text| self.printer.notice(text));
+            tokio::select! {
+                root = preparing => break root?,
+                signal = self.signals.next() => {
+                    if signal != Signal::TSTP {
+                        self.on_signal(signal);
+                        return Ok(());
+                    }
+                    suspend();
+                    deadline = deadline.map(|_| Instant::now() + patience);
+                }
+                () = sleep_until(deadline) => bail!(
+                    "no answer within {patience:?} from {}. Check that ssh gets there, and that no shell \
+                     start-up file waits for input, or raise RANKWIRE_JOIN_TIMEOUT",
+                    self.agents.unready().collect::<Vec<_>>().join(", ")
+                ),
+            }
+        };
+        self.agents.tell_all(|| Request::Start { root: root.clone() });
+        self.input = self.agents.sender_to_first().map(Input::start).transpose()?;
+        Ok(())
+    }
+
+    async fn follow_agents(&mut self) {
         loop {
             let blame_deadline = self.verdict.deadline().filter(|_| self.outcome.is_none());
             tokio::select! {
@@ -71,8 +114,10 @@ impl Supervisor {
                 () = sleep_until(self.give_up_at) => return,
                 Some(error) = self.printer.next_error() => self.on_output_error(error),
                 () = sleep_until(blame_deadline) => self.report_failures(),
-                event = self.link.receiver.recv() => match event {
-                    Some(event) => self.on_event(event),
+                news = self.agents.next() => match news {
+                    Some((agent, News::Event(event))) => self.on_event(agent, event),
+                    Some((agent, News::Ended(garbled))) => self.on_end(agent, garbled),
+                    Some((_, News::Greeted { .. })) => {}
                     None => return,
                 },
             }
@@ -96,20 +141,62 @@ impl Supervisor {
         }
     }
 
-    fn on_event(&mut self, event: Event) {
+    fn on_event(&mut self, agent: usize, event: Event) {
         match event {
-            Event::Output(output) => self.printer.output(output),
-            Event::InputTaken => self.input.chunk_taken(),
-            Event::Paused => {
-                suspend();
-                self.link.sender.send(Request::Resume);
-            }
+            Event::Output(output) => self.printer.output(agent, output),
+            Event::InputTaken => self.input.iter().for_each(Input::chunk_taken),
+            Event::Paused => self.on_paused(agent),
             Event::Exited(exit) if self.outcome.is_none() => {
                 self.verdict.record(exit, Instant::now());
                 self.report_failures();
             }
-            Event::Exited(_) => {}
-            Event::Failed(reason) => self.stop(Signal::TERM, Err(anyhow!(reason))),
+            Event::Failed(reason) => {
+                let reason = self.agents.get(agent).locate(reason);
+                self.stop(Signal::TERM, Err(anyhow!(reason)));
+            }
+            Event::Trace(events) => {
+                if let Some(Err(error)) = self.trace.map(|trace| trace.append(&events)) {
+                    self.stop(Signal::TERM, Err(error));
+                }
+                self.agents.get(agent).sender.send(Request::TraceTaken);
+            }
+            Event::Exited(_) | Event::Ready { .. } | Event::Finished => {}
+        }
+    }
+
+    fn on_paused(&mut self, agent: usize) {
+        if self.pausing.remove(&agent) && self.pausing.is_empty() {
+            suspend();
+            self.agents.tell_all(|| Request::Resume);
+        }
+    }
+
+    fn on_end(&mut self, index: usize, garbled: Option<String>) {
+        self.on_paused(index);
+        let agent = self.agents.get(index);
+        let mut lost = agent.host.ranks.clone();
+        lost.retain(|&rank| !self.verdict.has_exited(rank));
+        if lost.is_empty() || self.outcome.is_some() {
+            return;
+        }
+        match agent.explain_loss(garbled) {
+            Some(reason) if self.verdict.keeps_going() => {
+                self.printer.notice(reason);
+                for rank in lost {
+                    self.verdict.record(
+                        Exit { rank, status: Status::Lost, blames: Vec::new() },
+                        Instant::now(),
+                    );
+                }
+                self.report_failures();
+            }
+            Some(reason) => self.stop(Signal::TERM, Err(anyhow!(reason))),
+            None => {
+                let waited = self.agents.wait_for_local();
+                let early =
+                    anyhow!("the agent process ended before its ranks, so the job was killed");
+                self.stop(Signal::TERM, waited.and(Err(early)));
+            }
         }
     }
 
@@ -124,7 +211,8 @@ impl Supervisor {
 
     fn on_signal(&mut self, signal: Signal) {
         if signal == Signal::TSTP {
-            self.link.sender.send(Request::Pause);
+            self.pausing = self.agents.running().collect();
+            self.agents.tell_all(|| Request::Pause);
         } else if self.give_up_at.is_none() {
             self.printer
                 .notice(format!("ending the job on {}", signals::describe(signal.as_raw())));
@@ -147,7 +235,7 @@ impl Supervisor {
     fn stop(&mut self, signal: Signal, outcome: Result<u8>) {
         if self.outcome.is_none() {
             self.outcome = Some(outcome);
-            self.link.sender.send(Request::Stop { signal: signal.as_raw() });
+            self.agents.tell_all(|| Request::Stop { signal: signal.as_raw() });
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, BufRead, BufReader},
+    io::{self, BufRead, BufReader, Write},
     os::unix::fs::FileExt,
     path::{self, Path, PathBuf},
 };
@@ -16,7 +16,10 @@ const END: &str = r#"
 {"ph":"M","name":"process_sort_index","pid":0,"args":{"sort_index":0}}]
 "#;
 
-pub struct Trace(PathBuf);
+pub struct Trace {
+    path: PathBuf,
+    header: String,
+}
 
 impl Trace {
     pub fn start(path: &Path) -> Result<Self> {
@@ -29,17 +32,32 @@ impl Trace {
             failure()
         );
         ensure!(path.is_file() || !path.exists(), "{}: name a regular file", failure());
-        fs::write(&path, trace_header()).with_context(failure)?;
-        Ok(Self(path))
+        let header = trace_header();
+        fs::write(&path, &header).with_context(failure)?;
+        Ok(Self { path, header })
     }
 
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
+    }
+
+    /// The first line, which tells ranks the time to count from.
+    pub fn header(&self) -> &str {
+        &self.header
+    }
+
+    /// Adds the events of another host.
+    pub fn append(&self, events: &[u8]) -> Result<()> {
+        let appended = File::options()
+            .append(true)
+            .open(&self.path)
+            .and_then(|mut file| file.write_all(events));
+        appended.with_context(|| format!("cannot write the trace {}", self.path.display()))
     }
 
     pub fn finish(self) -> Result<()> {
-        close_array(&self.0)
-            .with_context(|| format!("cannot finish the trace {}", self.0.display()))
+        close_array(&self.path)
+            .with_context(|| format!("cannot finish the trace {}", self.path.display()))
     }
 }
 

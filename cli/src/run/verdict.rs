@@ -21,6 +21,8 @@ pub struct Verdict {
     /// Failed ranks that are not reported yet, each with the time when its wait ends.
     held: VecDeque<(usize, Instant)>,
     first_reported: Option<Status>,
+    /// By rank; empty if all run on the launcher's host.
+    hosts: Vec<String>,
 }
 
 impl Verdict {
@@ -30,7 +32,20 @@ impl Verdict {
             exits: (0..size).map(|_| None).collect(),
             held: VecDeque::new(),
             first_reported: None,
+            hosts: Vec::new(),
         }
+    }
+
+    pub fn name_hosts(&mut self, by_rank: &[&str]) {
+        self.hosts = by_rank.iter().map(|&host| host.to_owned()).collect();
+    }
+
+    pub fn keeps_going(&self) -> bool {
+        self.keep_going
+    }
+
+    pub fn has_exited(&self, rank: usize) -> bool {
+        self.exits[rank].is_some()
     }
 
     pub fn size(&self) -> usize {
@@ -61,11 +76,7 @@ impl Verdict {
         }
         self.held.retain(|&(rank, _)| rank != culprit.rank);
         self.first_reported.get_or_insert(culprit.status);
-        Some(describe(culprit))
-    }
-
-    pub fn all_exited(&self) -> bool {
-        self.exits.iter().all(Option::is_some)
+        Some(describe(culprit, self.hosts.get(culprit.rank)))
     }
 
     /// Whether the remaining ranks are to be stopped.
@@ -114,16 +125,18 @@ impl Verdict {
     }
 }
 
-fn describe(exit: &Exit) -> String {
+fn describe(exit: &Exit, host: Option<&String>) -> String {
+    let place = host.map(|host| format!(" on {host}")).unwrap_or_default();
     let how = match exit.status {
         Status::Code(code) => format!("exited with status {code}"),
         Status::Signal(signal) => format!("was killed by {}", signals::describe(signal)),
+        Status::Lost => "is lost".to_owned(),
     };
     match exit.blames.last() {
         Some(blamed) => {
-            format!("rank {} {how}, after a call failed because of rank {blamed}", exit.rank)
+            format!("rank {}{place} {how}, after a call failed because of rank {blamed}", exit.rank)
         }
-        None => format!("rank {} {how}", exit.rank),
+        None => format!("rank {}{place} {how}", exit.rank),
     }
 }
 

@@ -89,6 +89,6 @@ fn a_busy_port_fails_by_number() {
 #[test]
 fn a_bad_range_names_the_variable() {
     for setting in ["many", "0", "9-3", "1-70000", "5-"] {
-        holding_job(setting).run().expect_error(&["RANKWIRE_PORTS", setting, "low-high"]);
+        holding_job(setting).run().expect_error(&["RANKWIRE_PORTS", setting, "40000-40100"]);
     }
 }

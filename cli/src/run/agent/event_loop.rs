@@ -102,7 +102,7 @@ impl EventLoop {
 
     fn on_request(&mut self, request: Request) {
         match request {
-            Request::Start(_) => {}
+            Request::Prepare(_) | Request::Start { .. } | Request::TraceTaken => {}
             Request::Input(bytes) => self.input.write(bytes),
             Request::EndOfInput => self.input.close(),
             Request::Printed { length } => self.output.printed(length),

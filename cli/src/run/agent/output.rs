@@ -14,14 +14,10 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::run::link::Sender;
-use crate::run::protocol::{Assignment, Event, Output, Stream};
+use crate::run::protocol::{Assignment, Event, FLOOR_PATIENCE, LONG_LINE, Output, Stream};
 use crate::run::sleep_until;
 
 const READ_SIZE: usize = 64 << 10;
-/// An unfinished line is held up to this length.
-const LONG_LINE: usize = 1 << 20;
-/// How long a rank that has the floor may take over the next piece.
-const FLOOR_PATIENCE: Duration = Duration::from_secs(2);
 /// The bytes that may be on their way to the launcher's output, each piece counting for
 /// [`PIECE_OVERHEAD`] more than its length.
 const WINDOW: usize = 4 << 20;

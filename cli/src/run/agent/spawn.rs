@@ -65,12 +65,14 @@ impl Spawner {
 
     fn command(&self, rank: usize) -> Command {
         let job = &self.assignment;
+        let local_rank = job.ranks.partition_point(|&other| other < rank);
         let mut command = Command::new(&job.program);
         command
             .args(&job.args)
             .envs(job.env.iter().map(|(name, value)| (name, value)))
             .env("RANKWIRE_RANK", rank.to_string())
             .env("RANKWIRE_SIZE", job.size.to_string())
+            .env("RANKWIRE_LOCAL_RANK", local_rank.to_string())
             .env("RANKWIRE_LAUNCHER", &self.socket_name)
             .env_remove("RANKWIRE_TERMINAL")
             .envs(job.stderr_is_terminal.then_some(("RANKWIRE_TERMINAL", "1")))
@@ -92,15 +94,22 @@ impl Spawner {
         let path = Path::new(&self.assignment.program);
         let program = path.display();
         let searched = !path.as_os_str().as_encoded_bytes().contains(&b'/');
+        let is_remote = self.assignment.directory.is_some();
         let problem = match error.kind() {
             NotFound if searched && path.is_file() => {
                 format!("it is not in PATH; write `./{program}`")
+            }
+            NotFound if searched && is_remote => {
+                "it is not in that host's PATH; give its path, or pass on yours with -x PATH".into()
             }
             NotFound if searched => {
                 "it is not in PATH; give its path, or build it with --bin or --example".into()
             }
             NotFound if path.is_file() => {
                 "its interpreter is missing; check its `#!` line or its loader".into()
+            }
+            NotFound if is_remote => {
+                "no such file; copy it to the same path there, or use a shared folder".into()
             }
             NotFound => "no such file; check the path, or build it with --bin or --example".into(),
             PermissionDenied if path.is_dir() => "it is a directory; name a program".into(),

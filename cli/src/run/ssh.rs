@@ -1,0 +1,173 @@
+//! Starts the agent of another host.
+//!
+//! ssh hands its command to a shell, so that command holds nothing but the agent's own path.
+//! Everything else travels in the [protocol](super::protocol).
+
+use std::env;
+use std::io::{self, PipeReader, PipeWriter, Read};
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use super::agent;
+use crate::os;
+
+/// Many connections cannot share one terminal for their questions, and a host may fall silent. For
+/// OpenSSH the first value of an option holds, so those in `--ssh` win.
+const OPENSSH_OPTIONS: [&str; 6] = [
+    "-T",
+    "-oBatchMode=yes",
+    "-oConnectTimeout=30",
+    "-oServerAliveInterval=10",
+    "-oServerAliveCountMax=3",
+    "--",
+];
+/// How much of the end of ssh's stderr is kept for a message.
+const KEPT: usize = 2000;
+const POLL: Duration = Duration::from_millis(5);
+/// A process that ssh leaves behind on purpose, as for `ControlPersist`, may keep its stderr open.
+const STDERR_PATIENCE: Duration = Duration::from_millis(500);
+
+/// How to reach other hosts.
+pub struct Ssh {
+    /// The program and its options. Never empty.
+    words: Vec<String>,
+    remote_command: String,
+}
+
+impl Ssh {
+    pub fn new(command: &str, remote_rankwire: Option<&str>) -> Result<Self> {
+        let mut words = shlex::split(command).filter(|words| !words.is_empty()).with_context(|| {
+            format!("--ssh `{command}` is not a command: write one such as `ssh -p 2222`, with its quotes closed")
+        })?;
+        if Path::new(&words[0]).ends_with("ssh") {
+            words.extend(OPENSSH_OPTIONS.map(String::from));
+        }
+        let run = |program: &str| format!("exec {program} {} --guarded", agent::SUBCOMMAND);
+        let own_path = env::current_exe().ok().and_then(|path| quoted(path.to_str()?).ok());
+        let remote_command = match (remote_rankwire, own_path) {
+            (Some(path), _) => run(&quoted(path)?),
+            (None, Some(path)) => {
+                format!("test -x {path} && {} || {}", run(&path), run("rankwire"))
+            }
+            (None, None) => run("rankwire"),
+        };
+        Ok(Self { words, remote_command })
+    }
+
+    /// Returns the connection with the agent's output and input.
+    pub fn connect(&self, destination: &str) -> Result<(Connection, PipeReader, PipeWriter)> {
+        let ((stdin, requests), (events, stdout)) = (io::pipe()?, io::pipe()?);
+        let (stderr_reader, stderr) = io::pipe()?;
+        let mut command = Command::new(&self.words[0]);
+        command.args(&self.words[1..]).args([destination, &self.remote_command]);
+        command.stdin(stdin).stdout(stdout).stderr(stderr);
+        // Ctrl-C must not cut the connection over which the ranks are told to end.
+        os::child::start_own_session(&mut command);
+        // The agent then finds its input closed, and kills its ranks.
+        os::child::die_with_parent(&mut command);
+        let process = command.spawn().with_context(|| {
+            format!("other hosts need ssh: install it, or name another command with --ssh; cannot run `{}`", self.words[0])
+        })?;
+        let said = Arc::default();
+        let listener = keep_the_end(stderr_reader, Arc::clone(&said))?;
+        Ok((Connection { process, said, listener }, events, requests))
+    }
+}
+
+/// `path` as one word of sh, csh and fish alike.
+fn quoted(path: &str) -> Result<String> {
+    let is_special = |letter: char| letter.is_control() || r"'\!".contains(letter);
+    ensure!(
+        !path.is_empty() && !path.starts_with('-') && !path.contains(is_special),
+        r"--remote-rankwire {path:?} cannot pass safely through a shell: give a path without ', \ or !, and with no - at its start"
+    );
+    Ok(format!("'{path}'"))
+}
+
+fn keep_the_end(mut from: PipeReader, said: Arc<Mutex<Vec<u8>>>) -> io::Result<JoinHandle<()>> {
+    thread::Builder::new().spawn(move || {
+        let mut buffer = [0; KEPT];
+        while let Ok(length @ 1..) = from.read(&mut buffer)
+            && let Ok(mut said) = said.lock()
+        {
+            said.extend_from_slice(&buffer[..length]);
+            let excess = said.len().saturating_sub(KEPT);
+            said.drain(..excess);
+        }
+    })
+}
+
+/// A running ssh. Dropping it cuts the connection.
+pub struct Connection {
+    process: Child,
+    said: Arc<Mutex<Vec<u8>>>,
+    listener: JoinHandle<()>,
+}
+
+impl Connection {
+    /// Gives ssh until `deadline` to end.
+    pub fn wait(&mut self, deadline: Instant) -> Option<ExitStatus> {
+        loop {
+            match self.process.try_wait() {
+                Ok(None) if Instant::now() < deadline => thread::sleep(POLL),
+                status => return status.ok().flatten(),
+            }
+        }
+    }
+
+    /// Why the connection has ended, in ssh's own words if it had any.
+    pub fn last_words(&mut self) -> (String, Option<i32>) {
+        let deadline = Instant::now() + STDERR_PATIENCE;
+        let status = self.wait(deadline);
+        while !self.listener.is_finished() && Instant::now() < deadline {
+            thread::sleep(POLL);
+        }
+        let said = self.said.lock().map(|said| one_line(&said)).unwrap_or_default();
+        let words = match status {
+            _ if !said.is_empty() => said,
+            Some(status) => format!("ssh ended with {status}"),
+            None => "ssh says nothing".into(),
+        };
+        (words, status.and_then(|status| status.code()))
+    }
+
+    /// The same with a remedy, for a connection whose agent has never spoken.
+    pub fn explain_failed_start(&mut self, destination: &str) -> String {
+        let (words, code) = self.last_words();
+        let remedy = match code {
+            Some(255) if words.contains("Permission denied") || words.contains("authentication failures") => {
+                format!("The login must need no password: add your key to ssh-agent, or run `ssh-copy-id {destination}`")
+            }
+            Some(255) if words.contains("Host key verification failed") => {
+                format!("Run `ssh {destination}` once, and check its host key")
+            }
+            Some(255) => "Check the name, and that the host is up and runs sshd".into(),
+            Some(126 | 127) => {
+                "Install rankwire there, at the same path as here or in PATH, or name it with --remote-rankwire".into()
+            }
+            _ => format!(
+                "Check that `ssh {destination} rankwire --version` prints this version, and that the shell's start-up files let it run"
+            ),
+        };
+        format!("{}. {remedy}", words.trim_end_matches('.'))
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+/// Another program's output, made fit for a message.
+pub fn one_line(bytes: &[u8]) -> String {
+    let text = String::from_utf8_lossy(bytes);
+    let words = text.split(|letter: char| letter.is_whitespace() || letter.is_control());
+    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,105 @@
+//! Hostfiles and `--hosts`, seen through `--dry-run`.
+
+use crate::harness::Launch;
+
+fn with_file(options: &str, content: impl AsRef<[u8]>) -> Launch {
+    Launch::rankwire(&format!("run --hostfile hosts --ssh false {options} touch started"))
+        .write("hosts", content)
+}
+
+/// The hosts, by rank.
+fn placement(launch: Launch) -> String {
+    let job = launch.run().expect_code(0);
+    let host = |(rank, line): (usize, &str)| {
+        line.strip_prefix(&format!("rank {rank} on ")).unwrap().to_owned()
+    };
+    job.text().lines().enumerate().map(host).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn every_common_form_is_read() {
+    let cases: [(&[u8], &str); 12] = [
+        (b"a slots=2\nb:2\n", "a a b b"),
+        (b"a\nb\na\n", "a b a"),
+        (b"me@a:2\nme@example.org@b", "me@a me@a me@example.org@b"),
+        (
+            b"[::1]:2\nfd00::7\nme@[fe80::1%eth0] slots=1\n10.0.0.1:1",
+            "::1 ::1 fd00::7 me@fe80::1%eth0 10.0.0.1",
+        ),
+        (b"n[01-04]", "n01 n02 n03 n04"),
+        (b"n[9-10,12]-ib:2", "n9-ib n9-ib n10-ib n10-ib n12-ib n12-ib"),
+        (b"# all\n\n  a_1:1 # caf\xe9\n#b\n", "a_1"),
+        (b"\ta\tslots=2\t\n", "a a"),
+        (b"\xef\xbb\xbfa:2\r\nb\r\n", "a a b"),
+        (b"a # old\rb\r", "a b"),
+        (b"a slots = 2 max_slots=4\nb max-slots=1", "a a b"),
+        (b"a\xc2\xa0slots=2", "a a"),
+    ];
+    for (content, expected) in cases {
+        assert_eq!(placement(with_file("--dry-run", content)), expected);
+    }
+}
+
+#[test]
+fn ranks_fill_the_slots_in_order_or_are_shared_out() {
+    for (options, expected) in [
+        ("--hosts a:2,n[1,3]:1,[::1]:1", "a a n1 n3 ::1"),
+        ("--hosts a:2,b:2,c:2 -n 3", "a a b"),
+        ("--hosts a,b,c -n 2", "a b"),
+        ("--hosts a,b,c -n 7", "a a a b b c c"),
+        ("-n 2", "localhost localhost"),
+    ] {
+        assert_eq!(
+            placement(Launch::rankwire(&format!("run --dry-run {options} false"))),
+            expected
+        );
+    }
+}
+
+#[test]
+fn a_mistake_is_named_with_its_line_before_anything_starts() {
+    for (line, phrase) in [
+        ("b slot=4", "`slot=4` is not understood"),
+        ("b 4", "`4` is not understood"),
+        ("b slots=four", "`four` is not a number"),
+        ("b:0", "`0` is not a number"),
+        ("b:", "not a number"),
+        (":4", "not a host name"),
+        ("b:2 slots=2", "twice"),
+        ("b slots=4 max_slots=2", "more than `max_slots`"),
+        ("b,c", "`b,c` is not a host name"),
+        ("b;c", "not a host name"),
+        ("n[01-04", "not closed"),
+        ("n[4-1]", "rising range"),
+        ("n[1-999999999]", "more than 16384 hosts"),
+        ("-v", "begins with `-`"),
+        ("me@-v", "begins with `-`"),
+        ("-v@b", "begins with `-`"),
+    ] {
+        let job = with_file("", format!("localhost\r\n\n{line}\n")).start();
+        let started = job.path("started");
+        job.await_line("stderr");
+        assert!(!started.exists());
+        job.finish().expect_error(&["hosts:3: ", phrase]);
+    }
+}
+
+#[test]
+fn a_file_or_list_that_cannot_serve_is_refused() {
+    with_file("", "# none\n").run().expect_error(&["hosts:1", "names no host"]);
+    with_file("", b"\xff\xfea\0\n\0").run().expect_error(&["hosts:1", "save the file as UTF-8"]);
+    with_file("-n 5", "a:2\nb:2").run().expect_error(&["-n 5", "4 slots"]);
+    with_file("", "a:5000").run().expect_error(&["a would run 5000 ranks"]);
+    with_file("", "n[1-5]:4000").run().expect_error(&["20000 slots", "-n"]);
+    for (options, phrase) in [
+        ("--hostfile absent", "cannot read the hostfile absent"),
+        ("--hosts ,", "names no host"),
+        ("--hosts -v", "begins with `-`"),
+        ("--hosts a -x NO_SUCH_VARIABLE", "is not set here"),
+        ("--hosts a -x =1", "needs a variable's name"),
+        ("--hosts a --ssh '", "quotes closed"),
+        ("--hosts a --remote-rankwire it's", "cannot pass safely"),
+    ] {
+        Launch::rankwire(&format!("run --dry-run {options} true")).run().expect_error(&[phrase]);
+    }
+}
