@@ -28,15 +28,15 @@ enum Command {
     Status(status::Args),
     /// Start and watch this host's ranks on behalf of `run`
     #[command(name = run::agent::SUBCOMMAND, hide = true)]
-    Agent,
+    Agent(run::agent::Args),
 }
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
-        Command::Run(args) => args.into_job().and_then(run::launch),
+        Command::Run(args) => run::main(args),
         Command::Bench(args) => bench::main(args),
         Command::Status(args) => status::main(args),
-        Command::Agent => run::agent::serve(),
+        Command::Agent(args) => run::agent::serve(args),
     };
     result.unwrap_or_else(|error| {
         // `eprintln!` would panic on a closed pipe.

@@ -11,7 +11,7 @@ Examples:
   rankwire bench step -n 4 -b 1M -e 64M --buffer    A training step on shared buffers
   RANKWIRE_TRANSPORTS=tcp rankwire bench pingpong -b 8 -e 8 --json
 
-Under a launcher that sets RANKWIRE_RANK, it is one rank of that job and starts none.";
+Under a launcher, such as `rankwire run`, srun or mpirun, it is one rank of that job and starts none.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]

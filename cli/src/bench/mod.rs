@@ -18,7 +18,7 @@ use crate::run::{self, Job};
 /// Starts the ranks, or if a launcher has started this process, is one of them.
 pub fn main(args: Args) -> Result<ExitCode> {
     let sizes = args.sizes()?;
-    if env::var_os("RANKWIRE_RANK").is_none() {
+    if !rankwire_core::scheduler::started_as_rank() {
         args.operation.check_ranks(args.ranks)?;
         return run::launch(Job {
             ranks: args.ranks,
