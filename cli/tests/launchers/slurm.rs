@@ -1,0 +1,115 @@
+//! Slurm's `srun` and `sbatch`.
+
+use std::fs;
+
+use crate::harness::{Launch, wait_until};
+use crate::reports::Reports;
+use crate::testbed::{
+    HOSTS, Testbed, expect_bench, expect_job, expect_places, finish, on_two_hosts,
+};
+
+const BLOCKS: [&str; 4] = ["h1", "h1", "h2", "h2"];
+const SETTINGS: &str = "ClusterName=test
+SlurmctldHost=login
+SlurmUser=root
+AuthInfo=socket=DIR/munge.sock
+StateSaveLocation=DIR/state
+SlurmdSpoolDir=DIR/%n
+SlurmdPidFile=DIR/%n.pid
+SlurmctldPidFile=DIR/ctld.pid
+MailProg=/bin/true
+ProctrackType=proctrack/linuxproc
+SlurmdParameters=config_overrides
+NodeName=h[1-2] CPUs=4
+PartitionName=all Nodes=ALL Default=YES
+";
+
+struct Slurm<'a>(&'a Testbed);
+
+impl<'a> Slurm<'a> {
+    fn start(testbed: &'a Testbed) -> Self {
+        let folder = testbed.path("slurm");
+        testbed.shell(
+            "login",
+            "mkdir -p slurm/state slurm/h1 slurm/h2; mungekey --keyfile slurm/munge.key",
+        );
+        fs::write(folder.join("slurm.conf"), SETTINGS.replace("DIR", folder.to_str().unwrap()))
+            .unwrap();
+        testbed.serve(
+            "login",
+            "cd slurm; exec munged -F --force --key-file $PWD/munge.key --socket $PWD/munge.sock \
+             --pid-file $PWD/munge.pid --seed-file $PWD/munge.seed",
+        );
+        wait_until("munged", || folder.join("munge.sock").exists());
+        let setting = "export SLURM_CONF=$PWD/slurm/slurm.conf";
+        testbed.serve("login", &format!("{setting}; exec slurmctld -D"));
+        HOSTS.iter().for_each(|host| testbed.serve(host, &format!("{setting}; exec slurmd -D")));
+        let states = || testbed.try_shell("login", &format!("{setting}; sinfo -h -N -o %t"));
+        wait_until("two idle nodes", || states().is_ok_and(|states| states == "idle\nidle\n"));
+        Self(testbed)
+    }
+
+    fn command(&self, words: &str) -> Launch {
+        let settings = self.0.path("slurm/slurm.conf");
+        Launch::new("env")
+            .with(|command| command.env("SLURM_CONF", settings).args(words.split(' ')))
+    }
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn srun_forms_a_job_with_or_without_pmi() {
+    on_two_hosts(|testbed| {
+        let slurm = Slurm::start(testbed);
+        for mpi in ["none", "pmi2"] {
+            let srun = |options| slurm.command(&format!("srun --mpi={mpi} {options}"));
+            expect_job(srun("-N2 --ntasks-per-node=2"), &BLOCKS);
+            expect_job(srun("-n3 -m arbitrary -w h2,h1,h2"), &["h2", "h1", "h2"]);
+            expect_job(srun("-N1 -n2 -w h2"), &["h2", "h2"]);
+            expect_bench(srun("-N2 -n3"), 3);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn steps_that_run_at_once_do_not_collide() {
+    on_two_hosts(|testbed| {
+        let slurm = Slurm::start(testbed);
+        let jobs: Vec<_> = (0..6).map(|_| Reports::new()).collect();
+        let step = |reports: &Reports| {
+            let rank = reports.rank();
+            let rank = shlex::try_join(rank.iter().map(|word| word.to_str().unwrap())).unwrap();
+            format!("srun --overlap -N2 -n2 {rank} & ")
+        };
+        let script = jobs.iter().map(step).collect::<String>() + "wait";
+        let allocation = slurm.command("RANKWIRE_PORTS=40000-40039 salloc -N2 sh -c");
+        let output = finish(allocation.with(|command| command.arg(script)).start()).expect_code(0);
+        eprintln!("{}", output.stderr);
+        jobs.into_iter().for_each(|reports| expect_places(reports, &HOSTS));
+    });
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn the_shipped_batch_script_runs_a_job() {
+    on_two_hosts(|testbed| {
+        let slurm = Slurm::start(testbed);
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/slurm.sbatch");
+        // Without the script's own secret, the ranks would look for one there.
+        let sbatch = slurm.command("XDG_CONFIG_HOME=/dev/null sbatch --wait");
+        expect_job(sbatch.with(|command| command.arg(script)), &BLOCKS);
+    });
+}
+
+#[test]
+#[ignore = "needs root, Slurm and the MPIs"]
+fn an_mpi_launcher_inside_an_allocation_wins() {
+    on_two_hosts(|testbed| {
+        let slurm = Slurm::start(testbed);
+        let mpiexec = crate::testbed::installed("mpich").join("bin/mpiexec");
+        // It starts one proxy on each node with srun, and the ranks inherit that step's variables.
+        let salloc = slurm.command("salloc -N2 --ntasks-per-node=2");
+        expect_job(salloc.with(|command| command.arg(mpiexec).args(["-n", "4"])), &BLOCKS);
+    });
+}

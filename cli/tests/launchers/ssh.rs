@@ -1,0 +1,113 @@
+//! `rankwire run` over OpenSSH.
+
+use std::fs;
+
+use crate::harness::Launch;
+use crate::remote_jobs::Remote;
+use crate::testbed::{HOSTS, Testbed, expect_job, on_two_hosts};
+
+fn over_ssh(test: impl FnOnce(&Testbed, Remote)) {
+    on_two_hosts(|testbed| {
+        let ssh = testbed.start_ssh();
+        test(testbed, Remote(&|| Launch::rankwire("run --ssh").with(|command| command.arg(&ssh))));
+    });
+}
+
+macro_rules! with_openssh {
+    ($($name:ident)*) => {$(
+        #[test]
+        #[ignore = "needs root and sshd"]
+        fn $name() {
+            over_ssh(|_, remote| remote.$name());
+        }
+    )*};
+}
+
+with_openssh! {
+    words_travel_as_data
+    the_secret_is_on_no_command_line
+    lines_stay_whole
+    input_goes_to_rank_0
+    a_failed_rank_is_named_with_its_host
+    nothing_is_left
+    keeping_going_survives_a_lost_host
+    ctrl_z_stops_every_host
+    the_trace_holds_every_hosts_calls
+}
+
+#[test]
+#[ignore = "needs root and sshd"]
+fn ranks_find_each_other_whatever_their_hosts_are_called() {
+    over_ssh(|testbed, remote| {
+        // As with Docker: a bridge that leads nowhere, with one address on all hosts, listed first.
+        for (index, host) in HOSTS.into_iter().enumerate() {
+            testbed.shell(
+                host,
+                &format!(
+                    "ip address flush dev eth0; ip address add 172.17.0.1/16 dev eth0 scope link
+                    ip address add 10.77.0.{}/24 dev eth0",
+                    index + 1
+                ),
+            );
+        }
+        let hostfile = "alias slots=2\nroot@10.77.0.2:2\nlocalhost\nalias\n";
+        expect_job(
+            remote.run("--hostfile hosts").write("hosts", hostfile),
+            &["h1", "h1", "h2", "h2", "login", "h1"],
+        );
+        expect_job(remote.run("--hosts localhost,h2"), &["login", "h2"]);
+        expect_job(remote.run("--hosts h2:2"), &["h2", "h2"]);
+    });
+}
+
+#[test]
+#[ignore = "needs root and sshd"]
+fn each_obstacle_is_named_with_its_host_and_remedy() {
+    over_ssh(|testbed, remote| {
+        let expect = |launch: Launch, phrases: &[&str]| {
+            let job = launch.run();
+            assert_eq!(job.text(), "", "a rank has started");
+            job.expect_error(phrases);
+        };
+        expect(
+            remote.run("--hosts h1,nowhere echo"),
+            &["on nowhere", "Could not resolve", "Check the name"],
+        );
+        expect(
+            remote.run("--hosts h1,10.77.0.9 echo"),
+            &["on 10.77.0.9", "No route to host", "runs sshd"],
+        );
+        expect(
+            remote.run("--hosts h2 --remote-rankwire /absent echo"),
+            &["on h2", "/absent", "Install rankwire"],
+        );
+
+        // This folder is empty on h2.
+        testbed.shell("login", "mkdir -p own/work; cp /bin/true own/solver");
+        testbed.shell("h2", "mount -t tmpfs none own");
+        let launch =
+            remote.run("--hosts h1,h2").with(|command| command.arg(testbed.path("own/solver")));
+        expect(launch, &["on h2", "own/solver", "no such file", "copy it"]);
+        let launch = remote
+            .run("--hosts h1,h2 echo")
+            .with(|command| command.current_dir(testbed.path("own/work")));
+        expect(launch, &["on h2", "cannot enter the working directory", "own/work"]);
+
+        fs::write(testbed.path("h2/.bashrc"), "echo Welcome to h2").unwrap();
+        let job = remote.run("--hosts h1,h2 echo rank").run().expect_code(0);
+        assert_eq!(job.text(), "rank\nrank\n");
+        assert!(
+            job.stderr.contains("on h2: a shell start-up file prints `Welcome to h2`"),
+            "{}",
+            job.stderr
+        );
+
+        fs::write(testbed.path("id.pub"), "").unwrap();
+        expect(remote.run("--hosts h1 echo"), &["on h1", "Permission denied", "ssh-copy-id h1"]);
+        fs::write(testbed.path("known_hosts"), "").unwrap();
+        expect(
+            remote.run("--hosts h1 echo"),
+            &["Host key verification failed", "Run `ssh h1` once"],
+        );
+    });
+}
