@@ -25,6 +25,8 @@ mod buffer;
 mod builder;
 mod channel;
 mod comm;
+#[cfg(feature = "cuda")]
+pub mod cuda;
 mod data;
 mod grid;
 #[cfg(feature = "internals")]
@@ -35,8 +37,11 @@ mod local_rank;
 mod message;
 pub mod op;
 mod pending;
+mod place;
+mod route;
 mod stats;
 mod transports;
+mod window;
 
 pub use half::{bf16, f16};
 pub use rankwire_core::{
@@ -50,22 +55,24 @@ pub use self::{
     builder::{Builder, builder, init},
     channel::{Messages, Receiver, Sender},
     comm::Comm,
-    data::{Data, DataMut},
+    data::{Data, DataMut, HostData},
     grid::{Corners, Exchange, Grid, Halo},
     local::local,
     local_rank::local_rank,
     message::Message,
     op::{Avg, BitAnd, BitOr, BitXor, Max, Min, Number, Op, Operator, Prod, Sum},
     pending::Pending,
+    route::{Rejection, Route},
     stats::{Latencies, Stats},
+    window::{Epoch, HostMemory, Window},
 };
 
 /// The operators, traits and types that most programs use.
 pub mod prelude {
     pub use crate::{
-        Actor, ActorRef, Avg, BitAnd, BitOr, BitXor, Buffer, Comm, Corners, Data, DataMut,
-        ErrorKind, Grid, Halo, Max, Min, Number, Op, Operator, Pending, Prod, Receiver, Running,
-        Sender, Sum, bf16, f16,
+        Actor, ActorRef, Avg, BitAnd, BitOr, BitXor, Buffer, Comm, Corners, Data, DataMut, Epoch,
+        ErrorKind, Grid, Halo, HostData, Max, Min, Number, Op, Operator, Pending, Prod, Receiver,
+        Running, Sender, Sum, Window, bf16, f16,
     };
 }
 

@@ -17,6 +17,7 @@ pub(crate) mod health;
 pub(crate) mod ledger;
 pub(crate) mod links;
 pub(crate) mod parked;
+mod routes;
 mod signal;
 pub(crate) mod stash;
 pub mod survey;
@@ -34,12 +35,14 @@ pub use background::spawn_library_thread;
 pub use connect::{Claim, DialError, Network};
 pub use departure::{Consultation, Testimony};
 use parking_lot::{Mutex, MutexGuard};
+pub use routes::{Choice, Rejection, Route};
 use tokio::{runtime::Handle, sync::watch};
 pub use waiter::Spin;
 
 use self::{ledger::Ledger, links::Links, parked::Parked, signal::Signal};
 use crate::{
     channel::table::Channels,
+    device::DevicePaths,
     group::{Site, table::Groups},
     launcher::Launcher,
     recorder::Recorder,
@@ -61,6 +64,7 @@ pub struct Engine {
     /// Its sender is dropped once this rank has left the job.
     running: watch::Receiver<()>,
     launcher: Option<Launcher>,
+    devices: DevicePaths,
 }
 
 pub(crate) struct State {
@@ -74,6 +78,7 @@ pub(crate) struct State {
     /// When this rank last had a stall explained.
     last_stall: Option<tokio::time::Instant>,
     handover: departure::Handover,
+    warning: routes::Warning,
     /// Work done since a waiter last yielded to its runtime.
     pub streak: usize,
     /// How often a waiter has given its core away.
@@ -103,12 +108,14 @@ impl Engine {
             last_call: None,
             last_stall: None,
             handover: departure::Handover::default(),
+            warning: routes::Warning::default(),
             streak: 0,
             yields: 0,
         };
         let (alive, running) = watch::channel(());
         let engine = Arc::new(Self {
             state: Mutex::new(state),
+            devices: DevicePaths::new(settings, roster.clone()),
             rank,
             roster,
             spin,
@@ -145,6 +152,11 @@ impl Engine {
     /// The transport that carries data to a world rank, once the pair has connected.
     pub fn transport_to(&self, peer: usize) -> Option<&'static str> {
         self.lock().links.transport_to(peer)
+    }
+
+    /// How this rank reaches the others' device memory.
+    pub fn devices(&self) -> &DevicePaths {
+        &self.devices
     }
 
     /// The latencies and the timeline, if either was asked for.
