@@ -5,7 +5,7 @@ use std::fs;
 use crate::harness::{Launch, wait_until};
 use crate::reports::Reports;
 use crate::testbed::{
-    HOSTS, Testbed, expect_bench, expect_job, expect_places, finish, on_two_hosts,
+    HOSTS, Testbed, expect_bench, expect_job, expect_places, finish, installed, on_two_hosts,
 };
 
 const BLOCKS: [&str; 4] = ["h1", "h1", "h2", "h2"];
@@ -84,8 +84,7 @@ fn steps_that_run_at_once_do_not_collide() {
         };
         let script = jobs.iter().map(step).collect::<String>() + "wait";
         let allocation = slurm.command("RANKWIRE_PORTS=40000-40039 salloc -N2 sh -c");
-        let output = finish(allocation.with(|command| command.arg(script)).start()).expect_code(0);
-        eprintln!("{}", output.stderr);
+        finish(allocation.with(|command| command.arg(script)).start()).expect_code(0);
         jobs.into_iter().for_each(|reports| expect_places(reports, &HOSTS));
     });
 }
@@ -107,7 +106,7 @@ fn the_shipped_batch_script_runs_a_job() {
 fn an_mpi_launcher_inside_an_allocation_wins() {
     on_two_hosts(|testbed| {
         let slurm = Slurm::start(testbed);
-        let mpiexec = crate::testbed::installed("mpich").join("bin/mpiexec");
+        let mpiexec = installed("mpich").join("bin/mpiexec");
         // It starts one proxy on each node with srun, and the ranks inherit that step's variables.
         let salloc = slurm.command("salloc -N2 --ntasks-per-node=2");
         expect_job(salloc.with(|command| command.arg(mpiexec).args(["-n", "4"])), &BLOCKS);

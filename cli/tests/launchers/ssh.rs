@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use crate::harness::Launch;
+use crate::harness::{Launch, wait_until};
 use crate::remote_jobs::Remote;
-use crate::testbed::{HOSTS, Testbed, expect_job, on_two_hosts};
+use crate::testbed::{HOSTS, Testbed, expect_job, finish, on_two_hosts};
 
 fn over_ssh(test: impl FnOnce(&Testbed, Remote)) {
     on_two_hosts(|testbed| {
@@ -109,5 +109,25 @@ fn each_obstacle_is_named_with_its_host_and_remedy() {
             remote.run("--hosts h1 echo"),
             &["Host key verification failed", "Run `ssh h1` once"],
         );
+    });
+}
+
+#[test]
+#[ignore = "needs root and sshd"]
+fn a_host_that_falls_silent_ends_the_job() {
+    on_two_hosts(|testbed| {
+        // These win over the launcher's own, slower options.
+        let ssh = format!(
+            "{} -oServerAliveInterval=2 -oServerAliveCountMax=2",
+            testbed.start_ssh().display()
+        );
+        let remote = Remote(&|| Launch::rankwire("run --ssh").with(|command| command.arg(&ssh)));
+        let mut job = remote.script("--hosts h1,h2", "echo > ready$rank; exec sleep 600").start();
+        job.await_line("ready1");
+        testbed.shell("login", "ip link set port2 nomaster");
+        wait_until("the launcher's exit", || job.child.try_wait().unwrap().is_some());
+        // The host now learns that the connection was closed, and cleans up.
+        testbed.shell("login", "ip link set port2 master switch");
+        finish(job).expect_error(&["lost the connection to h2", "not responding"]);
     });
 }

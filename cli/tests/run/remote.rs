@@ -95,3 +95,12 @@ fn a_missing_ssh_or_remote_rankwire_is_named() {
         "--remote-rankwire",
     ]);
 }
+
+#[test]
+fn text_in_the_middle_of_a_connection_ends_the_job() {
+    let startup = "(until [ -e $LAUNCH_TEST_DIRECTORY/running ]; do sleep 0.02; done; echo You have mail) & :";
+    let job = REMOTE
+        .script("--hosts h1", "touch running; exec sleep 600")
+        .with(|command| command.env("STARTUP", startup));
+    job.run().expect_error(&["lost the connection to h1", "start-up files leave running"]);
+}
