@@ -159,14 +159,14 @@ impl Agents {
 
     /// Has the agents kill what is left of the job, and waits for that.
     pub fn dismiss(&mut self) -> Result<()> {
-        self.members.iter().for_each(|agent| agent.sender.close());
-        let deadline = Instant::now() + REMOTE_PATIENCE;
         for agent in &mut self.members {
-            if let Some(mut connection) = agent.ssh.take()
-                && agent.phase != Phase::Connecting
-            {
-                connection.wait(deadline);
-            }
+            // A host that has not answered has no ranks, and may never answer.
+            agent.ssh.take_if(|_| agent.phase == Phase::Connecting);
+            agent.sender.close();
+        }
+        let deadline = Instant::now() + REMOTE_PATIENCE;
+        for mut connection in self.members.iter_mut().filter_map(|agent| agent.ssh.take()) {
+            connection.wait(deadline);
         }
         self.wait_for_local()
     }

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::harness::wait_until;
 use crate::reports::Reports;
-use crate::testbed::{HOSTS, Testbed, finish, installed, on_two_hosts};
+use crate::testbed::{HOSTS, Testbed, installed, on_two_hosts};
 
 const MANIFEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/kubernetes-job.yaml");
 
@@ -124,7 +124,7 @@ fn the_shipped_manifest_is_accepted_and_its_pods_form_a_job() {
             }
             ranks.push(launch.with(|command| command.args(reports.rank())).start());
         }
-        ranks.into_iter().for_each(|rank| drop(finish(rank).expect_code(0)));
+        ranks.into_iter().for_each(|rank| drop(rank.settle().expect_code(0)));
         let found = reports.read(4);
         let found: Vec<_> = found.iter().map(|report| (&*report.host, report.local_rank)).collect();
         // Kubernetes tells no local rank, so it is counted once the job has formed.

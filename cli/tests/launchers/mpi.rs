@@ -2,9 +2,7 @@
 
 use crate::harness::Launch;
 use crate::reports::Reports;
-use crate::testbed::{
-    Testbed, expect_bench, expect_job, expect_places, finish, installed, on_two_hosts,
-};
+use crate::testbed::{Testbed, expect_bench, expect_job, expect_places, installed, on_two_hosts};
 
 const BLOCKS: [&str; 4] = ["h1", "h1", "h2", "h2"];
 
@@ -30,16 +28,17 @@ fn open_mpi_needs_a_root_only_across_hosts() {
             (mpirun("-H h1:3 -n 3").with(|command| command.args(reports.rank())).start(), reports)
         };
         for (job, reports) in [Reports::new(), Reports::new()].map(start) {
-            finish(job).expect_code(0);
+            job.settle().expect_code(0);
             expect_places(reports, &["h1"; 3]);
         }
         expect_job(mpirun("-H h1:2,h2:2 -n 4 -x RANKWIRE_ROOT=h1:29500"), &BLOCKS);
         expect_bench(mpirun("-H h1:2,h2:1 -n 3 -x RANKWIRE_ROOT=h1:29500"), 3);
 
         let reports = Reports::new();
-        let job = finish(
-            mpirun("-H h1:2,h2:2 -n 4").with(|command| command.args(reports.rank())).start(),
-        );
+        let job = mpirun("-H h1:2,h2:2 -n 4")
+            .with(|command| command.args(reports.rank()))
+            .start()
+            .settle();
         assert!(
             !job.status.success() && job.stderr.contains("Add `-x RANKWIRE_ROOT=HOST:PORT`"),
             "{}",

@@ -5,7 +5,7 @@ use std::fs;
 use crate::harness::{Launch, wait_until};
 use crate::reports::Reports;
 use crate::testbed::{
-    HOSTS, Testbed, expect_bench, expect_job, expect_places, finish, installed, on_two_hosts,
+    HOSTS, Testbed, expect_bench, expect_job, expect_places, installed, on_two_hosts,
 };
 
 const BLOCKS: [&str; 4] = ["h1", "h1", "h2", "h2"];
@@ -84,7 +84,7 @@ fn steps_that_run_at_once_do_not_collide() {
         };
         let script = jobs.iter().map(step).collect::<String>() + "wait";
         let allocation = slurm.command("RANKWIRE_PORTS=40000-40039 salloc -N2 sh -c");
-        finish(allocation.with(|command| command.arg(script)).start()).expect_code(0);
+        allocation.with(|command| command.arg(script)).start().settle().expect_code(0);
         jobs.into_iter().for_each(|reports| expect_places(reports, &HOSTS));
     });
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::harness::{Launch, wait_until};
 use crate::remote_jobs::Remote;
-use crate::testbed::{HOSTS, Testbed, expect_job, finish, on_two_hosts};
+use crate::testbed::{HOSTS, Testbed, expect_job, on_two_hosts};
 
 fn over_ssh(test: impl FnOnce(&Testbed, Remote)) {
     on_two_hosts(|testbed| {
@@ -65,7 +65,7 @@ fn ranks_find_each_other_whatever_their_hosts_are_called() {
 fn each_obstacle_is_named_with_its_host_and_remedy() {
     over_ssh(|testbed, remote| {
         let expect = |launch: Launch, phrases: &[&str]| {
-            let job = launch.run();
+            let job = launch.start().settle();
             assert_eq!(job.text(), "", "a rank has started");
             job.expect_error(phrases);
         };
@@ -128,6 +128,6 @@ fn a_host_that_falls_silent_ends_the_job() {
         wait_until("the launcher's exit", || job.child.try_wait().unwrap().is_some());
         // The host now learns that the connection was closed, and cleans up.
         testbed.shell("login", "ip link set port2 master switch");
-        finish(job).expect_error(&["lost the connection to h2", "not responding"]);
+        job.settle().expect_error(&["lost the connection to h2", "not responding"]);
     });
 }

@@ -10,7 +10,7 @@ use std::{env, thread};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::harness::{Finished, Launch, RANKWIRE, Running, wait_until};
+use crate::harness::{Finished, Launch, RANKWIRE, wait_until};
 use crate::reports::{Report, Reports, serve_if_rank};
 
 const INSIDE: &str = "LAUNCHER_TEST_INSIDE";
@@ -166,19 +166,11 @@ impl Drop for Testbed {
     }
 }
 
-/// Waits for another launcher, whose daemons may outlive it by a moment.
-pub fn finish(mut job: Running) -> Finished {
-    wait_until("the end of all processes", || {
-        job.child.try_wait().unwrap().is_some() && job.processes().is_empty()
-    });
-    job.finish()
-}
-
 /// Runs reporting ranks under `launcher`, and checks that rank r runs on `hosts[r]`.
 #[track_caller]
 pub fn expect_job(launcher: Launch, hosts: &[&str]) {
     let reports = Reports::new();
-    finish(launcher.with(|command| command.args(reports.rank())).start()).expect_code(0);
+    launcher.with(|command| command.args(reports.rank())).start().settle().expect_code(0);
     expect_places(reports, hosts);
 }
 
@@ -195,7 +187,7 @@ pub fn expect_places(reports: Reports, hosts: &[&str]) {
 #[track_caller]
 pub fn expect_bench(launcher: Launch, size: usize) {
     expect_one_bench_report(
-        &finish(launcher.with(|command| command.args(BENCH)).start()).expect_code(0),
+        &launcher.with(|command| command.args(BENCH)).start().settle().expect_code(0),
         size,
     );
 }

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use crate::harness::{Finished, Launch};
 use crate::reports::{FAIL_ONCE, Reports};
 use crate::testbed::{
-    BENCH, HOSTS, Testbed, expect_one_bench_report, expect_places, finish, installed, on_two_hosts,
+    BENCH, HOSTS, Testbed, expect_one_bench_report, expect_places, installed, on_two_hosts,
 };
 
 /// Runs two ranks on each host. `options` has `NODE` in place of the host's number.
@@ -26,7 +26,7 @@ fn on_both(
         });
         launch.start()
     };
-    [0, 1].map(start).map(|job| finish(job).expect_code(0))
+    [0, 1].map(start).map(|job| job.settle().expect_code(0))
 }
 
 #[test]

@@ -122,6 +122,14 @@ impl Running {
             .collect()
     }
 
+    /// As [`Self::finish`], where a process on another host may outlive the launcher by a moment.
+    pub fn settle(mut self) -> Finished {
+        wait_until("the end of all processes", || {
+            self.child.try_wait().unwrap().is_some() && self.processes().is_empty()
+        });
+        self.finish()
+    }
+
     /// Waits for the exit, and checks that no process outlives it.
     pub fn finish(mut self) -> Finished {
         wait_until("the launcher's exit", || self.child.try_wait().unwrap().is_some());

@@ -66,7 +66,7 @@ fn a_host_that_fails_to_start_keeps_all_from_starting() {
         ("echo 'rankwire agent 0.0.1'; exit", ["on h2", "version 0.0.1"]),
         ("echo 'account expired' >&2; exit 1", ["on h2", "account expired"]),
     ] {
-        let job = after_startup(&format!("if [ $HOST = h2 ]; then {startup}; fi")).run();
+        let job = after_startup(&format!("if [ $HOST = h2 ]; then {startup}; fi")).start().settle();
         assert_eq!(job.text(), "");
         job.expect_error(&phrases);
     }
