@@ -87,6 +87,17 @@ fn a_busy_port_fails_by_number() {
 }
 
 #[test]
+fn a_rank_of_another_job_leaves_a_reserved_port_alone() {
+    let other_job = holding_job("21500-21599").start();
+    let root = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut rank = Launch::rankwire("bench barrier");
+    rank.command.envs([("RANKWIRE_RANK", "1"), ("RANKWIRE_SIZE", "2"), ("RANKWIRE_SECRET", "s")]);
+    rank.command.env("RANKWIRE_ROOT", root.local_addr().unwrap().to_string());
+    rank.command.env("RANKWIRE_PORTS", root_of(&other_job).port().to_string());
+    rank.run().expect_error(&["cannot listen", "Widen RANKWIRE_PORTS"]);
+}
+
+#[test]
 fn a_bad_range_names_the_variable() {
     for setting in ["many", "0", "9-3", "1-70000", "5-"] {
         holding_job(setting).run().expect_error(&["RANKWIRE_PORTS", setting, "40000-40100"]);

@@ -16,6 +16,7 @@ mod torch_store;
 use tokio::sync::oneshot;
 
 use self::detect::{Environment, Meeting, Placement};
+pub(crate) use self::ports::lock_port;
 pub use self::ports::{RootPort, Scope};
 use crate::{
     engine::spawn_library_thread,

@@ -117,8 +117,7 @@ impl Claim {
     /// Two jobs could both bind a port that they name, so a socket name serves as a lock.
     /// Binding without `SO_REUSEADDR` would do too, but fails for a minute after the previous job.
     pub fn of(scope: Scope, port: u16) -> io::Result<Self> {
-        let lock =
-            (port != 0).then(|| os::lock_name(&format!("rankwire-port-{port}"))).transpose()?;
+        let lock = (port != 0).then(|| lock_port(port)).transpose()?;
         let [preferred, other]: [IpAddr; 2] = match scope {
             Scope::Host => [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
             Scope::Network => [Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()],
@@ -136,6 +135,11 @@ impl Claim {
         self.socket.set_nonblocking(true)?;
         Ok(self.socket.try_clone()?.into())
     }
+}
+
+/// Fails with `AddrInUse` while a job on this host has reserved `port`, or is about to bind it.
+pub(crate) fn lock_port(port: u16) -> io::Result<UnixListener> {
+    os::lock_name(&format!("rankwire-port-{port}"))
 }
 
 fn bind(address: SocketAddr) -> io::Result<Socket> {
