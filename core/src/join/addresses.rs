@@ -75,9 +75,14 @@ impl Listener {
                 (Self::bind_for(root, 0, false), "any port".to_owned(), "Check this host's network")
             }
             Some(range) => {
-                // A port that is only lingering, or reserved for another job's root, is the last resort.
+                // A port that is only lingering is the last resort. The lock spares other jobs' roots.
                 let ports = range.clone().filter(|&port| port != root.port);
-                let pass = |reuse| ports.clone().map(move |port| Self::bind_for(root, port, reuse));
+                let pass = |reuse| {
+                    ports.clone().map(move |port| {
+                        let _lock = crate::scheduler::lock_port(port)?;
+                        Self::bind_for(root, port, reuse)
+                    })
+                };
                 let mut attempts = pass(false).chain(pass(true));
                 let found = attempts.find(|attempt| !matches!(attempt, Err(error) if error.kind() == io::ErrorKind::AddrInUse));
                 let place = format!("a port from {} to {}", range.start(), range.end());
