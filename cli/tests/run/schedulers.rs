@@ -45,7 +45,8 @@ fn steps_that_share_few_ports_find_their_own_roots() {
         let words = move |step| format!("{} RANKWIRE_PORTS=21300-21339", srun(step, rank));
         jobs.iter().enumerate().map(move |(step, reports)| start_rank(&words(step), reports))
     };
-    finish_all(start(1).chain(start(0)).collect::<Vec<_>>());
+    // Rank 0 starts last and is awaited first, since the others only time out if it fails.
+    finish_all(start(1).chain(start(0)).collect::<Vec<_>>().into_iter().rev());
     for reports in jobs {
         assert_eq!(local_ranks(reports, 2), [[0, 0], [1, 1]]);
     }
