@@ -33,6 +33,7 @@ mod grid;
 #[doc(hidden)]
 pub mod internals;
 mod local;
+mod local_rank;
 mod message;
 pub mod op;
 mod pending;
@@ -59,6 +60,7 @@ pub use self::{
     data::{Data, DataMut, HostData},
     grid::{Corners, Exchange, Grid, Halo},
     local::local,
+    local_rank::local_rank,
     message::Message,
     op::{Avg, BitAnd, BitOr, BitXor, Max, Min, Number, Op, Operator, Prod, Sum},
     pending::Pending,

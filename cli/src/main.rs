@@ -33,7 +33,7 @@ enum Command {
     Status(status::Args),
     /// Start and watch this host's ranks on behalf of `run`
     #[command(name = run::agent::SUBCOMMAND, hide = true)]
-    Agent,
+    Agent(run::agent::Args),
     /// Be one rank of `doctor --gpu`
     #[cfg(feature = "cuda")]
     #[command(name = gpu::SUBCOMMAND, hide = true)]
@@ -42,11 +42,11 @@ enum Command {
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
-        Command::Run(args) => args.into_job().and_then(run::launch),
+        Command::Run(args) => run::main(args),
         Command::Bench(args) => bench::main(args),
         Command::Doctor(args) => doctor::main(args),
         Command::Status(args) => status::main(args),
-        Command::Agent => run::agent::serve(),
+        Command::Agent(args) => run::agent::serve(args),
         #[cfg(feature = "cuda")]
         Command::GpuRank { round } => gpu::rank(round),
     };

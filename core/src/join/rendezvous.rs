@@ -8,7 +8,7 @@ use futures_util::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{
-    net::{TcpListener, TcpStream, lookup_host},
+    net::{TcpListener, TcpStream},
     time,
 };
 
@@ -115,7 +115,7 @@ pub(super) async fn reach(root: &Root, credentials: &Credentials) -> Result<Conv
         time::timeout(handshake::TIMEOUT, calling).await.map_err(io::Error::from)?
     };
     let mut attempts: FuturesUnordered<_> =
-        lookup_host((root.host.as_str(), root.port)).await?.map(attempt).collect();
+        root.addresses().await?.into_iter().map(attempt).collect();
     let mut failure = Refusal::Io(io::Error::other("its name has no address"));
     while let Some(outcome) = attempts.next().await {
         match outcome {
