@@ -1,6 +1,7 @@
 //! The `rankwire` program.
 
 mod bench;
+mod doctor;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod os;
@@ -26,29 +27,28 @@ enum Command {
     Run(run::Args),
     /// Time an operation over a range of sizes, and check its results
     Bench(bench::Args),
+    /// Check this host, or every pair of ranks in a job, and say what to mend
+    Doctor(doctor::Args),
     /// Show what each rank of a running job waits for, and its links
     Status(status::Args),
     /// Start and watch this host's ranks on behalf of `run`
     #[command(name = run::agent::SUBCOMMAND, hide = true)]
-    Agent,
+    Agent(run::agent::Args),
     /// Be one rank of `doctor --gpu`
     #[cfg(feature = "cuda")]
     #[command(name = gpu::SUBCOMMAND, hide = true)]
     GpuRank { round: gpu::Round },
-    #[cfg(feature = "cuda")]
-    GpuTemp,
 }
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
-        Command::Run(args) => args.into_job().and_then(run::launch),
+        Command::Run(args) => run::main(args),
         Command::Bench(args) => bench::main(args),
+        Command::Doctor(args) => doctor::main(args),
         Command::Status(args) => status::main(args),
-        Command::Agent => run::agent::serve(),
+        Command::Agent(args) => run::agent::serve(args),
         #[cfg(feature = "cuda")]
         Command::GpuRank { round } => gpu::rank(round),
-        #[cfg(feature = "cuda")]
-        Command::GpuTemp => gpu::main(3),
     };
     result.unwrap_or_else(|error| {
         // `eprintln!` would panic on a closed pipe.

@@ -24,6 +24,7 @@ pub mod os;
 pub mod recorder;
 pub mod registry;
 pub mod roster;
+pub mod scheduler;
 pub mod settings;
 mod span;
 pub mod verified;

@@ -17,9 +17,10 @@ use serde::{Deserialize, Serialize};
 
 /// The cores that a rank may use.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Cores {
+pub struct Cores {
     /// The running kernel, which containers share.
     pub machine: String,
+    /// The CPUs in its affinity mask.
     pub allowed: Vec<u16>,
     /// The control group, and how many cores' worth of time it gets, if that is limited.
     pub quota: Option<(String, usize)>,
@@ -29,17 +30,19 @@ fn boot_id() -> Option<String> {
     Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned())
 }
 
-pub(crate) fn host_name() -> String {
+/// This host's name, for messages.
+pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 /// The running kernel and its network namespace, as far as `/proc` tells. No name enters.
-pub(crate) fn host_identity() -> String {
+pub fn host_identity() -> String {
     let network = fs::metadata("/proc/self/ns/net").map_or(0, |namespace| namespace.ino());
     format!("{}/{network}", boot_id().unwrap_or_default())
 }
 
-pub(crate) fn cores() -> Cores {
+/// The cores that this process may use.
+pub fn cores() -> Cores {
     let mask = rustix::thread::sched_getaffinity(None).unwrap_or_default();
     let allowed = (0..rustix::thread::CpuSet::MAX_CPU).filter(|&core| mask.is_set(core));
     let machine = boot_id().unwrap_or_else(host_name);
@@ -112,6 +115,31 @@ pub fn peer_process(socket: &impl std::os::fd::AsRawFd) -> io::Result<i32> {
         libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, peer, &mut len)
     };
     if status == 0 { Ok(peer.pid) } else { Err(io::Error::last_os_error()) }
+}
+
+/// Holds `name` on this host until the result is dropped. Fails with `AddrInUse` if it is held.
+pub(crate) fn lock_name(name: &str) -> io::Result<std::os::unix::net::UnixListener> {
+    std::os::unix::net::UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)
+}
+
+/// A copy of the socket that this process inherited as `number`, which its children then do not.
+///
+/// `None` if that is no socket, or is closed on `exec` and so was opened here or adopted before.
+pub(crate) fn adopt_inherited_socket(number: i32) -> Option<UnixStream> {
+    use std::os::fd::FromRawFd;
+    // SAFETY: any number may be passed to these calls, which close nothing and write only `status`.
+    // The copy is a new descriptor, which nothing else owns.
+    unsafe {
+        let mut status: libc::stat = std::mem::zeroed();
+        let is_inherited_socket = libc::fcntl(number, libc::F_GETFD) == 0
+            && libc::fstat(number, &mut status) == 0
+            && status.st_mode & libc::S_IFMT == libc::S_IFSOCK;
+        if !is_inherited_socket || libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) != 0 {
+            return None;
+        }
+        let copy = libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 3);
+        (copy >= 0).then(|| UnixStream::from_raw_fd(copy))
+    }
 }
 
 /// Writes without blocking and without raising SIGPIPE.

@@ -68,5 +68,6 @@ mod scale;
 mod settings;
 mod silence;
 mod strangers;
+mod topology;
 mod types;
 mod windows;
