@@ -22,7 +22,6 @@ pub fn inspect(settings: &Settings) -> Vec<Finding> {
     if !devices.is_empty() {
         findings.push(locked_memory(limits::need(settings.size, devices.len())));
     }
-    findings.iter_mut().for_each(|finding| finding.subject.insert_str(0, "rdma "));
     findings
 }
 

@@ -99,6 +99,12 @@ impl Shape {
         self.half() + self.inbox(position)
     }
 
+    /// A byte of the inbox that no record reaches, for a write that brings only a [`Word`].
+    #[inline]
+    pub fn spare(self) -> usize {
+        self.half() - 1
+    }
+
     /// Whether `len` bytes from `position` on lie within the inbox.
     pub fn admits(self, position: u64, len: usize) -> bool {
         len <= self.half() - self.inbox(position)

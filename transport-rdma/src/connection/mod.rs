@@ -22,7 +22,7 @@ use crate::{
     host::Seat,
     pool::Pool,
     rail::Rail,
-    ring::{Credit, Inbox, Outbox, Shape, Word, malformed},
+    ring::{CELL, Credit, Inbox, Outbox, Shape, Word, malformed},
     side::Side,
     verbs::Pages,
 };
@@ -141,7 +141,7 @@ impl Connection {
         let Some(rail) = &mut self.rails[index] else { return Ok(()) };
         let (mut arrived, mut credit, mut news) = (0, None, None);
         let polled = rail.poll(&self.seat.host.counters, |number, len| {
-            arrived += len as u64;
+            arrived += (len - len % CELL) as u64;
             match Word::from(number) {
                 Word::Credit(latest) => credit = Some(latest),
                 Word::Closed { rails, cells } => news = Some((rails, cells)),

@@ -202,13 +202,18 @@ impl Connection {
     pub(super) fn post_to_ring(&mut self, index: usize, len: usize, word: u32) {
         let Some(rail) = &mut self.rails[index] else { return };
         let (position, (inbox, remote_key)) = (self.outbox.posted, rail.their_inbox);
+        // After an empty write, Soft-RoCE refuses to repeat a read whose answer was lost.
+        let (from, to) = match len {
+            0 => (self.shape.spare(), self.shape.spare()),
+            _ => (self.shape.outbox(position), self.shape.inbox(position)),
+        };
         let work = Work {
             verb: Verb::WriteAndTell(word),
             pages: &self.rings,
-            offset: self.shape.outbox(position),
-            len,
+            offset: from,
+            len: len.max(1),
             local_key: rail.rings.local_key,
-            remote_address: inbox.wrapping_add(self.shape.inbox(position) as u64),
+            remote_address: inbox.wrapping_add(to as u64),
             remote_key,
             signal: None,
         };

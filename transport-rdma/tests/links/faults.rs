@@ -76,6 +76,21 @@ fn a_port_that_reaches_nobody_is_left_out() {
 
 #[test]
 #[ignore = "needs tests/softroce-vm"]
+fn lost_packets_cost_no_rail() {
+    let mut guest = Guest::enter();
+    run(async {
+        let (mut links, bytes) = (fresh_link(ONE_RAIL).await, noise(600 * KIB, 1));
+        (0..2).for_each(|port| guest.lose(port, 2));
+        for seed in 0..6 {
+            let messages = assortment(&bytes, MIB, seed);
+            exchange(&mut links, [&messages, &messages], |_| {}).await;
+        }
+        assert_eq!(links[0].rails(), ["rxe0:1"]);
+    });
+}
+
+#[test]
+#[ignore = "needs tests/softroce-vm"]
 fn the_smaller_mtu_is_used() {
     let mut guest = Guest::enter();
     guest.set_mtu(1, 1500);
