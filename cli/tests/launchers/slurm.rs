@@ -68,6 +68,7 @@ fn srun_forms_a_job_with_or_without_pmi() {
             expect_job(srun("-N1 -n2 -w h2"), &["h2", "h2"]);
             expect_bench(srun("-N2 -n3"), 3);
         }
+        expect_job(slurm.command("RANKWIRE_ENCRYPT=1 srun -N2 --ntasks-per-node=2"), &BLOCKS);
     });
 }
 

@@ -4,6 +4,7 @@ mod addresses;
 mod calling;
 mod conversation;
 mod crowding;
+pub(crate) mod envelope;
 mod handshake;
 mod lobby;
 mod negotiate;

@@ -20,10 +20,14 @@ use super::{
 };
 use crate::{
     error::{ErrorKind, Result, error},
+    join::envelope,
     settings::{Root, Settings, Variables, parse},
 };
 
 const LONGEST_RETRY: Duration = Duration::from_millis(250);
+
+/// No host has this name. It marks a notice whose `job` is another notice, encrypted.
+const SEALED: &str = "sealed.invalid";
 
 /// A process may form several jobs in turn. The count keeps their notices apart.
 static ROUNDS: AtomicU32 = AtomicU32::new(0);
@@ -42,6 +46,24 @@ impl Notice {
     pub fn parse(text: &str) -> Option<Self> {
         let (root, job) = text.split_once(' ')?;
         Some(Self { root: parse::root(root).ok()?, job: job.to_owned() })
+    }
+
+    /// The notice as it may leave the host: under `RANKWIRE_ENCRYPT`, inside another.
+    fn for_the_wire(&self, settings: &Settings) -> io::Result<Self> {
+        if !settings.encrypt || self.root.is_loopback() {
+            return Ok(self.clone());
+        }
+        let root = Root { host: SEALED.into(), port: 1, others: Vec::new() };
+        Ok(Self { root, job: envelope::close(settings, &self.to_string())? })
+    }
+
+    /// Whatever this rank's own setting, so that joining gets to report a difference in it.
+    fn opened(self, settings: &Settings) -> io::Result<Self> {
+        if self.root.host != SEALED {
+            return Ok(self);
+        }
+        Self::parse(&envelope::open(settings, &self.job)?)
+            .ok_or_else(|| io::ErrorKind::InvalidData.into())
     }
 }
 
@@ -129,8 +151,9 @@ impl Search<'_> {
         // torchrun starts its ranks only once the store is there.
         let mut store = TorchStore::connect(host, port, round).await.map_err(failed)?;
         if let Some(own) = &self.own {
-            store.post(own).await.map_err(failed)?;
-            tokio::spawn(store.keep_posting(own.clone()));
+            let posted = own.for_the_wire(self.settings)?;
+            store.post(&posted).await.map_err(failed)?;
+            tokio::spawn(store.keep_posting(posted));
             return Ok(own.clone());
         }
         let ticket = store.take_ticket().await.map_err(failed)?;
@@ -138,7 +161,7 @@ impl Search<'_> {
         let mut pause = Pause::new();
         loop {
             if let Some(notice) = store.read(ticket).await.map_err(failed)? {
-                return Ok(notice);
+                return notice.opened(self.settings);
             }
             pause.take().await;
         }
@@ -146,8 +169,9 @@ impl Search<'_> {
 
     async fn ask_signpost(&mut self, place: Root, name: &str, keeps: bool) -> io::Result<Notice> {
         let signpost = Signpost::new(place, name, self.settings.ports.clone());
+        let posted = self.own.as_ref().map(|own| own.for_the_wire(self.settings)).transpose()?;
         if keeps {
-            signpost.keep(self.own.as_ref())?;
+            signpost.keep(posted.as_ref())?;
             if let Some(own) = &self.own {
                 return Ok(own.clone());
             }
@@ -155,8 +179,8 @@ impl Search<'_> {
         self.state = format!("no rank of this job has answered {signpost}");
         let mut pause = Pause::new();
         loop {
-            match signpost.visit(self.own.as_ref()).await {
-                Ok(Some(notice)) => return Ok(notice),
+            match signpost.visit(posted.as_ref()).await {
+                Ok(Some(notice)) => return notice.opened(self.settings),
                 Ok(None) => self.state = "rank 0 has not told where it listens".into(),
                 Err(cause) => {
                     self.state = format!("no rank of this job has answered {signpost} ({cause})");
@@ -178,5 +202,31 @@ impl Pause {
     async fn take(&mut self) {
         time::sleep(self.0).await;
         self.0 = LONGEST_RETRY.min(self.0 * 2);
+    }
+}
+
+#[cfg(all(test, feature = "encrypt"))]
+mod tests {
+    use super::*;
+
+    fn settings(secret: &str, encrypt: bool) -> Settings {
+        let mut variables = Variables::default();
+        variables.set("SECRET", secret);
+        variables.set("ENCRYPT", encrypt);
+        Settings::new(&variables).unwrap()
+    }
+
+    #[test]
+    fn an_encrypted_notice_shows_nothing_and_opens_only_with_the_secret() {
+        let text = "10.1.2.3:4567 secret-project";
+        let sent = |encrypt| {
+            Notice::parse(text).unwrap().for_the_wire(&settings("a", encrypt)).unwrap().to_string()
+        };
+        assert_eq!(sent(false), text);
+        let wire = sent(true);
+        assert!(!wire.contains("10.1.2.3") && !wire.contains("project") && wire != sent(true));
+        let open = |secret| Notice::parse(&wire).unwrap().opened(&settings(secret, false));
+        assert_eq!(open("a").unwrap().to_string(), text);
+        assert!(open("b").err().unwrap().to_string().contains("RANKWIRE_SECRET"));
     }
 }

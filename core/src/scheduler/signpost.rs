@@ -27,7 +27,7 @@ const CANDIDATES: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(2);
 const MOST_VISITORS: usize = 128;
 const BACKLOG: i32 = 4096;
-const LONGEST_NOTICE: u16 = 1024;
+const LONGEST_NOTICE: u16 = 2048;
 
 type Tag = [u8; 32];
 

@@ -24,7 +24,7 @@ const GET: u8 = 3;
 const ADD: u8 = 4;
 const CHECK: u8 = 5;
 const READY: u8 = 0;
-const LONGEST_VALUE: u64 = 1024;
+const LONGEST_VALUE: u64 = 2048;
 const STAMP_EVERY: Duration = Duration::from_millis(20);
 
 pub(super) struct TorchStore {

@@ -1,0 +1,39 @@
+//! Encrypting a short text for the job's ranks, before they have any connection.
+
+use std::io;
+
+use hmac::{Hmac, Mac};
+use sha2::Sha256;
+
+use super::{seal::Seal, secret};
+use crate::settings::Settings;
+
+const SALT: usize = 16;
+
+/// Each text has a key of its own.
+fn seal_for(settings: &Settings, salt: &[u8]) -> io::Result<Seal> {
+    let secret = secret::of(settings).map_err(io::Error::other)?;
+    let key = Hmac::<Sha256>::new_from_slice(secret.as_bytes()).map_err(io::Error::other)?;
+    let key = key.chain_update("envelope").chain_update(salt).finalize().into_bytes();
+    Seal::new(key.into())
+        .ok_or_else(|| io::Error::other("RANKWIRE_ENCRYPT=1 needs a build with the `quic` feature"))
+}
+
+/// Gives hexadecimal digits.
+pub(crate) fn close(settings: &Settings, text: &str) -> io::Result<String> {
+    let (salt, mut bytes) = (secret::random::<SALT>()?, text.as_bytes().to_vec());
+    seal_for(settings, &salt)?.close(&mut bytes)?;
+    Ok(salt.iter().chain(&bytes).map(|byte| format!("{byte:02x}")).collect())
+}
+
+pub(crate) fn open(settings: &Settings, digits: &str) -> io::Result<String> {
+    let foreign = || {
+        io::Error::other(format!("this rank and rank 0 have different secrets. {}", secret::REMEDY))
+    };
+    let byte = |at: usize| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok();
+    let bytes: Option<Vec<u8>> = (0..digits.len()).step_by(2).map(byte).collect();
+    let mut salt = bytes.filter(|bytes| bytes.len() > SALT).ok_or_else(foreign)?;
+    let mut bytes = salt.split_off(SALT);
+    seal_for(settings, &salt)?.open(&mut bytes).map_err(|_| foreign())?;
+    String::from_utf8(bytes).map_err(io::Error::other)
+}
