@@ -8,6 +8,7 @@ fn bench(args: &[&str]) -> Output {
     // Ending the launcher ends its ranks.
     let mut command = Command::new("timeout");
     command.args(["120", env!("CARGO_BIN_EXE_rankwire"), "bench"]).args(args);
+    command.env("LD_LIBRARY_PATH", rankwire_cuda_standin::library_folder());
     command.stdin(Stdio::null()).output().unwrap()
 }
 
@@ -68,4 +69,22 @@ fn bad_arguments_are_refused_with_the_remedy() {
         assert!(!output.status.success());
         assert!(String::from_utf8_lossy(&output.stderr).contains(remedy), "{args:?}: {output:?}");
     }
+}
+
+#[test]
+#[cfg(feature = "cuda")]
+fn device_buffers_are_checked_too_on_the_stand_in_driver() {
+    for name in ["pingpong", "allreduce", "start-allgather"] {
+        let report = succeed(&[name, "--device", "cuda", "-b", "800", "-e", "800", "--json"]);
+        let report: Value = serde_json::from_str(&report).unwrap();
+        assert_eq!(
+            (&report["memory"], &report["results"][0]["wrong"]),
+            (&"CudaSlice".into(), &0.into())
+        );
+    }
+    let refusal = bench(&["allgatherv", "--device", "cuda"]);
+    assert!(
+        !refusal.status.success()
+            && String::from_utf8_lossy(&refusal.stderr).contains("host buffers only")
+    );
 }

@@ -13,6 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use rankwire_core::scheduler::started_as_rank;
 
 use self::{host::Occasion, render::Palette};
 use crate::run::{self, Bind, Job, parse_ranks};
@@ -52,22 +53,18 @@ pub fn main(args: Args) -> Result<ExitCode> {
     #[cfg(feature = "cuda")]
     if args.gpu {
         use crate::gpu;
-        return if is_rank_of_a_job() {
+        return if started_as_rank() {
             gpu::rank(gpu::Round::Default)
         } else {
             gpu::main(args.ranks.unwrap_or(3))
         };
     }
     let is_sound = match args.ranks {
-        _ if is_rank_of_a_job() => take_part(&args)?,
+        _ if started_as_rank() => take_part(&args)?,
         Some(ranks) => return start_local_job(ranks),
         None => examine_host(&args, Occasion::Alone)?,
     };
     Ok(if is_sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-fn is_rank_of_a_job() -> bool {
-    env::var_os("RANKWIRE_RANK").is_some_and(|rank| !rank.is_empty())
 }
 
 fn start_local_job(ranks: usize) -> Result<ExitCode> {
