@@ -16,7 +16,7 @@ need_packages() {
 
 # What the features `rdma` and `rdma-linked` need to build.
 need_verbs_bindings() {
-    need_packages cmake libclang-14-dev pkg-config libibverbs-dev librdmacm-dev
+    need_packages cmake make libclang-14-dev pkg-config libibverbs-dev librdmacm-dev
     # rdma-sys does not build with libclang 16 or later.
     export LIBCLANG_PATH=/usr/lib/llvm-14/lib
 }
