@@ -58,10 +58,30 @@ impl<B: Block> Pool<B> {
         match free {
             Some(block) => Ok(lend(block)),
             None => {
-                offload(move || device.bind().and_then(|()| B::allocate(device, len)).map(lend))
-                    .await
+                let pledge = Pledge::new(self, len);
+                offload(move || {
+                    let _pledge = pledge;
+                    device.bind().and_then(|()| B::allocate(device, len)).map(lend)
+                })
+                .await
             }
         }
+    }
+}
+
+/// Counts a block as lent while it is being allocated, so that a burst of calls sees its own weight.
+struct Pledge<B: Block>(&'static Pool<B>, usize);
+
+impl<B: Block> Pledge<B> {
+    fn new(pool: &'static Pool<B>, len: usize) -> Self {
+        pool.0.lock().lent_bytes += len;
+        Self(pool, len)
+    }
+}
+
+impl<B: Block> Drop for Pledge<B> {
+    fn drop(&mut self) {
+        self.0.0.lock().lent_bytes -= self.1;
     }
 }
 

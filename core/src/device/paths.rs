@@ -81,18 +81,21 @@ impl DevicePaths {
             Ok(_) => (None, staged("its ring is too short".into(), true)),
             Err(error) => (None, staged(error.to_string(), true)),
         };
-        static WARNED: AtomicBool = AtomicBool::new(false);
-        if let Some(reason) = &path.reason
-            && !WARNED.swap(true, Ordering::Relaxed)
-        {
-            let (here, there) = (self.roster.describe(self.rank), self.roster.describe(peer));
-            log!(
-                warn,
-                "device data from {there} to {here} falls back to staging through the host: {reason}"
-            );
-        }
+        path.reason.iter().for_each(|reason| self.warn_of_staging(peer, self.rank, reason));
         self.found.lock().insert(peer, path);
         range
+    }
+
+    /// Warns of the first fall-back in this process.
+    pub(crate) fn warn_of_staging(&self, from: usize, to: usize, reason: &str) {
+        static WARNED: AtomicBool = AtomicBool::new(false);
+        if !WARNED.swap(true, Ordering::Relaxed) {
+            let (from, to) = (self.roster.describe(from), self.roster.describe(to));
+            log!(
+                warn,
+                "device data from {from} to {to} falls back to staging through the host: {reason}"
+            );
+        }
     }
 
     /// Says that this rank's device has failed a call.

@@ -3,7 +3,7 @@
 use std::pin::pin;
 
 use anyhow::Result;
-use futures_util::future::poll_fn;
+use futures_util::future::{poll_fn, try_join_all};
 use rankwire::prelude::*;
 
 use crate::{
@@ -184,6 +184,28 @@ fn a_slow_stream_does_not_block_the_thread() {
         })
         .await?;
         assert!(turns_with_work_queued > 10, "{turns_with_work_queued}");
+        Ok(())
+    });
+}
+
+#[test]
+fn sends_that_wait_in_line_share_one_ring() {
+    Job::of(2).set("RANKWIRE_BUFFER", 0).run(async |rig| {
+        let ((tx, rx), len) = (rig.world.channel::<[u8]>("queue")?, 128 << 10);
+        let slices: Result<Vec<_>, _> =
+            (0..40).map(|_| rig.stream.alloc_zeros::<u8>(len)).collect();
+        let mut slices = slices?;
+        rig.stream.synchronize()?;
+        let before = counters().live_allocations;
+        if rig.world.rank() == 0 {
+            let _kept =
+                try_join_all(slices.into_iter().map(|slice| tx.start_send(1, slice))).await?;
+            assert_eq!(counters().live_allocations, before + 1);
+            return Ok(());
+        }
+        for slice in &mut slices {
+            assert_eq!(rx.recv_into(0, slice).await?, len);
+        }
         Ok(())
     });
 }

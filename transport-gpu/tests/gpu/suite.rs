@@ -46,6 +46,10 @@ fn verified(job: Job) -> Job {
     half_staged(job).set("RANKWIRE_VERIFY", 1)
 }
 
+fn verified_ipc(job: Job) -> Job {
+    job.set("RANKWIRE_VERIFY", 1)
+}
+
 fn without_pools(job: Job) -> Job {
     job.set("CUDA_STANDIN_NO_POOLS", 1)
 }
@@ -58,7 +62,7 @@ fn with_streams(job: Job) -> Job {
 on_paths! {
     pairings: channels::pairings, 2, [peer, staged_over_tcp];
     rules: channels::rules, 2, [ipc, staged_over_tcp, verified];
-    cancellation: channels::cancellation, 2, [ipc, staged_over_tcp];
+    cancellation: channels::cancellation, 2, [ipc, verified_ipc, staged_over_tcp];
     on_devices: collectives::on_devices, 3, [ipc, peer, half_staged];
     mixed: collectives::mixed, 3, [ipc, verified];
     in_background: collectives::in_background, 3, [peer, staged_over_tcp];

@@ -8,7 +8,7 @@ use crate::{
         Endpoint, RawSender,
         fetching::{self, DeviceOffer, Note},
     },
-    device::{DeviceBuffer, DeviceRange, Export, Lane, Transfers, Workspace},
+    device::{DeviceBuffer, DeviceRange, Lane, Transfers, Workspace},
     engine::{State, waiter::Step},
     error::{Cause, Result},
     frame::{Header, Kind},
@@ -69,6 +69,12 @@ impl<E: Deref<Target = Endpoint> + Clone> Sending<E> {
     }
 
     async fn run_on_device(&mut self, buffer: &dyn DeviceBuffer) -> Result<(), Cause> {
+        // Sends that only wait in line hold no memory.
+        let is_first = |sending: &Self, state: &mut State| {
+            (Some(sending.lane(state)?.sends.front()?.0) == sending.ticket).then_some(())
+        };
+        let nothing = Ready::Staged { bytes: &[], start: 0, len: buffer.range().len() };
+        self.advance(nothing, is_first).await?;
         let mut workspace = buffer.lease().await.map_err(|error| self.device_failure(error))?;
         let devices = self.endpoint.group.engine.devices();
         if buffer.range().len() > STAGED_AT_ONCE
@@ -88,13 +94,15 @@ impl<E: Deref<Target = Endpoint> + Clone> Sending<E> {
     ) -> Result<bool, Cause> {
         let (endpoint, source) = (self.endpoint.clone(), buffer.range());
         let (engine, len) = (&endpoint.group.engine, source.len());
-        // Without room on the device, staging still works.
-        let Ok((ring, export)) = workspace.reserve_ring(fetching::ring_for(len), 0).await else {
-            return Ok(false);
+        let needed = fetching::ring_for(len);
+        let reserved = workspace.reserve_ring(needed, needed).await;
+        let (ring, export) = match reserved {
+            Ok(reserved) => reserved,
+            Err(error) => {
+                engine.devices().warn_of_staging(engine.rank(), self.peer, &error.to_string());
+                return Ok(false);
+            }
         };
-        if ring.len() < fetching::ring_for(len) || export == Export::NONE {
-            return Ok(false);
-        }
         let offer = DeviceOffer { ring: export, source: buffer.export() };
         let mut transfers = Transfers { workspace, verify: engine.roster().verify };
         loop {

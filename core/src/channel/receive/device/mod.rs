@@ -112,10 +112,18 @@ impl Arriving<'_> {
                 Chore::Return(len) => return Ok(len),
                 chore => {
                     let done = self.perform(engine, chore).await;
+                    if done.is_err() && self.written() > 0 {
+                        // What was taken from the queue may never have reached the device.
+                        self.discard(&mut engine.lock());
+                    }
                     done.map_err(|error| engine.devices().failure(&error))??;
                 }
             }
         }
+    }
+
+    fn written(&self) -> usize {
+        self.receiving.claim.as_ref().map_or(0, |claim| claim.written)
     }
 
     fn next_chore(&mut self, state: &mut State, patience: Patience) -> Step<Result<Chore, Cause>> {
@@ -131,7 +139,8 @@ impl Arriving<'_> {
         let lane = channels.lane(route, peer);
         let Some(lane) = lane.filter(|lane| lane.position(claim.sequence) == Some(0)) else {
             // Its sender gave it up, or has gone.
-            (self.receiving.claim, progress.mapped, progress.taken) = (None, None, 0);
+            self.receiving.claim = None;
+            (progress.mapped, progress.suspect, progress.taken) = (None, None, 0);
             return Step::Moved;
         };
         let message = &mut lane.queue[0];
@@ -154,6 +163,8 @@ impl Arriving<'_> {
                 let (run, at) =
                     progress.take_pieces(message, workspace.staging(progress.staged..room));
                 claim.written = claim.written.max(run.end);
+                // The whole message is being sent after all.
+                progress.suspect = None;
                 Some(Chore::Upload(run, at))
             }
             _ if is_complete && progress.is_busy => Some(Chore::Finish),
@@ -161,8 +172,11 @@ impl Arriving<'_> {
                 let received = lane.queue.pop_front();
                 channels.release(links, peer, received);
                 self.receiving.claim = None;
+                let suspect = progress.suspect;
                 self.receiving.leave_queue(state);
-                return Step::Done(Ok(Chore::Return(len)));
+                let devices = self.receiving.endpoint.group.engine.devices();
+                let corruption = suspect.map(|offset| devices.corruption(peer, true, offset));
+                return Step::Done(corruption.map_or(Ok(Chore::Return(len)), Err));
             }
             _ => None,
         };
@@ -211,8 +225,7 @@ impl Arriving<'_> {
                 )?;
                 workspace.finish().await?;
                 if verify && (Transfers { workspace, verify }).checksum(&[to]).await? != note.sum {
-                    self.discard(&mut engine.lock());
-                    return Ok(Err(engine.devices().corruption(self.peer, true, chunk.start)));
+                    self.progress.suspect.get_or_insert(chunk.start);
                 }
                 self.after_chunk(&mut engine.lock(), chunk);
             }
@@ -244,17 +257,18 @@ impl Arriving<'_> {
 impl Drop for Arriving<'_> {
     /// What has arrived is on the device only, so it is read back for the next receive.
     fn drop(&mut self) {
-        let written = self.receiving.claim.as_ref().map_or(0, |claim| claim.written);
+        let written = self.written();
         let Some(workspace) = self.workspace.as_mut().filter(|_| written > 0) else { return };
         let rescued = &mut self.receiving.destination.rescued;
         rescued.resize(written, 0);
-        if let Err(error) = block_on(workspace.read(rescued, self.buffer.range().part(0..written)))
-        {
-            log!(
-                error,
-                "a message from rank {} was lost with the device that held it: {error}",
-                self.peer
-            );
+        let outcome = match self.progress.suspect {
+            Some(offset) => {
+                Err(io::Error::other(format!("the chunk at offset {offset} failed its checksum")))
+            }
+            None => block_on(workspace.read(rescued, self.buffer.range().part(0..written))),
+        };
+        if let Err(error) = outcome {
+            log!(error, "a message from rank {} was lost on the device: {error}", self.peer);
             self.discard(&mut self.receiving.endpoint.group.engine.lock());
         }
     }

@@ -15,6 +15,8 @@ pub(super) struct Progress {
     pub taken: usize,
     /// Whether the device may still be at work.
     pub is_busy: bool,
+    /// The first fetched chunk that failed its checksum. That counts only once the sender confirms.
+    pub suspect: Option<usize>,
 }
 
 impl Progress {
