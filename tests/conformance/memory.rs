@@ -16,6 +16,11 @@ on_transports!(collectives_by_hosts_need_little_beyond_their_buffers, Job::of(4)
     tcp_v4: Transport::TCP_V4,
 });
 
+/// What TCP holds in the kernel until it is acknowledged, QUIC and RDMA hold in the process.
+fn allowance() -> usize {
+    16 * MIB + if matches!(&*transport_under_test(), "quic" | "rdma") { 8 * MIB } else { 0 }
+}
+
 const HUGE: usize = (4 << 30) + MIB + 3;
 
 fn huge_job() -> Job {
@@ -38,7 +43,7 @@ async fn allreduce_needs_little_beyond_its_buffer(world: Comm) -> Result<()> {
     assert!(before > 256 * MIB, "the buffer is not resident");
     let check = |when: &str| {
         let extra = memory_status("VmHWM:").saturating_sub(before);
-        assert!(extra <= 16 * MIB, "{} KiB beyond the buffer {when}", extra / KIB);
+        assert!(extra <= allowance(), "{} KiB beyond the buffer {when}", extra / KIB);
     };
 
     if is_late {
@@ -70,7 +75,7 @@ async fn other_collectives_need_little_beyond_their_buffers(world: Comm) -> Resu
     // The next call finds rank 1 late, so the others run as far ahead as they may.
     let check = |name: &str, result: &[u32], expected: u32| {
         let extra = memory_status("VmHWM:").saturating_sub(before);
-        assert!(extra <= 16 * MIB, "{} KiB beyond the buffers after {name}", extra / KIB);
+        assert!(extra <= allowance(), "{} KiB beyond the buffers after {name}", extra / KIB);
         assert!(result.iter().step_by(1009).all(|&value| value == expected), "{name} is wrong");
         if rank == 1 {
             thread::sleep(Duration::from_millis(30));

@@ -94,6 +94,7 @@ pub fn findings(settings: &Settings, mistakes: Vec<Finding>, occasion: Occasion)
     let if_set = [
         ("ROOT", settings.root.as_ref().map(ToString::to_string)),
         ("JOB", Some(settings.job.clone()).filter(|job| !job.is_empty())),
+        ("RDMA_DEVICES", env::var("RANKWIRE_RDMA_DEVICES").ok().filter(|names| !names.is_empty())),
         ("LOG", settings.log.as_ref().map(ToString::to_string)),
         ("STATS", settings.stats.then(|| switch(true))),
         ("TRACE", settings.trace.clone()),
