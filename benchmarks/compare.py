@@ -74,7 +74,7 @@ def microseconds(library: str, case: Case, ranks: int, program: Path) -> float:
 
 def build() -> Path:
     manifest = str(HERE.parent / "Cargo.toml")
-    command = ["cargo", "build", "--release", "--manifest-path", manifest, "-p", "rankwire-cli", "--message-format=json"]
+    command = ["cargo", "build", "--release", "--manifest-path", manifest, "--bin", "rankwire", "--message-format=json"]
     messages = map(json.loads, output_of(command).splitlines())
     return next(Path(message["executable"]) for message in messages if message.get("executable"))
 
