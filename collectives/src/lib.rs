@@ -1,7 +1,7 @@
 //! Rankwire's collectives: the algorithms, the choice between them, and the reduction kernels.
 //!
-//! Every collective starts with the [agreement], whose pattern does not depend on its arguments and
-//! which carries a small payload along. A larger one then takes an [algorithm] that the [plan] picks
+//! Every collective starts with the agreement, whose pattern does not depend on its arguments and
+//! which carries a small payload along. A larger one then takes an algorithm that the plan picks
 //! from what was agreed. Everything here works on bytes, and names no transport.
 //!
 //! This crate is not a stable interface. Programs depend on `rankwire`.

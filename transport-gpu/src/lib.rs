@@ -1,8 +1,8 @@
 //! Rankwire's transport for CUDA device memory.
 //!
-//! A call works in a [workspace]: streams, pinned memory, and a ring from the [device]'s [pool] that is
-//! [exported](export) once. Peers [import] it, and only ever read. Every call into the [driver] that
-//! could wait for the device is made on [another thread](waiting), and events are polled.
+//! A call works in a workspace: streams, pinned memory, and a ring from the device's pool that is
+//! exported once. Peers import it, and only ever read. Every call into the driver that
+//! could wait for the device is made on another thread, and events are polled.
 //!
 //! This crate is not a stable interface. Programs depend on `rankwire`.
 

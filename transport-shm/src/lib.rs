@@ -1,7 +1,7 @@
 //! Rankwire's shared-memory transport, for ranks on one Linux host.
 //!
-//! Each pair shares a [segment] with a [ring] in each direction. Bulk payload goes through the
-//! sender's [pool], which all its peers map. A Unix [socket] carries descriptors and wake-ups, and
+//! Each pair shares a segment with a ring in each direction. Bulk payload goes through the
+//! sender's pool, which all its peers map. A Unix socket carries descriptors and wake-ups, and
 //! its end tells of a peer's death. No memory has a name, so none outlives the job.
 //!
 //! This crate is not a stable interface. Programs depend on `rankwire`.

@@ -1,7 +1,7 @@
 //! Channels of byte messages. The typed halves that users hold are thin wrappers over these.
 //!
 //! Invariants:
-//! - Payload moves only against [credit], so a link can always be drained.
+//! - Payload moves only against credit, so a link can always be drained.
 //! - Per sender and channel, messages are queued in order, and only the first can be claimed.
 //! - A message leaves its queue when a receive returns it, or when its sender gives it up.
 

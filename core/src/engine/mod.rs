@@ -1,7 +1,7 @@
 //! One rank's state, and the two parties that advance it.
 //!
-//! The task that waits makes the progress ([`waiter`]). The library's thread does what nobody is
-//! waiting for ([`background`]). Both work on one [`State`] behind one lock.
+//! The task that waits makes the progress (`waiter`). The library's thread does what nobody is
+//! waiting for (`background`). Both work on one `State` behind one lock.
 //!
 //! Invariants:
 //! - The state holds no pointer to borrowed memory. A future passes its buffer in at each attempt.
