@@ -9,8 +9,9 @@ use rankwire_core::group::{DEFAULT_WINDOW, Placement};
 
 use crate::split;
 
-/// What all of a call's pipes may hold together.
-const IN_FLIGHT: usize = 8 << 20;
+/// What all of a call's pipes may hold together. The allocator may keep as much for each thread that
+/// has drained them.
+const IN_FLIGHT: usize = 4 << 20;
 /// The most that rides on the agreement, which sends before it receives.
 pub(crate) const LARGEST_CARGO: usize = DEFAULT_WINDOW / 4;
 /// So little that no other algorithm's extra rounds could pay.
