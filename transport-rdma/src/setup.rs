@@ -1,6 +1,12 @@
 //! Connecting two ranks' ports, and proving that each pair of them works.
 
-use std::{io, net::TcpStream, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    io,
+    net::TcpStream,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use rankwire_core::{
     codec,
@@ -206,7 +212,10 @@ impl Attempt {
         }
         // A stray packet of an earlier connection with the same numbers must not fit.
         let first_packet = bytemuck::pod_read_unaligned(&self.pair.key[..4]);
-        for (index, end) in ends.iter().enumerate() {
+        // The kernel waits one second for a neighbour's address, so one lost ARP packet fails it.
+        let deadline = Instant::now() + self.pair.settings.peer_timeout / 8;
+        let mut waiting: VecDeque<_> = ends.iter().enumerate().collect();
+        while let Some((index, end)) = waiting.pop_front() {
             let Pairing { ports, gids } = self.plan[index];
             let ([ours, theirs], [our_gid, their_gid]) = (self.sides(ports), self.sides(gids));
             let ours = &self.host.survey(&self.pair.settings).usable[ours].1;
@@ -222,8 +231,14 @@ impl Attempt {
             };
             let Ok(rail) = &mut self.rails[index] else { continue };
             rail.their_inbox = end.inbox;
-            if let Err(error) = rail.queue.connect(&path, first_packet) {
-                self.rails[index] = Err(unreachable(rail, &error.to_string()));
+            match rail.queue.connect(&path, first_packet) {
+                Ok(()) => {}
+                Err(error)
+                    if error.kind() == io::ErrorKind::TimedOut && Instant::now() < deadline =>
+                {
+                    waiting.push_back((index, end));
+                }
+                Err(error) => self.rails[index] = Err(unreachable(rail, &error.to_string())),
             }
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! Ports that fail, before and after a link is made.
 
-use std::{future::poll_fn, io, net::TcpStream, task::Poll};
+use std::{future::poll_fn, io, net::TcpStream, task::Poll, time::Duration};
 
 use rankwire_core::link::Sent;
 use rankwire_transport_rdma::Rdma;
@@ -71,6 +71,21 @@ fn a_port_that_reaches_nobody_is_left_out() {
         let mut links = fresh_link(TWO_RAILS).await;
         assert_eq!([links[0].rails(), links[1].rails()], [["rxe2:1"], ["rxe3:1"]]);
         exchange(&mut links, [&[&noise(MIB, 1)], &[&[1]]], |_| {}).await;
+    });
+}
+
+#[test]
+#[ignore = "needs tests/softroce-vm"]
+fn a_lost_address_query_costs_no_rail() {
+    let mut guest = Guest::enter();
+    run(async {
+        let ranks = [&Rdma::default(), &Rdma::default()];
+        // Opening the devices takes an emulator longer than the outage lasts.
+        drop(link(ranks, 2, ONE_RAIL).await.unwrap());
+        let outage = guest.lose_address_queries(0, Duration::from_millis(1800));
+        let links = link(ranks, 2, ONE_RAIL).await;
+        outage.join().unwrap();
+        assert_eq!(links.unwrap()[0].rails(), ["rxe0:1"]);
     });
 }
 

@@ -4,7 +4,7 @@ use std::{
     env, fs,
     process::Command,
     sync::{Mutex, MutexGuard, PoisonError},
-    thread,
+    thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
@@ -38,6 +38,16 @@ impl Guest {
     pub fn lose(&mut self, port: usize, percent: u32) {
         run(&format!("tc qdisc add dev rail{port} root netem loss {percent}%"));
         self.undo.push(format!("tc qdisc del dev rail{port} root"));
+    }
+
+    /// Makes `rxe<port>` ask for its neighbour's address again, and loses what it sends for a while.
+    pub fn lose_address_queries(&mut self, port: usize, time: Duration) -> JoinHandle<()> {
+        self.lose(port, 100);
+        run("ip neighbour flush all");
+        thread::spawn(move || {
+            thread::sleep(time);
+            run(&format!("tc qdisc change dev rail{port} root netem loss 0%"));
+        })
     }
 
     pub fn set_mtu(&mut self, port: usize, mtu: u32) {
