@@ -2,18 +2,10 @@
 
 use std::{fs, io, net::TcpListener, os::unix::fs::PermissionsExt};
 
-use serde_json::Value;
-
 use crate::{harness::Launch, reading::*};
 
 fn doctor(variables: &[(&str, &str)]) -> Launch {
     Launch::rankwire("doctor --json").with(|command| command.envs(variables.iter().copied()))
-}
-
-#[track_caller]
-fn finding<'a>(host: &'a Value, subject: &str) -> &'a Value {
-    let mut findings = items(&host["sections"]).flat_map(|section| items(&section["findings"]));
-    findings.find(|finding| finding["subject"] == subject).expect(subject)
 }
 
 #[test]

@@ -6,6 +6,8 @@ mod alone;
 mod harness;
 mod hosts;
 mod jobs;
+#[cfg(any(feature = "rdma", feature = "rdma-linked"))]
+mod rdma;
 mod reading;
 #[allow(dead_code, reason = "shared with the conformance suite")]
 #[path = "../../../tests/conformance/harness/seccomp.rs"]

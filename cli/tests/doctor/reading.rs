@@ -61,3 +61,9 @@ pub fn refusing(launch: Launch, call: libc::c_long) -> Launch {
     // SAFETY: the closure makes only system calls.
     launch.with(|command| unsafe { command.pre_exec(refuse) })
 }
+
+#[track_caller]
+pub fn finding<'a>(host: &'a Value, subject: &str) -> &'a Value {
+    let mut findings = items(&host["sections"]).flat_map(|section| items(&section["findings"]));
+    findings.find(|finding| finding["subject"] == subject).expect(subject)
+}
