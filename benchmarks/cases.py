@@ -1,0 +1,59 @@
+"""What is measured."""
+
+from dataclasses import dataclass
+
+KIB, MIB = 1 << 10, 1 << 20
+UNITS = [(MIB, "MiB"), (KIB, "KiB"), (1, "B")]
+
+
+def size_label(size: int) -> str:
+    unit, name = next(pair for pair in UNITS if size % pair[0] == 0)
+    return f"{size // unit:,} {name}"
+
+
+@dataclass(frozen=True)
+class Case:
+    """One operation at some sizes. A `step` is on a `Buffer`, and all else on a `Vec`."""
+
+    path: str
+    ranks: int
+    operation: str
+    sizes: tuple[int, ...]
+
+    @staticmethod
+    def parse(text: str) -> "Case":
+        path, ranks, operation, sizes = text.split(":")
+        if path not in ("shm", "tcp"):
+            raise ValueError(text)
+        return Case(path, int(ranks), operation, tuple(map(int, sizes.split(","))))
+
+    def peers(self) -> list[str]:
+        if self.path == "shm":
+            return ["openmpi", "mpich", "intelmpi"]
+        return ["openmpi", "mpich"] + (["gloo"] if self.operation == "allreduce" else [])
+
+    def limit(self, size: int) -> str:
+        """The operation of limits.c that this is held against."""
+        if self.path == "tcp":
+            return "socket"
+        return "line" if size <= 64 else "memcpy"
+
+
+ALLREDUCES = (8, 64 * KIB, MIB, 16 * MIB, 64 * MIB)
+HEADLINE = [
+    Case("shm", 2, "pingpong", (8, 64 * KIB, MIB)),
+    Case("shm", 2, "stream", (8,)),
+    Case("shm", 2, "allreduce", ALLREDUCES),
+    Case("shm", 2, "step", (MIB, 16 * MIB, 64 * MIB)),
+    *(Case("shm", 2, name, (64 * KIB, 16 * MIB)) for name in ["broadcast", "allgather", "alltoall", "reduce-scatter"]),
+    Case("shm", 8, "allreduce", (8, 64 * KIB, MIB)),
+    Case("tcp", 2, "pingpong", (8, MIB)),
+    Case("tcp", 2, "stream", (8,)),
+    Case("tcp", 2, "allreduce", ALLREDUCES),
+]
+
+BETWEEN = (36, 200, 1000, 4100, 12_000, 40_004, 150_000, 400_004, 2_500_000, 7_000_004)
+SWEEP = [
+    *(Case(path, 2, name, BETWEEN) for path in ["shm", "tcp"] for name in ["pingpong", "allreduce"]),
+    *(Case(path, ranks, "allreduce", BETWEEN[::2]) for path, ranks in [("shm", 3), ("shm", 5), ("tcp", 3)]),
+]
