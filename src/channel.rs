@@ -83,7 +83,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Sender<T> {
     ///
     /// # Errors
     /// `InvalidArgument` if `to` is out of range, or if the value would not arrive as it is, as with
-    /// a skipped field. `Closed` or `PeerLost` once the receiver is known to be gone.
+    /// a field that `skip_serializing_if` leaves out. `Closed` or `PeerLost` once the receiver is known to be gone.
     ///
     /// # Cancel safety
     /// A dropped send delivers the whole message or none of it.
@@ -127,6 +127,8 @@ impl<T: Pod + Send + Sync> Sender<[T]> {
     }
 
     /// Starts a [`send`](Self::send) that advances while the caller computes.
+    ///
+    /// [`Pending`] gives the errors and cancel safety.
     #[track_caller]
     pub fn start_send<B: Data<Element = T> + 'static>(&self, to: usize, elements: B) -> Pending<B> {
         let sender = self.raw.clone();
@@ -180,6 +182,8 @@ impl<T: Message + ?Sized> Receiver<T> {
     }
 
     /// What [`recv`](Self::recv) gives, as a stream that ends in place of `Closed`.
+    ///
+    /// Its items have the errors of `recv`. Dropping a call of `next` loses no message.
     pub fn into_stream(self) -> Messages<T> {
         let messages = stream::unfold(self, |receiver| async move {
             let received = receiver.recv().await;

@@ -17,6 +17,8 @@
 //! A call is ordered after the work that was queued on its buffers' streams when it was made, and
 //! work that is queued after it has ended sees its result. Its buffers are on one device, or on the
 //! host. If the device fails, the call gives `Transport`.
+//!
+//! The feature `cuda` will always mean cudarc 0.19. A later cudarc would get a feature of its own.
 
 use std::sync::Arc;
 
@@ -34,7 +36,7 @@ pub use rankwire_transport_gpu::cudarc;
 pub use crate::window::device::DeviceMemory;
 use crate::{
     Data, DataMut, Error, ErrorKind, Result,
-    data::sealed::{Read, Write},
+    data::sealed::{Readable, Writable},
     message::check_fit,
     place::{Locate, Place, Tenure},
 };
@@ -105,7 +107,7 @@ macro_rules! readable {
             type Element = T;
         }
 
-        impl<T: Pod> Read for $type {
+        impl<T: Pod> Readable for $type {
             type Place = CudaBuffer;
 
             fn bytes(_: &Self) -> &[u8] {
@@ -124,7 +126,7 @@ macro_rules! writable {
     ($($type:ty),*) => {$(
         impl<T: Pod + Send + Sync> DataMut for $type {}
 
-        impl<T: Pod> Write for $type {
+        impl<T: Pod> Writable for $type {
             fn bytes_mut(_: &mut Self) -> &mut [u8] {
                 &mut []
             }

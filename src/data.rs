@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use self::sealed::{Read, Write};
+use self::sealed::{Readable, Writable};
 use crate::{
     Buffer,
     place::{OnHost, Source, Target, Tenure},
@@ -10,27 +10,27 @@ use crate::{
 
 /// Elements that a call reads: [`HostData`], or with the `cuda` feature a cudarc slice or view.
 ///
-/// This trait is sealed.
-pub trait Data: Read + Send + Sync {
+/// This trait is sealed, and the items of its private supertraits are not a stable interface.
+pub trait Data: Readable + Send + Sync {
     /// The type of the elements.
     type Element: Pod + Send + Sync;
 }
 
 /// [`Data`] that a call may also write.
 ///
-/// This trait is sealed.
-pub trait DataMut: Data + Write {}
+/// This trait is sealed, and the items of its private supertraits are not a stable interface.
+pub trait DataMut: Data + Writable {}
 
 /// [`Data`] in host memory: a slice, an array, a `Vec`, a `Box<[T]>` or a [`Buffer`].
 ///
-/// This trait is sealed.
+/// This trait is sealed, and the items of its private supertraits are not a stable interface.
 pub trait HostData: Data {}
 
 pub(crate) mod sealed {
     use crate::place::{Place, Tenure};
 
     // Free functions, so that they never shadow a method of the user's types.
-    pub trait Read {
+    pub trait Readable {
         type Place: Place;
 
         /// Empty on a device.
@@ -39,7 +39,7 @@ pub(crate) mod sealed {
         fn place(this: &Self, tenure: Tenure) -> Self::Place;
     }
 
-    pub trait Write: Read {
+    pub trait Writable: Readable {
         fn bytes_mut(this: &mut Self) -> &mut [u8];
 
         fn place_mut(this: &mut Self, tenure: Tenure) -> Self::Place;
@@ -48,7 +48,7 @@ pub(crate) mod sealed {
 
 #[inline]
 pub(crate) fn bytes<B: HostData + ?Sized>(data: &B) -> &[u8] {
-    Read::bytes(data)
+    Readable::bytes(data)
 }
 
 /// A buffer that a call borrows to read.
@@ -99,7 +99,7 @@ macro_rules! slice_like {
 
         impl<T: Pod + Send + Sync, $($generics)*> HostData for $type {}
 
-        impl<T: Pod, $($generics)*> Read for $type {
+        impl<T: Pod, $($generics)*> Readable for $type {
             type Place = OnHost;
 
             #[inline]
@@ -113,7 +113,7 @@ macro_rules! slice_like {
             }
         }
 
-        impl<T: Pod, $($generics)*> Write for $type {
+        impl<T: Pod, $($generics)*> Writable for $type {
             #[inline]
             fn bytes_mut(this: &mut Self) -> &mut [u8] {
                 bytemuck::cast_slice_mut(&mut this[..])
@@ -137,7 +137,7 @@ macro_rules! reference {
 
         impl<B: HostData + ?Sized> HostData for $type {}
 
-        impl<B: Data + ?Sized> Read for $type {
+        impl<B: Data + ?Sized> Readable for $type {
             type Place = B::Place;
 
             #[inline]
@@ -157,7 +157,7 @@ reference!(&B, &mut B);
 
 impl<B: DataMut + ?Sized> DataMut for &mut B {}
 
-impl<B: DataMut + ?Sized> Write for &mut B {
+impl<B: DataMut + ?Sized> Writable for &mut B {
     #[inline]
     fn bytes_mut(this: &mut Self) -> &mut [u8] {
         B::bytes_mut(this)

@@ -1,9 +1,9 @@
-//! Hooks for Rankwire's own tests. They change without notice.
+//! Hooks for Rankwire's own program and tests. They change without notice.
 
 use std::sync::Arc;
 
 pub use rankwire_collectives::{Algorithm, Tuning};
-use rankwire_core::link::Transport;
+use rankwire_core::{finding::Finding, link::Transport, settings::Settings};
 
 pub use crate::transports::built_in_transports;
 use crate::{Builder, Comm};
@@ -39,7 +39,7 @@ pub fn transport_to(comm: &Comm, rank: usize) -> Option<&'static str> {
 
 /// Whether some member competes with other ranks for a core, and so gives it away while it waits.
 pub fn is_crowded(comm: &Comm) -> bool {
-    comm.group.placement().crowded
+    comm.group.placement().is_crowded()
 }
 
 /// The number that tells this job from another with the same name and secret.
@@ -50,4 +50,14 @@ pub fn instance_of(comm: &Comm) -> u64 {
 /// The group of all ranks of an engine that a test has started itself.
 pub fn world_of(engine: Arc<rankwire_core::engine::Engine>) -> Comm {
     Comm { group: rankwire_core::group::Group::world(engine), tuning: Tuning::default() }
+}
+
+/// What each part of this build finds on this host, for `rankwire doctor`.
+pub fn inspect_transports(settings: &Settings) -> Vec<(&'static str, Vec<Finding>)> {
+    let mut transports = built_in_transports();
+    transports.sort_by_key(|transport| transport.cost_nanos());
+    let found = transports.iter().map(|transport| (transport.name(), transport.inspect(settings)));
+    #[cfg(feature = "cuda")]
+    let found = found.chain([("gpu", rankwire_transport_gpu::inspect())]);
+    found.collect()
 }

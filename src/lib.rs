@@ -29,7 +29,7 @@ mod comm;
 pub mod cuda;
 mod data;
 mod grid;
-#[cfg(feature = "internals")]
+#[cfg(feature = "_internals")]
 #[doc(hidden)]
 pub mod internals;
 mod local;
@@ -49,8 +49,6 @@ pub use rankwire_core::{
     error::{Error, ErrorKind, Result},
 };
 
-#[doc(hidden)]
-pub use self::transports::inspect_transports;
 pub use self::{
     actor::{Actor, ActorRef, Running},
     buffer::Buffer,

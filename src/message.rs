@@ -15,7 +15,7 @@ use crate::{Error, Result, actor};
 
 /// What a channel carries: any serde type, or `[T]` for plain elements, which skip serde.
 ///
-/// This trait is sealed.
+/// This trait is sealed, and the items of its private supertraits are not a stable interface.
 pub trait Message: sealed::Carried<<Self as Message>::Owned> + 'static {
     /// What a receive returns: the type itself, or `Vec<T>` for `[T]`.
     type Owned;

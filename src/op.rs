@@ -44,23 +44,25 @@ impl fmt::Debug for Op {
 
 /// An integer of any width, `f16`, `bf16`, `f32` or `f64`.
 ///
-/// This trait is sealed.
+/// This trait is sealed, and the items of its private supertraits are not a stable interface.
 pub trait Number: Pod + Send + Sync + sealed::Typed {}
 
 /// A way to reduce elements of type `T`: an [`Op`], or what [`from_fn`] returns.
 ///
-/// This trait is sealed.
+/// This trait is sealed, and the items of its private supertraits are not a stable interface.
 pub trait Operator<T>: Send + Sync + sealed::Reduces<T> {}
 
 pub(crate) mod sealed {
     use super::{ElementType, Reduction};
 
     pub trait Typed {
-        const ELEMENT_TYPE: ElementType;
+        #[doc(hidden)]
+        const RANKWIRE_ELEMENT: ElementType;
     }
 
     pub trait Reduces<T> {
         /// An error says why the operator does not apply.
+        #[doc(hidden)]
         fn reduction(this: &Self) -> Result<Reduction<'_>, String>;
     }
 }
@@ -70,7 +72,7 @@ macro_rules! numbers {
         impl Number for $type {}
 
         impl sealed::Typed for $type {
-            const ELEMENT_TYPE: ElementType = ElementType::$name;
+            const RANKWIRE_ELEMENT: ElementType = ElementType::$name;
         }
     )*};
 }
@@ -84,9 +86,12 @@ impl<T: Number> Operator<T> for Op {}
 impl<T: Number> sealed::Reduces<T> for Op {
     #[inline]
     fn reduction(this: &Self) -> Result<Reduction<'_>, String> {
-        Reduction::builtin(this.0, T::ELEMENT_TYPE).ok_or_else(|| {
+        Reduction::builtin(this.0, T::RANKWIRE_ELEMENT).ok_or_else(|| {
             let kind = if *this == Avg { "floats" } else { "integers" };
-            format!("{this:?} applies to {kind}, and the elements are {}", T::ELEMENT_TYPE.name())
+            format!(
+                "{this:?} applies to {kind}, and the elements are {}",
+                T::RANKWIRE_ELEMENT.name()
+            )
         })
     }
 }

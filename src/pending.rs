@@ -13,6 +13,10 @@ use crate::{ErrorKind, Result};
 
 /// An operation that advances while the caller computes. Awaiting it gives its buffers back.
 ///
+/// # Errors
+/// Those of the call that it stands for, and `Closed` if this rank leaves the job first. An error
+/// does not give the buffers back. If an operator panics, awaiting it does.
+///
 /// # Cancel safety
 /// It runs on when it is dropped, until it ends or its group is closed.
 #[must_use = "await it to learn whether the operation succeeded"]

@@ -5,17 +5,36 @@ mod doctor;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod os;
+mod output;
+mod progress;
 mod run;
 mod status;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+
+const EXAMPLES: &str = "\
+Examples:
+  rankwire run -n 4 ./program          Start four ranks on this host
+  rankwire run -n 4 --example train    Build a Cargo example, and start that
+  rankwire bench allreduce             Time allreduce from 8 bytes to 64 MiB
+  rankwire doctor -n 4                 Check this host, and every pair of four ranks
+  rankwire status                      Show what the ranks of a running job wait for
+
+`rankwire help COMMAND` has more.";
+
+const COMPLETION_EXAMPLES: &str = "\
+Examples:
+  rankwire completions bash > ~/.local/share/bash-completion/completions/rankwire
+  rankwire completions zsh > ~/.zfunc/_rankwire
+  rankwire completions fish > ~/.config/fish/completions/rankwire.fish";
 
 /// Launches and measures Rankwire jobs
 #[derive(Parser)]
-#[command(name = "rankwire", version, after_help = run::EXAMPLES)]
+#[command(name = "rankwire", version, propagate_version = true, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -31,6 +50,12 @@ enum Command {
     Doctor(doctor::Args),
     /// Show what each rank of a running job waits for, and its links
     Status(status::Args),
+    /// Print a script that completes this program's arguments in a shell
+    #[command(after_help = COMPLETION_EXAMPLES)]
+    Completions {
+        /// The shell that will read it
+        shell: Shell,
+    },
     /// Start and watch this host's ranks on behalf of `run`
     #[command(name = run::agent::SUBCOMMAND, hide = true)]
     Agent(run::agent::Args),
@@ -40,12 +65,22 @@ enum Command {
     GpuRank { round: gpu::Round },
 }
 
+fn print_completions(shell: Shell) -> anyhow::Result<ExitCode> {
+    // The generators offer hidden commands too, and panic on a closed pipe.
+    let (all, mut script) = (Cli::command(), Vec::new());
+    let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let command = clap::Command::new("rankwire").version(env!("CARGO_PKG_VERSION"));
+    clap_complete::generate(shell, &mut command.subcommands(shown), "rankwire", &mut script);
+    output::print(|out| out.write_all(&script)).map(|_| ExitCode::SUCCESS)
+}
+
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(args) => run::main(args),
         Command::Bench(args) => bench::main(args),
         Command::Doctor(args) => doctor::main(args),
         Command::Status(args) => status::main(args),
+        Command::Completions { shell } => print_completions(shell),
         Command::Agent(args) => run::agent::serve(args),
         #[cfg(feature = "cuda")]
         Command::GpuRank { round } => gpu::rank(round),

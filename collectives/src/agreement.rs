@@ -1,9 +1,7 @@
-//! Recursive doubling, in which the ranks compare their descriptions and small payloads ride along.
+//! The rounds in which the ranks compare their descriptions, and small payloads ride along.
 //!
-//! The pattern depends on the group's size alone, so ranks that disagree on everything else still
-//! meet. After each round a rank has heard, at first or second hand, from a contiguous run of ranks.
-//! That keeps operands in rank order. If the size is no power of two, the first ranks pair up: the
-//! odd one of a pair is a guest, which hands its part to its host and later gets the result.
+//! The [pattern](crate::seating) depends on the group's size and placement alone, so ranks that
+//! disagree on everything else still meet.
 //!
 //! A rank whose data is on a device *defers* its cargo, since it cannot know yet whether that has to
 //! visit the host. So does each rank that hears of it. The cargo then follows in a pass of its own.
@@ -16,20 +14,10 @@ use rankwire_core::{
     link::BoxFuture,
 };
 
-use crate::{Collective, Outcome, cargo::Nothing, description::Description};
+use crate::{Collective, Outcome, cargo::Nothing, description::Description, seating::Round};
 
 /// The bytes of a type's name that travel.
 const NAME: usize = 80;
-
-/// One rank's part in one round.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Round {
-    pub partner: usize,
-    /// The ranks whose parts this rank sends, if it sends.
-    pub sends: Option<Range<usize>>,
-    /// The ranks whose parts it gets, if it does. A guest gets those of all.
-    pub receives: Option<Range<usize>>,
-}
 
 /// A payload that travels with the descriptions.
 pub(crate) trait Cargo: Send {
@@ -56,38 +44,6 @@ struct Owed {
     has_sent: bool,
 }
 
-/// The rounds of `rank` in a group of `size`.
-#[inline]
-pub(crate) fn rounds(rank: usize, size: usize) -> impl Iterator<Item = Round> {
-    let levels = size.ilog2();
-    let pairs = size - (1 << levels);
-    let (is_paired, is_guest) = (rank < 2 * pairs, rank < 2 * pairs && rank % 2 == 1);
-    let seat = if is_paired { rank / 2 } else { rank - pairs };
-    let first_rank_of = move |seat: usize| seat + seat.min(pairs);
-    let doubling = if is_guest { 0 } else { levels };
-    let extra = u32::from(is_paired);
-    (0..doubling + 2 * extra).map(move |index| {
-        if index >= extra && index < extra + doubling {
-            let width = 1 << (index - extra);
-            let run = |seat: usize| {
-                first_rank_of(seat & !(width - 1))..first_rank_of((seat | (width - 1)) + 1)
-            };
-            return Round {
-                partner: first_rank_of(seat ^ width),
-                sends: Some(run(seat)),
-                receives: Some(run(seat ^ width)),
-            };
-        }
-        let (partner, guest) = (rank ^ 1, rank | 1);
-        let ranks = Some(if index == 0 { guest..guest + 1 } else { 0..size });
-        if is_guest == (index == 0) {
-            Round { partner, sends: ranks, receives: None }
-        } else {
-            Round { partner, sends: None, receives: ranks }
-        }
-    })
-}
-
 impl Collective {
     /// Succeeds once every rank is known to have made the same call.
     #[inline]
@@ -96,8 +52,8 @@ impl Collective {
         if self.description.is_named() || self.description.is_deferred() {
             return self.agree_at_length(cargo, None).await;
         }
-        let (rank, size) = self.place();
-        for (index, Round { partner, sends, receives }) in rounds(rank, size).enumerate() {
+        let rank = self.call.rank();
+        for (index, Round { partner, sends, receives }) in self.plan.seating().rounds(rank) {
             if let Some(ranks) = sends {
                 let description = bytemuck::bytes_of(&self.description);
                 self.call.send_parts(partner, description, cargo.outgoing(&ranks, partner)).await?;
@@ -138,8 +94,8 @@ impl Collective {
             let Some(Owed { from, has_sent }) = owed else { return Ok(()) };
             self.description.set_deferred(false);
             self.meets_device = true;
-            let (rank, size) = self.place();
-            for (index, round) in rounds(rank, size).enumerate().skip(from) {
+            let rank = self.call.rank();
+            for (index, round) in self.plan.seating().rounds(rank).skip(from) {
                 if let Some(ranks) = round.sends.filter(|_| index > from || !has_sent) {
                     self.call.send(round.partner, cargo.outgoing(&ranks, round.partner)).await?;
                 }
@@ -167,7 +123,7 @@ impl Collective {
         cargo: &mut dyn Cargo,
         mut heard: Option<(usize, Description)>,
     ) -> Outcome<Option<Owed>> {
-        let ((rank, size), mut owed) = (self.place(), None);
+        let (rank, mut owed) = (self.call.rank(), None);
         // The end of a long name tells more than its start.
         let name = &self.type_name.as_bytes()[self.type_name.len().saturating_sub(NAME)..];
         let mut prefix = [b' '; size_of::<Description>() + NAME];
@@ -175,7 +131,7 @@ impl Collective {
         let prefix_len = prefix.len() - if self.description.is_named() { 0 } else { NAME };
         let first = heard.map_or(0, |(index, _)| index);
         for (index, Round { partner, sends, receives }) in
-            rounds(rank, size).enumerate().skip(first)
+            self.plan.seating().rounds(rank).skip(first)
         {
             if let Some(ranks) = sends.filter(|_| heard.is_none()) {
                 prefix[..size_of::<Description>()]
@@ -239,39 +195,5 @@ impl Collective {
         );
         // Neither side is known to be the wrong one. Both name the higher, so that they concur.
         Cause::new(ErrorKind::Mismatch, group.members()[partner.max(group.rank())], message)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_rank_hears_of_all_in_order_within_logarithmic_rounds() {
-        for size in (1..=70).chain([1000, 1024]) {
-            let all: Vec<Vec<_>> = (0..size).map(|rank| rounds(rank, size).collect()).collect();
-            for (rank, own) in all.iter().enumerate() {
-                assert!(own.len() <= size.ilog2() as usize + 2);
-                let mut known = rank..rank + 1;
-                for round in own {
-                    let mirrored = Round {
-                        partner: rank,
-                        sends: round.receives.clone(),
-                        receives: round.sends.clone(),
-                    };
-                    assert!(all[round.partner].contains(&mirrored), "{rank} of {size}: {round:?}");
-                    assert!(round.sends.as_ref().is_none_or(|sent| *sent == known));
-                    if let Some(heard) = round.receives.clone() {
-                        assert!(
-                            heard == (0..size)
-                                || heard.end == known.start
-                                || known.end == heard.start
-                        );
-                        known = known.start.min(heard.start)..known.end.max(heard.end);
-                    }
-                }
-                assert_eq!(known, 0..size);
-            }
-        }
     }
 }

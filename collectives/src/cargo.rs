@@ -70,14 +70,18 @@ pub(crate) struct Prefix<'a> {
     pub total: Total<'a>,
     /// Over those of them that come before it. Rank 0's means nothing.
     pub before: &'a mut [u8],
-    /// The same for this rank's guest. It starts as this rank's own part.
+    /// The same for each of this rank's guests, one after the other. Each starts as this rank's own part.
     pub through: &'a mut [u8],
     pub size: usize,
 }
 
 impl Cargo for Prefix<'_> {
-    fn outgoing(&self, ranks: &Range<usize>, _: usize) -> &[u8] {
-        if ranks.len() == self.size { self.through } else { self.total.partials }
+    fn outgoing(&self, ranks: &Range<usize>, partner: usize) -> &[u8] {
+        let Total { partials, rank, .. } = &self.total;
+        if ranks.len() < self.size {
+            return partials;
+        }
+        &self.through[(partner - rank - 1) * partials.len()..][..partials.len()]
     }
 
     fn incoming(&self, ranks: &Range<usize>) -> (usize, usize) {
@@ -86,17 +90,16 @@ impl Cargo for Prefix<'_> {
 
     fn absorb(&mut self, ranks: &Range<usize>, offset: usize, bytes: Span<'_>) {
         let (Total { reduction, rank, .. }, run) = (&self.total, offset..offset + bytes.len());
-        match side_of(ranks, *rank) {
-            None => return bytes.copy_to(&mut self.before[run]),
-            Some(Right) => {}
-            Some(Left) => {
-                reduction.absorb(&mut self.through[run.clone()], bytes, Left);
-                if ranks.end == *rank {
-                    bytes.copy_to(&mut self.before[run]);
-                } else {
-                    reduction.absorb(&mut self.before[run], bytes, Left);
-                }
+        let Some(side) = side_of(ranks, *rank) else { return bytes.copy_to(&mut self.before[run]) };
+        for (through, guest) in self.through.chunks_mut(self.before.len()).zip(rank + 1..) {
+            if ranks.end <= guest {
+                reduction.absorb(&mut through[run.clone()], bytes, side);
             }
+        }
+        if ranks.end == *rank {
+            bytes.copy_to(&mut self.before[run]);
+        } else if side == Left {
+            reduction.absorb(&mut self.before[run], bytes, Left);
         }
         self.total.absorb(ranks, offset, bytes);
     }
@@ -146,5 +149,28 @@ impl<F: Fn(usize) -> usize + Send> Cargo for Blocks<'_, F> {
     #[inline]
     fn absorb(&mut self, ranks: &Range<usize>, offset: usize, bytes: Span<'_>) {
         bytes.copy_to(&mut self.bytes[(self.start)(ranks.start) + offset..]);
+    }
+}
+
+/// Two ranks each get the other's bytes.
+pub(crate) struct Swap<'a> {
+    pub outgoing: &'a [u8],
+    pub incoming: &'a mut [u8],
+}
+
+impl Cargo for Swap<'_> {
+    #[inline]
+    fn outgoing(&self, _: &Range<usize>, _: usize) -> &[u8] {
+        self.outgoing
+    }
+
+    #[inline]
+    fn incoming(&self, _: &Range<usize>) -> (usize, usize) {
+        (self.incoming.len(), 1)
+    }
+
+    #[inline]
+    fn absorb(&mut self, _: &Range<usize>, offset: usize, bytes: Span<'_>) {
+        bytes.copy_to(&mut self.incoming[offset..]);
     }
 }

@@ -17,6 +17,7 @@ mod plan;
 mod reducing;
 mod reduction;
 mod scratch;
+mod seating;
 mod split;
 mod uneven;
 

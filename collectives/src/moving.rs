@@ -2,7 +2,7 @@
 
 use crate::{
     Algorithm, Collective, Flow, Operands, Outcome,
-    cargo::{Blocks, FromRoot, Nothing},
+    cargo::{Blocks, FromRoot, Nothing, Swap},
     scratch::Scratch,
     split,
 };
@@ -71,6 +71,14 @@ impl Collective {
     /// Leaves block `r` of rank `s`'s `input` in block `s` of rank `r`'s `output`.
     pub async fn alltoall(&mut self, input: &[u8], output: &mut [u8]) -> Outcome {
         self.description.len = input.len() as u64;
+        let ((rank, size), half) = (self.place(), input.len() / 2);
+        if size == 2 && self.blocks_ride(input.len()) {
+            let [own, other] = [rank, 1 - rank].map(|block| block * half..(block + 1) * half);
+            output[own.clone()].copy_from_slice(&input[own]);
+            return self
+                .agree(&mut Swap { outgoing: &input[other.clone()], incoming: &mut output[other] })
+                .await;
+        }
         self.agree(&mut Nothing).await?;
         if self.meets_device {
             return self.in_turns(Flow::Alltoall, Operands::on_host(Some(input), output)).await;
@@ -85,8 +93,8 @@ impl Collective {
     /// Whether blocks of this `total` length are best gathered on every rank by the agreement.
     pub(crate) fn blocks_ride(&self, total: usize) -> bool {
         let size = self.call.size();
-        // A host that has a guest sends it everything once more.
-        let moved = if size.is_power_of_two() { total } else { total.saturating_mul(2) };
+        // A host sends everything once more to each guest.
+        let moved = total.saturating_mul(1 + self.plan.seating().most_guests());
         self.plan.bytes_ride(total, moved, total, size - 1)
             && !self.plan.hosts_beat_riding_blocks(total)
     }
@@ -129,7 +137,7 @@ impl Collective {
         if self.plan.broadcast_goes_by_hosts() {
             return Box::pin(self.broadcast_hierarchical(bytes, root)).await;
         }
-        if self.bulk(len) != Algorithm::Direct {
+        if self.plan.bulk_with_reuse(len, self.description.is_shared()) != Algorithm::Direct {
             return Box::pin(self.broadcast_tree(bytes, root)).await;
         }
         let (sent, received): (&[u8], &mut [u8]) =
@@ -148,7 +156,8 @@ impl Collective {
             return self.in_turns(Flow::Allgather, Operands::on_host(Some(input), output)).await;
         }
         let mut blocks = split::slices(output, (0..self.call.size()).map(|_| input.len()));
-        Box::pin(self.allgather_blocks(input, &mut blocks, self.bulk(input.len()))).await
+        let algorithm = self.plan.bulk_with_reuse(input.len(), self.description.is_shared());
+        Box::pin(self.allgather_blocks(input, &mut blocks, algorithm)).await
     }
 
     async fn collect_riding(&mut self, input: &[u8], output: &mut [u8]) -> Outcome {
@@ -166,24 +175,8 @@ impl Collective {
         }
         let len = input.len() / size;
         let outgoing: Vec<_> = (0..size).map(|to| &input[to * len..][..len]).collect();
-        self.exchange_all(
-            &outgoing,
-            &mut split::slices(output, (0..size).map(|_| len)),
-            self.bulk(len),
-        )
-        .await
-    }
-
-    /// An exchange that includes this rank's slice for itself.
-    pub(crate) async fn exchange_all(
-        &mut self,
-        outgoing: &[&[u8]],
-        incoming: &mut [&mut [u8]],
-        algorithm: Algorithm,
-    ) -> Outcome {
-        let rank = self.call.rank();
-        incoming[rank].copy_from_slice(outgoing[rank]);
-        self.exchange(outgoing, incoming, algorithm).await
+        self.exchange(&outgoing, &mut split::slices(output, (0..size).map(|_| len)), self.bulk(len))
+            .await
     }
 
     pub(crate) async fn allgather_blocks(
@@ -198,7 +191,7 @@ impl Collective {
             return Box::pin(self.allgather_hierarchical(blocks)).await;
         }
         if algorithm != Algorithm::Pipeline || size == 1 {
-            return self.exchange_all(&vec![own; size], blocks, algorithm).await;
+            return self.exchange(&vec![own; size], blocks, algorithm).await;
         }
         blocks[rank].copy_from_slice(own);
         self.allgather_ring(blocks).await
@@ -212,7 +205,7 @@ impl Collective {
         root: usize,
         algorithm: Algorithm,
     ) -> Outcome {
-        self.exchange_all(&only(self.call.size(), root, own), blocks, algorithm).await
+        self.exchange(&only(self.call.size(), root, own), blocks, algorithm).await
     }
 
     /// `blocks` are all empty except on the root.
@@ -223,7 +216,7 @@ impl Collective {
         root: usize,
         algorithm: Algorithm,
     ) -> Outcome {
-        self.exchange_all(blocks, &mut only(self.call.size(), root, own), algorithm).await
+        self.exchange(blocks, &mut only(self.call.size(), root, own), algorithm).await
     }
 }
 

@@ -3,17 +3,20 @@
 //! Nothing here may depend on timing, or on which transport a pair ended up with: the choice
 //! decides the order of floating-point operations.
 
+mod allreduce;
 mod hosts;
 
 use rankwire_core::group::{DEFAULT_WINDOW, Placement};
 
-use crate::split;
+use crate::{seating::Seating, split};
 
 /// What all of a call's pipes may hold together. The allocator may keep as much for each thread that
 /// has drained them.
 const IN_FLIGHT: usize = 4 << 20;
 /// The most that rides on the agreement, which sends before it receives.
 pub(crate) const LARGEST_CARGO: usize = DEFAULT_WINDOW / 4;
+/// The ranks of a core each work on so much at once, and should all find it in the cache.
+const SEGMENT_IN_ROUNDS: usize = 64 << 10;
 /// So little that no other algorithm's extra rounds could pay.
 const TINY: usize = 512;
 /// Reading every peer's memory takes a link to each.
@@ -22,6 +25,9 @@ const MOST_RANKS_DIRECT: usize = 32;
 const MOST_RANKS_PAIRWISE: usize = 8;
 /// The ranks of a host that work on one slab. Each has a link to each, and room in flight for it.
 pub(crate) const MOST_RANKS_IN_A_TEAM: usize = 32;
+
+/// The ranks of a core meet at one of them, which has a link to each. Rounding can double this.
+const MOST_RANKS_AT_A_SEAT: usize = 16;
 
 /// A family of algorithms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +41,8 @@ pub enum Algorithm {
     /// Each rank reads its parts from the others' memory. It gives the same bits as `Pairwise`,
     /// which takes over if the memory cannot be read.
     Direct,
+    /// An allreduce in logarithmically many rounds, each with half as much as the last, and back.
+    Halving,
     /// Each host's ranks reduce and spread among themselves, and only that crosses the network.
     Hierarchical,
 }
@@ -67,15 +75,16 @@ const MEMORY: Costs = Costs {
     overhead: 80.0,
     per_byte_sent: 0.05,
     per_byte_reduced: 0.03,
-    chunk: 32 << 10,
-    depth: 4,
+    chunk: 16 << 10,
+    depth: 3,
 };
 const LOOPBACK: Costs = Costs {
     latency: 6000.0,
     overhead: 4000.0,
     per_byte_sent: 0.25,
     per_byte_reduced: 0.03,
-    chunk: 512 << 10,
+    // With its preamble, it fits in four of loopback's segments.
+    chunk: 255 << 10,
     depth: 3,
 };
 const NETWORK: Costs = Costs {
@@ -120,15 +129,31 @@ impl Plan {
             Placement { one_host: true, .. } => LOOPBACK,
             _ => NETWORK,
         };
-        if self.placement.crowded {
+
+        if self.placement.is_crowded() {
             costs.latency += CROWDED_LATENCY;
         }
         costs
     }
 
-    /// The rounds of the agreement on its longest path.
+    /// The pattern of the agreement. Where ranks share cores, each round costs every rank a turn on
+    /// its core, so only one rank for each core takes part in the doubling.
+    #[inline]
+    pub fn seating(&self) -> Seating {
+        let (Placement { ranks_per_core, one_host, .. }, size) = (self.placement, self.size);
+        let gathers = ranks_per_core > 1 && one_host && size > 2 && self.tuning.algorithm.is_none();
+        let seats = if gathers {
+            size.div_ceil(MOST_RANKS_AT_A_SEAT.min(ranks_per_core.into()))
+        } else {
+            size
+        };
+        Seating { size, levels: seats.ilog2() }
+    }
+
+    /// The rounds of the busiest rank in the agreement.
     fn rounds(&self) -> f32 {
-        (self.size.ilog2() + if self.size.is_power_of_two() { 0 } else { 2 }) as f32
+        let seating = self.seating();
+        (seating.levels as usize + 2 * seating.most_guests()) as f32
     }
 
     /// The time that `steps` steps with a message to each of `peers` add, beyond their bytes.
@@ -159,12 +184,28 @@ impl Plan {
     #[inline]
     pub fn reduction_rides(&self, len: usize, phases: usize) -> bool {
         self.rides(len, |costs| {
-            let (len, peers) = (len as f32, self.size - 1);
-            let riding = self.rounds() * len * (costs.per_byte_sent + costs.per_byte_reduced);
-            let per_byte = phases as f32 * costs.per_byte_sent + costs.per_byte_reduced;
+            let (riding, in_phases) = self.reduction_per_byte(costs, phases);
             let steps = phases as f32 * self.flat_steps(costs);
-            riding <= steps + len * peers as f32 / self.size as f32 * per_byte
+            len as f32 * (riding - in_phases) <= steps
+                && (len <= 2 * SEGMENT_IN_ROUNDS || !self.shares_caches())
         })
+    }
+
+    /// The busiest core's time for each byte of a reduction that rides, and of one in so many `phases`.
+    fn reduction_per_byte(&self, costs: &Costs, phases: usize) -> (f32, f32) {
+        let (seating, step) = (self.seating(), costs.per_byte_sent + costs.per_byte_reduced);
+        let load = f32::from(self.placement.ranks_per_core).min(self.size as f32);
+        // Guests that share their host's core share its cache too.
+        let with_guest = if load > 1.0 { costs.per_byte_sent } else { 2.0 * costs.per_byte_sent };
+        let riding = seating.levels as f32 * step
+            + seating.most_guests() as f32 * (with_guest + costs.per_byte_reduced);
+        let share = (self.size - 1) as f32 / self.size as f32;
+        (riding, load * share * (phases as f32 * costs.per_byte_sent + costs.per_byte_reduced))
+    }
+
+    /// Whether some ranks pass bytes to each other through the cache of one core.
+    fn shares_caches(&self) -> bool {
+        self.placement.shares_memory && self.placement.is_crowded() && self.size > 2
     }
 
     /// Whether `len` bytes ride, when otherwise the busiest rank would move `least` to `peers` peers.
@@ -192,11 +233,29 @@ impl Plan {
         }
         // Once a ring's steps are full, their number costs nothing, and it needs only two links.
         let Costs { chunk, depth, .. } = self.costs();
-        if self.size <= MOST_RANKS_PAIRWISE && per_pair < chunk * depth {
+        if self.size <= MOST_RANKS_PAIRWISE
+            && (self.placement.shares_memory || per_pair < chunk * depth)
+        {
             Algorithm::Pairwise
         } else {
             Algorithm::Pipeline
         }
+    }
+
+    /// Like [`bulk`](Self::bulk), for a call that uses its bytes more than once, or whose sender would
+    /// otherwise idle. Copying them through shared chunks can then beat reading them in place.
+    pub fn bulk_with_reuse(&self, per_pair: usize, shared: bool) -> Algorithm {
+        match self.bulk(per_pair, shared) {
+            Algorithm::Direct if !shared && self.copies_are_quick() => Algorithm::Pairwise,
+            algorithm => algorithm,
+        }
+    }
+
+    fn copies_are_quick(&self) -> bool {
+        self.tuning.algorithm.is_none()
+            && !self.placement.is_crowded()
+            && self.size <= MOST_RANKS_PAIRWISE
+            && self.placement.copies_quickly
     }
 
     /// The children of each of so many `nodes` in a broadcast of `len` bytes: a chain sends least,
@@ -231,7 +290,7 @@ impl Plan {
 
     /// What a rank reduces from its peers' memory between two meetings.
     pub fn direct_share(&self) -> usize {
-        let usual = if self.placement.crowded { 4 << 20 } else { 512 << 10 };
+        let usual = if self.placement.is_crowded() { 4 << 20 } else { 512 << 10 };
         self.tuning.chunk.map_or(usual, |chunk| 3 * chunk)
     }
 

@@ -88,13 +88,41 @@ impl Collective {
         if self.plan.goes_by_hosts(len, reduction.commutes()) {
             return Box::pin(self.allreduce_hierarchical(buffers.part(0..len), reduction)).await;
         }
-        match self.plan.bulk(len / size, self.description.is_shared()) {
+        let is_shared = self.description.is_shared();
+        if let Some(segment) =
+            self.plan.segment_in_rounds(reduction.partial_size()).filter(|_| !is_shared)
+        {
+            return Box::pin(self.allreduce_in_rounds(buffers, reduction, segment)).await;
+        }
+        match self.plan.bulk_allreduce(len, is_shared, reduction.commutes()) {
             Algorithm::Direct => self.allreduce_direct(buffers, reduction).await,
-            Algorithm::Pipeline if reduction.commutes() => {
-                self.allreduce_ring(buffers, reduction).await
-            }
+            Algorithm::Pipeline => self.allreduce_ring(buffers, reduction).await,
+            Algorithm::Halving => Box::pin(self.allreduce_halving(buffers, reduction)).await,
             _ => self.allreduce_pairwise(buffers, reduction, 0..len, 0).await,
         }
+    }
+
+    /// One `segment` of partial results after the other rides on an agreement.
+    async fn allreduce_in_rounds(
+        &mut self,
+        buffers: &mut Buffers<'_>,
+        reduction: Reduction<'_>,
+        segment: usize,
+    ) -> Outcome {
+        let ((rank, size), all) = (self.place(), 0..buffers.output.len());
+        let count = reduction.widened(all.len()).div_ceil(segment);
+        for index in 0..count {
+            let part = buffers.part(split::part(&all, self.element_size, count, index));
+            if reduction.widens() {
+                let total = self.total(part.input(), reduction).await?;
+                reduction.finish(part.output, Some(total[..].into()), size);
+            } else {
+                part.input.into_iter().for_each(|input| part.output.copy_from_slice(input));
+                self.agree(&mut Total { partials: part.output, reduction, rank }).await?;
+                reduction.finish(part.output, None, size);
+            }
+        }
+        Ok(())
     }
 
     /// Describes the parts of an `allreduce_many`, and returns their total length.
@@ -165,7 +193,7 @@ impl Collective {
         output: &mut [u8],
         reduction: Reduction<'_>,
     ) -> Outcome {
-        match self.plan.bulk(shares[0].len(), self.description.is_shared()) {
+        match self.plan.bulk_with_reuse(shares[0].len(), self.description.is_shared()) {
             Algorithm::Direct => self.reduce_scatter_direct(shares, output, reduction).await,
             _ => self.reduce_scatter_pairwise(shares, output, reduction).await,
         }
@@ -260,8 +288,9 @@ impl Collective {
             }
             return self.scan_chain(bytes, reduction, inclusive).await;
         }
-        let [mut own, mut total, mut through, mut before] =
-            [(); 4].map(|()| Self::widened(bytes, reduction));
+        let [mut own, mut total, mut before] = [(); 3].map(|()| Self::widened(bytes, reduction));
+        let mut through = Scratch::new(self.plan.seating().most_guests() * own.len());
+        through.chunks_mut(own.len().max(1)).for_each(|part| part.copy_from_slice(&own));
         let total = Total { partials: &mut total, reduction, rank };
         self.agree(&mut Prefix { total, before: &mut before, through: &mut through, size }).await?;
         let before = Span::from(&before[..]);

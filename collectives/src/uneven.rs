@@ -138,7 +138,7 @@ impl Collective {
         let mut lens = vec![0usize; size];
         self.transpose(bytemuck::cast_slice(&sent), bytemuck::cast_slice_mut(&mut lens)).await?;
         let mut received = self.allocate_each(lens)?;
-        self.exchange_all(blocks, &mut as_bytes(&mut received), self.bulk(longest)).await?;
+        self.exchange(blocks, &mut as_bytes(&mut received), self.bulk(longest)).await?;
         Ok(received)
     }
 }

@@ -6,6 +6,21 @@ use std::ptr;
 #[cfg(target_arch = "x86_64")]
 const STRING_COPY_FROM: usize = 2048;
 
+/// Whether `rep movsb` is quick at any alignment. It then beats vectors, since it does not fetch
+/// the lines that it overwrites. That was measured on Intel's cores, and is not so on AMD's.
+#[inline]
+pub fn has_quick_string_copy() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    {
+        static IS_INTEL: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+            std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Genu"
+        });
+        *IS_INTEL
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 /// Copies `len` bytes.
 ///
 /// # Safety
@@ -19,7 +34,7 @@ pub unsafe fn copy(source: *const u8, destination: *mut u8, len: usize) {
             8..=16 => copy_ends::<u64>(source, destination, len),
             17..=32 => copy_ends::<u128>(source, destination, len),
             #[cfg(target_arch = "x86_64")]
-            STRING_COPY_FROM.. if is_x86_feature_detected!("avx2") => {
+            STRING_COPY_FROM.. if !has_quick_string_copy() && is_x86_feature_detected!("avx2") => {
                 copy_vectors(source, destination, len)
             }
             _ => ptr::copy_nonoverlapping(source, destination, len),
@@ -79,6 +94,15 @@ mod tests {
             crate::Span::from(&source[from..from + len]).copy_to(&mut copied[to..]);
             expected[to..to + len].copy_from_slice(&source[from..from + len]);
             assert!(copied == expected, "{len} bytes from {from} to {to}");
+            #[cfg(target_arch = "x86_64")]
+            if len >= 256 && is_x86_feature_detected!("avx2") {
+                copied.fill(0);
+                // SAFETY: both ranges were just indexed, and the processor was asked.
+                unsafe {
+                    super::copy_vectors(source[from..].as_ptr(), copied[to..].as_mut_ptr(), len)
+                };
+                assert!(copied == expected, "{len} bytes from {from} to {to}, in vectors");
+            }
         }
     }
 }

@@ -117,6 +117,9 @@ pub trait Link: Send {
     /// vouches for them. So no result may rest on a part of a body without resting on its end.
     fn send(&mut self, header: Header, prefix: &[u8], body: &[u8]) -> Sent;
 
+    /// Hints that a small frame will be sent in a moment.
+    fn prepare_to_send(&mut self) {}
+
     /// Sends on what was held. Returns whether nothing is held any more.
     fn flush(&mut self) -> bool {
         true

@@ -24,8 +24,17 @@ pub struct Member {
     pub listener: SocketAddr,
     /// Whether its settings allow shared memory.
     pub shares_memory: bool,
-    /// Whether it competes with other ranks for a core.
-    pub crowded: bool,
+    /// Its own answer to [`has_quick_string_copy`](crate::copy::has_quick_string_copy).
+    pub copies_quickly: bool,
+    /// How many ranks compete for each core that it may use, rounded up.
+    pub ranks_per_core: u16,
+}
+
+impl Member {
+    /// Whether it has to share a core.
+    pub fn is_crowded(&self) -> bool {
+        self.ranks_per_core > 1
+    }
 }
 
 /// The job's ranks, the same on each.

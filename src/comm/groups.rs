@@ -25,6 +25,8 @@ pub(crate) async fn compare(
 impl Comm {
     /// Puts the ranks of each `color` in a group of their own, ordered by `key` and then by rank.
     ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
+    ///
     /// ```
     /// # rankwire::block_on(rankwire::local(6, |world| async move {
     /// let row = world.split(world.rank() / 3, world.rank()).await?;
@@ -47,6 +49,8 @@ impl Comm {
     }
 
     /// Puts the ranks of each host in a group of their own, in their present order.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     #[track_caller]
     pub fn split_by_host(&self) -> impl Future<Output = Result<Comm>> + Send {
         let engine = self.group.engine();
@@ -54,6 +58,8 @@ impl Comm {
     }
 
     /// A new group of the same ranks, with an order of collectives and channel names of its own.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     #[track_caller]
     pub fn duplicate(&self) -> impl Future<Output = Result<Comm>> + Send {
         let begun = self.begin_group(Operation::Duplicate, 0, Ok(()));

@@ -15,6 +15,8 @@ use crate::{
 /// safety. Their elements may be of any plain type.
 impl Comm {
     /// Returns once every rank has called it.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     #[track_caller]
     pub fn barrier(&self) -> impl Future<Output = Result<()>> + Send {
         run!(self.begin(Operation::Barrier, Element::NONE, false, Ok(())), |collective| collective
@@ -32,6 +34,8 @@ impl Comm {
     }
 
     /// Copies the `root`'s `buf` into every other rank's, which has the same length.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     #[track_caller]
     pub fn broadcast<B: DataMut + ?Sized>(
         &self,
@@ -45,6 +49,8 @@ impl Comm {
     }
 
     /// Starts a [`broadcast`](Self::broadcast) that advances while the caller computes.
+    ///
+    /// [`Pending`] gives the errors and cancel safety.
     #[track_caller]
     pub fn start_broadcast<B: DataMut + 'static>(&self, buf: B, root: usize) -> Pending<B> {
         let mut owned = Owned::to_write(buf);
@@ -72,6 +78,8 @@ impl Comm {
     }
 
     /// Fills every rank's `dst` with all ranks' `src`, in rank order.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     #[track_caller]
     pub fn allgather<T: Pod>(
         &self,
@@ -85,6 +93,8 @@ impl Comm {
     }
 
     /// Starts an [`allgather`](Self::allgather) that advances while the caller computes.
+    ///
+    /// [`Pending`] gives the errors and cancel safety.
     #[track_caller]
     pub fn start_allgather<S, D>(&self, src: S, dst: D) -> Pending<(S, D)>
     where
@@ -105,6 +115,8 @@ impl Comm {
     /// Fills the `root`'s `dst` with all ranks' `src`, in rank order.
     ///
     /// On the other ranks, `dst` may have any length and stays as it is.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     #[track_caller]
     pub fn gather<T: Pod>(
         &self,
@@ -130,6 +142,8 @@ impl Comm {
     /// Fills rank `r`'s `dst` with block `r` of the `root`'s `src`.
     ///
     /// On the other ranks, `src` may have any length and is not read.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     #[track_caller]
     pub fn scatter<T: Pod>(
         &self,
@@ -156,6 +170,8 @@ impl Comm {
     /// Copies block `r` of rank `s`'s `src` to block `s` of rank `r`'s `dst`.
     ///
     /// The two have the same length, which is a multiple of the group's size.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     #[track_caller]
     pub fn alltoall<T: Pod>(
         &self,

@@ -34,6 +34,8 @@ impl Comm {
 
     /// Replaces each element of `buf` with its reduction over all ranks.
     ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
+    ///
     /// ```
     /// # use rankwire::prelude::*;
     /// # rankwire::block_on(rankwire::local(3, |world| async move {
@@ -64,6 +66,8 @@ impl Comm {
     }
 
     /// Like [`allreduce`](Self::allreduce), but leaves `src` as it is. `dst` has the same length.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     #[track_caller]
     pub fn allreduce_into<T: Pod>(
         &self,
@@ -82,6 +86,8 @@ impl Comm {
     }
 
     /// The reduction of one value over all ranks.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     #[track_caller]
     #[inline(always)]
     pub fn allreduce_value<T: Pod + Send + Sync>(
@@ -96,6 +102,8 @@ impl Comm {
     }
 
     /// Allreduces several buffers as one, so that small ones share their messages.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     ///
     /// ```
     /// # use rankwire::prelude::*;
@@ -124,6 +132,8 @@ impl Comm {
     }
 
     /// Starts an [`allreduce`](Self::allreduce) that advances while the caller computes.
+    ///
+    /// [`Pending`] gives the errors and cancel safety.
     ///
     /// ```
     /// # use rankwire::prelude::*;
@@ -156,6 +166,8 @@ impl Comm {
     }
 
     /// Replaces each element of the `root`'s `buf` with its reduction. The others' stay as they are.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     #[track_caller]
     pub fn reduce<B: DataMut + ?Sized>(
         &self,
@@ -197,6 +209,8 @@ impl Comm {
     /// Leaves in rank `r`'s `dst` the reduction of block `r` of every rank's `src`.
     ///
     /// `src` holds one block of `dst`'s length for each rank.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     #[track_caller]
     pub fn reduce_scatter<T: Pod>(
         &self,
@@ -213,6 +227,8 @@ impl Comm {
     }
 
     /// Starts a [`reduce_scatter`](Self::reduce_scatter) that advances while the caller computes.
+    ///
+    /// [`Pending`] gives the errors and cancel safety.
     #[track_caller]
     pub fn start_reduce_scatter<S, D>(
         &self,
@@ -237,6 +253,8 @@ impl Comm {
     }
 
     /// Replaces each element of `buf` with its reduction over the ranks up to and including this one.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     #[track_caller]
     pub fn scan<B: DataMut + ?Sized>(
         &self,
@@ -250,6 +268,8 @@ impl Comm {
     ///
     /// Rank 0 gets the operator's identity, which is 0 for `Avg`. Under
     /// [`from_fn`](crate::op::from_fn) it keeps its buffer.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     #[track_caller]
     pub fn exclusive_scan<B: DataMut + ?Sized>(
         &self,

@@ -9,6 +9,8 @@ use crate::{HostData, Result, buffer::is_shared, data::bytes};
 /// safety. Each rank may give any lengths, which need no exchanging first.
 impl Comm {
     /// Every rank's `src`, in rank order.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     #[track_caller]
     pub fn allgatherv<B: HostData + ?Sized>(
         &self,
@@ -24,6 +26,8 @@ impl Comm {
     }
 
     /// On the `root`, every rank's `src` in rank order. `None` on the others.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     #[track_caller]
     #[allow(clippy::type_complexity)]
     pub fn gatherv<B: HostData + ?Sized>(
@@ -38,6 +42,8 @@ impl Comm {
     }
 
     /// This rank's one of the `root`'s `parts`, which has one for each rank. The others' are not read.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     #[track_caller]
     pub fn scatterv<B: HostData>(
         &self,
@@ -55,6 +61,8 @@ impl Comm {
     }
 
     /// Sends `parts[r]` to rank `r`, and returns what each rank sent to this one.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     #[track_caller]
     pub fn alltoallv<B: HostData>(
         &self,

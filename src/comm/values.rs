@@ -87,6 +87,8 @@ impl Comm {
 
     /// Every rank's `value`, in rank order.
     ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
+    ///
     /// ```
     /// # rankwire::block_on(rankwire::local(2, |world| async move {
     /// let names = world.allgather_values(&format!("worker {}", world.rank())).await?;
@@ -106,6 +108,8 @@ impl Comm {
     }
 
     /// On the `root`, every rank's `value` in rank order. `None` on the others.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     #[track_caller]
     pub fn gather_values<V>(
         &self,
@@ -119,6 +123,8 @@ impl Comm {
     }
 
     /// This rank's one of the `root`'s `values`, which has one for each rank. The others' are not read.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     #[track_caller]
     pub fn scatter_values<V>(
         &self,
@@ -145,6 +151,8 @@ impl Comm {
     }
 
     /// Sends `values[r]` to rank `r`, and returns what each rank sent to this one.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     #[track_caller]
     pub fn alltoall_values<V>(
         &self,
@@ -166,6 +174,8 @@ impl Comm {
     }
 
     /// The `root`'s `value`, which must be `Some`. The others' is ignored.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     #[track_caller]
     pub fn broadcast_value<V>(
         &self,

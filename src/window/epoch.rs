@@ -110,7 +110,7 @@ impl<T: Pod + Send + Sync, S: Send + Sync> Epoch<T, S> {
                 return Err(access.refuse(reason));
             }
             <Op as Reduces<T>>::reduction(&op).map_err(|reason| access.refuse(&reason))?;
-            let fold = Fold { operator: op.0, element: T::ELEMENT_TYPE };
+            let fold = Fold { operator: op.0, element: T::RANKWIRE_ELEMENT };
             self.0.member.put(access, src, Some(fold)).await
         }
     }

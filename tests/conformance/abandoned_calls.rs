@@ -51,11 +51,12 @@ fn lag(world: &Comm) {
     }
 }
 
-const ALGORITHMS: [(Collective, Algorithm); 12] = [
+const ALGORITHMS: [(Collective, Algorithm); 13] = [
     (Allreduce, Latency),
     (Allreduce, Pipeline),
     (Allreduce, Pairwise),
     (Allreduce, Direct),
+    (Allreduce, Halving),
     (ReduceScatter, Pairwise),
     (ReduceScatter, Direct),
     (Scan, Pipeline),

@@ -1,6 +1,6 @@
 //! Ranks in containers of one host. `tests/slow` runs those that need root.
 
-use std::{fs, mem, time::Duration};
+use std::{fs, time::Duration};
 
 use rankwire::internals::is_crowded;
 
@@ -48,20 +48,6 @@ fn ranks_in_other_pid_and_user_namespaces_share_memory() {
     as_rank(check_shared_memory());
     let own_ids = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"];
     run_under(&[&[], &own_ids, &own_ids, &["unshare", "--user", "--map-root-user"]]);
-}
-
-/// Keeps this thread, and those that it starts, to the first `count` cores that it may use.
-fn keep_to_cores(count: usize) {
-    // SAFETY: an empty set is all zeros, and each call is given the set with its own size.
-    unsafe {
-        let mut cores: libc::cpu_set_t = mem::zeroed();
-        assert_eq!(libc::sched_getaffinity(0, size_of_val(&cores), &mut cores), 0);
-        let allowed = (0..8 * size_of_val(&cores)).filter(|&core| libc::CPU_ISSET(core, &cores));
-        for core in allowed.skip(count).collect::<Vec<_>>() {
-            libc::CPU_CLR(core, &mut cores);
-        }
-        assert_eq!(libc::sched_setaffinity(0, size_of_val(&cores), &cores), 0);
-    }
 }
 
 /// This counts the rank's own processor time, which other programs on the machine do not add to.

@@ -86,7 +86,8 @@ fn requests(instance: u64) -> Vec<Vec<Vec<u8>>> {
     let host = [text("name"), text("identity"), number(0)].concat();
     let listener = [variant(0), vec![127, 0, 0, 1, 0, 0]].concat();
     let cores = [text("machine"), number(0), vec![0]].concat();
-    let join = [variant(0), number(2), vec![1; 4], host, listener, vec![1, 0, 1], cores].concat();
+    let join =
+        [variant(0), number(2), vec![1; 4], host, listener, vec![1, 1, 0, 1], cores].concat();
     let transports = [number(1), text(&transport_under_test()), vec![0; 5]].concat();
     let turn = [variant(0), text("a transport's own bytes")].concat();
     vec![

@@ -1,9 +1,5 @@
 //! The same bytes arrive on both sides of every threshold, from private and from shared memory.
 
-use std::pin::pin;
-
-use futures_util::poll;
-
 use crate::harness::*;
 
 on_every_transport! {
@@ -16,17 +12,6 @@ on_every_transport! {
     both_ranks_send_before_receiving: Job::of(2);
     buffers_are_freed_and_allocated_again: Job::of(2);
 }
-
-on_transports!(
-    reads_are_refused_from_mid_run,
-    Job::of(2).set("RANKWIRE_BUFFER", "0").printing(1, "process_vm_readv is refused"),
-    { shm: Transport::SHM, }
-);
-on_transports!(
-    reads_are_refused_between_collectives,
-    Job::of(3).printing(1, "process_vm_readv is refused"),
-    { shm: Transport::SHM, }
-);
 
 const LONGEST: usize = 4 * MIB + 1;
 
@@ -57,7 +42,7 @@ async fn at_every_length(
     Ok(())
 }
 
-async fn messages(world: Comm) -> Result<()> {
+pub async fn messages(world: Comm) -> Result<()> {
     let (tx, rx) = world.channel::<[u8]>("lengths")?;
     at_every_length(&world, async |buffer, seed| {
         let len = buffer.len();
@@ -75,7 +60,7 @@ async fn messages(world: Comm) -> Result<()> {
 }
 
 /// Rank 0 gives a pattern, and each other rank adds its own number.
-async fn check_allreduce(world: &Comm, buffer: &mut [u8], seed: usize) -> Result<()> {
+pub async fn check_allreduce(world: &Comm, buffer: &mut [u8], seed: usize) -> Result<()> {
     match world.rank() {
         0 => fill(buffer, seed),
         rank => buffer.fill(rank as u8),
@@ -145,44 +130,5 @@ async fn buffers_are_freed_and_allocated_again(world: Comm) -> Result<()> {
         }
     }
     assert!(addresses.windows(2).any(|pair| pair[0] == pair[1]), "no address came up again");
-    Ok(())
-}
-
-/// With no buffer, the message can only move when the receive is polled.
-async fn reads_are_refused_from_mid_run(world: Comm) -> Result<()> {
-    const LEN: usize = 32 * MIB;
-    let (tx, rx) = world.channel::<[u8]>("refused")?;
-    let mut buffer = pattern(LEN, world.rank());
-    world.barrier().await?;
-    if world.rank() == 0 {
-        let mut send = pin!(tx.send(1, &buffer));
-        assert_waits(&mut send).await;
-        mark("offered");
-        send.await?;
-        return tx.send(1, &pattern(LEN, 2)).await;
-    }
-    await_mark("offered");
-    {
-        let mut receive = pin!(rx.recv_into(0, &mut buffer));
-        // A poll reads only a part, so the refusal comes with the message in flight.
-        for _ in 0..2 {
-            assert!(poll!(&mut receive).is_pending());
-        }
-        refuse_process_vm_readv();
-        receive.await?;
-    }
-    assert_pattern(&buffer, LEN, 0);
-    assert_pattern(&rx.recv_from(0).await?, LEN, 2);
-    Ok(())
-}
-
-async fn reads_are_refused_between_collectives(world: Comm) -> Result<()> {
-    let mut buffer = vec![0; 6 * MIB];
-    for seed in 0..3 {
-        if (world.rank(), seed) == (1, 1) {
-            refuse_process_vm_readv();
-        }
-        check_allreduce(&world, &mut buffer, seed).await?;
-    }
     Ok(())
 }

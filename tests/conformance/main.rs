@@ -61,6 +61,7 @@ mod quic;
 mod rails;
 #[cfg(any(feature = "rdma", feature = "rdma-linked"))]
 mod rdma;
+mod reads;
 mod recovery;
 mod resources;
 mod routes;

@@ -1,5 +1,10 @@
 //! Operations that advance by themselves, and several collectives at once.
 
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
+
 use futures_util::join;
 use rankwire::{internals::tuned, prelude::*};
 
@@ -134,6 +139,41 @@ fn borrowing_collectives_can_be_joined_or_awaited_out_of_call_order() {
                 assert_bits(&third, &sum(3, 3, len), joined);
             }
             Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_link_is_read_while_its_rank_works_through_queued_messages() {
+    const QUEUED: usize = 100_000;
+    static HAS_SENT: AtomicBool = AtomicBool::new(false);
+    for transport in ["shm", "tcp"] {
+        job_with(over(transport), 2, |world| async move {
+            let (jobs, later) = (world.channel::<[u8]>("jobs")?, world.channel::<[u8]>("later")?);
+            if world.rank() == 0 {
+                for _ in 0..QUEUED {
+                    jobs.0.send(1, &[0]).await?;
+                }
+                world.barrier().await?;
+                later.1.recv_from(1).await?;
+                // More than a link holds, so the peer's library thread has to read it.
+                for _ in 0..4000 {
+                    later.0.send(1, &[0; 4096]).await?;
+                }
+                HAS_SENT.store(true, Relaxed);
+            } else {
+                HAS_SENT.store(false, Relaxed);
+                world.barrier().await?;
+                later.0.send(0, &[0]).await?;
+                let mut left = QUEUED;
+                while !HAS_SENT.load(Relaxed) {
+                    left = left.checked_sub(1).expect("the sender waited for the whole backlog");
+                    jobs.1.recv_into(0, &mut [0]).await?;
+                    std::thread::sleep(Duration::from_micros(200));
+                }
+                assert!(left > QUEUED / 2, "the sender was held up until {left} jobs were left");
+            }
+            world.barrier().await
         });
     }
 }

@@ -73,10 +73,13 @@ pub fn over(transport: &str) -> Builder {
 }
 
 /// The default choice, and each algorithm forced with chunks of `chunk` bytes.
-pub fn tunings(chunk: usize) -> [Tuning; 6] {
+pub fn tunings(chunk: usize) -> [Tuning; 7] {
     use Algorithm::*;
-    [None, Some(Latency), Some(Pipeline), Some(Pairwise), Some(Direct), Some(Hierarchical)]
-        .map(|algorithm| Tuning { algorithm, chunk: algorithm.map(|_| chunk) })
+    let forced = [Latency, Pipeline, Pairwise, Direct, Halving, Hierarchical];
+    std::array::from_fn(|index| match index.checked_sub(1) {
+        None => Tuning::default(),
+        Some(index) => Tuning { algorithm: Some(forced[index]), chunk: Some(chunk) },
+    })
 }
 
 pub fn forced(comm: &Comm, algorithm: Algorithm, chunk: usize) -> Comm {

@@ -159,7 +159,9 @@ impl Cluster {
 
     /// When something that is sent now arrives, unless a cut holds it up.
     pub fn arrival_time(&self) -> Instant {
-        let millis = self.draw(|random| random.u64(..=self.scenario.longest_delay_millis));
+        let longest = self.scenario.longest_delay_millis;
+        let shortest = if self.scenario.is_steady { longest } else { 0 };
+        let millis = self.draw(|random| random.u64(shortest..=longest));
         Instant::now() + Duration::from_millis(millis)
     }
 

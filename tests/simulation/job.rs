@@ -36,8 +36,7 @@ pub fn run(scenario: &Scenario) -> Run {
 
 /// `meddle` runs beside the ranks.
 pub fn run_with(scenario: &Scenario, tap: Option<Tap>, meddle: impl AsyncFnOnce(&Cluster)) -> Run {
-    let runtime = runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-    runtime.unwrap().block_on(async {
+    in_virtual_time(async {
         let deadline = time::Instant::now() + VIRTUAL_DEADLINE;
         let (cluster, roster) = (Cluster::new(scenario, tap), Arc::new(roster(scenario)));
         let ranks: Vec<_> = (0..scenario.size).map(|rank| start(&cluster, &roster, rank)).collect();
@@ -52,11 +51,22 @@ pub fn run_with(scenario: &Scenario, tap: Option<Tap>, meddle: impl AsyncFnOnce(
     })
 }
 
+pub fn in_virtual_time<T>(future: impl Future<Output = T>) -> T {
+    let runtime = runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    runtime.unwrap().block_on(future)
+}
+
 fn start(
     cluster: &Arc<Cluster>,
     roster: &Arc<Roster>,
     rank: usize,
 ) -> (Arc<Engine>, JoinHandle<()>) {
+    let engine = start_engine(cluster, roster, rank);
+    let program = cluster.spawn(rank, program::run(cluster.clone(), world_of(engine.clone())));
+    (engine, program)
+}
+
+pub fn start_engine(cluster: &Arc<Cluster>, roster: &Arc<Roster>, rank: usize) -> Arc<Engine> {
     let settings = Settings {
         rank,
         size: cluster.scenario.size,
@@ -69,15 +79,15 @@ fn start(
     let network = SimulatedNetwork::new(cluster, rank);
     let (engine, work) = Engine::start(&settings, roster.clone(), Spin::Never, network, None, None);
     cluster.spawn(rank, work);
-    let program = cluster.spawn(rank, program::run(cluster.clone(), world_of(engine.clone())));
-    (engine, program)
+    engine
 }
 
 /// One host that claims shared memory, so that every algorithm can be forced.
-fn roster(scenario: &Scenario) -> Roster {
+pub fn roster(scenario: &Scenario) -> Roster {
     let host = Host { name: "simulated".into(), identity: String::new(), addresses: Vec::new() };
     let listener = (Ipv4Addr::LOCALHOST, 0).into();
-    let member = Member { host: 0, listener, shares_memory: true, crowded: false };
+    let member =
+        Member { host: 0, listener, shares_memory: true, copies_quickly: false, ranks_per_core: 1 };
     let members = vec![member; scenario.size];
     Roster { instance: 0, verify: scenario.verify, hosts: vec![host], members }
 }

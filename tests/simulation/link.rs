@@ -89,7 +89,7 @@ impl WireState {
         if self.missing > 0 && !self.torn {
             self.missing = cluster.draw(|random| random.usize(..self.missing) * random.usize(..2));
         } else if let Some((_, frame)) = self.travelling.pop_front() {
-            if frame.payload.len() > LONGEST_WHOLE {
+            if frame.payload.len() > LONGEST_WHOLE && !cluster.scenario.is_steady {
                 self.missing = cluster.draw(|random| random.usize(..frame.payload.len()));
             }
             self.arrived.push_back(frame);
@@ -147,7 +147,7 @@ impl Link for SimulatedLink {
         if self.outgoing.state.lock().is_full(cluster) {
             return Sent::Full;
         }
-        if prefix.len() + body.len() > LONGEST_WHOLE {
+        if prefix.len() + body.len() > LONGEST_WHOLE && !cluster.scenario.is_steady {
             body = &body[..cluster.draw(|random| random.usize(1..2 * body.len())).min(body.len())];
         }
         let frame = Frame { header: bytemuck::cast(header), payload: [prefix, body].concat() };

@@ -3,6 +3,7 @@
 //! A failure prints its seed. `SIMULATION_SEED` then has a test run that seed alone.
 
 mod cluster;
+mod costs;
 mod garbler;
 mod heap;
 mod hostile_frames;

@@ -15,6 +15,8 @@ pub struct Scenario {
     pub buffer: usize,
     pub verify: bool,
     pub longest_delay_millis: u64,
+    /// Whether every frame takes just that long, and travels whole.
+    pub is_steady: bool,
     /// How many frames a link holds in each direction.
     pub link_capacity: usize,
     pub steps: Vec<Step>,
@@ -80,6 +82,7 @@ impl Scenario {
             buffer: [0, 8 << 10, 256 << 20][random.usize(..3)],
             verify: random.u8(..4) == 0,
             longest_delay_millis: [0, 1, 3, 20][random.usize(..4)],
+            is_steady: false,
             link_capacity: [1, 2, 5, 64][random.usize(..4)],
             steps: (0..random.usize(2..=6)).map(|_| Step::draw(random, size)).collect(),
             faults: Vec::new(),

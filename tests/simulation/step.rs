@@ -80,13 +80,14 @@ impl Step {
             Relay,
             Funnel,
         ];
-        let algorithms = [None, Some(Latency), Some(Pipeline), Some(Pairwise), Some(Direct)];
+        let algorithms =
+            [None, Some(Latency), Some(Pipeline), Some(Pairwise), Some(Direct), Some(Halving)];
         let (longest, chunk) = [(4, 8), (40, 64), (400, 512), (3000, 16 << 10)][random.usize(..4)];
         Self {
             operation: operations[random.usize(..operations.len())],
             len: random.usize(..=longest),
             root: random.usize(..size),
-            tuning: Tuning { algorithm: algorithms[random.usize(..5)], chunk: Some(chunk) },
+            tuning: Tuning { algorithm: algorithms[random.usize(..6)], chunk: Some(chunk) },
             dawdler: (random.u8(..10) == 0).then(|| random.usize(..size)),
             dissenter: (random.u8(..6) == 0).then(|| random.usize(..size)),
         }

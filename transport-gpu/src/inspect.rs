@@ -25,7 +25,7 @@ fn devices() -> io::Result<Vec<Finding>> {
     for ordinal in 0..count {
         let (device, subject) = (get(ordinal)?, format!("gpu {ordinal}"));
         let name = result::device::get_name(device).map_err(failed("cuDeviceGetName"))?;
-        let uuid: String = uuid_of(device)?.iter().map(|byte| format!("{byte:02x}")).collect();
+        let uuid = hex::encode(uuid_of(device)?);
         findings.push(Finding::fact(&subject, format!("{name}, UUID {uuid}")));
         for other in (0..count).filter(|&other| other != ordinal) {
             if !can_access(device, get(other)?)? {

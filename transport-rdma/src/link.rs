@@ -81,7 +81,7 @@ impl Link for RdmaLink {
     fn attach(&mut self, loan: Loan, _len: usize) -> io::Result<Box<dyn PeerWindow>> {
         Ok(Box::new(Window {
             connection: Arc::downgrade(&self.connection),
-            ticket: self.connection.lock().attach(loan),
+            ticket: self.connection.lock().attach(loan)?,
             polls_before_parking: if self.is_crowded { 0 } else { POLLS_BEFORE_PARKING },
         }))
     }

@@ -59,13 +59,13 @@ pub struct Tally {
 /// Why a rail stopped.
 pub struct Breakdown {
     pub reason: String,
-    /// The peer denied the first work that was not done.
-    pub refused: bool,
+    /// The number of the work that the peer denied.
+    pub refused: Option<u64>,
 }
 
 impl From<io::Error> for Breakdown {
     fn from(error: io::Error) -> Self {
-        Self { reason: error.to_string(), refused: false }
+        Self { reason: error.to_string(), refused: None }
     }
 }
 

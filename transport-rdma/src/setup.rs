@@ -118,7 +118,7 @@ impl Setup for RdmaSetup {
             ranks,
             warns,
         });
-        Ok(Box::new(RdmaLink::new(connection, pair.roster.members[rank].crowded)))
+        Ok(Box::new(RdmaLink::new(connection, pair.roster.members[rank].is_crowded())))
     }
 }
 

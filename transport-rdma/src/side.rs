@@ -49,7 +49,7 @@ impl Note {
     pub const ASK: u64 = 4;
     /// That payload.
     pub const PAYLOAD: u64 = 5;
-    /// The window at the address `position` is withdrawn.
+    /// The window at the address `position`, whose keys have the fingerprint `number`, is withdrawn.
     pub const WITHDRAWN: u64 = 6;
     /// Nothing reaches for that window any more.
     pub const RELEASED: u64 = 7;
@@ -128,6 +128,10 @@ impl Side {
         let note = bytemuck::bytes_of(&Note { len: len as u32, ..note }).to_vec();
         self.outgoing.extend([Piece::Owned(note), Piece::InPlace(memory, offset, len)]);
         self.flush();
+    }
+
+    pub fn is_cut_off(&self) -> bool {
+        self.cut_off.is_some()
     }
 
     #[inline]

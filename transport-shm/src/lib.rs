@@ -15,6 +15,7 @@ mod pool;
 mod ring;
 mod segment;
 mod setup;
+mod shuttles;
 mod socket;
 mod window;
 
@@ -53,8 +54,8 @@ impl Transport for Shm {
         true
     }
 
-    fn setup(&self, _: &Pair) -> Box<dyn Setup> {
-        Box::new(setup::ShmSetup::new(self.pool.clone()))
+    fn setup(&self, pair: &Pair) -> Box<dyn Setup> {
+        Box::new(setup::ShmSetup::new(self.pool.clone(), pair))
     }
 
     fn inspect(&self, _: &Settings) -> Vec<Finding> {

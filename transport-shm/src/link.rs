@@ -10,6 +10,7 @@ use std::{
 use bytemuck::{Pod, Zeroable};
 use rankwire_core::{
     Span, alarm,
+    copy::has_quick_string_copy,
     exposure::{Exposed, PeerWindow},
     frame::{Header, Loan, WHOLE_FRAME},
     link::{Arrival, Link, PeerMemory, Sent},
@@ -21,13 +22,16 @@ use crate::{
     mapping::Mapping,
     peer_memory::{Private, Process, Shared},
     pool::{Account, CHUNK, Chunk, POOL, Pool},
-    ring::{Reader, Record, Writer},
+    ring::{CELL, Reader, Record, STAMP, Writer},
     segment::{Direction, LONGEST_RECORD},
+    shuttles::Shuttles,
     socket::{Note, Socket},
     window::{self, Attached},
 };
 
 const HEADER: usize = size_of::<Header>();
+/// What shares a cache line with the stamp and the header.
+const IN_FIRST_CELL: usize = CELL - STAMP - HEADER;
 /// From these sizes on, one copy saves more than the offer's round trips cost.
 const LEND_SHARED_FROM: usize = 16 << 10;
 const LEND_PRIVATE_FROM: usize = 256 << 10;
@@ -36,17 +40,28 @@ const LEND_PRIVATE_FROM: usize = 256 << 10;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Pointer {
+    /// In the sender's pool. From [`POOL`] on, it counts in the link's segment.
     offset: u32,
     len: u32,
+}
+
+/// Where a frame's payload lies.
+#[derive(Clone, Copy)]
+enum Place {
+    Record,
+    Pool(u32),
+    Shuttle(u32),
 }
 
 pub struct Parts {
     pub socket: Socket,
     pub outgoing: Direction,
     pub incoming: Direction,
+    pub shuttles: Shuttles,
     pub pool: Arc<Pool>,
     pub peer_pool: Mapping,
     pub process: Process,
+    pub is_crowded: bool,
 }
 
 /// The frame being read.
@@ -54,14 +69,16 @@ pub struct Parts {
 struct Head {
     arrival: Arrival,
     record: Record,
-    /// Where its payload starts in the peer's pool, if it is not in the record.
-    chunk: Option<usize>,
+    place: Place,
 }
 
 pub struct ShmLink {
     writer: Writer<Direction>,
     reader: Reader<Direction>,
     head: Option<Head>,
+    shuttles: Shuttles,
+    /// Whether two cores that each copy beat the kernel's one copy.
+    prefers_two_copies: bool,
     account: Account,
     peer_pool: Mapping,
     socket: AsyncFd<Arc<Socket>>,
@@ -96,6 +113,8 @@ impl ShmLink {
             writer: Writer::new(parts.outgoing),
             reader: Reader::new(parts.incoming),
             head: None,
+            shuttles: parts.shuttles,
+            prefers_two_copies: has_quick_string_copy() && !parts.is_crowded,
             peer_pool: parts.peer_pool,
             socket: alarm::register(Arc::new(parts.socket), Interest::READABLE)?,
             peer_closed: false,
@@ -123,37 +142,49 @@ impl ShmLink {
             return Sent::Full;
         }
         let at_most = |len: usize| &body[..body.len().min(len - prefix.len())];
-        let offset = match self.account.take(&mut self.writer) {
-            Chunk::At(offset) => offset,
-            Chunk::Later => return Sent::Full,
-            Chunk::Never => {
-                return self.send_inline(header, prefix, at_most(LONGEST_RECORD - HEADER));
+        let first = at_most(CHUNK);
+        let offset = match self.shuttles.load(prefix, first) {
+            Some(offset) => POOL + offset,
+            None if prefix.len() + body.len() <= WHOLE_FRAME => {
+                return self.send_inline(header, prefix, body);
             }
+            None => match self.account.take(&mut self.writer) {
+                Chunk::At(offset) => {
+                    self.account.pool.mapping.write(offset, prefix);
+                    self.account.pool.mapping.write(offset + prefix.len(), first);
+                    offset
+                }
+                Chunk::Later => return Sent::Full,
+                Chunk::Never => {
+                    return self.send_inline(header, prefix, at_most(LONGEST_RECORD - HEADER));
+                }
+            },
         };
-        let (body, pool) = (at_most(CHUNK), &self.account.pool.mapping);
-        pool.write(offset, prefix);
-        pool.write(offset + prefix.len(), body);
-        let pointer = Pointer { offset: offset as u32, len: (prefix.len() + body.len()) as u32 };
+        let pointer = Pointer { offset: offset as u32, len: (prefix.len() + first.len()) as u32 };
         if self.writer.push(true, [bytemuck::bytes_of(&header), bytemuck::bytes_of(&pointer)]) {
             self.socket.get_ref().ring();
         }
-        Sent::Taken(body.len())
+        Sent::Taken(first.len())
     }
 
     #[inline(always)]
     fn open(&self, record: Record) -> io::Result<Head> {
         let bytes = self.reader.memory().bytes(record);
         let header = read(bytes)?;
-        let (chunk, remaining) = if record.marked {
+        let (place, remaining) = if record.marked {
             let Pointer { offset, len } = read(bytes.skip(HEADER))?;
-            if offset as usize + len as usize > POOL {
-                return Err(corrupt());
-            }
-            (Some(offset as usize), len as usize)
+            let place = match offset.checked_sub(POOL as u32) {
+                Some(offset) if self.shuttles.admits(offset as usize, len as usize) => {
+                    Place::Shuttle(offset)
+                }
+                None if offset as usize + len as usize <= POOL => Place::Pool(offset),
+                _ => return Err(corrupt()),
+            };
+            (place, len as usize)
         } else {
-            (None, record.len - HEADER)
+            (Place::Record, record.len - HEADER)
         };
-        Ok(Head { arrival: Arrival { header, consumed: 0, remaining }, record, chunk })
+        Ok(Head { arrival: Arrival { header, consumed: 0, remaining }, record, place })
     }
 
     fn read_notes(&mut self) {
@@ -199,11 +230,15 @@ impl ShmLink {
 
 impl Link for ShmLink {
     fn send(&mut self, header: Header, prefix: &[u8], body: &[u8]) -> Sent {
-        if prefix.len() + body.len() <= WHOLE_FRAME {
+        if prefix.len() + body.len() <= IN_FIRST_CELL {
             self.send_inline(header, prefix, body)
         } else {
             self.send_bulk(header, prefix, body)
         }
+    }
+
+    fn prepare_to_send(&mut self) {
+        self.writer.prepare_next();
     }
 
     #[inline(always)]
@@ -232,12 +267,13 @@ impl Link for ShmLink {
 
     #[inline(always)]
     fn payload(&mut self) -> io::Result<Span<'_>> {
-        let Some(&Head { ref arrival, record, chunk }) = self.head.as_ref() else {
+        let Some(&Head { ref arrival, record, place }) = self.head.as_ref() else {
             return Ok(Span::from(&[][..]));
         };
-        let payload = match chunk {
-            Some(offset) => self.peer_pool.span().skip(offset),
-            None => self.reader.memory().bytes(record).skip(HEADER),
+        let payload = match place {
+            Place::Pool(offset) => self.peer_pool.span().skip(offset as usize),
+            Place::Shuttle(offset) => self.shuttles.bytes(offset as usize),
+            Place::Record => self.reader.memory().bytes(record).skip(HEADER),
         };
         Ok(payload.skip(arrival.consumed).take(arrival.remaining))
     }
@@ -248,7 +284,10 @@ impl Link for ShmLink {
         head.arrival.consumed += len;
         head.arrival.remaining -= len;
         if head.arrival.remaining == 0 {
-            if self.reader.pop(head.record, head.chunk.is_some()) {
+            if let Place::Shuttle(offset) = head.place {
+                self.shuttles.keep(offset as usize);
+            }
+            if self.reader.pop(head.record, matches!(head.place, Place::Pool(_))) {
                 self.socket.get_ref().ring();
             }
             self.head = None;
@@ -295,7 +334,9 @@ impl Link for ShmLink {
     }
 
     fn prefers_to_lend(&self, bytes: &[u8]) -> bool {
-        bytes.len() >= LEND_PRIVATE_FROM && self.peer_reads_private_memory()
+        bytes.len() >= LEND_PRIVATE_FROM
+            && !self.prefers_two_copies
+            && self.peer_reads_private_memory()
             || bytes.len() >= LEND_SHARED_FROM && Export::holding(bytes).is_some()
     }
 

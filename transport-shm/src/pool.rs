@@ -16,13 +16,13 @@ use crate::{
 };
 
 /// Small enough to stay in the cache from the writer's copy to the reader's use.
-pub const CHUNK: usize = 32 << 10;
-const CHUNKS: usize = 64;
+pub const CHUNK: usize = 16 << 10;
+const CHUNKS: usize = 128;
 pub const POOL: usize = CHUNKS * CHUNK;
 /// A reader that has stopped must leave chunks for the others.
 const MOST_PER_LINK: usize = CHUNKS / 2;
 /// Asking how far the reader is costs a cache miss, so a few chunks go out first.
-const RECLAIM_FROM: usize = 4;
+const RECLAIM_FROM: usize = 8;
 
 pub struct Pool {
     pub mapping: Mapping,

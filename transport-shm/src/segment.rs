@@ -18,7 +18,8 @@ const CONTROL: usize = 4096;
 const APART: usize = 128;
 const WORDS_PER_DIRECTION: usize = 4;
 
-pub const SEGMENT: usize = CONTROL + 2 * RING;
+/// The shuttles follow.
+pub const RINGS_END: usize = CONTROL + 2 * RING;
 pub const LONGEST_RECORD: usize = ring::longest_record(RING / CELL);
 /// Where the creator puts a random number, to prove that the memory is shared.
 pub const PROOF: usize = 2 * WORDS_PER_DIRECTION * APART;
@@ -32,8 +33,7 @@ pub struct Direction {
 }
 
 impl Direction {
-    pub fn both(mapping: Mapping) -> [Self; 2] {
-        let mapping = Arc::new(mapping);
+    pub fn both(mapping: &Arc<Mapping>) -> [Self; 2] {
         [0, 1].map(|index| Self {
             mapping: mapping.clone(),
             words: index * WORDS_PER_DIRECTION * APART,

@@ -11,19 +11,22 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use rankwire_core::link::{BoxFuture, Link, Setup};
+use rankwire_core::link::{BoxFuture, Link, Pair, Setup};
 
 use crate::{
     link::{Parts, ShmLink},
     mapping::Mapping,
     peer_memory::Process,
-    pool::{POOL, Pool},
-    segment::{Direction, PROOF, SEGMENT},
+    pool::{CHUNK, POOL, Pool},
+    segment::{Direction, PROOF, RINGS_END},
+    shuttles::{self, Shuttles},
     socket::{Note, Socket},
 };
 
 pub struct ShmSetup {
     pool: Arc<Mutex<Option<Arc<Pool>>>>,
+    segment_len: usize,
+    is_crowded: bool,
     token: u64,
     socket: Option<Socket>,
     segment: Option<Mapping>,
@@ -39,8 +42,21 @@ fn out_of_turn() -> io::Error {
 }
 
 impl ShmSetup {
-    pub fn new(pool: Arc<Mutex<Option<Arc<Pool>>>>) -> Self {
-        Self { pool, token: 0, socket: None, segment: None, parts: None }
+    pub fn new(pool: Arc<Mutex<Option<Arc<Pool>>>>, pair: &Pair) -> Self {
+        let members = &pair.roster.members;
+        let ends = [&members[pair.settings.rank], &members[pair.peer]];
+        let neighbours =
+            members.iter().filter(|member| ends.iter().any(|end| end.host == member.host));
+        let segment_len = RINGS_END + shuttles::count_for(neighbours.count()) * CHUNK;
+        Self {
+            pool,
+            segment_len,
+            is_crowded: ends.iter().any(|end| end.is_crowded()),
+            token: 0,
+            socket: None,
+            segment: None,
+            parts: None,
+        }
     }
 
     fn pool(&self) -> io::Result<Arc<Pool>> {
@@ -72,7 +88,7 @@ impl ShmSetup {
     fn connect(&mut self, [name, token]: [u64; 2]) -> io::Result<[u64; 2]> {
         self.token = token;
         let socket = Socket::connect(name)?;
-        let (segment, file) = Mapping::create("rankwire-rings", SEGMENT)?;
+        let (segment, file) = Mapping::create("rankwire-rings", self.segment_len)?;
         segment.word(PROOF).store(random()?, Ordering::Release);
         self.give(&socket, &file)?;
         self.give(&socket, &self.pool()?.file)?;
@@ -90,7 +106,7 @@ impl ShmSetup {
                 break (socket, file);
             }
         };
-        let segment = Mapping::open(file, SEGMENT, true)?;
+        let segment = Mapping::open(file, self.segment_len, true)?;
         self.give(&socket, &self.pool()?.file)?;
         self.assemble(socket, segment, heard, true)
     }
@@ -113,11 +129,21 @@ impl ShmSetup {
             return Err(io::Error::other("the segment is not the one that the other end mapped"));
         }
         let peer_pool = Mapping::open(self.take(&socket)?.ok_or_else(out_of_turn)?, POOL, false)?;
-        let [first, second] = Direction::both(segment);
+        let segment = Arc::new(segment);
+        let [first, second] = Direction::both(&segment);
+        let shuttles = Shuttles::new(segment, RINGS_END, dialed);
         let (outgoing, incoming) = if dialed { (first, second) } else { (second, first) };
         let process = Process::probe(&socket, incoming.clone(), address, proof);
-        self.parts =
-            Some(Parts { socket, outgoing, incoming, pool: self.pool()?, peer_pool, process });
+        self.parts = Some(Parts {
+            socket,
+            outgoing,
+            incoming,
+            shuttles,
+            pool: self.pool()?,
+            peer_pool,
+            process,
+            is_crowded: self.is_crowded,
+        });
         Ok(said)
     }
 }

@@ -5,7 +5,7 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
 };
 
-use rankwire_core::settings::{Interface, Settings};
+use rankwire_core::settings::Settings;
 
 /// An address of this host.
 pub struct Local {
@@ -25,13 +25,7 @@ fn locals(keep: impl Fn(&if_addrs::Interface) -> bool) -> Vec<Local> {
 
 /// The addresses that `RANKWIRE_INTERFACES` allows.
 pub fn allowed(settings: &Settings) -> Vec<Local> {
-    locals(|interface| {
-        settings.interfaces.is_empty()
-            || settings.interfaces.iter().any(|allowed| match allowed {
-                Interface::Named(name) => *name == interface.name,
-                Interface::Subnet(subnet) => subnet.contains(&interface.ip()),
-            })
-    })
+    locals(|interface| settings.allows_interface(interface))
 }
 
 /// The device that has `ip`, or else the address itself.

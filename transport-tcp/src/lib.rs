@@ -2,6 +2,7 @@
 //!
 //! This crate is not a stable interface. Programs depend on `rankwire`.
 
+mod burst;
 mod derive;
 mod interfaces;
 mod lanes;

@@ -45,6 +45,7 @@ impl Link for TcpLink {
     }
 
     fn peek(&mut self) -> io::Result<Option<Arrival>> {
+        self.writer.burst.end(&self.socket);
         let arrival = self.reader.peek(&self.socket)?;
         // A read can empty the socket before the alarm sees it, and leave later frames buffered.
         if let Some(waker) = self.armed.take_if(|_| arrival.is_some()) {

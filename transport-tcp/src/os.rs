@@ -31,6 +31,12 @@ pub fn progress(socket: &TcpStream) -> Progress {
     }
 }
 
+/// Acknowledges what has been read now, and not up to 40 ms later.
+pub fn acknowledge(socket: &TcpStream) {
+    // The acknowledgement then merely comes later.
+    let _ = rustix::net::sockopt::set_tcp_quickack(socket, true);
+}
+
 /// The longest UDP payload that the route to `remote` may carry.
 #[cfg(feature = "quic")]
 pub fn longest_datagram(remote: std::net::SocketAddr) -> Option<u32> {

@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, IoSliceMut},
+    mem,
     net::TcpStream,
 };
 
@@ -11,7 +12,10 @@ use rustix::{
     net::{self, RecvFlags},
 };
 
-use crate::wire::{PREAMBLE, Preamble, no_frame};
+use crate::{
+    os,
+    wire::{PREAMBLE, Preamble, no_frame},
+};
 
 /// Read at a frame's start. More would copy more of a bulk payload twice.
 const BATCH: usize = 2 * WHOLE_FRAME;
@@ -23,6 +27,8 @@ pub struct Reader {
     start: usize,
     end: usize,
     head: Option<Arrival>,
+    /// Whether nothing was read since the last acknowledgement that was asked for.
+    has_acknowledged: bool,
 }
 
 pub fn received(outcome: Result<usize, Errno>) -> io::Result<usize> {
@@ -36,7 +42,7 @@ pub fn received(outcome: Result<usize, Errno>) -> io::Result<usize> {
 
 impl Reader {
     pub fn new() -> Self {
-        Self { buffer: vec![0; BATCH], start: 0, end: 0, head: None }
+        Self { buffer: vec![0; BATCH], start: 0, end: 0, head: None, has_acknowledged: false }
     }
 
     fn buffered(&self) -> &[u8] {
@@ -51,6 +57,7 @@ impl Reader {
             self.buffer.resize(len, 0);
         }
         let read = net::recv(socket, &mut self.buffer[self.end..len], RecvFlags::empty());
+        self.has_acknowledged = false;
         self.end += received(read.map(|(len, _)| len))?;
         Ok(())
     }
@@ -74,6 +81,10 @@ impl Reader {
                 self.head = self.parse()?;
             }
             if self.head.is_some() {
+                let preamble: Preamble = bytemuck::pod_read_unaligned(&self.buffered()[..PREAMBLE]);
+                if preamble.is_in_burst() && !mem::replace(&mut self.has_acknowledged, true) {
+                    os::acknowledge(socket);
+                }
                 self.start += PREAMBLE;
             }
         }
@@ -130,7 +141,7 @@ impl Reader {
         let mut parts = [&mut destination[..wanted], &mut self.buffer[..next]].map(IoSliceMut::new);
         let read = received(rustix::io::readv(socket, &mut parts))?;
         let len = read.min(wanted);
-        (self.start, self.end) = (0, read - len);
+        (self.start, self.end, self.has_acknowledged) = (0, read - len, false);
         self.advance(len);
         Ok(len)
     }

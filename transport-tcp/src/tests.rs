@@ -14,7 +14,10 @@ use rankwire_core::{
     link::{Link, Sent},
 };
 
-use crate::link::TcpLink;
+use crate::{
+    link::TcpLink,
+    wire::{PREAMBLE, Preamble},
+};
 
 pub const TIME_LIMIT: Duration = Duration::from_secs(60);
 
@@ -129,4 +132,45 @@ async fn an_armed_link_wakes_for_frames_that_a_peek_took_from_the_socket() {
         assert!(start.elapsed() < TIME_LIMIT, "the frame waits in the link, and nobody knows");
         tokio::time::sleep(Duration::from_millis(1)).await;
     }
+}
+
+/// The kernel's own timers would also release the tail, so this checks what makes it prompt.
+#[tokio::test]
+async fn a_bursts_tail_follows_a_marked_frame_and_arrives_without_its_sender() {
+    let (near, far) = sockets();
+    let (sender, receiver) = (near.try_clone().unwrap(), far.try_clone().unwrap());
+    let (mut near, mut far) = (TcpLink::new(near).unwrap(), TcpLink::new(far).unwrap());
+    let (start, mut sent) = (Instant::now(), 0);
+    let mut receive = |number| {
+        let arrival = loop {
+            assert!(start.elapsed() < TIME_LIMIT, "frame {number} is held back");
+            if let Some(arrival) = far.peek().unwrap() {
+                break arrival;
+            }
+        };
+        assert_eq!(number_of(arrival.header), number);
+        far.consume(0);
+    };
+    while sender.nodelay().unwrap() {
+        assert!(start.elapsed() < TIME_LIMIT, "no burst begins");
+        (0..sent).for_each(&mut receive);
+        sent = 0;
+        while sent < 20 && sender.nodelay().unwrap() {
+            assert_eq!(near.send(header_of(MESSAGE, sent), &[], &[]), Sent::Taken(0));
+            sent += 1;
+        }
+    }
+    let mut stream = vec![0; sent * PREAMBLE];
+    while receiver.peek(&mut stream).ok() != Some(stream.len()) {
+        assert!(start.elapsed() < TIME_LIMIT);
+    }
+    let last: Preamble = bytemuck::pod_read_unaligned(&stream[(sent - 1) * PREAMBLE..]);
+    assert!(last.is_in_burst());
+
+    for number in sent..sent + 100 {
+        assert_eq!(near.send(header_of(MESSAGE, number), &[], &[]), Sent::Taken(0));
+    }
+    (0..sent + 100).for_each(receive);
+    near.peek().unwrap();
+    assert!(sender.nodelay().unwrap(), "looking for an answer ends the burst");
 }

@@ -20,7 +20,21 @@ pub struct Preamble {
 
 const MARK: u32 = u32::from_le_bytes(*b"rkwr");
 
+/// Beside the length: later frames may wait for this one's acknowledgement.
+const IN_BURST: u32 = 1 << 31;
+
 impl Preamble {
+    #[inline]
+    pub fn in_burst(self, is_in_burst: bool) -> Self {
+        let bit = if is_in_burst { IN_BURST } else { 0 };
+        Self { len: self.len ^ bit, check: self.check ^ bit, ..self }
+    }
+
+    #[inline]
+    pub fn is_in_burst(&self) -> bool {
+        self.len & IN_BURST != 0
+    }
+
     #[inline]
     pub fn new(header: Header, len: usize) -> Self {
         Self { header, len: len as u32, check: len as u32 ^ MARK }
@@ -29,7 +43,7 @@ impl Preamble {
     /// The payload's length, if this is a preamble.
     #[inline]
     pub fn len(&self) -> Option<usize> {
-        Some(self.len as usize)
+        Some((self.len & !IN_BURST) as usize)
             .filter(|&len| self.len ^ MARK == self.check && len <= LARGEST_PAYLOAD)
     }
 }

@@ -1,6 +1,9 @@
 //! The command line of `rankwire bench`.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, ensure};
+use rankwire_core::settings::parse_bytes;
 
 use super::operation::Operation;
 use crate::run::{Bind, parse_ranks};
@@ -10,6 +13,7 @@ Examples:
   rankwire bench allreduce                          Two ranks, 8 bytes to 64 MiB
   rankwire bench step -n 4 -b 1M -e 64M --buffer    A training step on shared buffers
   rankwire bench allreduce --device cuda            On GPUs
+  rankwire bench alltoall -n 4 --plot alltoall.svg  With a plot
   RANKWIRE_TRANSPORTS=tcp rankwire bench pingpong -b 8 -e 8 --json
 
 Under a launcher, such as `rankwire run`, srun or mpirun, it is one rank of that job and starts none.";
@@ -56,6 +60,14 @@ pub struct Args {
     /// Print one JSON object instead of a table
     #[arg(long)]
     pub json: bool,
+
+    /// Also draw the time and the bandwidth against the size
+    #[arg(long, value_name = "FILE.svg", value_parser = parse_plot)]
+    pub plot: Option<PathBuf>,
+
+    /// For the ranks of `-n`, whose own output is a pipe
+    #[arg(long, hide = true)]
+    pub to_terminal: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -99,18 +111,15 @@ impl Args {
 }
 
 fn parse_size(text: &str) -> Result<usize, String> {
-    let number = text.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
-    let shift = match text[number.len()..].to_ascii_uppercase().as_str() {
-        "" | "B" => Some(0),
-        "K" | "KB" | "KIB" => Some(10),
-        "M" | "MB" | "MIB" => Some(20),
-        "G" | "GB" | "GIB" => Some(30),
-        _ => None,
-    };
-    let bytes = shift.and_then(|shift| number.parse::<usize>().ok()?.checked_mul(1 << shift));
-    bytes
+    parse_bytes(text)
+        .ok()
         .filter(|&bytes| bytes <= 1 << 40)
         .ok_or_else(|| "give a size up to 1024G, such as 8, 64K or 16M".into())
+}
+
+fn parse_plot(text: &str) -> Result<PathBuf, String> {
+    let is_svg = |path: &PathBuf| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("svg"));
+    Some(text.into()).filter(is_svg).ok_or_else(|| "give a name that ends in .svg".into())
 }
 
 fn parse_factor(text: &str) -> Result<f64, String> {

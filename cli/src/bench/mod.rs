@@ -4,13 +4,18 @@ mod args;
 mod measure;
 mod memory;
 mod operation;
+mod plot;
 mod report;
 mod workload;
 
-use std::{env, process::ExitCode};
+use std::{
+    env,
+    io::{self, IsTerminal},
+    process::ExitCode,
+};
 
 use anyhow::{Context, Result, bail};
-use rankwire::Comm;
+use rankwire::{Comm, Min};
 
 pub use self::args::Args;
 use self::{
@@ -26,10 +31,12 @@ pub fn main(args: Args) -> Result<ExitCode> {
     let sizes = args.sizes()?;
     if !rankwire_core::scheduler::started_as_rank() {
         args.operation.check_ranks(args.ranks)?;
+        args.plot.as_deref().map(plot::Plot::at).transpose()?;
+        let to_terminal = io::stdout().is_terminal().then(|| "--to-terminal".into());
         return run::launch(Job {
             ranks: args.ranks,
             program: env::current_exe().context("cannot find this program's own file")?.into(),
-            args: env::args_os().skip(1).collect(),
+            args: env::args_os().skip(1).chain(to_terminal).collect(),
             bind: args.bind,
             keep_going: false,
             labels: false,
@@ -68,13 +75,17 @@ async fn sweep<B: Memory>(
     sizes: &[usize],
     allocate: impl Fn(usize) -> Result<B>,
 ) -> Result<u64> {
-    let mut report = (world.rank() == 0).then(|| Report::start(args, world.size())).transpose()?;
+    let mut report =
+        (world.rank() == 0).then(|| Report::start(args, world.size(), sizes.len())).transpose()?;
     let mut wrong = 0;
     for &bytes in sizes {
         let mut workload = Workload::new(world, args.operation, bytes, &allocate)?;
         let row = measure::measure(world, &mut workload).await?;
         wrong += row.wrong;
-        report.iter_mut().try_for_each(|report| report.add(row.clone()))?;
+        let is_wanted = report.as_mut().map_or(Ok(true), |report| report.add(row))?;
+        if world.allreduce_value(u8::from(is_wanted), Min).await? == 0 {
+            break;
+        }
     }
     report.map(Report::finish).transpose()?;
     Ok(wrong)

@@ -1,10 +1,13 @@
-//! Printing the figures, as a table or as JSON.
+//! Printing the figures, as a table or as JSON, and the progress.
 
-use std::io::{self, Write};
-
+use anyhow::Result;
 use serde::Serialize;
 
-use super::Args;
+use super::{Args, plot::Plot};
+use crate::{
+    output::print,
+    progress::{Progress, Stream},
+};
 
 /// The figures for one size. The field names are those of the JSON.
 #[derive(Clone, Serialize)]
@@ -28,6 +31,10 @@ pub struct Report {
     results: Vec<Row>,
     #[serde(skip)]
     json: bool,
+    #[serde(skip)]
+    plot: Option<Plot>,
+    #[serde(skip)]
+    progress: Progress,
 }
 
 fn line(cells: [&str; 9]) -> String {
@@ -36,43 +43,52 @@ fn line(cells: [&str; 9]) -> String {
 }
 
 impl Report {
-    pub fn start(args: &Args, ranks: usize) -> io::Result<Self> {
-        let (operation, memory) = (args.operation.name(), args.memory());
+    pub fn start(args: &Args, ranks: usize, sizes: usize) -> Result<Self> {
+        let stream = if args.to_terminal && !args.json { Stream::Stdout } else { Stream::Stderr };
+        let report = Self {
+            operation: args.operation.name(),
+            ranks,
+            memory: args.memory(),
+            results: Vec::new(),
+            json: args.json,
+            plot: args.plot.as_deref().map(Plot::at).transpose()?,
+            progress: Progress::new(Some(stream)),
+        };
+        report.progress.begin("sizes", sizes);
         if !args.json {
             let names =
                 line(["size", "count", "type", "time", "algbw", "busbw", "p50", "p99", "wrong"]);
             let units =
                 line(["(B)", "(elements)", "", "(us)", "(GB/s)", "(GB/s)", "(us)", "(us)", ""]);
-            writeln!(
-                io::stdout(),
-                "# {operation}, {ranks} ranks, {memory}\n#{names}\n#{}",
-                units.trim_end()
-            )?;
+            print(|out| writeln!(out, "# {}\n#{names}\n#{}", report.title(), units.trim_end()))?;
         }
-        Ok(Self { operation, ranks, memory, results: Vec::new(), json: args.json })
+        Ok(report)
     }
 
-    pub fn add(&mut self, row: Row) -> io::Result<()> {
-        if !self.json {
-            let [size, count, wrong] =
-                [row.size as u64, row.count as u64, row.wrong].map(|whole| whole.to_string());
-            let [time, p50, p99] =
-                [row.time_us, row.p50_us, row.p99_us].map(|micros| format!("{micros:.3}"));
-            let [algbw, busbw] = [row.algbw_gbs, row.busbw_gbs].map(|rate| format!("{rate:.2}"));
-            writeln!(
-                io::stdout(),
-                " {}",
-                line([&size, &count, row.r#type, &time, &algbw, &busbw, &p50, &p99, &wrong])
-            )?;
-        }
+    fn title(&self) -> String {
+        format!("{}, {} ranks, {}", self.operation, self.ranks, self.memory)
+    }
+
+    /// Returns whether further rows are of any use.
+    pub fn add(&mut self, row: Row) -> Result<bool> {
+        let [size, count, wrong] =
+            [row.size as u64, row.count as u64, row.wrong].map(|whole| whole.to_string());
+        let [time, p50, p99] =
+            [row.time_us, row.p50_us, row.p99_us].map(|micros| format!("{micros:.3}"));
+        let [algbw, busbw] = [row.algbw_gbs, row.busbw_gbs].map(|rate| format!("{rate:.2}"));
+        let text = line([&size, &count, row.r#type, &time, &algbw, &busbw, &p50, &p99, &wrong]);
         self.results.push(row);
-        Ok(())
+        self.progress.step();
+        let is_read = self.json || self.progress.aside(|| print(|out| writeln!(out, " {text}")))?;
+        Ok(is_read || self.plot.is_some())
     }
 
-    pub fn finish(self) -> io::Result<()> {
+    pub fn finish(self) -> Result<()> {
+        let (title, json) = (self.title(), serde_json::to_string(&self)?);
+        drop(self.progress);
         if self.json {
-            writeln!(io::stdout(), "{}", serde_json::to_string(&self)?)?;
+            print(|out| writeln!(out, "{json}"))?;
         }
-        Ok(())
+        self.plot.map_or(Ok(()), |plot| plot.draw(&title, &self.results))
     }
 }

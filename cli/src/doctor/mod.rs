@@ -8,7 +8,7 @@ mod survey;
 
 use std::{
     env,
-    io::{self, BufWriter, IsTerminal, Write},
+    io::{self, IsTerminal},
     process::ExitCode,
 };
 
@@ -16,7 +16,10 @@ use anyhow::{Context, Result};
 use rankwire_core::scheduler::started_as_rank;
 
 use self::{host::Occasion, render::Palette};
-use crate::run::{self, Bind, Job, parse_ranks};
+use crate::{
+    output::print,
+    run::{self, Bind, Job, parse_ranks},
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -108,15 +111,6 @@ fn take_part(args: &Args) -> Result<bool> {
         world.close().await?;
         Ok(is_sound)
     })
-}
-
-/// A reader that has seen enough is no error.
-fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
-    match write(&mut out).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        outcome => outcome.context("cannot write the report"),
-    }
 }
 
 impl Args {

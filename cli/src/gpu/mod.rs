@@ -4,7 +4,6 @@ mod checks;
 
 use std::{
     env,
-    io::{self, Write},
     process::{Command, ExitCode, Stdio},
     thread,
     time::Instant,
@@ -14,6 +13,7 @@ use anyhow::{Context, Result, ensure};
 use rankwire::cuda;
 
 use self::checks::rig::Rig;
+use crate::output::print;
 
 /// The hidden subcommand that the ranks run.
 pub const SUBCOMMAND: &str = "gpu-rank";
@@ -37,11 +37,10 @@ pub fn main(ranks: usize) -> Result<ExitCode> {
     ensure!(ranks >= 2, "the GPU checks need at least 2 ranks: raise -n");
     let (devices, program) = (cuda::device_count()?, env::current_exe()?);
     let name = cuda::context(0)?.name()?;
-    writeln!(
-        io::stdout(),
-        "{ranks} ranks on {} of {devices} devices. The first is {name}.",
-        devices.min(ranks)
-    )?;
+    let used = devices.min(ranks);
+    print(|out| {
+        writeln!(out, "{ranks} ranks on {used} of {devices} devices. The first is {name}.")
+    })?;
     let mut passed = true;
     for (round, title, setting) in [
         ("default", "With the settings in force", None),
@@ -49,7 +48,10 @@ pub fn main(ranks: usize) -> Result<ExitCode> {
         ("verified", "With checksums", Some(("RANKWIRE_VERIFY", "1"))),
         ("killed", "With a rank that dies", None),
     ] {
-        writeln!(io::stdout(), "\n{title}")?;
+        if !print(|out| writeln!(out, "\n{title}"))? {
+            // The checks have not all run.
+            return Ok(ExitCode::FAILURE);
+        }
         let mut job = Command::new(&program);
         job.args(["run", "-n", &ranks.to_string()])
             .args((round == "killed").then_some("--keep-going"));
@@ -61,14 +63,11 @@ pub fn main(ranks: usize) -> Result<ExitCode> {
         // The launcher's report of that death would look like a failure.
         let output = job.output().context("cannot start the job")?;
         let survived = String::from_utf8_lossy(&output.stdout).contains(SURVIVED);
-        io::stdout().write_all(if survived { &output.stdout } else { &output.stderr })?;
+        print(|out| out.write_all(if survived { &output.stdout } else { &output.stderr }))?;
         passed &= survived;
     }
-    writeln!(
-        io::stdout(),
-        "\n{}",
-        if passed { "All checks passed." } else { "Some checks FAILED." }
-    )?;
+    let verdict = if passed { "All checks passed." } else { "Some checks FAILED." };
+    print(|out| writeln!(out, "\n{verdict}"))?;
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
@@ -80,7 +79,7 @@ pub fn rank(round: Round) -> Result<ExitCode> {
         let is_staged = matches!(round, Round::Staged | Round::Verified);
         let rig = Rig::new(world, if is_staged { LONGEST_STAGED } else { LONGEST }).await?;
         let say = |line: String| {
-            if rig.world.rank() == 0 { writeln!(io::stdout(), "  {line}") } else { Ok(()) }
+            if rig.world.rank() == 0 { print(|out| writeln!(out, "  {line}")) } else { Ok(true) }
         };
         if round == Round::Killed {
             let die = |call| {

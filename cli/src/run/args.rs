@@ -16,7 +16,7 @@ use super::ssh::Ssh;
 use super::{Bind, Job, cargo, launch_on};
 
 /// The closing section of `--help`.
-pub const EXAMPLES: &str = "\
+const EXAMPLES: &str = "\
 Examples:
   rankwire run -n 4 ./solver --steps 100       Run a program as four ranks
   rankwire run -n 4 --example train            Build a Cargo example, then run it

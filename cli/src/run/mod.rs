@@ -33,7 +33,7 @@ use anyhow::{Context, Result};
 use rankwire_core::settings::Variables;
 
 use self::agents::Agents;
-pub use self::args::{Args, EXAMPLES, main, parse_ranks};
+pub use self::args::{Args, main, parse_ranks};
 use self::assigner::Assigner;
 use self::hosts::Host;
 pub use self::protocol::Bind;

@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use crate::{
-    jobs::on_a_terminal,
     reading::*,
+    terminal::on_a_terminal,
     testbed::{on_hosts, run},
 };
 

@@ -1,14 +1,6 @@
 //! Jobs on this host.
 
-use std::{
-    fs::File,
-    io::Read,
-    os::fd::{AsFd, OwnedFd},
-};
-
-use rustix::pty::{self, OpenptFlags};
-
-use crate::{harness::Launch, reading::*};
+use crate::{harness::Launch, reading::*, terminal::on_a_terminal};
 
 /// A job whose ranks first run the matching arm of a shell's `case $rank`.
 fn job(ranks: usize, arms: &str, options: &str) -> Launch {
@@ -64,19 +56,6 @@ fn a_fall_back_is_a_warning_with_the_hosts_own_problem() {
     let of_memfd =
         |problem: &&serde_json::Value| problem["detail"].to_string().contains("memfd on");
     assert!(problems(&report, "host").iter().any(of_memfd), "{report}");
-}
-
-/// What `launch` prints if its stdout and stderr are a terminal. It must fit in the terminal's buffer.
-pub fn on_a_terminal(launch: Launch) -> String {
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let screen = pty::openpt(flags).unwrap();
-    pty::unlockpt(&screen).unwrap();
-    let terminal = || -> OwnedFd { pty::ioctl_tiocgptpeer(screen.as_fd(), flags).unwrap() };
-    launch.with(|command| command.stdout(terminal()).stderr(terminal()).env("TERM", "xterm")).run();
-    let mut shown = Vec::new();
-    // A terminal's end is an error.
-    let _ = File::from(screen).read_to_end(&mut shown);
-    String::from_utf8(shown).unwrap()
 }
 
 #[test]

@@ -12,4 +12,5 @@ mod reading;
 #[allow(dead_code, reason = "shared with the conformance suite")]
 #[path = "../../../tests/conformance/harness/seccomp.rs"]
 mod seccomp;
+mod terminal;
 mod testbed;

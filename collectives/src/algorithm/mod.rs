@@ -5,6 +5,7 @@ mod chain;
 mod direct;
 mod exchange;
 mod folder;
+mod halving;
 mod hierarchy;
 mod lending;
 mod pairwise;

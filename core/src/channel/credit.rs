@@ -75,12 +75,17 @@ impl Credit {
     }
 
     /// What to add to the allowance of `peer` now, if it runs low and there is room.
-    #[inline]
+    #[inline(always)]
     pub fn top_up(&mut self, peer: usize) -> Option<usize> {
-        let promised = &mut self.accounts[peer].promised;
-        if *promised >= self.full_allowance / 2 {
-            return None;
+        if self.accounts[peer].promised >= self.full_allowance / 2 {
+            None
+        } else {
+            self.refill(peer)
         }
+    }
+
+    fn refill(&mut self, peer: usize) -> Option<usize> {
+        let promised = &mut self.accounts[peer].promised;
         let free = self.capacity.saturating_sub(self.used + self.promised);
         let amount = free.min(self.full_allowance - *promised);
         // Crumbs would cost a frame per message.

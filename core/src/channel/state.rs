@@ -145,6 +145,7 @@ impl Channel {
         Self { group: label.group, name: label.name.clone(), ..Self::default() }
     }
 
+    #[inline]
     pub fn new_ticket(&mut self) -> u64 {
         self.last_ticket += 1;
         self.last_ticket

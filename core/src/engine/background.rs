@@ -136,7 +136,7 @@ impl State {
         }
         self.links.flush_backlog();
         self.drain(peer, Patience::Patient);
-        if !self.links.is_attended(peer) && self.parked.woken.is_empty() {
+        if !self.links.is_wanted(peer) && self.parked.woken.is_empty() {
             self.take_over(peer);
         } else if self.links.link(peer).is_some() && !self.links.unarmed.contains(&peer) {
             self.links.unarmed.push(peer);

@@ -16,6 +16,7 @@ mod exit;
 pub(crate) mod health;
 pub(crate) mod ledger;
 pub(crate) mod links;
+mod lock;
 pub(crate) mod parked;
 mod routes;
 mod signal;
@@ -35,12 +36,17 @@ use std::{
 pub use background::spawn_library_thread;
 pub use connect::{Claim, DialError, Network};
 pub use departure::{Consultation, Testimony};
-use parking_lot::{Mutex, MutexGuard};
 pub use routes::{Choice, Rejection, Route};
 use tokio::{runtime::Handle, sync::watch};
 pub use waiter::Spin;
 
-use self::{ledger::Ledger, links::Links, parked::Parked, signal::Signal};
+use self::{
+    ledger::Ledger,
+    links::Links,
+    lock::{Guard, Lock},
+    parked::Parked,
+    signal::Signal,
+};
 use crate::{
     channel::table::Channels,
     device::DevicePaths,
@@ -53,7 +59,7 @@ use crate::{
 
 /// One rank's end of a job.
 pub struct Engine {
-    state: Mutex<State>,
+    state: Lock<State>,
     rank: usize,
     roster: Arc<Roster>,
     spin: Spin,
@@ -115,7 +121,7 @@ impl Engine {
         };
         let (alive, running) = watch::channel(());
         let engine = Arc::new(Self {
-            state: Mutex::new(state),
+            state: Lock::new(state),
             devices: DevicePaths::new(settings, roster.clone()),
             rank,
             roster,
@@ -199,7 +205,7 @@ impl Engine {
 
 /// The locked state. Unlocking wakes the tasks that became ready meanwhile.
 pub(crate) struct Locked<'a> {
-    state: MutexGuard<'a, State>,
+    state: Guard<'a, State>,
 }
 
 impl Deref for Locked<'_> {
@@ -231,6 +237,6 @@ impl Locked<'_> {
     #[cold]
     fn wake(&mut self) {
         let woken = mem::take(&mut self.state.parked.woken);
-        MutexGuard::unlocked(&mut self.state, || woken.into_iter().for_each(Waker::wake));
+        Guard::unlocked(&mut self.state, || woken.into_iter().for_each(Waker::wake));
     }
 }

@@ -51,11 +51,15 @@ impl Parked {
         self.tasks.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn wake(&mut self, key: Key) {
-        if !self.is_empty()
-            && let Some(tasks) = self.tasks.remove(&key)
-        {
+        if !self.is_empty() {
+            self.wake_if_parked(key);
+        }
+    }
+
+    fn wake_if_parked(&mut self, key: Key) {
+        if let Some(tasks) = self.tasks.remove(&key) {
             self.woken.extend(tasks.into_iter().map(|(_, waker)| waker));
         }
     }

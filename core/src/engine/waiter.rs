@@ -23,8 +23,10 @@ const SWEEP_AFTER: Duration = Duration::from_micros(25);
 const PARK_AFTER: Duration = Duration::from_micros(150);
 /// The library's thread takes its time from the program's computation.
 const LIBRARY_PARK_AFTER: Duration = Duration::from_micros(25);
-const SWEEP_AFTER_TURNS: u32 = 16;
-const PARK_AFTER_TURNS: u32 = 64;
+/// Where ranks share cores, a wait is long only after so many turns and so much time. Turns pass
+/// quickly on a core whose ranks all wait for another's.
+const CROWDED_SWEEP_AFTER: (u32, Duration) = (16, Duration::from_micros(400));
+const CROWDED_PARK_AFTER: (u32, Duration) = (64, Duration::from_micros(800));
 /// A task that never has to wait still yields after this many frames, or pages of payload.
 const LONGEST_STREAK: usize = 1024;
 
@@ -79,6 +81,12 @@ impl State {
     pub fn count_work(&mut self, bytes: usize) {
         self.streak += bytes >> 12;
     }
+
+    /// Whether a task must let others run before it does more.
+    #[inline]
+    pub fn is_due_to_yield(&self) -> bool {
+        self.streak >= LONGEST_STREAK
+    }
 }
 
 impl Engine {
@@ -109,13 +117,13 @@ impl Waiter<'_> {
         context: &mut Context<'_>,
         attempt: &mut impl FnMut(&mut State, Patience) -> Step<T>,
     ) -> Poll<T> {
-        let mut spent_nanos = 0u32;
+        let (mut spent_nanos, mut has_yielded) = (0u32, false);
         loop {
             let mut state = self.engine.lock();
             if let Some((key, id)) = self.parked.take() {
                 state.parked.remove(key, id);
             }
-            if state.streak >= LONGEST_STREAK {
+            if state.is_due_to_yield() {
                 state.streak = 0;
                 break;
             }
@@ -158,6 +166,9 @@ impl Waiter<'_> {
             let cost = ATTEMPT_NANOS.saturating_add(mem::take(&mut state.links.spent_nanos));
             spent_nanos = spent_nanos.saturating_add(cost);
             let burst = if self.idle_bursts == 0 { FIRST_BURST_NANOS } else { BURST_NANOS };
+            if has_yielded {
+                break;
+            }
             if spent_nanos >= burst || self.engine.spin == Spin::Yield {
                 state.streak = 0;
                 // However many futures wait, the core is given away once per round of them.
@@ -166,6 +177,11 @@ impl Waiter<'_> {
                 self.yields_seen = Some(state.yields);
                 drop(state);
                 self.end_burst(is_first);
+                // Others have had the core, so what this waits for may be there now.
+                if is_first && self.engine.spin == Spin::Yield {
+                    has_yielded = true;
+                    continue;
+                }
                 break;
             }
             drop(state);
@@ -192,7 +208,11 @@ impl Waiter<'_> {
             if may_yield {
                 thread::yield_now();
             }
-            (self.idle_bursts >= SWEEP_AFTER_TURNS, self.idle_bursts >= PARK_AFTER_TURNS)
+            let mut is_past = |(turns, time)| {
+                self.idle_bursts >= turns
+                    && self.idle_since.get_or_insert_with(Instant::now).elapsed() >= time
+            };
+            (is_past(CROWDED_SWEEP_AFTER), is_past(CROWDED_PARK_AFTER))
         } else if self.idle_bursts > 1 {
             let idle = self.idle_since.get_or_insert_with(Instant::now).elapsed();
             let limit = if on_library_thread { LIBRARY_PARK_AFTER } else { PARK_AFTER };

@@ -104,6 +104,7 @@ impl Pipes<'_> {
             let bytes = Span::from(&piece.bytes[..]).skip((received - piece.offset) as usize);
             let len = sink.put(bytes.take(sink.wanted()));
             pipe.pieces.pop_front_if(|piece| piece.end() <= received + len as u64);
+            state.links.note_interest(peer);
             len
         } else {
             table.greet(&mut state.links, group, peer);
@@ -121,7 +122,10 @@ impl Pipes<'_> {
                             received.wrapping_sub(arrival.consumed as u64),
                         ) =>
                 {
-                    sink.pull(link)
+                    let pulled = sink.pull(link);
+                    // The next step, or the next call, mostly sends to the same peer.
+                    link.prepare_to_send();
+                    pulled
                 }
                 other => {
                     let moved = state.pass_on(peer, other, patience);

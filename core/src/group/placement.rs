@@ -11,8 +11,10 @@ pub struct Placement {
     pub one_host: bool,
     /// All members are on one host and allow shared memory.
     pub shares_memory: bool,
-    /// Some member competes with other ranks for a core.
-    pub crowded: bool,
+    /// All members copy so quickly that two copies can beat reading in place.
+    pub copies_quickly: bool,
+    /// The most ranks that compete for a member's core.
+    pub ranks_per_core: u16,
     /// Each host's members have consecutive ranks.
     pub in_blocks: bool,
     /// How many hosts have members.
@@ -22,15 +24,22 @@ pub struct Placement {
 }
 
 impl Placement {
+    /// Whether some member has to share a core.
+    #[inline]
+    pub fn is_crowded(&self) -> bool {
+        self.ranks_per_core > 1
+    }
+
     pub(super) fn new<'a>(
         hosts: &[Vec<usize>],
-        mut members: impl Iterator<Item = &'a Member> + Clone,
+        members: impl Iterator<Item = &'a Member> + Clone,
     ) -> Self {
         let one_host = hosts.len() == 1;
         Self {
             one_host,
             shares_memory: one_host && members.clone().all(|member| member.shares_memory),
-            crowded: members.any(|member| member.crowded),
+            copies_quickly: members.clone().all(|member| member.copies_quickly),
+            ranks_per_core: members.map(|member| member.ranks_per_core).max().unwrap_or(1),
             in_blocks: hosts.iter().flatten().is_sorted(),
             hosts: hosts.len() as u32,
             most_on_a_host: hosts.iter().map(Vec::len).max().unwrap_or(0) as u32,

@@ -13,7 +13,7 @@ use crate::{
     codec,
     error::{ErrorKind, Result, error, invalid},
     roster::Host,
-    settings::{Interface, Root, Settings},
+    settings::{Root, Settings},
 };
 
 const BACKLOG: i32 = 4096;
@@ -117,13 +117,7 @@ pub(super) fn advertised(settings: &Settings, root: &Root) -> Result<Vec<IpAddr>
         return Ok(Vec::new());
     }
     let all = if_addrs::get_if_addrs()?;
-    let is_allowed = |interface: &&if_addrs::Interface| {
-        settings.interfaces.is_empty()
-            || settings.interfaces.iter().any(|allowed| match allowed {
-                Interface::Named(name) => *name == interface.name,
-                Interface::Subnet(subnet) => subnet.contains(&interface.ip()),
-            })
-    };
+    let is_allowed = |interface: &&if_addrs::Interface| settings.allows_interface(interface);
     if !all.iter().any(|interface| is_allowed(&interface)) {
         let present: Vec<_> = all
             .iter()

@@ -4,11 +4,11 @@ use rustc_hash::FxHashMap;
 
 use crate::os::Cores;
 
-/// For each rank, whether more ranks want its cores, or its CPU quota, than those can carry.
+/// For each rank, how many ranks want each of its cores, or each core's worth of its CPU quota.
 ///
 /// A rank spreads evenly over the cores it may use, so one pinned to a core of its own is not
 /// crowded, however few it has.
-pub(super) fn crowded(ranks: &[&Cores]) -> Vec<bool> {
+pub(super) fn ranks_per_core(ranks: &[&Cores]) -> Vec<u16> {
     let mut load = FxHashMap::<(&str, u16), f64>::default();
     let mut under_quota = FxHashMap::<(&str, &str), usize>::default();
     for Cores { machine, allowed, quota } in ranks {
@@ -19,36 +19,38 @@ pub(super) fn crowded(ranks: &[&Cores]) -> Vec<bool> {
             *under_quota.entry((machine, group)).or_default() += 1;
         }
     }
-    let is_crowded = |Cores { machine, allowed, quota }: &Cores| {
+    let per_core = |Cores { machine, allowed, quota }: &Cores| {
         let wanted: f64 = allowed.iter().map(|&core| load[&(machine.as_str(), core)]).sum();
-        wanted > allowed.len() as f64 + 0.01
-            || quota.as_ref().is_some_and(|(group, cores)| {
-                under_quota[&(machine.as_str(), group.as_str())] > *cores
-            })
+        let by_affinity = ((wanted - 0.01) / allowed.len() as f64).ceil() as usize;
+        let by_quota = quota.as_ref().map_or(0, |(group, cores)| {
+            under_quota[&(machine.as_str(), group.as_str())].div_ceil(1.max(*cores))
+        });
+        by_affinity.max(by_quota).clamp(1, u16::MAX.into()) as u16
     };
-    ranks.iter().map(|cores| is_crowded(cores)).collect()
+    ranks.iter().map(|cores| per_core(cores)).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn check(ranks: &[(&str, &[u16], Option<usize>)], expected: &[bool]) {
+    fn check(ranks: &[(&str, &[u16], Option<usize>)], expected: &[u16]) {
         let cores = ranks.iter().map(|&(machine, allowed, quota)| Cores {
             machine: machine.into(),
             allowed: allowed.into(),
             quota: quota.map(|cores| ("group".into(), cores)),
         });
-        assert_eq!(crowded(&cores.collect::<Vec<_>>().iter().collect::<Vec<_>>()), expected);
+        assert_eq!(ranks_per_core(&cores.collect::<Vec<_>>().iter().collect::<Vec<_>>()), expected);
     }
 
     #[test]
     fn only_ranks_that_outnumber_their_cores_are_crowded() {
-        check(&[("a", &[0], None), ("a", &[1], None)], &[false, false]);
-        check(&[("a", &[0, 1, 2][..], None); 3], &[false; 3]);
-        check(&[("a", &[0, 1][..], None); 3], &[true; 3]);
-        check(&[("a", &[0], None), ("a", &[0], None), ("b", &[0], None)], &[true, true, false]);
-        check(&[("a", &[0, 1, 2, 3][..], Some(1)); 2], &[true; 2]);
-        check(&[("a", &[0, 1, 2, 3][..], Some(2)); 2], &[false; 2]);
+        check(&[("a", &[0], None), ("a", &[1], None)], &[1, 1]);
+        check(&[("a", &[0, 1, 2][..], None); 3], &[1; 3]);
+        check(&[("a", &[0, 1][..], None); 3], &[2; 3]);
+        check(&[("a", &[0], None), ("a", &[0], None), ("b", &[0], None)], &[2, 2, 1]);
+        check(&[("a", &[0, 1, 2, 3][..], Some(1)); 2], &[2; 2]);
+        check(&[("a", &[0, 1][..], None); 8], &[4; 8]);
+        check(&[("a", &[0, 1, 2, 3][..], Some(2)); 2], &[1; 2]);
     }
 }

@@ -23,15 +23,14 @@ fn seal_for(settings: &Settings, salt: &[u8]) -> io::Result<Seal> {
 pub(crate) fn close(settings: &Settings, text: &str) -> io::Result<String> {
     let (salt, mut bytes) = (secret::random::<SALT>()?, text.as_bytes().to_vec());
     seal_for(settings, &salt)?.close(&mut bytes)?;
-    Ok(salt.iter().chain(&bytes).map(|byte| format!("{byte:02x}")).collect())
+    Ok(hex::encode(salt) + &hex::encode(bytes))
 }
 
 pub(crate) fn open(settings: &Settings, digits: &str) -> io::Result<String> {
     let foreign = || {
         io::Error::other(format!("this rank and rank 0 have different secrets. {}", secret::REMEDY))
     };
-    let byte = |at: usize| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok();
-    let bytes: Option<Vec<u8>> = (0..digits.len()).step_by(2).map(byte).collect();
+    let bytes = hex::decode(digits).ok();
     let mut salt = bytes.filter(|bytes| bytes.len() > SALT).ok_or_else(foreign)?;
     let mut bytes = salt.split_off(SALT);
     seal_for(settings, &salt)?.open(&mut bytes).map_err(|_| foreign())?;

@@ -104,7 +104,7 @@ async fn start(
     let (roster, listener) =
         rendezvous::meet(&settings, &credentials, shares_memory, listener).await?;
     let roster = Arc::new(roster);
-    let spin = if roster.members[settings.rank].crowded { Spin::Yield } else { Spin::Busy };
+    let spin = if roster.members[settings.rank].is_crowded() { Spin::Yield } else { Spin::Busy };
     let timeout = settings.peer_timeout;
     let sockets = Sockets {
         settings: Arc::new(settings.clone()),

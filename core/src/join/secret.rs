@@ -42,7 +42,7 @@ pub(super) fn random<const N: usize>() -> io::Result<[u8; N]> {
 }
 
 pub(super) fn generate() -> io::Result<String> {
-    Ok(random::<32>()?.iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(hex::encode(random::<32>()?))
 }
 
 pub(super) fn of(settings: &Settings) -> Result<String> {

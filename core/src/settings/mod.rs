@@ -4,7 +4,7 @@ pub(crate) mod parse;
 
 use std::{ffi::OsString, ops::RangeInclusive, time::Duration};
 
-pub use parse::{Interface, RdmaDevice, Root};
+pub use parse::{Interface, RdmaDevice, Root, bytes as parse_bytes};
 use tracing_subscriber::filter::Targets;
 
 use crate::error::{Result, invalid};
@@ -140,6 +140,15 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Whether `RANKWIRE_INTERFACES` allows this address of this host.
+    pub fn allows_interface(&self, interface: &if_addrs::Interface) -> bool {
+        self.interfaces.is_empty()
+            || self.interfaces.iter().any(|allowed| match allowed {
+                Interface::Named(name) => *name == interface.name,
+                Interface::Subnet(subnet) => subnet.contains(&interface.ip()),
+            })
+    }
+
     /// Checks every variable. An error names the first bad one.
     pub fn new(variables: &Variables) -> Result<Self> {
         let (rank, size) = place(variables)?;

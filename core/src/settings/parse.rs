@@ -182,7 +182,8 @@ pub(super) fn duration(text: &str) -> Parsed<Duration> {
         .ok_or_else(|| "give a time above zero, such as 90, 90s, 500ms or 2m".into())
 }
 
-pub(super) fn bytes(text: &str) -> Parsed<usize> {
+/// Reads a size with an optional unit.
+pub fn bytes(text: &str) -> Parsed<usize> {
     const KIB: f64 = 1024.0;
     let units = [
         ("", 1.0),

@@ -4,6 +4,7 @@ mod abandon;
 mod caller;
 mod checks;
 mod collective;
+mod cores;
 mod job;
 #[path = "../../model/links.rs"]
 #[allow(
@@ -27,6 +28,7 @@ pub use self::{
     caller::{call, greeting, prove},
     checks::{KIB, MIB, assert_fails, assert_pattern, assert_says, assert_waits, fill, pattern},
     collective::{Collective, forced},
+    cores::keep_to_cores,
     job::{Job, round},
     links::wrapped,
     marks::{await_mark, mark, mark_with, meet, read_mark},

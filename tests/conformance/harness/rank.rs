@@ -50,8 +50,9 @@ pub async fn join_and_sum() -> Result<()> {
     world.close().await
 }
 
+/// The one that carries frames. Device memory's may follow it in the list.
 pub fn transport_under_test() -> String {
-    env::var("RANKWIRE_TRANSPORTS").unwrap()
+    env::var("RANKWIRE_TRANSPORTS").unwrap().trim_end_matches(",gpu").into()
 }
 
 /// Checks that the link to `peer` is up, on the transport under test.

@@ -37,6 +37,10 @@ fn staged_over_tcp(job: Job) -> Job {
     job.set("RANKWIRE_TRANSPORTS", "tcp")
 }
 
+fn staged_over_quic(job: Job) -> Job {
+    job.set("RANKWIRE_TRANSPORTS", "quic")
+}
+
 /// Rank 1 reads nothing in place, while the others read from it.
 fn half_staged(job: Job) -> Job {
     job.set_on(1, "CUDA_STANDIN_REFUSE_IPC", 1)
@@ -61,7 +65,7 @@ fn with_streams(job: Job) -> Job {
 
 on_paths! {
     pairings: channels::pairings, 2, [peer, staged_over_tcp];
-    rules: channels::rules, 2, [ipc, staged_over_tcp, verified];
+    rules: channels::rules, 2, [ipc, staged_over_tcp, staged_over_quic, verified];
     cancellation: channels::cancellation, 2, [ipc, verified_ipc, staged_over_tcp];
     on_devices: collectives::on_devices, 3, [ipc, peer, half_staged];
     mixed: collectives::mixed, 3, [ipc, verified];
@@ -71,7 +75,8 @@ on_paths! {
     reused_addresses: hazards::reused_addresses, 2, [ipc, without_pools];
     running_producers: hazards::running_producers, 2, [with_streams];
     dropped_collectives: hazards::dropped_collectives, 3, [ipc];
-    three_ranks: tiny_chunks, 3, [ipc, staged_over_tcp, verified];
+    forgotten_calls: hazards::forgotten_calls, 3, [ipc, staged_over_tcp];
+    three_ranks: tiny_chunks, 3, [ipc, staged_over_tcp, staged_over_quic, verified];
     one_rank: tiny_chunks, 1, [ipc];
     two_ranks: tiny_chunks, 2, [peer];
     six_ranks: tiny_chunks, 6, [half_staged];

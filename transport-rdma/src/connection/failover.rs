@@ -36,15 +36,15 @@ impl Connection {
     pub(super) fn close_rail(&mut self, index: usize, breakdown: Option<Breakdown>) {
         self.note_completions();
         let Some(rail) = self.rails[index].take() else { return };
-        let Rail { queue, ports, tally, .. } = rail;
+        let Rail { queue, ports, .. } = rail;
         drop(queue);
-        let refused = breakdown.as_ref().is_some_and(|breakdown| breakdown.refused);
+        let refused = breakdown.as_ref().and_then(|breakdown| breakdown.refused);
         for transfer in self.transfers() {
             if let Stage::Posted { rail, number } = transfer.stage
                 && rail == index
             {
                 // It would break every other rail too.
-                if refused && number == tally.completed + 1 {
+                if refused.is_some_and(|refused| number.wrapping_sub(refused) < transfer.posts()) {
                     transfer.rails = 0;
                 }
                 transfer.stage = Stage::Waiting;
@@ -93,7 +93,7 @@ impl Connection {
                 }
                 Note::ASK => self.on_asked(note.position)?,
                 Note::PAYLOAD => self.on_payload(note.position, &bytes)?,
-                Note::WITHDRAWN => self.windows.on_withdrawn(note.position),
+                Note::WITHDRAWN => self.windows.on_withdrawn(note.position, note.number),
                 Note::RELEASED => self.windows.on_released(note.position),
                 _ => return Err(malformed("a frame of an unknown kind")),
             }

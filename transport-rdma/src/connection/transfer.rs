@@ -45,6 +45,12 @@ impl Transfer {
     pub fn new(verb: Verb, place: Place, len: usize) -> Self {
         Self { verb, place, rails: MOST_RAILS, len, chunk: None, stage: Stage::Waiting }
     }
+
+    /// A write completes when the peer's NIC has it, which may be before its memory does. So a read
+    /// follows it, which cannot overtake it.
+    pub fn posts(&self) -> u64 {
+        if matches!(self.verb, Verb::Write) { 2 } else { 1 }
+    }
 }
 
 impl Connection {
@@ -105,16 +111,17 @@ impl Connection {
                 break;
             }
             rail.tally.busy += ((transfer.len as u64) << 20) / u64::from(rail.megabits.max(1));
-            batch.push(Work {
-                verb: transfer.verb,
+            let steps = [(transfer.verb, transfer.len), (Verb::Read, 1)];
+            batch.extend(steps[..transfer.posts() as usize].iter().map(|&(verb, len)| Work {
+                verb,
                 pages: &self.pool.pages,
                 offset: chunk.offset,
-                len: transfer.len,
+                len,
                 local_key: rail.adapter.pool.local_key,
                 remote_address: transfer.place.address,
                 remote_key: transfer.place.keys[index],
                 signal: None,
-            });
+            }));
             transfer.stage =
                 Stage::Posted { rail: index, number: rail.tally.posted + batch.len() as u64 };
         }

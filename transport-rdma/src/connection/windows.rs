@@ -1,6 +1,6 @@
 //! Reading and writing a peer's window, and letting it do so with ours.
 
-use std::{io, ops::Range, sync::Arc, task::Waker};
+use std::{collections::VecDeque, io, ops::Range, sync::Arc, task::Waker};
 
 use rankwire_core::{exposure::Exposed, frame::Loan};
 
@@ -19,6 +19,14 @@ use crate::{
 
 /// A loan has room for an address and the keys of so many rails.
 const RAILS: usize = 4;
+/// How many withdrawals are remembered, in case one has overtaken its loan.
+const REMEMBERED: usize = 256;
+
+/// Tells a window from an earlier one at the same address.
+fn fingerprint(Loan([_, keys @ ..]): Loan) -> u32 {
+    let keys: [u32; RAILS] = bytemuck::cast(keys);
+    keys.into_iter().fold(0, |sum, key| sum.rotate_left(8) ^ key)
+}
 
 #[derive(Default)]
 pub struct Windows {
@@ -29,6 +37,8 @@ pub struct Windows {
     /// Addresses that the peer has withdrawn. It keeps the memory until it hears that nothing
     /// reaches for it, because an access that is refused would break the rail.
     withdrawn: Vec<u64>,
+    /// The addresses and fingerprints of those that were not attached.
+    unattached: VecDeque<(u64, u32)>,
     pieces: Vec<Piece>,
     last_ticket: u64,
 }
@@ -79,8 +89,11 @@ impl Windows {
         self.pieces.iter_mut().map(|piece| &mut piece.transfer)
     }
 
-    pub fn on_withdrawn(&mut self, address: u64) {
-        self.attached.retain(|(_, place)| place.address != address);
+    pub fn on_withdrawn(&mut self, address: u64, fingerprint: u32) {
+        if self.attached.extract_if(.., |(_, place)| place.address == address).count() == 0 {
+            self.unattached.truncate(REMEMBERED - 1);
+            self.unattached.push_front((address, fingerprint));
+        }
         self.withdrawn.push(address);
     }
 
@@ -102,6 +115,10 @@ impl Windows {
 
 impl Connection {
     pub fn expose(&mut self, memory: &Arc<dyn Exposed>) -> Option<Loan> {
+        // It could never be withdrawn.
+        if self.side.is_cut_off() {
+            return None;
+        }
         let (mut keys, mut exposures) = ([0u32; RAILS], Vec::new());
         for (key, rail) in keys.iter_mut().zip(&self.rails).filter(|_| memory.size() > 0) {
             let Some(rail) = rail else { continue };
@@ -116,18 +133,21 @@ impl Connection {
         })
     }
 
-    pub fn withdraw(&mut self, Loan([address, ..]): Loan) {
+    pub fn withdraw(&mut self, loan @ Loan([address, ..]): Loan) {
         if self.windows.exposed.iter().any(|(known, _)| *known == address) {
-            self.side.say(Note::new(Note::WITHDRAWN, address, 0), [][..].into());
+            self.side.say(Note::new(Note::WITHDRAWN, address, fingerprint(loan)), [][..].into());
         }
     }
 
     /// Returns the window's ticket.
-    pub fn attach(&mut self, Loan([address, keys @ ..]): Loan) -> u64 {
+    pub fn attach(&mut self, loan @ Loan([address, keys @ ..]): Loan) -> io::Result<u64> {
+        if self.windows.unattached.contains(&(address, fingerprint(loan))) {
+            return Err(io::Error::other("it has been withdrawn"));
+        }
         let (mut place, ticket) = (Place { address, ..Place::default() }, self.windows.ticket());
         place.keys[..RAILS].copy_from_slice(bytemuck::cast_slice(&keys));
         self.windows.attached.push((ticket, place));
-        ticket
+        Ok(ticket)
     }
 
     pub fn detach(&mut self, window: u64) {

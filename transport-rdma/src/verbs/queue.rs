@@ -112,8 +112,8 @@ pub enum Completion {
     Done(u64),
     /// The peer wrote `len` bytes.
     Told { number: u32, len: usize },
-    /// The connection is broken. It is `refused` if the peer denied access to its memory.
-    Failed { reason: &'static str, refused: bool },
+    /// The connection is broken. `refused` is the signal of the work that the peer denied, if it did.
+    Failed { reason: &'static str, refused: Option<u64> },
 }
 
 /// One end of a reliable connection. Once it is dropped, the device does nothing more for it.
@@ -305,7 +305,7 @@ impl Queue {
                 )
             };
             let Ok(count) = usize::try_from(count) else {
-                return take(Completion::Failed { reason: "ibv_poll_cq failed", refused: false });
+                return take(Completion::Failed { reason: "ibv_poll_cq failed", refused: None });
             };
             for entry in &entries[..count] {
                 // SAFETY: the call has filled this entry in.
@@ -330,14 +330,15 @@ impl Queue {
 /// `ibv_poll_cq` has returned `entry`. Which of its fields are set depends on the others.
 #[inline]
 unsafe fn read(entry: *const sys::ibv_wc) -> Completion {
-    // SAFETY: the status is always set, the opcode on success, and the rest as that says. The
-    // library's texts are static.
+    // SAFETY: the status and the id are always set, the opcode on success, and the rest as that
+    // says. The library's texts are static.
     unsafe {
         let status = (*entry).status;
         if status != sys::ibv_wc_status::IBV_WC_SUCCESS {
             let reason =
                 CStr::from_ptr(sys::ibv_wc_status_str(status)).to_str().unwrap_or("unknown");
-            let refused = status == sys::ibv_wc_status::IBV_WC_REM_ACCESS_ERR;
+            let refused =
+                (status == sys::ibv_wc_status::IBV_WC_REM_ACCESS_ERR).then(|| (*entry).wr_id);
             Completion::Failed { reason, refused }
         } else if (*entry).opcode == sys::ibv_wc_opcode::IBV_WC_RECV_RDMA_WITH_IMM {
             let number = u32::from_be((*entry).imm_data_invalidated_rkey_union.imm_data);

@@ -5,6 +5,7 @@ use std::{future::poll_fn, mem, sync::Arc, task::Poll, time::Duration};
 use rankwire_core::{
     Span,
     exposure::{Exposed, PeerWindow},
+    frame::Loan,
     link::Link,
 };
 use rustix::mm::{self, MapFlags, ProtFlags};
@@ -41,6 +42,20 @@ fn contents(memory: &Arc<dyn Exposed>) -> Vec<u8> {
 fn attach(links: &mut [Box<dyn Link>; 2], memory: &Arc<dyn Exposed>) -> Box<dyn PeerWindow> {
     let loan = links[1].expose(memory);
     links[0].attach(loan, LEN).unwrap()
+}
+
+/// Ends once the link has let go of the memory.
+async fn withdraw(links: &mut [Box<dyn Link>; 2], memory: &Arc<dyn Exposed>, loan: Loan) {
+    links[1].withdraw(loan);
+    let freed = async {
+        while Arc::strong_count(memory) > 1 {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::select! {
+        () = freed => {}
+        never = serve(links) => never,
+    }
 }
 
 async fn poll_once(future: &mut (impl Future + Unpin)) {
@@ -119,18 +134,39 @@ fn withdrawing_during_a_put_frees_the_memory_and_breaks_no_rail() {
         let window = links[0].attach(loan, LEN).unwrap();
         let mut put = window.put(0, &bytes);
         poll_once(&mut put).await;
-        links[1].withdraw(loan);
-        let freed = async {
-            while Arc::strong_count(&memory) > 1 {
-                tokio::time::sleep(Duration::from_millis(5)).await;
-            }
-        };
-        tokio::select! {
-            () = freed => {}
-            never = serve(&mut links) => never,
-        }
+        withdraw(&mut links, &memory, loan).await;
         assert!(put.await.unwrap_err().to_string().contains("withdrawn"));
         exchange(&mut links, [&[&bytes], &[&[1]]], |_| {}).await;
         assert_eq!(links[0].rails(), ["rxe0:1"]);
+    });
+}
+
+#[test]
+#[ignore = "needs tests/softroce-vm"]
+fn a_loan_that_its_withdrawal_has_overtaken_is_refused() {
+    let _guest = Guest::enter();
+    run(async {
+        let (mut links, memory) = (fresh_link(ONE_RAIL).await, memory());
+        let loan = links[1].expose(&memory);
+        withdraw(&mut links, &memory, loan).await;
+        assert!(links[0].attach(loan, LEN).err().unwrap().to_string().contains("withdrawn"));
+    });
+}
+
+#[test]
+#[ignore = "needs tests/softroce-vm"]
+fn an_access_that_is_denied_breaks_one_rail_only() {
+    let _guest = Guest::enter();
+    run(async {
+        let (mut links, memory) = (fresh_link(TWO_RAILS).await, memory());
+        // These leave work behind that asks for no completion.
+        exchange(&mut links, [&[&[1], &[2]], &[]], |_| {}).await;
+        let window = attach(&mut links, &memory);
+        tokio::select! {
+            outcome = window.put(LEN, &[7]) => assert!(outcome.is_err()),
+            never = serve(&mut links) => never,
+        }
+        exchange(&mut links, [&[&[3]], &[&[4]]], |_| {}).await;
+        assert_eq!(links[0].rails().iter().filter(|rail| rail.starts_with("rxe")).count(), 1);
     });
 }

@@ -17,7 +17,7 @@ mod model;
 use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 
 pub const CELL: usize = 64;
-const STAMP: usize = 8;
+pub const STAMP: usize = 8;
 /// In place of a length: the rest of this lap is unused.
 const PADDING: u64 = (1 << 31) - 1;
 /// Beside a length: one bit that is the ring's user's to set.
@@ -147,8 +147,14 @@ impl<M: Memory> Writer<M> {
         self.publish(cells, len as u64 | if marked { MARK } else { 0 });
         let wake = must_wake(&self.memory, Word::ReaderAsleep);
         // Unless the reader gets there first, the next record then costs no cache miss.
-        self.memory.prepare_write(Self::cell(self.tail));
+        self.prepare_next();
         wake
+    }
+
+    /// Starts to take the next record's first line back from the reader.
+    #[inline]
+    pub fn prepare_next(&self) {
+        self.memory.prepare_write(Self::cell(self.tail));
     }
 
     #[inline(always)]

@@ -23,7 +23,13 @@ fn pair(rank: usize, key: [u8; 32]) -> Pair {
     variables.set("ROOT", address);
     variables.set("PEER_TIMEOUT", "4s");
     let host = Host { name: "host".into(), identity: "host".into(), addresses: Vec::new() };
-    let member = Member { host: 0, listener: address, shares_memory: false, crowded: false };
+    let member = Member {
+        host: 0,
+        listener: address,
+        shares_memory: false,
+        copies_quickly: false,
+        ranks_per_core: 1,
+    };
     let roster = Roster { instance: 0, verify: false, hosts: vec![host], members: vec![member; 2] };
     Pair {
         settings: Arc::new(Settings::new(&variables).unwrap()),

@@ -4,10 +4,7 @@ use std::{io, net::IpAddr};
 
 use if_addrs::IfAddr;
 use ipnet::IpNet;
-use rankwire_core::{
-    finding::Finding,
-    settings::{self, Settings},
-};
+use rankwire_core::{finding::Finding, settings::Settings};
 use serde::{Deserialize, Serialize};
 
 use crate::os::devices;
@@ -82,11 +79,7 @@ pub fn list(settings: &Settings) -> io::Result<Vec<Interface>> {
             IfAddr::V4(address) => address.prefixlen,
             IfAddr::V6(address) => address.prefixlen,
         },
-        allowed: settings.interfaces.is_empty()
-            || settings.interfaces.iter().any(|entry| match entry {
-                settings::Interface::Named(name) => *name == found.name,
-                settings::Interface::Subnet(subnet) => subnet.contains(&found.ip()),
-            }),
+        allowed: settings.allows_interface(found),
     };
     let interface = |device: devices::Device| Interface {
         state: match (device.is_enabled, device.has_carrier) {

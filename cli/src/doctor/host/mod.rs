@@ -46,7 +46,7 @@ pub fn examine(occasion: Occasion) -> Host {
     let listed = interfaces::list(&settings);
     let network = interfaces::findings(&listed);
     let interfaces = listed.unwrap_or_default();
-    let transports = rankwire::inspect_transports(&settings);
+    let transports = rankwire::internals::inspect_transports(&settings);
     let built_in: Vec<_> = transports.iter().map(|(name, _)| *name).collect();
     mistakes.extend(settings::unsatisfied(&settings, &interfaces, &built_in));
     let settings_are_valid = mistakes.is_empty();

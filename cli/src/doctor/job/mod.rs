@@ -4,7 +4,6 @@
 //! their links first, and then talk along a [`Tree`] of those that work.
 
 mod exchange;
-mod progress;
 mod schedule;
 mod tree;
 
@@ -21,7 +20,6 @@ use serde::{Deserialize, Serialize};
 
 use self::{
     exchange::{Exchange, Fault},
-    progress::Progress,
     schedule::Round,
     tree::Tree,
 };
@@ -30,6 +28,7 @@ use super::{
     judge,
     survey::{Link, Links, Rank, Survey, Timing, Way},
 };
+use crate::progress::{Progress, Stream};
 
 /// Blocked pairs time out side by side, up to this many for each rank.
 const DIALS_AT_ONCE: usize = 256;
@@ -70,7 +69,7 @@ pub async fn examine(world: &Comm) -> Result<Option<Survey>> {
         world,
         links: Vec::new(),
         timings: BTreeMap::new(),
-        progress: Progress::new(world.rank() == 0),
+        progress: Progress::new((world.rank() == 0).then_some(Stream::Stderr)),
     };
     let (rank, is_root) = (world.rank(), world.rank() == 0);
     let place = Place {

@@ -1,7 +1,8 @@
 //! Slice channels between ranks 0 and 1.
 
 use std::{
-    pin::pin,
+    mem::ManuallyDrop,
+    pin::{Pin, pin},
     task::{Context, Poll, Waker},
     thread,
     time::Duration,
@@ -112,9 +113,7 @@ pub async fn rules(rig: &Rig) -> Result<()> {
     Ok(rig.world.barrier().await?)
 }
 
-/// Polls `future` at most `polls` times, drops it, and returns its output if that was enough.
-pub fn abandon<F: Future>(future: F, polls: usize) -> Option<F::Output> {
-    let mut future = pin!(future);
+fn poll_a_while<F: Future>(mut future: Pin<&mut F>, polls: usize) -> Option<F::Output> {
     (0..polls).find_map(|_| match future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(output) => Some(output),
         Poll::Pending => {
@@ -122,6 +121,17 @@ pub fn abandon<F: Future>(future: F, polls: usize) -> Option<F::Output> {
             None
         }
     })
+}
+
+/// Polls `future` at most `polls` times, drops it, and returns its output if that was enough.
+pub fn abandon<F: Future>(future: F, polls: usize) -> Option<F::Output> {
+    poll_a_while(pin!(future), polls)
+}
+
+/// Likewise, but its destructor never runs.
+pub fn forget<F: Future>(future: F, polls: usize) -> Option<F::Output> {
+    let mut future = ManuallyDrop::new(Box::pin(future));
+    poll_a_while(future.as_mut(), polls)
 }
 
 /// The numbers of polls to try: each at first, and then ever fewer of them.

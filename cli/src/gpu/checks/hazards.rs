@@ -1,12 +1,12 @@
 //! The ways in which other libraries have delivered wrong bytes from a device.
 
-use std::time::Duration;
+use std::{thread, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use rankwire::prelude::*;
 
 use super::{
-    channels::{abandon, ever_more, transfer},
+    channels::{abandon, ever_more, forget, transfer},
     rig::{Kind, Memory, Rig, noise, same, with},
 };
 
@@ -89,6 +89,63 @@ pub async fn dropped_collectives(rig: &Rig) -> Result<()> {
         rig.expect(&memory, &vec![9; len], ("the call after", polls))?;
         if rig.world.allreduce_value(u8::from(finished), Max).await? > 0 {
             break;
+        }
+    }
+    Ok(())
+}
+
+/// Rank 1 forgets its call and clears the buffer. Nothing writes it later, and nobody gets the zeros.
+pub async fn forgotten_calls(rig: &Rig) -> Result<()> {
+    #[derive(Clone, Copy, Debug)]
+    enum Call {
+        Send,
+        Receive,
+        Allreduce,
+    }
+    let ((rank, size), len) = (rig.place(), 100_000);
+    for call in [Call::Send, Call::Receive, Call::Allreduce] {
+        // Each forgotten call keeps its ring, so the numbers of polls are few.
+        for polls in [0, 1, 2, 3, 4, 6, 9].into_iter().chain((4..).map(|power| 1 << power)) {
+            let (group, case) = (rig.world.duplicate().await?, (call, polls));
+            let (tx, rx) = group.channel::<[u8]>("forgotten")?;
+            let mut slice = rig.stream.clone_htod(&vec![1u8; len])?;
+            rig.world.barrier().await?;
+            let mut finished = false;
+            if rank == 1 {
+                let outcome = match call {
+                    Call::Send => forget(tx.send(0, &slice), polls),
+                    Call::Receive => {
+                        forget(rx.recv_into(0, &mut slice), polls).map(|len| len.map(drop))
+                    }
+                    Call::Allreduce => forget(group.allreduce(&mut slice, Sum), polls),
+                };
+                finished = outcome.transpose()?.is_some();
+                rig.stream.memset_zeros(&mut slice)?;
+                rig.stream.synchronize()?;
+                // The others get the time to read the zeros. Only closing ends their wait.
+                thread::sleep(Duration::from_millis(3));
+                group.close().await?;
+            } else {
+                let outcome = match (call, rank) {
+                    (Call::Allreduce, _) => group.allreduce(&mut slice, Sum).await.map(|()| size),
+                    (Call::Send, 0) => rx.recv_into(1, &mut slice).await.map(|_| 1),
+                    (Call::Receive, 0) => tx.send(1, &slice).await.map(|()| 1),
+                    _ => Ok(1),
+                };
+                match outcome {
+                    Ok(each) => {
+                        same(&rig.stream.clone_dtoh(&slice)?, &vec![each as u8; len], case)?
+                    }
+                    Err(error) => ensure!(error.kind() == ErrorKind::Closed, "{case:?}: {error}"),
+                }
+            }
+            let finished = rig.world.allreduce_value(u8::from(finished), Max).await? > 0;
+            if rank == 1 {
+                same(&rig.stream.clone_dtoh(&slice)?, &vec![0; len], ("once forgotten", case))?;
+            }
+            if finished {
+                break;
+            }
         }
     }
     Ok(())

@@ -35,4 +35,5 @@ pub const ALL: &[(&str, Check)] = checks! {
     "memory that is freed and allocated again": hazards::reused_addresses,
     "work still queued at the call": hazards::running_producers,
     "dropped collectives": hazards::dropped_collectives,
+    "forgotten calls": hazards::forgotten_calls,
 };

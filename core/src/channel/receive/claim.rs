@@ -68,6 +68,7 @@ impl<D: Destination> Receiving<'_, D> {
             }));
         }
         first.claimed = true;
+        links.note_interest(peer);
         self.claim = Some(Claim { peer, sequence: first.sequence, written: 0, lent: None });
         self.wait_on(state, Some(peer));
         if D::IS_ON_HOST { self.fill(state, patience) } else { Step::Moved }

@@ -3,12 +3,13 @@
 mod claim;
 mod device;
 
-use std::panic::Location;
+use std::{io, panic::Location};
 
 use self::claim::Claim;
 use super::{
     Endpoint, RawReceiver,
-    state::{Channel, Turn},
+    credit::Credit,
+    state::{Channel, Incoming, Turn},
 };
 use crate::{
     engine::{
@@ -20,8 +21,11 @@ use crate::{
     error::{Cause, Result},
     frame::{Kind, WHOLE_FRAME},
     group::table::closed_here,
-    link::Arrival,
+    link::{Arrival, Link},
 };
+
+/// A longer message is worth queueing, so that a socket can be read straight into its destination.
+const TAKEN_AT_ONCE: usize = 16 << 10;
 
 /// Where a received message goes.
 pub trait Destination: Send {
@@ -55,17 +59,28 @@ impl RawReceiver {
     ) -> impl Future<Output = Result<T>> + Send + 'a {
         let (endpoint, group) = (&*self.0, &self.0.group);
         let (site, start) = (Location::caller(), group.engine.stopwatch());
-        let mut receiving = from.map(|rank| group.check_rank(rank)).transpose().map(|from| {
-            let ticket = group.engine.lock().queue_receive(
-                endpoint.route,
-                from,
-                Activity::new("recv", site),
-            );
-            Receiving { endpoint, from, destination, ticket, claim: None }
-        });
+        let peer = from.map(|rank| group.members().get(rank).copied());
+        let mut receiving =
+            Receiving { endpoint, from: peer.flatten(), destination, ticket: None, claim: None };
+        if peer != Some(None) {
+            let activity = Activity::new("recv", site);
+            receiving.ticket =
+                group.engine.lock().queue_receive(endpoint.route, receiving.from, activity);
+        }
         async move {
             // By reference, since moving it would cost as much as the rest.
-            let receiving = receiving.as_mut().map_err(|error| error.clone())?;
+            let receiving = &mut receiving;
+            if let Some(rank) = from {
+                let peer = match receiving.from {
+                    Some(peer) => peer,
+                    None => group.check_rank(rank)?,
+                };
+                if start.is_none()
+                    && let Some(len) = receiving.at_once(peer)
+                {
+                    return Ok(output(rank, receiving.destination.finish(len)?));
+                }
+            }
             let outcome =
                 group.engine.wait(|state, patience| receiving.attempt(state, patience)).await;
             // An actor's wait for its next message is idle time, and no call of the program.
@@ -113,6 +128,60 @@ struct Receiving<'a, D: Destination> {
 type Attempt = Step<Result<(usize, usize), Cause>>;
 
 impl<D: Destination> Receiving<'_, D> {
+    /// The usual receive, whose small message is at the head of the link. Returns its length.
+    #[inline(always)]
+    fn at_once(&mut self, peer: usize) -> Option<usize> {
+        let state = &mut *self.endpoint.group.engine.lock();
+        if state.is_due_to_yield() {
+            return None;
+        }
+        let State { links, channels, parked, .. } = state;
+        let channel = channels.by_route.get_mut(&self.endpoint.route)?;
+        let lane = channel.incoming.get(&peer).filter(|lane| lane.queue.is_empty())?;
+        if Some(channel.receives.front()?.ticket) != self.ticket {
+            return None;
+        }
+        let link = links.glance(peer)?;
+        let taken = match link.peek() {
+            Ok(arrival) => self.take_small(link, arrival?, lane, &mut channels.credit, peer)?,
+            Err(error) => Err(error),
+        };
+        let len = match taken {
+            Ok(len) => len,
+            Err(error) => {
+                state.fail_link(peer, &error);
+                return None;
+            }
+        };
+        channel.receives.pop_front();
+        self.ticket = None;
+        parked.wake(self.key());
+        channels.top_up(links, peer);
+        state.streak += 1;
+        Some(len)
+    }
+
+    /// Moves the head frame from the link to the destination, if it is a whole message for this receive.
+    #[inline(always)]
+    fn take_small(
+        &mut self,
+        link: &mut dyn Link,
+        Arrival { header, remaining: len, .. }: Arrival,
+        lane: &Incoming,
+        credit: &mut Credit,
+        peer: usize,
+    ) -> Option<io::Result<usize>> {
+        let Endpoint { route, signature, .. } = self.endpoint;
+        let is_taken = D::IS_ON_HOST
+            && (header.route, header.kind(), header.value)
+                == (*route, Some(Kind::Message), len as u64)
+            && (len <= WHOLE_FRAME || len <= TAKEN_AT_ONCE && link.payload().ok()?.len() == len)
+            && lane.signature.as_ref()?.fingerprint == signature.fingerprint
+            && self.destination.prepare(len).is_ok()
+            && credit.redeem(peer, len);
+        is_taken.then(|| link.read_into(&mut self.destination.bytes()[..len]).map(|_| len))
+    }
+
     #[inline]
     fn attempt(&mut self, state: &mut State, patience: Patience) -> Attempt {
         let step = if self.claim.is_some() {
@@ -231,24 +300,19 @@ impl<D: Destination> Receiving<'_, D> {
         let tries = if self.from.is_some() || channel.sources.len() == 1 { links.tries } else { 0 };
         let Some(link) = links.attend(peer) else { return self.blocked() };
         let peeked = link.peek_soon(tries);
-        // The fast path: a small message goes from the link to the destination.
-        if let Ok(Some(Arrival { header, remaining: len, .. })) = peeked
-            && D::IS_ON_HOST
-            && (header.route, header.kind(), header.value)
-                == (endpoint.route, Some(Kind::Message), len as u64)
-            && len <= WHOLE_FRAME
-            && lane
-                .and_then(|lane| lane.signature.as_ref())
-                .is_some_and(|theirs| theirs.fingerprint == endpoint.signature.fingerprint)
-            && self.destination.prepare(len).is_ok()
-            && channels.credit.redeem(peer, len)
+        if let (&Ok(Some(arrival)), Some(lane)) = (&peeked, lane)
+            && let Some(taken) = self.take_small(link, arrival, lane, &mut channels.credit, peer)
         {
-            if let Err(error) = link.read_into(&mut self.destination.bytes()[..len]) {
-                state.fail_link(peer, &error);
-                return Step::Moved;
-            }
-            channels.top_up(links, peer);
-            return Step::Done(Ok((peer, len)));
+            return match taken {
+                Ok(len) => {
+                    channels.top_up(links, peer);
+                    Step::Done(Ok((peer, len)))
+                }
+                Err(error) => {
+                    state.fail_link(peer, &error);
+                    Step::Moved
+                }
+            };
         }
         if state.pass_on(peer, peeked, patience) { Step::Moved } else { self.blocked() }
     }

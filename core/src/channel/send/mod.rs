@@ -16,6 +16,7 @@ use crate::{
     error::{Cause, Result},
     frame::{Control, Header, Kind, Loan, WHOLE_FRAME},
     group::{Site, table::closed_here},
+    link::Link,
     verified,
 };
 
@@ -30,7 +31,14 @@ impl RawSender {
     ) -> impl Future<Output = Result<()>> + Send + 'a {
         let mut sending = Sending::queue(&*self.0, to);
         // By reference, since moving it would cost as much as the rest.
-        async move { sending.as_mut().map_err(|error| error.clone())?.run(bytes.as_ref()).await }
+        async move {
+            let sending = sending.as_mut().map_err(|error| error.clone())?;
+            if sending.at_once(bytes.as_ref()).is_some() {
+                Ok(())
+            } else {
+                sending.run(bytes.as_ref()).await
+            }
+        }
     }
 
     /// Like [`send`](Self::send), for a task of its own. It gives the `owner` of the bytes back.
@@ -100,18 +108,46 @@ impl<E: Deref<Target = Endpoint> + Clone> Sending<E> {
         let peer = endpoint.group.check_rank(to)?;
         let (site, start) = (Location::caller(), endpoint.group.engine.stopwatch());
         let mut state = endpoint.group.engine.lock();
-        let (State { channels, last_call, .. }, activity) =
+        let (State { channels, last_call, links, .. }, activity) =
             (&mut *state, Activity::new("send", site));
-        let ticket = channels.by_route.get_mut(&endpoint.route).map(|channel| {
+        links.link(peer).into_iter().for_each(Link::prepare_to_send);
+        let mut ticket = None;
+        if let Some(channel) = channels.by_route.get_mut(&endpoint.route) {
             if !channel.holds_replies {
                 *last_call = Some(activity);
             }
-            let ticket = channel.new_ticket();
+            let ticket = *ticket.insert(channel.new_ticket());
             channel.outgoing.or_default(peer).sends.push_back((ticket, activity));
-            ticket
-        });
+        }
         drop(state);
         Ok(Self { endpoint, peer, ticket, phase: Phase::Unannounced, site, start })
+    }
+
+    /// The usual small send, with nothing in its way. `None` leaves it to [`run`](Self::run).
+    #[inline(always)]
+    fn at_once(&mut self, bytes: &[u8]) -> Option<()> {
+        let (route, peer, len) = (self.endpoint.route, self.peer, bytes.len());
+        if len > WHOLE_FRAME || self.start.is_some() {
+            return None;
+        }
+        let state = &mut *self.endpoint.group.engine.lock();
+        if state.is_due_to_yield() || !state.channels.credit.can_spend(peer, len) {
+            return None;
+        }
+        let lane = state.channels.by_route.get_mut(&route)?.outgoing.get_mut(&peer)?;
+        if !lane.opened || lane.rejected.is_some() || Some(lane.sends.front()?.0) != self.ticket {
+            return None;
+        }
+        let header = Header::new(Kind::Message, route, lane.next_sequence, len as u64);
+        state.links.send(peer, header, &[], bytes)?;
+        lane.next_sequence += 1;
+        lane.sends.pop_front();
+        self.ticket = None;
+        state.channels.credit.spend(peer, len);
+        state.streak += 1;
+        state.parked.wake(Key::Outbox { route, peer });
+        state.links.settle();
+        Some(())
     }
 
     #[inline]

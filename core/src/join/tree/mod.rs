@@ -93,6 +93,7 @@ pub struct Application {
     host: Host,
     listener: SocketAddr,
     shares_memory: bool,
+    copies_quickly: bool,
     verify: bool,
     /// Its root is a loopback address, which proves whose host it is on.
     on_loopback: bool,
@@ -132,6 +133,7 @@ impl Application {
             host,
             listener,
             shares_memory,
+            copies_quickly: crate::copy::has_quick_string_copy(),
             verify: settings.verify,
             on_loopback: settings.root.as_ref().is_some_and(|root| root.is_loopback()),
             cores: os::cores(),

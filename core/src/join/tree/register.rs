@@ -98,15 +98,16 @@ impl Register {
 
     pub fn roster(&self) -> Roster {
         let all = || self.applications.values();
-        let crowded = crowding::crowded(&all().map(|applied| &applied.cores).collect::<Vec<_>>());
+        let loads =
+            crowding::ranks_per_core(&all().map(|applied| &applied.cores).collect::<Vec<_>>());
         let (mut hosts, mut known) = (Vec::<Host>::new(), BTreeMap::new());
-        let members = all().zip(crowded).map(|(applied, crowded)| {
+        let members = all().zip(loads).map(|(applied, ranks_per_core)| {
             let host = *known.entry(&applied.host.identity).or_insert_with(|| {
                 hosts.push(applied.host.clone());
                 hosts.len() as u32 - 1
             });
-            let Application { listener, shares_memory, .. } = *applied;
-            Member { host, listener, shares_memory, crowded }
+            let Application { listener, shares_memory, copies_quickly, .. } = *applied;
+            Member { host, listener, shares_memory, copies_quickly, ranks_per_core }
         });
         let members = members.collect();
         let verify = all().any(|applied| applied.verify);

@@ -1,4 +1,4 @@
-//! A progress bar on stderr, once a run has turned out to be long.
+//! A progress bar on a terminal, once a run has turned out to be long.
 
 use std::{
     env,
@@ -17,13 +17,22 @@ pub struct Progress {
     showing: Option<JoinHandle<()>>,
 }
 
+/// Where the bar is drawn.
+#[derive(Clone, Copy, Debug)]
+pub enum Stream {
+    /// If that leads to a terminal.
+    Stderr,
+    /// Which the caller knows to lead to one. Only there does the bar keep its place among other output.
+    Stdout,
+}
+
 impl Progress {
-    pub fn new(is_wanted: bool) -> Self {
+    pub fn new(stream: Option<Stream>) -> Self {
         let style = ProgressStyle::with_template("[{bar:24}] {pos}/{len} {msg}, {elapsed}")
             .expect("the template is valid")
             .progress_chars("=> ");
         let bar = ProgressBar::hidden().with_style(style);
-        Self { showing: is_wanted.then(|| tokio::spawn(show_later(bar.clone()))), bar }
+        Self { showing: stream.map(|stream| tokio::spawn(show_later(bar.clone(), stream))), bar }
     }
 
     pub fn begin(&self, title: &'static str, steps: usize) {
@@ -37,6 +46,11 @@ impl Progress {
     pub fn step(&self) {
         self.bar.inc(1);
     }
+
+    /// Takes the bar away while `print` runs.
+    pub fn aside<T>(&self, print: impl FnOnce() -> T) -> T {
+        self.bar.suspend(print)
+    }
 }
 
 impl Drop for Progress {
@@ -47,10 +61,11 @@ impl Drop for Progress {
     }
 }
 
-async fn show_later(bar: ProgressBar) {
+async fn show_later(bar: ProgressBar, stream: Stream) {
     tokio::time::sleep(DELAY).await;
-    bar.set_draw_target(if env::var_os("RANKWIRE_TERMINAL").is_some_and(|value| value == "1") {
-        ProgressDrawTarget::term_like_with_hz(Box::new(LauncherLine), REDRAWS_PER_SECOND)
+    let has_terminal = env::var_os("RANKWIRE_TERMINAL").is_some_and(|value| value == "1");
+    bar.set_draw_target(if has_terminal || matches!(stream, Stream::Stdout) {
+        ProgressDrawTarget::term_like_with_hz(Box::new(LauncherLine(stream)), REDRAWS_PER_SECOND)
     } else {
         ProgressDrawTarget::stderr_with_hz(REDRAWS_PER_SECOND)
     });
@@ -63,7 +78,7 @@ async fn show_later(bar: ProgressBar) {
 
 /// A line on the terminal of `rankwire run`, which this rank reaches through a pipe.
 #[derive(Debug)]
-struct LauncherLine;
+struct LauncherLine(Stream);
 
 impl Drop for LauncherLine {
     /// The launcher would hold an unfinished line back, perhaps into the report.
@@ -78,11 +93,16 @@ impl TermLike for LauncherLine {
     }
 
     fn write_str(&self, text: &str) -> io::Result<()> {
-        io::stderr().write_all(text.as_bytes())
+        match self.0 {
+            Stream::Stderr => io::stderr().write_all(text.as_bytes()),
+            Stream::Stdout => {
+                io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush())
+            }
+        }
     }
 
     fn write_line(&self, text: &str) -> io::Result<()> {
-        writeln!(io::stderr(), "{text}")
+        self.write_str(&format!("{text}\n"))
     }
 
     fn clear_line(&self) -> io::Result<()> {

@@ -1,0 +1,14 @@
+//! Writing to standard output.
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::{Context, Result};
+
+/// Returns whether anybody still reads. A reader that has seen enough is no error.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<bool> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        outcome => outcome.map(|()| true).context("cannot write to standard output"),
+    }
+}
