@@ -109,7 +109,7 @@ fn read<T: Pod>(bytes: Span<'_>) -> io::Result<T> {
 impl ShmLink {
     pub fn new(parts: Parts) -> io::Result<Self> {
         Ok(Self {
-            account: Account::open(parts.pool, parts.outgoing.clone()),
+            account: Account::open(parts.pool, parts.outgoing.clone(), parts.is_crowded),
             writer: Writer::new(parts.outgoing),
             reader: Reader::new(parts.incoming),
             head: None,

@@ -23,6 +23,9 @@ pub const POOL: usize = CHUNKS * CHUNK;
 const MOST_PER_LINK: usize = CHUNKS / 2;
 /// Asking how far the reader is costs a cache miss, so a few chunks go out first.
 const RECLAIM_FROM: usize = 8;
+/// Running further ahead of a reader that is reading only fills both caches. So a writer with that
+/// many chunks out is refused this often, for some microseconds, before it takes the reader to be away.
+const PATIENCE: u32 = 200;
 
 pub struct Pool {
     pub mapping: Mapping,
@@ -74,10 +77,14 @@ pub enum Chunk {
 pub struct Account {
     pub pool: Arc<Pool>,
     id: u64,
+    patience: u32,
+    /// Since a chunk last came back.
+    refusals: u32,
 }
 
 impl Account {
-    pub fn open(pool: Arc<Pool>, ring: Direction) -> Self {
+    /// Ends that share a core never wait for each other while there is a chunk.
+    pub fn open(pool: Arc<Pool>, ring: Direction, is_crowded: bool) -> Self {
         let id = {
             let ledger = &mut *pool.ledger.lock();
             ledger.last_id += 1;
@@ -86,11 +93,11 @@ impl Account {
                 .insert(ledger.last_id, Borrower { ring, chunks: VecDeque::new(), closed: false });
             ledger.last_id
         };
-        Self { pool, id }
+        Self { pool, id, patience: if is_crowded { 0 } else { PATIENCE }, refusals: 0 }
     }
 
     /// A chunk for the next record of `writer`, which must take one cell.
-    pub fn take(&self, writer: &mut Writer<Direction>) -> Chunk {
+    pub fn take(&mut self, writer: &mut Writer<Direction>) -> Chunk {
         let Ledger { free, borrowers, .. } = &mut *self.pool.ledger.lock();
         if free.is_empty() {
             borrowers.retain(|_, other| {
@@ -100,9 +107,13 @@ impl Account {
         }
         let Some(own) = borrowers.get_mut(&self.id) else { return Chunk::Never };
         if own.chunks.len() >= RECLAIM_FROM || free.is_empty() {
+            let out = own.chunks.len();
             own.reclaim(writer.refresh_head(), free);
+            self.refusals =
+                if own.chunks.len() < out { 0 } else { self.refusals.saturating_add(1) };
         }
-        if own.chunks.len() < MOST_PER_LINK
+        let most = if self.refusals < self.patience { RECLAIM_FROM } else { MOST_PER_LINK };
+        if own.chunks.len() < most
             && let Some(chunk) = free.pop()
         {
             own.chunks.push_back((writer.tail(), chunk));
