@@ -1,5 +1,6 @@
 """What is measured."""
 
+import os
 from dataclasses import dataclass
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -28,9 +29,11 @@ class Case:
         return Case(path, int(ranks), operation, tuple(map(int, sizes.split(","))))
 
     def peers(self) -> list[str]:
+        # MPICH never gives a core away, and takes milliseconds per call when ranks share one.
+        everywhere = ["openmpi"] + ["mpich"] * (self.ranks <= len(os.sched_getaffinity(0)))
         if self.path == "shm":
-            return ["openmpi", "mpich", "intelmpi"]
-        return ["openmpi", "mpich"] + (["gloo"] if self.operation == "allreduce" else [])
+            return [*everywhere, "intelmpi"]
+        return everywhere + (["gloo"] if self.operation == "allreduce" else [])
 
     def limit(self, size: int) -> str:
         """The operation of limits.c that this is held against."""
