@@ -30,8 +30,8 @@ use crate::{
 };
 
 const HEADER: usize = size_of::<Header>();
-/// What shares a cache line with the stamp and the header.
-const IN_FIRST_CELL: usize = CELL - STAMP - HEADER;
+/// A reader fetches a record's two cache lines at once, but a shuttle only after the record.
+const IN_TWO_CELLS: usize = 2 * CELL - STAMP - HEADER;
 /// From these sizes on, one copy saves more than the offer's round trips cost.
 const LEND_SHARED_FROM: usize = 16 << 10;
 const LEND_PRIVATE_FROM: usize = 256 << 10;
@@ -230,7 +230,7 @@ impl ShmLink {
 
 impl Link for ShmLink {
     fn send(&mut self, header: Header, prefix: &[u8], body: &[u8]) -> Sent {
-        if prefix.len() + body.len() <= IN_FIRST_CELL {
+        if prefix.len() + body.len() <= IN_TWO_CELLS {
             self.send_inline(header, prefix, body)
         } else {
             self.send_bulk(header, prefix, body)
