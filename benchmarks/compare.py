@@ -6,7 +6,7 @@ It installs the others on first use. Run nothing else meanwhile.
 
 import argparse
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -29,20 +29,19 @@ class Row:
     line: str
 
 
-def measure(case: Case, rounds: int, rankwire: Path, limits: Path | None) -> list[Row]:
+def measure(case: Case, rounds: int, rankwire: Path, limits: Path | None) -> Row:
     contestants: Contestants = {name: partial(programs.time_rankwire, rankwire, case, name) for name in programs.RUNTIMES}
     contestants |= {name: partial(programs.time_peer, name, case) for name in case.peers()}
     if limits:
         contestants["limit"] = partial(programs.time_limit, limits, case)
-    place, rows = f"{case.path}, {case.ranks}", []
-    for size, times in zip(case.sizes, medians(f"{place}, {case.operation}", contestants, rounds), strict=True):
-        ours, peer = times[programs.RUNTIMES[0]], min(case.peers(), key=times.__getitem__)
-        ratios = [times[runtime] / times[peer] for runtime in programs.RUNTIMES]
-        cells = [place, case.operation, size_label(size), rounded(ours), f"{rounded(times[peer])} ({NAMES[peer]})"]
-        cells += [f"{ratio:.2f}" for ratio in ratios]
-        cells.append(f"{ours / times['limit']:.1f} ({case.limit(size)})" if limits else "")
-        rows.append(Row(place, case.operation, size_label(size), ratios, f"| {' | '.join(cells)} |"))
-    return rows
+    place, [size] = f"{case.path}, {case.ranks}", case.sizes
+    [times] = medians(f"{place}, {case.operation}, {size_label(size)}", contestants, rounds)
+    ours, peer = times[programs.RUNTIMES[0]], min(case.peers(), key=times.__getitem__)
+    ratios = [times[runtime] / times[peer] for runtime in programs.RUNTIMES]
+    cells = [place, case.operation, size_label(size), rounded(ours), f"{rounded(times[peer])} ({NAMES[peer]})"]
+    cells += [f"{ratio:.2f}" for ratio in ratios]
+    cells.append(f"{ours / times['limit']:.1f} ({case.limit(size)})" if limits else "")
+    return Row(place, case.operation, size_label(size), ratios, f"| {' | '.join(cells)} |")
 
 
 def main() -> None:
@@ -58,9 +57,10 @@ def main() -> None:
     print(HEADER)
     rows: list[Row] = []
     for case in args.cases or (SWEEP if args.sweep else HEADLINE):
-        measured = measure(case, args.rounds, rankwire, limits)
-        print(*(row.line for row in measured), sep="\n", flush=True)
-        rows += measured
+        # One size at a time, so that a round is over before the machine's speed changes.
+        for size in case.sizes:
+            rows.append(measure(replace(case, sizes=(size,)), args.rounds, rankwire, limits))
+            print(rows[-1].line, flush=True)
     args.output.mkdir(parents=True, exist_ok=True)
     (args.output / "table.md").write_text("\n".join([HEADER, *(row.line for row in rows), ""]))
     text = json.dumps([asdict(row) for row in rows])
