@@ -106,7 +106,8 @@ async fn both_ranks_send_before_receiving(world: Comm) -> Result<()> {
     let mut shared = world.alloc(24 * MIB)?;
     fill(&mut shared, world.rank());
     tx.send(peer, &shared).await?;
-    tx.send(peer, &shared.to_vec()).await?;
+    let private = shared.to_vec();
+    tx.send(peer, &private).await?;
     for _ in 0..2 {
         assert_pattern(&rx.recv_from(peer).await?, 24 * MIB, peer);
     }

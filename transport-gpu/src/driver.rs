@@ -2,10 +2,12 @@
 
 use std::{
     io,
+    mem::ManuallyDrop,
     sync::{Arc, LazyLock},
 };
 
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DriverError, sys};
+use libloading::Library;
 
 /// All that this crate calls, and what cudarc needs to make a context and a slice.
 const SYMBOLS: [&str; 44] = [
@@ -62,15 +64,17 @@ pub(crate) fn ready() -> io::Result<()> {
 }
 
 fn start() -> Result<(), String> {
-    // SAFETY: this loads the driver, as cudarc itself would.
-    if !unsafe { sys::is_culib_present() } {
+    // cudarc's own check is compiled out if another crate, such as candle, has it link the driver.
+    // SAFETY: this loads the driver under the names that cudarc would try, in its order.
+    let load = |name: &str| unsafe { Library::new(name) }.ok();
+    let Some(driver) = ["libcuda.so", "libcuda.so.1"].into_iter().find_map(load) else {
         return Err("there is no CUDA driver, since libcuda.so.1 cannot be loaded. \
                     Install NVIDIA's driver, or give the container its GPUs"
             .into());
-    }
-    // SAFETY: the library is present, and the symbols are only looked up.
-    let is_missing =
-        |name: &&str| unsafe { sys::culib().get::<*const ()>(name.as_bytes()).is_err() };
+    };
+    let driver = ManuallyDrop::new(driver);
+    // SAFETY: the symbols are only looked up.
+    let is_missing = |name: &&str| unsafe { driver.get::<*const ()>(name.as_bytes()).is_err() };
     if let Some(name) = SYMBOLS.into_iter().find(is_missing) {
         return Err(format!("the CUDA driver lacks {name}. Install one for CUDA 12.0 or later"));
     }
