@@ -15,7 +15,7 @@ use crate::{Comm, Result, local_rank, transports::built_in_transports};
 ///
 /// The launcher may be `rankwire run`, `torchrun`, Open MPI's `mpirun`, Hydra's `mpiexec`, Slurm's
 /// `srun` or a Kubernetes Indexed Job. The `RANKWIRE_*` variables override what it says. With
-/// neither, the job is this process alone. See [`Builder::init`] for the errors.
+/// neither, the job is this process alone. See [`Builder::init`] for errors and cancel safety.
 pub async fn init() -> Result<Comm> {
     builder().init().await
 }

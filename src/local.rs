@@ -36,7 +36,7 @@ const GRACE: Duration = Duration::from_secs(2);
 /// # Ok::<_, rankwire::Error>(()) }).unwrap();
 /// ```
 ///
-/// See [`Builder::local`] for the details.
+/// See [`Builder::local`] for the details, errors and cancel safety.
 pub async fn local<T, F>(size: usize, rank: impl FnMut(Comm) -> F) -> Result<Vec<T>>
 where
     T: Send + 'static,

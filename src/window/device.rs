@@ -50,7 +50,7 @@ impl Comm {
     /// ranks need not all have their part on a device. Each rank's library thread serves its own.
     ///
     /// # Errors
-    /// As for `window`.
+    /// As for `window`, whose cancel safety it has too.
     #[track_caller]
     pub fn window_on<T: Pod + Send + Sync>(
         &self,

@@ -131,8 +131,11 @@ impl<T: Pod + Send + Sync, S: Send + Sync> Epoch<T, S> {
     /// Ends the epoch with a [`fence`](Self::fence), and gives local access back.
     ///
     /// # Errors
-    /// As for `fence`. If it fails or is dropped, the window is gone, since a rank that was given up
-    /// might still write to it. After a failed `fence`, a `get` can still save this rank's elements.
+    /// As for `fence`. If it fails, the window is gone, since a rank that was given up might still
+    /// write to it. After a failed `fence`, a `get` can still save this rank's elements.
+    ///
+    /// # Cancel safety
+    /// If it is dropped, the window is gone too, and its group breaks as for any collective.
     #[track_caller]
     pub fn close(self) -> impl Future<Output = Result<Window<T, S>>> + Send {
         // A dropped call has to break the group before the window closes it.
