@@ -3,6 +3,7 @@
 use std::pin::pin;
 
 use futures_util::poll;
+use rankwire::internals::Algorithm;
 
 use crate::{
     harness::*,
@@ -62,7 +63,9 @@ async fn reads_are_refused_from_mid_run(world: Comm) -> Result<()> {
 }
 
 async fn reads_are_refused_between_collectives(world: Comm) -> Result<()> {
-    let mut buffer = vec![0; 6 * MIB];
+    // A link made after the refusal would give the warning by itself.
+    link_ring(&world).await?;
+    let (world, mut buffer) = (forced(&world, Algorithm::Direct, None), vec![0; 6 * MIB]);
     for seed in 0..3 {
         if (world.rank(), seed) == (1, 1) {
             refuse_process_vm_readv();
