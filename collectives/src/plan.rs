@@ -26,8 +26,9 @@ const MOST_RANKS_PAIRWISE: usize = 8;
 /// The ranks of a host that work on one slab. Each has a link to each, and room in flight for it.
 pub(crate) const MOST_RANKS_IN_A_TEAM: usize = 32;
 
-/// The ranks of a core meet at one of them, which has a link to each. Rounding can double this.
-const MOST_RANKS_AT_A_SEAT: usize = 16;
+/// Some ranks of a core meet at one of them. That has a link to each, and a rank's links must stay
+/// logarithmically few. Rounding can double this.
+const MOST_RANKS_AT_A_SEAT: usize = 4;
 
 /// A family of algorithms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! Recursive halving, then doubling: the bytes of a ring in logarithmically many steps.
 //!
 //! In each round a rank gives its partner one half of what it still works on, and reduces the other.
-//! The results then retrace those rounds. The partners are those of the agreement, so operands keep
+//! The results then retrace those rounds. The partners are those of a plain seating, so operands keep
 //! rank order. A guest gives its host everything.
 
 use std::ops::Range;
