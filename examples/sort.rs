@@ -31,7 +31,7 @@ async fn main() -> Result<()> {
     let mut keys_before = [sorted.len() as u64];
     world.exclusive_scan(&mut keys_before, Sum).await?;
     let weighted = sorted.iter().zip(keys_before[0] + 1..).map(|(key, at)| key.wrapping_mul(at));
-    let checksum = world.allreduce_value(weighted.fold(0, u64::wrapping_add), Sum).await?;
+    let checksum = world.allreduce_value(weighted.fold(0, u64::wrapping_add), WrappingSum).await?;
 
     if let Some(shares) = world.gather_values(&sorted.len(), 0).await? {
         println!("keys per rank: {shares:?}");

@@ -12,14 +12,18 @@ use rankwire_transport_shm::SharedBytes;
 
 use crate::Result;
 
-/// Less than this is quicker to send than to lend, and is not worth a descriptor.
+/// Less than this is quicker to send than to lend, and is not worth a mapping.
 const SHARED_FROM: usize = 16 << 10;
 const PAGE: usize = 4096;
 
 /// A fixed-length array that ranks on the same host, and RDMA devices, read in place, which saves a copy.
 ///
 /// [`Comm::alloc`](crate::Comm::alloc) makes one. It dereferences to `[T]`. Any group takes it, and
-/// any slice of it has the same advantage.
+/// any slice of it has the same advantage. A process has up to 16,384 such buffers at once, and
+/// further ones are ordinary memory.
+///
+/// A forked child gets a copy of its own, as of a `Vec`. That copy is made at the fork, and takes
+/// time and memory.
 pub struct Buffer<T>(Storage<T>);
 
 enum Storage<T> {
@@ -37,15 +41,12 @@ impl<T: Pod> Buffer<T> {
         };
         let bytes =
             len.checked_mul(size_of::<T>()).ok_or_else(|| failure(&"its size overflows"))?;
-        if bytes < SHARED_FROM || align_of::<T>() > PAGE {
+        if bytes < SHARED_FROM || align_of::<T>() > PAGE || !SharedBytes::has_room() {
             let elements = bytemuck::try_zeroed_vec(len).map_err(|()| failure(&"out of memory"))?;
             return Ok(Self(Storage::Private(elements)));
         }
-        let shared = SharedBytes::zeroed(bytes).map_err(|error| {
-            failure(&format_args!(
-                "{error}. It takes that much memory at once, and one file descriptor"
-            ))
-        });
+        let shared = SharedBytes::zeroed(bytes)
+            .map_err(|error| failure(&format_args!("{error}. It takes that much memory at once")));
         let shared = shared?;
         // SAFETY: the bytes are a mapping, which stays where it is.
         Ok(Self(Storage::Shared(unsafe { Listed::new(shared) })))

@@ -1,21 +1,40 @@
 //! Joining a job, with settings from the environment or from code.
 
-use std::{fmt, ops::RangeInclusive, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    ops::RangeInclusive,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
 
 use rankwire_core::{
+    engine::{Engine, is_child_of_rank},
+    error::{error, invalid},
+    fork,
     join::{Listener, join},
     link::Transport,
     scheduler,
-    settings::Variables,
+    settings::{Settings, Variables},
 };
 
-use crate::{Comm, Result, local_rank, transports::built_in_transports};
+use crate::{Comm, ErrorKind, Result, local_rank, transports::built_in_transports};
+
+/// A dropped group closes once its tasks have noticed.
+const TIME_TO_CLOSE: Duration = Duration::from_secs(5);
+
+/// The jobs that this process has joined, by root and rank.
+static JOINED: Mutex<Vec<((String, usize), Weak<Engine>)>> = Mutex::new(Vec::new());
 
 /// Joins the job that this process was started in, and returns the group of all its ranks.
 ///
 /// The launcher may be `rankwire run`, `torchrun`, Open MPI's `mpirun`, Hydra's `mpiexec`, Slurm's
-/// `srun` or a Kubernetes Indexed Job. The `RANKWIRE_*` variables override what it says. With
-/// neither, the job is this process alone. See [`Builder::init`] for errors and cancel safety.
+/// `srun`, a Kubernetes Indexed Job, or one that sets `RANK`, `WORLD_SIZE`, `MASTER_ADDR` and
+/// `MASTER_PORT`. The `RANKWIRE_*` variables override what it says. With neither, the job is this
+/// process alone. After a job has been closed, calling it again forms a new one.
+///
+/// See [`Builder::init`] for errors and cancel safety.
 pub async fn init() -> Result<Comm> {
     builder().init().await
 }
@@ -93,7 +112,8 @@ impl Builder {
         self.set("RDMA_DEVICES", devices.into())
     }
 
-    /// `RANKWIRE_ENCRYPT`: nothing leaves the host in the clear.
+    /// `RANKWIRE_ENCRYPT`: with `true` nothing leaves the host in the clear, so RDMA is not used, and
+    /// with `false` data is not encrypted. By default, everything but RDMA is.
     pub fn encrypt(self, on: bool) -> Self {
         self.set("ENCRYPT", on)
     }
@@ -136,14 +156,40 @@ impl Builder {
     /// Joins the job, and returns the group of all its ranks once every one has joined.
     ///
     /// # Errors
-    /// `InvalidArgument` for a bad setting. `Join` if the ranks conflict, or some are still missing
+    /// `InvalidArgument` for a bad or misspelt setting, under a launcher that cannot be joined, or
+    /// in a child that was forked from a rank.
+    /// `Join` if the ranks conflict, or some are still missing
     /// at the join timeout.
     ///
     /// # Cancel safety
     /// Dropping the future gives the attempt up.
     pub async fn init(self) -> Result<Comm> {
-        let completed = scheduler::complete(self.variables()).await?;
+        if is_child_of_rank() {
+            return Err(invalid(fork::REFUSAL));
+        }
+        let variables = self.variables();
+        variables.refuse_near_misses()?;
+        let completed = scheduler::complete(variables).await?;
+        let Settings { root, rank, size, .. } = Settings::new(&completed.variables)?;
+        let place = root.filter(|_| size > 1).map(|root| (root.to_string(), rank));
+        let earlier = JOINED
+            .lock()
+            .iter()
+            .rev()
+            .find(|it| Some(&it.0) == place.as_ref())
+            .and_then(|it| it.1.upgrade());
+        if let Some(earlier) = earlier.filter(|engine| !engine.owner().is_parent())
+            && !earlier.has_left_within(TIME_TO_CLOSE).await
+        {
+            let message = format!(
+                "this process is still rank {rank} of that job. Close its groups first, or use `duplicate`"
+            );
+            return Err(error(ErrorKind::Join, message));
+        }
         let world = self.join_as(&completed.variables, None).await?;
+        let joined = &mut *JOINED.lock();
+        joined.retain(|(_, engine)| engine.strong_count() > 0);
+        joined.extend(place.map(|place| (place, Arc::downgrade(world.group.engine()))));
         local_rank::count_in(&world);
         Ok(world)
     }

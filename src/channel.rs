@@ -2,19 +2,20 @@
 
 use std::{
     fmt,
+    marker::PhantomData,
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll},
 };
 
 use bytemuck::Pod;
 use futures_util::{
-    FutureExt, Stream, StreamExt, TryFutureExt,
+    FutureExt, Stream, StreamExt,
     stream::{self, BoxStream},
 };
 use rankwire_core::{
     channel::{self, RawReceiver, RawSender},
     codec::Encoded,
+    error::invalid,
 };
 use serde::{Serialize, de::DeserializeOwned};
 use sync_wrapper::SyncWrapper;
@@ -22,7 +23,8 @@ use sync_wrapper::SyncWrapper;
 use crate::{
     Comm, Data, DataMut, ErrorKind, Message, Pending, Result,
     data::{source, target},
-    message::refused,
+    message::encode,
+    pending::lend,
     place::{Place, Source, Target, Tenure},
 };
 
@@ -31,20 +33,22 @@ use crate::{
 /// Sends to one rank arrive in the order in which they were called, whatever order they are polled
 /// in. So a send that is neither polled nor dropped holds up the later ones.
 ///
-/// When the last clone is dropped, receivers get its queued messages and then `Closed`.
+/// When the last clone is dropped, receivers get its queued messages and then `Closed`. If a panic
+/// dropped any clone, they get `Cancelled` in between, which names this rank.
 pub struct Sender<T: Message + ?Sized> {
-    raw: Arc<RawSender>,
-    coding: T::Coding,
+    raw: RawSender,
+    message: PhantomData<fn(&T)>,
 }
 
 /// Receives on a channel, from any rank of its group.
 ///
 /// Receives that could take the same message get their turns in the order in which they were called.
 ///
-/// Dropping it throws the queued messages away, and sends to this rank eventually give `Closed`.
+/// Dropping it, or closing its group, throws the queued messages away, and
+/// sends to this rank eventually give `Closed`.
 pub struct Receiver<T: Message + ?Sized> {
     raw: RawReceiver,
-    coding: T::Coding,
+    message: PhantomData<fn(&T)>,
 }
 
 impl Comm {
@@ -63,14 +67,12 @@ impl Comm {
     /// ```
     ///
     /// # Errors
-    /// `InvalidArgument` if `name` is longer than 255 bytes, or if `T` needs a self-describing
-    /// format, as an untagged enum does. `Closed` if the group is.
+    /// `InvalidArgument` if `name` is longer than 255 bytes. `Closed` if the group is.
     pub fn channel<T: Message + ?Sized>(&self, name: &str) -> Result<(Sender<T>, Receiver<T>)> {
-        let (coding, signature) = T::coding()?;
-        let (sender, receiver) = channel::open(&self.group, name, signature)?;
+        let (sender, receiver) = channel::open(&self.group, name, T::signature()?)?;
         Ok((
-            Sender { raw: Arc::new(sender), coding: coding.clone() },
-            Receiver { raw: receiver, coding },
+            Sender { raw: sender, message: PhantomData },
+            Receiver { raw: receiver, message: PhantomData },
         ))
     }
 }
@@ -82,8 +84,8 @@ impl<T: Serialize + DeserializeOwned + 'static> Sender<T> {
     /// `RANKWIRE_BUFFER`. Otherwise it waits for room, or for a receive.
     ///
     /// # Errors
-    /// `InvalidArgument` if `to` is out of range, or if the value would not arrive as it is, as with
-    /// a field that `skip_serializing_if` leaves out. `Closed` or `PeerLost` once the receiver is known to be gone.
+    /// `InvalidArgument` if `to` is out of range, or if the value's `Serialize` fails or nests too
+    /// deeply. `Closed` or `PeerLost` once the receiver is known to be gone.
     ///
     /// # Cancel safety
     /// A dropped send delivers the whole message or none of it.
@@ -95,11 +97,11 @@ impl<T: Serialize + DeserializeOwned + 'static> Sender<T> {
     ) -> impl Future<Output = Result<()>> + Send + use<'_, T> {
         let mut bytes = Encoded::new();
         // Not a closure, which would hide the caller's source line.
-        let sending = match self.coding.encode(value, &mut bytes) {
+        let sending = match encode(value, &mut bytes) {
             Ok(()) => Ok(self.raw.send(to, bytes)),
             Err(error) => Err(error),
         };
-        async move { sending.map_err(refused)?.await }
+        async move { sending.map_err(invalid)?.await }
     }
 }
 
@@ -114,7 +116,8 @@ impl<T: Pod + Send + Sync> Sender<[T]> {
     /// to be gone.
     ///
     /// # Cancel safety
-    /// A dropped send delivers the whole message or none of it.
+    /// A dropped send delivers the whole message or none of it. One that is dropped halfway copies
+    /// the message, in case the receiver has begun on it.
     #[inline(always)]
     #[track_caller]
     pub fn send<'a>(
@@ -131,18 +134,16 @@ impl<T: Pod + Send + Sync> Sender<[T]> {
     /// [`Pending`] gives the errors and cancel safety.
     #[track_caller]
     pub fn start_send<B: Data<Element = T> + 'static>(&self, to: usize, elements: B) -> Pending<B> {
-        let sender = self.raw.clone();
-        let sending = match B::place(&elements, Tenure::Owned).into_device() {
-            None => sender.send_owned(to, elements, B::bytes).left_future(),
+        let (sender, place) = (self.raw.clone(), B::place(&elements, Tenure::Owned));
+        let (elements, returned) = lend(elements);
+        let sending = match place.into_device() {
+            None => sender.send_owned(to, elements, |lent| B::bytes(lent)).left_future(),
             Some(buffer) => {
-                sender.send_from_device(to, buffer).map_ok(|()| elements).right_future()
+                sender.send_from_device(to, buffer).inspect(|_| drop(elements)).right_future()
             }
         };
-        Pending::start(self.raw.group(), async move {
-            // The channel stays open until the message is through.
-            let _sender = sender;
-            sending.await
-        })
+        // The channel stays open until the message is through.
+        Pending::send(self.raw.group(), returned, sending.inspect(|_| drop(sender)))
     }
 }
 
@@ -150,35 +151,32 @@ impl<T: Message + ?Sized> Receiver<T> {
     /// Receives from any rank, taking the senders in turn. Returns the sender and the message.
     ///
     /// # Errors
-    /// `PeerLost` once for each lost rank, after its queued messages; the next call goes on with the
-    /// rest. `Closed` once every other rank has dropped its senders or gone. In a group of one, the
-    /// rank's own senders count. `Mismatch` in place of a message of another type.
+    /// `PeerLost` once for each lost rank, and `Cancelled` once for each on which a panic dropped a
+    /// sender, after its queued messages. The next call goes on with the rest. `Mismatch` in place
+    /// of a message of another type.
+    ///
+    /// `Closed` once every other rank has dropped its senders or gone. This rank's own count too from
+    /// its first send to itself, and always in a group of one.
     ///
     /// # Cancel safety
     /// A dropped receive loses no message.
     #[track_caller]
     pub fn recv(&self) -> impl Future<Output = Result<(usize, T::Owned)>> + Send + '_ {
-        self.raw.receive(None, T::destination(&self.coding, self.raw.group()), |from, message| {
-            (from, message)
-        })
+        self.raw.receive(None, T::destination(self.raw.group()), |from, message| (from, message))
     }
 
     /// Receives the next message from rank `from`.
     ///
     /// # Errors
-    /// After that rank's queued messages, `Closed` if it has dropped its senders or left, and
-    /// `PeerLost` if it has died. `Mismatch` in place of a message of another type.
+    /// After that rank's queued messages, `Closed` if it has dropped its senders or left, `Cancelled` if
+    /// a panic dropped one, and `PeerLost` if it has died. `Mismatch` in place of a message of another type.
     /// `InvalidArgument` if `from` is out of range.
     ///
     /// # Cancel safety
     /// A dropped receive loses no message.
     #[track_caller]
     pub fn recv_from(&self, from: usize) -> impl Future<Output = Result<T::Owned>> + Send + '_ {
-        self.raw.receive(
-            Some(from),
-            T::destination(&self.coding, self.raw.group()),
-            |_, message| message,
-        )
+        self.raw.receive(Some(from), T::destination(self.raw.group()), |_, message| message)
     }
 
     /// What [`recv`](Self::recv) gives, as a stream that ends in place of `Closed`.
@@ -196,6 +194,8 @@ impl<T: Message + ?Sized> Receiver<T> {
 
 impl<T: Pod + Send + Sync> Receiver<[T]> {
     /// Receives the next message from rank `from` into the start of `buffer`, and returns its length.
+    ///
+    /// The elements past that length stay as they are.
     ///
     /// # Errors
     /// As [`recv_from`](Self::recv_from). A message that is too long is `InvalidArgument`, and stays
@@ -231,7 +231,7 @@ impl<T: Message + ?Sized> Stream for Messages<T> {
 
 impl<T: Message + ?Sized> Clone for Sender<T> {
     fn clone(&self) -> Self {
-        Self { raw: self.raw.clone(), coding: self.coding.clone() }
+        Self { raw: self.raw.clone(), message: PhantomData }
     }
 }
 

@@ -1,6 +1,7 @@
 //! What may be passed as a buffer.
 
 use bytemuck::Pod;
+use bytes::{Bytes, BytesMut};
 
 use self::sealed::{Readable, Writable};
 use crate::{
@@ -21,7 +22,8 @@ pub trait Data: Readable + Send + Sync {
 /// This trait is sealed, and the items of its private supertraits are not a stable interface.
 pub trait DataMut: Data + Writable {}
 
-/// [`Data`] in host memory: a slice, an array, a `Vec`, a `Box<[T]>` or a [`Buffer`].
+/// [`Data`] in host memory: a slice, an array, a `Vec`, a `Box<[T]>`, a [`Buffer`], [`Bytes`] or
+/// [`BytesMut`].
 ///
 /// This trait is sealed, and the items of its private supertraits are not a stable interface.
 pub trait HostData: Data {}
@@ -63,43 +65,38 @@ pub(crate) fn target<B: DataMut + ?Sized>(data: &mut B) -> Target<'_, B::Place> 
     Target { place: B::place_mut(data, Tenure::Borrowed), bytes: B::bytes_mut(data) }
 }
 
-/// A buffer that a `start_*` call owns, placed when the call was made.
-pub(crate) struct Owned<B: Data> {
-    pub data: B,
-    place: B::Place,
-}
+/// Where a buffer lay when the `start_*` call that owns it was made.
+pub(crate) struct Placed<B: Data>(B::Place);
 
-impl<B: Data> Owned<B> {
-    pub fn to_read(data: B) -> Self {
-        Self { place: B::place(&data, Tenure::Owned), data }
+impl<B: Data> Placed<B> {
+    pub fn to_read(data: &B) -> Self {
+        Self(B::place(data, Tenure::Owned))
     }
 
-    pub fn source(&self) -> Source<'_, &B::Place> {
-        Source { bytes: B::bytes(&self.data), place: &self.place }
+    pub fn source<'a>(&'a self, data: &'a B) -> Source<'a, &'a B::Place> {
+        Source { bytes: B::bytes(data), place: &self.0 }
     }
 }
 
-impl<B: DataMut> Owned<B> {
-    pub fn to_write(mut data: B) -> Self {
-        Self { place: B::place_mut(&mut data, Tenure::Owned), data }
+impl<B: DataMut> Placed<B> {
+    pub fn to_write(data: &mut B) -> Self {
+        Self(B::place_mut(data, Tenure::Owned))
     }
 
-    pub fn target(&mut self) -> Target<'_, &B::Place> {
-        Target { bytes: B::bytes_mut(&mut self.data), place: &self.place }
+    pub fn target<'a>(&'a self, data: &'a mut B) -> Target<'a, &'a B::Place> {
+        Target { bytes: B::bytes_mut(data), place: &self.0 }
     }
 }
 
-macro_rules! slice_like {
-    ($([$($generics:tt)*] $type:ty),*) => {$(
-        impl<T: Pod + Send + Sync, $($generics)*> Data for $type {
-            type Element = T;
+macro_rules! readable {
+    ($([$($generics:tt)*] $type:ty: $element:ty),*) => {$(
+        impl<$($generics)*> Data for $type {
+            type Element = $element;
         }
 
-        impl<T: Pod + Send + Sync, $($generics)*> DataMut for $type {}
+        impl<$($generics)*> HostData for $type {}
 
-        impl<T: Pod + Send + Sync, $($generics)*> HostData for $type {}
-
-        impl<T: Pod, $($generics)*> Readable for $type {
+        impl<$($generics)*> Readable for $type {
             type Place = OnHost;
 
             #[inline]
@@ -112,8 +109,16 @@ macro_rules! slice_like {
                 OnHost
             }
         }
+    )*};
+}
 
-        impl<T: Pod, $($generics)*> Writable for $type {
+macro_rules! writable {
+    ($([$($generics:tt)*] $type:ty: $element:ty),*) => {$(
+        readable!([$($generics)*] $type: $element);
+
+        impl<$($generics)*> DataMut for $type {}
+
+        impl<$($generics)*> Writable for $type {
             #[inline]
             fn bytes_mut(this: &mut Self) -> &mut [u8] {
                 bytemuck::cast_slice_mut(&mut this[..])
@@ -127,7 +132,15 @@ macro_rules! slice_like {
     )*};
 }
 
-slice_like!([] [T], [const N: usize] [T; N], [] Vec<T>, [] Box<[T]>, [] Buffer<T>);
+readable!([] Bytes: u8);
+writable!(
+    [] BytesMut: u8,
+    [T: Pod + Send + Sync] [T]: T,
+    [T: Pod + Send + Sync, const N: usize] [T; N]: T,
+    [T: Pod + Send + Sync] Vec<T>: T,
+    [T: Pod + Send + Sync] Box<[T]>: T,
+    [T: Pod + Send + Sync] Buffer<T>: T
+);
 
 macro_rules! reference {
     ($($type:ty),*) => {$(

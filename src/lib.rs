@@ -60,11 +60,14 @@ pub use self::{
     local::local,
     local_rank::local_rank,
     message::Message,
-    op::{Avg, BitAnd, BitOr, BitXor, Max, Min, Number, Op, Operator, Prod, Sum},
+    op::{
+        Avg, BitAnd, BitOr, BitXor, Max, Min, Number, Op, Operator, Prod, Sum, WrappingProd,
+        WrappingSum,
+    },
     pending::Pending,
     route::{Rejection, Route},
     stats::{Latencies, Stats},
-    window::{Epoch, HostMemory, Window},
+    window::{Epoch, HostMemory, Recovered, Window},
 };
 
 /// The operators, traits and types that most programs use.
@@ -72,7 +75,7 @@ pub mod prelude {
     pub use crate::{
         Actor, ActorRef, Avg, BitAnd, BitOr, BitXor, Buffer, Comm, Corners, Data, DataMut, Epoch,
         ErrorKind, Grid, Halo, HostData, Max, Min, Number, Op, Operator, Pending, Prod, Receiver,
-        Running, Sender, Sum, Window, bf16, f16,
+        Running, Sender, Sum, Window, WrappingProd, WrappingSum, bf16, f16,
     };
 }
 

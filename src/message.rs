@@ -1,17 +1,17 @@
 //! What a channel may carry, and where each kind is received.
 
-use std::{any::type_name, sync::Arc};
+use std::{any::type_name, marker::PhantomData, sync::Arc};
 
 use bytemuck::Pod;
 use rankwire_core::{
-    channel::Destination,
-    codec::{Codec, CodecError, Encoded, Signature},
+    channel::{Destination, check_covers},
+    codec::{self, Encoded, Signature},
     error::invalid,
     group::Group,
 };
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Error, Result, actor};
+use crate::{Result, actor};
 
 /// What a channel carries: any serde type, or `[T]` for plain elements, which skip serde.
 ///
@@ -25,28 +25,28 @@ pub(crate) mod sealed {
     use super::{Arc, Destination, Group, Result, Signature};
 
     pub trait Carried<Owned> {
-        type Coding: Clone + Send + Sync;
-
-        fn coding() -> Result<(Self::Coding, Signature)>;
-
-        fn destination<'a>(
-            coding: &'a Self::Coding,
-            group: &'a Arc<Group>,
-        ) -> impl Destination<Output = Owned> + 'a;
+        fn signature() -> Result<Signature>;
+        fn destination(group: &Arc<Group>) -> impl Destination<Output = Owned> + '_;
     }
 }
 
-pub(crate) fn refused(error: CodecError) -> Error {
-    invalid(error.0)
+/// Appends `value` to `out`, or says why it cannot be sent.
+#[inline]
+pub(crate) fn encode<T: Serialize + DeserializeOwned>(
+    value: &T,
+    out: &mut Encoded,
+) -> Result<(), String> {
+    codec::encode(value, out)
+        .map_err(|error| format!("cannot encode `{}`: {error}", type_name::<T>()))
 }
 
 /// Decodes a message that came through `group`, to which any actor references in it then belong.
-pub(crate) fn decode<T: Serialize + DeserializeOwned + 'static>(
-    codec: &Codec<T>,
+#[inline]
+pub(crate) fn decode<T: Serialize + DeserializeOwned>(
     group: &Arc<Group>,
     bytes: &[u8],
-) -> Result<T> {
-    actor::decoding_in(group, || codec.decode(bytes)).map_err(refused)
+) -> Result<T, String> {
+    actor::decoding_in(group, || codec::decode(bytes)).map_err(|error| error.to_string())
 }
 
 pub(crate) fn no_empty_elements<T>() -> Result<(), String> {
@@ -68,19 +68,13 @@ impl<T: Serialize + DeserializeOwned + 'static> Message for T {
 }
 
 impl<T: Serialize + DeserializeOwned + 'static> sealed::Carried<T> for T {
-    type Coding = Codec<T>;
-
-    fn coding() -> Result<(Codec<T>, Signature)> {
-        let codec = Codec::new().map_err(refused)?;
-        Ok((codec.clone(), codec.signature().clone()))
+    fn signature() -> Result<Signature> {
+        Ok(Signature::of_serde::<T>())
     }
 
     #[inline]
-    fn destination<'a>(
-        codec: &'a Codec<T>,
-        group: &'a Arc<Group>,
-    ) -> impl Destination<Output = T> + 'a {
-        Decoded { raw: Raw::default(), codec, group }
+    fn destination(group: &Arc<Group>) -> impl Destination<Output = T> + '_ {
+        Decoded { raw: Raw::default(), group, value: PhantomData }
     }
 }
 
@@ -89,15 +83,13 @@ impl<T: Pod + Send + Sync> Message for [T] {
 }
 
 impl<T: Pod + Send + Sync> sealed::Carried<Vec<T>> for [T] {
-    type Coding = ();
-
-    fn coding() -> Result<((), Signature)> {
+    fn signature() -> Result<Signature> {
         no_empty_elements::<T>().map_err(invalid)?;
-        Ok(((), Signature::of_slice::<T>()))
+        Ok(Signature::of_slice::<T>())
     }
 
     #[inline]
-    fn destination<'a>((): &'a (), _: &'a Arc<Group>) -> impl Destination<Output = Vec<T>> + 'a {
+    fn destination(_: &Arc<Group>) -> impl Destination<Output = Vec<T>> + '_ {
         Fresh(Vec::new())
     }
 }
@@ -111,11 +103,7 @@ impl Destination for Raw {
 
     #[inline]
     fn prepare(&mut self, len: usize) -> Result<(), String> {
-        if len <= self.0.capacity() {
-            self.0.resize(len, 0);
-        } else {
-            self.0 = bytemuck::try_zeroed_vec(len).map_err(|()| out_of_memory(len))?.into();
-        }
+        self.0 = Encoded::to_fill(len).ok_or_else(|| out_of_memory(len))?;
         Ok(())
     }
 
@@ -124,15 +112,15 @@ impl Destination for Raw {
         &mut self.0
     }
 
-    fn finish(&mut self, _: usize) -> Result<Encoded> {
+    fn finish(&mut self, _: usize) -> Result<Encoded, String> {
         Ok(std::mem::take(&mut self.0))
     }
 }
 
 struct Decoded<'a, T> {
     raw: Raw,
-    codec: &'a Codec<T>,
     group: &'a Arc<Group>,
+    value: PhantomData<fn() -> T>,
 }
 
 impl<T: Serialize + DeserializeOwned + 'static> Destination for Decoded<'_, T> {
@@ -148,8 +136,9 @@ impl<T: Serialize + DeserializeOwned + 'static> Destination for Decoded<'_, T> {
         self.raw.bytes()
     }
 
-    fn finish(&mut self, _: usize) -> Result<T> {
-        decode(self.codec, self.group, self.raw.bytes())
+    #[inline]
+    fn finish(&mut self, _: usize) -> Result<T, String> {
+        decode(self.group, self.raw.bytes())
     }
 }
 
@@ -169,7 +158,7 @@ impl<T: Pod + Send> Destination for Fresh<T> {
         bytemuck::cast_slice_mut(&mut self.0)
     }
 
-    fn finish(&mut self, _: usize) -> Result<Vec<T>> {
+    fn finish(&mut self, _: usize) -> Result<Vec<T>, String> {
         Ok(std::mem::take(&mut self.0))
     }
 }
@@ -188,8 +177,16 @@ pub(crate) fn check_fit(len: usize, room: usize, element: usize) -> Result<(), S
 
 /// Receives into the caller's memory, and returns the number of elements.
 pub(crate) struct Borrowed<'a> {
-    pub bytes: &'a mut [u8],
-    pub element: usize,
+    bytes: &'a mut [u8],
+    element: usize,
+    spoiled: usize,
+}
+
+impl<'a> Borrowed<'a> {
+    #[inline]
+    pub fn new(bytes: &'a mut [u8], element: usize) -> Self {
+        Self { bytes, element, spoiled: 0 }
+    }
 }
 
 impl Destination for Borrowed<'_> {
@@ -198,6 +195,11 @@ impl Destination for Borrowed<'_> {
     #[inline]
     fn prepare(&mut self, len: usize) -> Result<(), String> {
         check_fit(len, self.bytes.len(), self.element)
+            .and_then(|()| check_covers(len, self.spoiled))
+    }
+
+    fn spoil(&mut self, len: usize) {
+        self.spoiled = self.spoiled.max(len);
     }
 
     #[inline]
@@ -206,7 +208,7 @@ impl Destination for Borrowed<'_> {
     }
 
     #[inline]
-    fn finish(&mut self, len: usize) -> Result<usize> {
+    fn finish(&mut self, len: usize) -> Result<usize, String> {
         Ok(len / self.element)
     }
 }

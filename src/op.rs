@@ -1,8 +1,12 @@
 //! Reduction operators.
 //!
 //! Every rank gets the same bits, and gets them again in a run with the same version, settings,
-//! placement, length and kinds of buffer. Integers wrap. Partial results of `f16` and `bf16` stay
-//! `f32`, and are rounded once.
+//! placement, length and kinds of buffer. Partial results of `f16` and `bf16` stay `f32`, and are
+//! rounded once.
+//!
+//! If a [`Sum`] or a [`Prod`] of integers does not fit, or a partial one over some of the ranks, the
+//! call gives `Overflow`, and the group is not broken. Every rank of an allreduce gets that error. In
+//! the other reductions, those whose result is wrong get it, and others may.
 
 #![allow(non_upper_case_globals)]
 
@@ -19,15 +23,19 @@ use rankwire_collectives::{
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Op(pub(crate) Builtin);
 
-/// The sum.
+/// The sum. Integers that do not fit are an error.
 pub const Sum: Op = Op(Builtin::Sum);
-/// The product.
+/// The product. Integers that do not fit are an error.
 pub const Prod: Op = Op(Builtin::Prod);
+/// The sum, modulo the range of the type. For integers only.
+pub const WrappingSum: Op = Op(Builtin::WrappingSum);
+/// The product, modulo the range of the type. For integers only.
+pub const WrappingProd: Op = Op(Builtin::WrappingProd);
 /// The least. A NaN wins over every number.
 pub const Min: Op = Op(Builtin::Min);
 /// The greatest. A NaN wins over every number.
 pub const Max: Op = Op(Builtin::Max);
-/// The sum, divided by the number of ranks in it. For floats only.
+/// The sum, divided by the number of ranks in it, even where that sum would not fit. For floats only.
 pub const Avg: Op = Op(Builtin::Avg);
 /// Bitwise and. For integers only.
 pub const BitAnd: Op = Op(Builtin::BitAnd);

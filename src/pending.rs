@@ -1,40 +1,136 @@
 //! Operations that run on the library's thread.
 
 use std::{
-    fmt, panic,
+    fmt,
+    future::poll_fn,
+    ops::{Deref, DerefMut},
+    panic,
     pin::Pin,
-    task::{Context, Poll},
+    sync::{Arc, OnceLock},
+    task::{Context, Poll, ready},
 };
 
-use rankwire_core::{error::error, group::Group};
+use parking_lot::Mutex;
+use rankwire_core::{
+    error::{error, invalid},
+    fork::{self, Owner},
+    group::{Backlog, Group, Work},
+};
 use tokio::task::JoinHandle;
 
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// An operation that advances while the caller computes. Awaiting it gives its buffers back.
 ///
 /// # Errors
-/// Those of the call that it stands for, and `Closed` if this rank leaves the job first. An error
-/// does not give the buffers back. If an operator panics, awaiting it does.
+/// Those of the call that it stands for. To have the buffers back after an error too, use
+/// [`recover`](Self::recover). If an operator panics, awaiting it does.
 ///
 /// # Cancel safety
-/// It runs on when it is dropped, until it ends or its group is closed.
+/// It runs on when it is dropped, and [`close`](crate::Comm::close) waits for it. If a dropped send
+/// fails, `close` returns its error. A collective that fails breaks its group, as ever.
 #[must_use = "await it to learn whether the operation succeeded"]
-pub struct Pending<T>(JoinHandle<Result<T>>);
+pub struct Pending<T> {
+    /// `None` if it was started in a forked child.
+    task: Option<JoinHandle<Result<()>>>,
+    returned: Arc<Returned<T>>,
+    owner: Owner,
+}
+
+/// Where an operation leaves its buffers.
+pub(crate) struct Returned<T> {
+    buffers: Mutex<Option<T>>,
+    /// The failure of a send, until the program has seen it.
+    unseen: Mutex<Option<Error>>,
+    backlog: OnceLock<Arc<Backlog>>,
+}
+
+/// Buffers that an operation holds. They go back however it ends.
+pub(crate) struct Lent<T>(Option<T>, Arc<Returned<T>>);
+
+pub(crate) fn lend<T>(buffers: T) -> (Lent<T>, Arc<Returned<T>>) {
+    let (unseen, backlog) = Default::default();
+    let returned = Arc::new(Returned { buffers: Mutex::new(None), unseen, backlog });
+    (Lent(Some(buffers), returned.clone()), returned)
+}
 
 impl<T: Send + 'static> Pending<T> {
+    /// Runs an `operation` that holds the [`Lent`] half of `returned`.
     pub(crate) fn start(
-        group: &Group,
-        operation: impl Future<Output = Result<T>> + Send + 'static,
+        group: &Arc<Group>,
+        work: Work,
+        returned: Arc<Returned<T>>,
+        operation: impl Future<Output = Result<()>> + Send + 'static,
     ) -> Self {
-        Self(group.engine().runtime().spawn(operation))
+        let (working, engine) = (group.begin_work(work), group.engine());
+        let task = async move {
+            let _working = working;
+            operation.await
+        };
+        let task = group.check_process().is_ok().then(|| engine.runtime().spawn(task));
+        Self { task, returned, owner: engine.owner() }
+    }
+
+    /// Like [`start`](Self::start), for an operation whose failure nothing else would show.
+    pub(crate) fn send(
+        group: &Arc<Group>,
+        returned: Arc<Returned<T>>,
+        sending: impl Future<Output = Result<()>> + Send + 'static,
+    ) -> Self {
+        returned.backlog.get_or_init(|| group.backlog().clone());
+        let shared = returned.clone();
+        Self::start(group, Work::Delivery, returned, async move {
+            sending.await.inspect_err(|error| *shared.unseen.lock() = Some(error.clone()))
+        })
     }
 }
 
 impl<T> Pending<T> {
     /// Whether awaiting it would return at once.
     pub fn is_done(&self) -> bool {
-        self.0.is_finished()
+        self.owner.is_parent() || self.task.as_ref().is_none_or(JoinHandle::is_finished)
+    }
+
+    /// Waits for the operation, and gives its buffers back whether it succeeded or not.
+    ///
+    /// After an error, a buffer that it only reads is as it was. So is one that it writes, if the
+    /// arguments were refused or the group was broken before the call. Otherwise that is unspecified.
+    ///
+    /// ```
+    /// # use rankwire::prelude::*;
+    /// # rankwire::block_on(rankwire::local(1, |world| async move {
+    /// let (gradient, outcome) = world.start_broadcast(vec![1.0f32; 3], 7).recover().await;
+    /// assert_eq!(outcome.unwrap_err().kind(), ErrorKind::InvalidArgument);
+    /// assert_eq!(gradient, [1.0; 3]);
+    /// # Ok(()) })).unwrap();
+    /// ```
+    ///
+    /// # Panics
+    /// If the operator did, or in a child that was forked while the operation ran.
+    ///
+    /// # Cancel safety
+    /// Dropping the future is dropping the `Pending`.
+    pub async fn recover(mut self) -> (T, Result<()>) {
+        let outcome = poll_fn(|context| self.poll_outcome(context)).await;
+        (self.take_buffers(), outcome)
+    }
+
+    fn poll_outcome(&mut self, context: &mut Context<'_>) -> Poll<Result<()>> {
+        let Some(task) = self.task.as_mut().filter(|_| !self.owner.is_parent()) else {
+            return Poll::Ready(Err(invalid(fork::REFUSAL)));
+        };
+        let joined = ready!(Pin::new(task).poll(context));
+        *self.returned.unseen.lock() = None;
+        Poll::Ready(match joined.map_err(|ended| ended.try_into_panic()) {
+            Ok(outcome) => outcome,
+            Err(Ok(panic_in_operator)) => panic::resume_unwind(panic_in_operator),
+            Err(Err(_)) => Err(error(ErrorKind::Closed, "this rank has left the job")),
+        })
+    }
+
+    fn take_buffers(&self) -> T {
+        let buffers = self.returned.buffers.lock().take();
+        buffers.expect("the buffers are with the process that started the operation")
     }
 }
 
@@ -42,16 +138,44 @@ impl<T> Future for Pending<T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
-        Pin::new(&mut self.0).poll(context).map(|joined| {
-            match joined.map_err(|ended| ended.try_into_panic()) {
-                Ok(outcome) => outcome,
-                Err(Ok(panic_in_operator)) => panic::resume_unwind(panic_in_operator),
-                Err(Err(_)) => Err(error(
-                    ErrorKind::Closed,
-                    "this rank left the job before the operation had finished",
-                )),
-            }
-        })
+        self.poll_outcome(context).map_ok(|()| self.take_buffers())
+    }
+}
+
+impl<T> Drop for Pending<T> {
+    fn drop(&mut self) {
+        if self.owner.is_parent() {
+            // A failure is the parent's to report.
+            std::mem::forget(self.returned.clone());
+        }
+    }
+}
+
+impl<T> Drop for Returned<T> {
+    fn drop(&mut self) {
+        if let Some((error, backlog)) = self.unseen.get_mut().take().zip(self.backlog.get()) {
+            backlog.report_loss(error);
+        }
+    }
+}
+
+impl<T> Deref for Lent<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.0.as_ref().expect("only the drop takes them")
+    }
+}
+
+impl<T> DerefMut for Lent<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        self.0.as_mut().expect("only the drop takes them")
+    }
+}
+
+impl<T> Drop for Lent<T> {
+    fn drop(&mut self) {
+        *self.1.buffers.lock() = self.0.take();
     }
 }
 

@@ -75,7 +75,7 @@ impl Place for OnHost {
         bytes: &'a mut [u8],
         element: usize,
     ) -> impl Future<Output = Result<usize>> + Send + 'a {
-        raw.receive(Some(from), Borrowed { bytes, element }, |_, len| len)
+        raw.receive(Some(from), Borrowed::new(bytes, element), |_, len| len)
     }
 }
 

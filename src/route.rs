@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use rankwire_core::device::DevicePath;
+use rankwire_core::{device::DevicePath, engine::Protection};
 
 use crate::{Comm, Result};
 
@@ -12,6 +12,7 @@ use crate::{Comm, Result};
 pub struct Route {
     transport: &'static str,
     rails: Vec<String>,
+    protection: Protection,
     rejected: Vec<Rejection>,
     is_fallback: bool,
     device: Option<DevicePath>,
@@ -53,6 +54,7 @@ impl Comm {
         Ok(Route {
             transport: choice.transport,
             rails,
+            protection: choice.protection,
             rejected: rejected.collect(),
             is_fallback,
             device,
@@ -69,6 +71,12 @@ impl Route {
     /// The interfaces or ports of this host that carry the link now. Shared memory has none.
     pub fn rails(&self) -> &[String] {
         &self.rails
+    }
+
+    /// Whether the pair's data leaves the host unencrypted: over an RDMA fabric, or under
+    /// `RANKWIRE_ENCRYPT=0`.
+    pub fn is_in_the_clear(&self) -> bool {
+        self.protection == Protection::Clear
     }
 
     /// Every faster transport that either rank was built with, the fastest first.
@@ -118,6 +126,11 @@ impl fmt::Display for Route {
         if !self.rails.is_empty() {
             write!(formatter, " on {}", self.rails.join(", "))?;
         }
+        formatter.write_str(match self.protection {
+            Protection::Local => "",
+            Protection::Encrypted => ", encrypted",
+            Protection::Clear => ", not encrypted",
+        })?;
         if self.is_fallback {
             formatter.write_str(", as a fall-back")?;
         }

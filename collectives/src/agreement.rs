@@ -14,10 +14,17 @@ use rankwire_core::{
     link::BoxFuture,
 };
 
-use crate::{Collective, Outcome, cargo::Nothing, description::Description, seating::Round};
+use crate::{
+    Collective, Outcome,
+    cargo::Nothing,
+    description::{Description, Identity},
+    seating::Round,
+};
 
 /// The bytes of a type's name that travel.
-const NAME: usize = 80;
+const NAME: usize = 64;
+/// An identity and a name.
+const APPENDIX: usize = size_of::<Identity>() + NAME;
 
 /// A payload that travels with the descriptions.
 pub(crate) trait Cargo: Send {
@@ -117,7 +124,7 @@ impl Collective {
         Ok(self.description.rides())
     }
 
-    /// The rounds, with the type's name after each description so that a mismatch can give both.
+    /// The rounds, with the identity after each description, and the type's name for a mismatch.
     async fn compare(
         &mut self,
         cargo: &mut dyn Cargo,
@@ -126,9 +133,10 @@ impl Collective {
         let (rank, mut owed) = (self.call.rank(), None);
         // The end of a long name tells more than its start.
         let name = &self.type_name.as_bytes()[self.type_name.len().saturating_sub(NAME)..];
-        let mut prefix = [b' '; size_of::<Description>() + NAME];
-        prefix[size_of::<Description>()..][..name.len()].copy_from_slice(name);
-        let prefix_len = prefix.len() - if self.description.is_named() { 0 } else { NAME };
+        let mut prefix = [b' '; size_of::<Description>() + APPENDIX];
+        let appendix = [bytemuck::bytes_of(&self.identity), name].concat();
+        prefix[size_of::<Description>()..][..appendix.len()].copy_from_slice(&appendix);
+        let prefix_len = prefix.len() - if self.description.is_named() { 0 } else { APPENDIX };
         let first = heard.map_or(0, |(index, _)| index);
         for (index, Round { partner, sends, receives }) in
             self.plan.seating().rounds(rank).skip(first)
@@ -146,9 +154,9 @@ impl Collective {
                 Some((_, heard)) => theirs = heard,
                 None => self.call.receive(partner, bytemuck::bytes_of_mut(&mut theirs)).await?,
             }
-            let name = self.receive_name(partner, &theirs).await?;
-            if !self.description.merge_fully(theirs) {
-                return Err(self.mismatch(partner, &theirs, &name).into());
+            let (identity, name) = self.receive_appendix(partner, &theirs).await?;
+            if !self.description.merge_fully(theirs) || identity != self.identity {
+                return Err(self.mismatch(partner, &theirs, identity, &name).into());
             }
             if self.description.is_deferred() {
                 owed.get_or_insert(Owed { from: index, has_sent: true });
@@ -171,19 +179,33 @@ impl Collective {
             .await
     }
 
-    async fn receive_name(&mut self, partner: usize, theirs: &Description) -> Outcome<[u8; NAME]> {
-        let mut name = [b' '; NAME];
+    async fn receive_appendix(
+        &mut self,
+        partner: usize,
+        theirs: &Description,
+    ) -> Outcome<(Identity, [u8; NAME])> {
+        let (mut identity, mut name) = (Identity::default(), [b' '; NAME]);
         if theirs.is_named() {
+            self.call.receive(partner, bytemuck::bytes_of_mut(&mut identity)).await?;
             self.call.receive(partner, &mut name).await?;
         }
-        Ok(name)
+        Ok((identity, name))
     }
 
     #[cold]
-    fn mismatch(&self, partner: usize, theirs: &Description, their_type: &[u8]) -> Cause {
+    fn mismatch(
+        &self,
+        partner: usize,
+        theirs: &Description,
+        identity: Identity,
+        their_type: &[u8],
+    ) -> Cause {
         let their_type = String::from_utf8_lossy(their_type);
-        let (what, [our_value, their_value]) =
-            self.description.difference(theirs, [self.type_name, their_type.trim_end()]);
+        let (what, [our_value, their_value]) = self.description.difference(
+            theirs,
+            [self.identity, identity],
+            [self.type_name, their_type.trim_end()],
+        );
         let group = self.call.group();
         let message = format!(
             "the ranks disagree on the {what} of the group's collective number {}: {} has {our_value} \

@@ -41,6 +41,15 @@ pub(crate) struct Total<'a> {
     pub partials: &'a mut [u8],
     pub reduction: Reduction<'a>,
     pub rank: usize,
+    /// How many ranks are in `partials`.
+    held: usize,
+}
+
+impl<'a> Total<'a> {
+    #[inline]
+    pub fn new(partials: &'a mut [u8], reduction: Reduction<'a>, rank: usize) -> Self {
+        Self { partials, reduction, rank, held: 1 }
+    }
 }
 
 impl Cargo for Total<'_> {
@@ -58,8 +67,11 @@ impl Cargo for Total<'_> {
     fn absorb(&mut self, ranks: &Range<usize>, offset: usize, bytes: Span<'_>) {
         let partials = &mut self.partials[offset..offset + bytes.len()];
         match side_of(ranks, self.rank) {
-            Some(side) => self.reduction.absorb(partials, bytes, side),
+            Some(side) => self.reduction.absorb((partials, self.held), (bytes, ranks.len()), side),
             None => bytes.copy_to(partials),
+        }
+        if offset + bytes.len() == self.partials.len() {
+            self.held += ranks.len();
         }
     }
 }
@@ -93,13 +105,14 @@ impl Cargo for Prefix<'_> {
         let Some(side) = side_of(ranks, *rank) else { return bytes.copy_to(&mut self.before[run]) };
         for (through, guest) in self.through.chunks_mut(self.before.len()).zip(rank + 1..) {
             if ranks.end <= guest {
-                reduction.absorb(&mut through[run.clone()], bytes, side);
+                let held = if side == Left { guest - ranks.end } else { ranks.start - rank };
+                reduction.absorb((&mut through[run.clone()], held), (bytes, ranks.len()), side);
             }
         }
         if ranks.end == *rank {
             bytes.copy_to(&mut self.before[run]);
         } else if side == Left {
-            reduction.absorb(&mut self.before[run], bytes, Left);
+            reduction.absorb((&mut self.before[run], rank - ranks.end), (bytes, ranks.len()), Left);
         }
         self.total.absorb(ranks, offset, bytes);
     }

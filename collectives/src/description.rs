@@ -67,8 +67,9 @@ operations! {
 /// The type of a buffer's elements.
 #[derive(Clone, Copy, Debug)]
 pub struct Element {
-    /// Below [`Self::SIZES`], a number type. Else a hash, with the size in its low bits.
+    /// Below [`Self::SIZES`], a number type. Else it has the size in its low bits.
     tag: u32,
+    pub(crate) fingerprint: u64,
     pub(crate) size: usize,
     pub(crate) name: &'static str,
 }
@@ -82,7 +83,7 @@ impl Element {
     /// A number type.
     #[inline]
     pub const fn number(number: ElementType) -> Self {
-        Self { tag: number as u32, size: number.size(), name: number.name() }
+        Self { tag: number as u32, fingerprint: 0, size: number.size(), name: number.name() }
     }
 
     /// Any plain type.
@@ -108,15 +109,20 @@ impl Element {
         Self::hashed(fingerprint, size_of::<T>(), type_name::<T>())
     }
 
-    /// The encoded bytes of a serde type.
-    pub fn encoded<T>(signature: &Signature) -> Self {
-        Self::hashed(signature.fingerprint, 1, type_name::<T>())
-    }
-
     fn hashed(fingerprint: u64, size: usize, name: &'static str) -> Self {
         let size_bits = if size < Self::SIZES as usize { size as u32 } else { 0 };
-        Self { tag: (fingerprint as u32 | 1 << 31) & !(Self::SIZES - 1) | size_bits, size, name }
+        Self { tag: Self::SIZES | size_bits, fingerprint, size, name }
     }
+}
+
+/// What follows a description that is not enough by itself.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Identity {
+    /// The fingerprint of an element type that is no number.
+    pub element: u64,
+    /// That of the lengths in an `allreduce_many`.
+    pub parts: u64,
 }
 
 /// It is small enough to share a cache line with a frame's header and a tiny payload.
@@ -215,16 +221,21 @@ impl Description {
         self.number().map_or((self.element % Element::SIZES).into(), |number| number.size() as u64)
     }
 
-    /// Whether the element type is none of the numbers, so that its name follows the description.
+    /// Whether an [`Identity`] and the element type's name follow the description.
     #[inline]
     pub fn is_named(&self) -> bool {
-        self.element >= Element::SIZES
+        self.element >= Element::SIZES || self.operation == Operation::AllreduceMany as u8
     }
 
     /// The first thing in which `self` and `other` differ, and its value in each.
     ///
-    /// `type_names` are those of the two element types.
-    pub fn difference(&self, other: &Self, type_names: [&str; 2]) -> (&'static str, [String; 2]) {
+    /// `identities` are theirs, and `type_names` those of the two element types.
+    pub fn difference(
+        &self,
+        other: &Self,
+        identities: [Identity; 2],
+        type_names: [&str; 2],
+    ) -> (&'static str, [String; 2]) {
         let both = |show: &dyn Fn(&Self) -> String| [show(self), show(other)];
         let operator = |of: &Self| of.operator_and_facts & CUSTOM_OPERATOR;
         if self.operation != other.operation {
@@ -232,7 +243,7 @@ impl Description {
                 "operation",
                 both(&|of| of.operation().map_or("an unknown one", Operation::name).into()),
             )
-        } else if self.element != other.element {
+        } else if (self.element, identities[0].element) != (other.element, identities[1].element) {
             let [ours, theirs] = type_names;
             let theirs = other.number().map_or(theirs, |number| number.name());
             let remark = if ours == theirs { " with another structure" } else { "" };
@@ -241,8 +252,11 @@ impl Description {
             let builtin =
                 |of: &Self| Operator::ALL.into_iter().find(|&known| known as u8 == operator(of));
             ("operator", both(&|of| builtin(of).map_or("op::from_fn", Operator::name).into()))
-        } else if self.root != other.root && self.operation() == Some(Operation::AllreduceMany) {
-            ("lengths of the parts", both(&|of| format!("lengths that hash to {}", of.root)))
+        } else if self.len == other.len && identities[0].parts != identities[1].parts {
+            (
+                "lengths of the parts",
+                identities.map(|of| format!("lengths that hash to {:x}", of.parts)),
+            )
         } else if self.root != other.root {
             ("root", both(&|of| format!("root {}", of.root)))
         } else {

@@ -30,7 +30,10 @@ use rankwire_core::{
 };
 pub use reduction::{Combine, Custom, Reduction};
 
-use crate::{description::Description, plan::Plan};
+use crate::{
+    description::{Description, Identity},
+    plan::Plan,
+};
 
 /// A collective that has its place in its group's order, and has yet to run.
 ///
@@ -38,6 +41,7 @@ use crate::{description::Description, plan::Plan};
 pub struct Collective {
     call: Call,
     description: Description,
+    identity: Identity,
     /// The element type's name, for a mismatch.
     type_name: &'static str,
     element_size: usize,
@@ -58,6 +62,7 @@ impl Collective {
     ) -> Self {
         Self {
             description: Description::new(operation, element, shared),
+            identity: Identity { element: element.fingerprint, parts: 0 },
             type_name: element.name,
             element_size: element.size,
             plan: Plan::new(call.size(), call.group().placement(), tuning),

@@ -1,8 +1,8 @@
 //! The collectives that reduce.
 
-use std::hash::{BuildHasher, BuildHasherDefault};
+use std::sync::Arc;
 
-use rankwire_core::{Span, device::RegionMut};
+use rankwire_core::{Span, codec::fingerprint, device::RegionMut, group::Overflow};
 
 use crate::{
     Algorithm, Buffers, Collective, Flow, Operands, Outcome, Reduction,
@@ -17,6 +17,12 @@ impl Collective {
     fn describe_reduction(&mut self, len: usize, reduction: Reduction<'_>) {
         self.description.len = len as u64;
         self.description.set_operator(reduction);
+    }
+
+    /// Where `reduction` is to note an overflow, if it can have one.
+    #[inline]
+    pub(crate) fn overflow_of(&mut self, reduction: Reduction<'_>) -> Option<Arc<Overflow>> {
+        reduction.can_overflow().then(|| self.call.overflow())
     }
 
     /// Whether the agreement should carry `len` bytes of elements, in place of `phases` bulk phases.
@@ -37,7 +43,7 @@ impl Collective {
     /// The partial results over all ranks, carried by the agreement.
     async fn total(&mut self, elements: &[u8], reduction: Reduction<'_>) -> Outcome<Scratch> {
         let (mut partials, rank) = (Self::widened(elements, reduction), self.call.rank());
-        self.agree(&mut Total { partials: &mut partials, reduction, rank }).await?;
+        self.agree(&mut Total::new(&mut partials, reduction, rank)).await?;
         Ok(partials)
     }
 
@@ -50,6 +56,9 @@ impl Collective {
     ) -> Outcome {
         let ((rank, size), len) = (self.place(), buffers.output.len());
         self.describe_reduction(len, reduction);
+        let overflow = self.overflow_of(reduction);
+        let reduction = reduction.noting(overflow.as_deref());
+
         if reduction.widens() || !self.total_rides(len, reduction, 2) {
             // Boxed, so that the future of a small call stays small.
             return Box::pin(self.allreduce_any(&mut buffers, reduction, false)).await;
@@ -57,7 +66,7 @@ impl Collective {
         if let Some(input) = buffers.input {
             buffers.output.copy_from_slice(input);
         }
-        self.agree(&mut Total { partials: buffers.output, reduction, rank }).await?;
+        self.agree(&mut Total::new(buffers.output, reduction, rank)).await?;
         reduction.finish(buffers.output, None, size);
         Ok(())
     }
@@ -118,7 +127,7 @@ impl Collective {
                 reduction.finish(part.output, Some(total[..].into()), size);
             } else {
                 part.input.into_iter().for_each(|input| part.output.copy_from_slice(input));
-                self.agree(&mut Total { partials: part.output, reduction, rank }).await?;
+                self.agree(&mut Total::new(part.output, reduction, rank)).await?;
                 reduction.finish(part.output, None, size);
             }
         }
@@ -129,8 +138,7 @@ impl Collective {
     pub(crate) fn describe_parts(&mut self, lens: impl Iterator<Item = usize>) -> usize {
         let lens: Vec<_> = lens.map(|len| len as u64).collect();
         self.description.len = lens.iter().sum();
-        self.description.root =
-            (BuildHasherDefault::<rustc_hash::FxHasher>::default().hash_one(&lens) >> 24) as u16;
+        self.identity.parts = fingerprint(lens.iter().flat_map(|len| len.to_le_bytes()));
         self.description.len as usize
     }
 
@@ -142,6 +150,8 @@ impl Collective {
     ) -> Outcome {
         let mut left = self.describe_parts(parts.iter().map(|part| part.len()));
         self.description.set_operator(reduction);
+        let overflow = self.overflow_of(reduction);
+        let reduction = reduction.noting(overflow.as_deref());
         let rides =
             left <= self.plan.stage(self.element_size) && self.total_rides(left, reduction, 2);
         if !rides {
@@ -152,7 +162,6 @@ impl Collective {
             }
         }
 
-        // Stages are cut by the total length alone, so even an undetected difference is harmless.
         let (mut next, mut agreed) = (0, !rides);
         while left > 0 || !agreed {
             let len = left.min(self.plan.stage(self.element_size));
@@ -208,6 +217,8 @@ impl Collective {
     ) -> Outcome {
         let ((rank, size), len) = (self.place(), output.len());
         self.describe_reduction(len, reduction);
+        let overflow = self.overflow_of(reduction);
+        let reduction = reduction.noting(overflow.as_deref());
         if self.total_rides(input.len(), reduction, 1) {
             let (total, len) = (self.total(input, reduction).await?, reduction.widened(len));
             reduction.finish(output, Some(total[rank * len..][..len].into()), size);
@@ -236,6 +247,9 @@ impl Collective {
         let ((rank, size), element) = (self.place(), self.element_size);
         self.describe_reduction(bytes.len(), reduction);
         self.description.root = root as u16;
+        let overflow = self.overflow_of(reduction);
+        let reduction = reduction.noting(overflow.as_deref());
+
         if self.total_rides(bytes.len(), reduction, 2) {
             let total = self.total(bytes, reduction).await?;
             if rank == root {
@@ -279,6 +293,12 @@ impl Collective {
     ) -> Outcome {
         let (rank, size) = self.place();
         self.describe_reduction(bytes.len(), reduction);
+        let overflow = self.overflow_of(reduction);
+        let reduction = reduction.noting(overflow.as_deref());
+        if !inclusive && rank + 1 == size && reduction.can_overflow() {
+            // These are in no result, so they must not make one overflow.
+            reduction.identity(bytes);
+        }
         if !self.plan.reduction_rides(reduction.widened(bytes.len()), 1) {
             self.agree(&mut Nothing).await?;
             if self.meets_device {
@@ -291,7 +311,7 @@ impl Collective {
         let [mut own, mut total, mut before] = [(); 3].map(|()| Self::widened(bytes, reduction));
         let mut through = Scratch::new(self.plan.seating().most_guests() * own.len());
         through.chunks_mut(own.len().max(1)).for_each(|part| part.copy_from_slice(&own));
-        let total = Total { partials: &mut total, reduction, rank };
+        let total = Total::new(&mut total, reduction, rank);
         self.agree(&mut Prefix { total, before: &mut before, through: &mut through, size }).await?;
         let before = Span::from(&before[..]);
         match (inclusive, rank) {
@@ -299,7 +319,7 @@ impl Collective {
             (false, 0) => reduction.identity(bytes),
             (false, _) => reduction.finish(bytes, Some(before), rank),
             (true, _) => {
-                reduction.absorb(&mut own, before, Side::Left);
+                reduction.absorb((&mut own, 1), (before, rank), Side::Left);
                 reduction.finish(bytes, Some(own[..].into()), rank + 1);
             }
         }

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
-use rankwire_core::Span;
+use rankwire_core::{Span, group::Overflow};
 use smallvec::SmallVec;
 
 use crate::kernel::{ElementType, Kernel, Operator};
@@ -52,8 +52,8 @@ impl<T: Pod, F: Fn(T, T) -> T + Sync> Combine for Custom<T, F> {
 /// How to reduce.
 #[derive(Clone, Copy)]
 pub enum Reduction<'a> {
-    /// A built-in operator. These all commute.
-    Builtin(Operator, &'static Kernel),
+    /// A built-in operator, and where it notes an overflow. These all commute.
+    Builtin(Operator, &'static Kernel, Option<&'a Overflow>),
     /// A function whose operands must keep rank order.
     Custom(&'a dyn Combine),
 }
@@ -65,17 +65,38 @@ pub(crate) enum Side {
     Right,
 }
 
-impl Reduction<'_> {
+impl<'a> Reduction<'a> {
+    #[inline]
+    pub(crate) fn can_overflow(self) -> bool {
+        matches!(self, Self::Builtin(_, kernel, _) if kernel.can_overflow())
+    }
+
+    /// The same, which notes an overflow there.
+    #[inline]
+    pub(crate) fn noting(self, overflow: Option<&'a Overflow>) -> Self {
+        match self {
+            Self::Builtin(operator, kernel, _) => Self::Builtin(operator, kernel, overflow),
+            custom => custom,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn note(self, has_overflowed: bool) {
+        if let Self::Builtin(_, _, Some(overflow)) = self {
+            overflow.note(has_overflowed);
+        }
+    }
+
     /// A built-in operator, if it applies to the type.
     #[inline]
     pub fn builtin(operator: Operator, element: ElementType) -> Option<Self> {
-        Kernel::builtin(operator, element).map(|kernel| Self::Builtin(operator, kernel))
+        Kernel::builtin(operator, element).map(|kernel| Self::Builtin(operator, kernel, None))
     }
 
     #[inline]
     pub(crate) fn operator(self) -> Option<Operator> {
         match self {
-            Self::Builtin(operator, _) => Some(operator),
+            Self::Builtin(operator, ..) => Some(operator),
             Self::Custom(_) => None,
         }
     }
@@ -89,7 +110,7 @@ impl Reduction<'_> {
     #[inline]
     pub(crate) fn element_size(self) -> usize {
         match self {
-            Self::Builtin(_, kernel) => kernel.element_size(),
+            Self::Builtin(_, kernel, _) => kernel.element_size(),
             Self::Custom(function) => function.element_size(),
         }
     }
@@ -97,7 +118,7 @@ impl Reduction<'_> {
     #[inline]
     pub(crate) fn partial_size(self) -> usize {
         match self {
-            Self::Builtin(_, kernel) => kernel.partial_size(),
+            Self::Builtin(_, kernel, _) => kernel.partial_size(),
             Self::Custom(function) => function.element_size(),
         }
     }
@@ -118,7 +139,7 @@ impl Reduction<'_> {
     pub(crate) fn widen(self, partials: &mut [u8], elements: Span<'_>) {
         assert_eq!(partials.len(), self.widened(elements.len()));
         match self {
-            Self::Builtin(_, kernel) if self.widens() => {
+            Self::Builtin(_, kernel, _) if self.widens() => {
                 let count = elements.len() / kernel.element_size();
                 // SAFETY: the lengths were checked, and a span never overlaps a `&mut`.
                 unsafe { kernel.widen(partials.as_mut_ptr(), elements.as_ptr(), count) }
@@ -127,34 +148,46 @@ impl Reduction<'_> {
         }
     }
 
-    /// Combines partial results. An operand that is `None` is `out` itself.
+    /// Combines the partial results of so many `ranks` each. An operand that is `None` is `out` itself.
     #[inline]
-    pub(crate) fn combine(self, out: &mut [u8], operands: [Option<Span<'_>>; 2]) {
+    pub(crate) fn combine(
+        self,
+        out: &mut [u8],
+        operands: [Option<Span<'_>>; 2],
+        ranks: [usize; 2],
+    ) {
         let (count, len, out) = (out.len() / self.partial_size(), out.len(), out.as_mut_ptr());
         let [left, right] = operands.map(|operand| pointer(operand, out, len));
         // SAFETY: each operand has the length of `out`, and is `out` or does not overlap it.
         unsafe {
             match self {
-                Self::Builtin(_, kernel) => kernel.combine(out, left, right, count),
+                Self::Builtin(_, kernel, _) => {
+                    self.note(kernel.combine(out, left, right, count, ranks))
+                }
                 Self::Custom(function) => function.combine(out, left, right, count),
             }
         }
     }
 
-    /// Combines `other`, on that `side`, into `partials`.
+    /// Combines `other`, on that `side`, into `partials`. Each comes with its number of ranks.
     #[inline]
-    pub(crate) fn absorb(self, partials: &mut [u8], other: Span<'_>, side: Side) {
-        self.combine(
-            partials,
-            if side == Side::Left { [Some(other), None] } else { [None, Some(other)] },
-        );
+    pub(crate) fn absorb(
+        self,
+        (partials, held): (&mut [u8], usize),
+        (other, added): (Span<'_>, usize),
+        side: Side,
+    ) {
+        match side {
+            Side::Left => self.combine(partials, [Some(other), None], [added, held]),
+            Side::Right => self.combine(partials, [None, Some(other)], [held, added]),
+        }
     }
 
     /// Turns the partial results of `ranks` ranks into elements. `None` does so in place.
     #[inline]
     pub(crate) fn finish(self, out: &mut [u8], partials: Option<Span<'_>>, ranks: usize) {
         match (self, partials) {
-            (Self::Builtin(_, kernel), _) if kernel.needs_finish() => {
+            (Self::Builtin(_, kernel, _), _) if kernel.needs_finish() => {
                 assert!(partials.is_some() || !self.widens());
                 let (count, len) = (out.len() / kernel.element_size(), self.widened(out.len()));
                 let out = out.as_mut_ptr();
@@ -175,21 +208,21 @@ impl Reduction<'_> {
     /// The whole reduction of every rank's elements, in one pass. A source that is `None` is `out`.
     pub(crate) fn fold(self, out: &mut [u8], sources: &[Option<Span<'_>>]) {
         match self {
-            Self::Custom(_) => self.combine(out, sources.try_into().expect("two sources")),
-            Self::Builtin(_, kernel) => {
+            Self::Custom(_) => self.combine(out, sources.try_into().expect("two sources"), [1, 1]),
+            Self::Builtin(_, kernel, _) => {
                 let (count, len, out) =
                     (out.len() / kernel.element_size(), out.len(), out.as_mut_ptr());
                 let sources: SmallVec<[_; 8]> =
                     sources.iter().map(|&source| pointer(source, out, len)).collect();
                 // SAFETY: each source has the length of `out`, and is `out` or does not overlap it.
-                unsafe { kernel.fold(out, &sources, count) }
+                self.note(unsafe { kernel.fold(out, &sources, count) });
             }
         }
     }
 
     /// Fills `out` with the identity, if the operator has a known one.
     pub(crate) fn identity(self, out: &mut [u8]) {
-        if let Self::Builtin(_, kernel) = self {
+        if let Self::Builtin(_, kernel, _) = self {
             kernel.identity(out);
         }
     }

@@ -17,7 +17,7 @@ pub enum ErrorKind {
     Closed,
     /// Ranks disagree on a collective's arguments or on a channel's type.
     Mismatch,
-    /// A rank dropped a collective before it finished.
+    /// A rank dropped a collective, a sender or an actor before its work was finished.
     Cancelled,
     /// An argument, a value or a setting cannot be right.
     InvalidArgument,
@@ -27,6 +27,8 @@ pub enum ErrorKind {
     ActorFailed,
     /// Bytes cannot move between two live ranks.
     Transport,
+    /// The sum or the product of integers does not fit their type.
+    Overflow,
     /// Made by [`Error::other`] or from an [`io::Error`].
     Other,
 }
@@ -42,6 +44,7 @@ enum WireKind {
     Join,
     ActorFailed,
     Transport,
+    Overflow,
     Other,
 }
 

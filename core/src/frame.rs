@@ -3,13 +3,16 @@
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
-use crate::{codec::Signature, error::Cause, group::consensus::Note};
+use crate::{codec::Signature, engine::ledger::Panic, error::Cause, group::consensus::Note};
 
 /// Ranks of different protocol versions refuse each other.
-pub const PROTOCOL_VERSION: u32 = 1;
+pub const PROTOCOL_VERSION: u32 = 2;
 
 /// A link sends and shows a payload of up to this many bytes in one piece.
 pub const WHOLE_FRAME: usize = 4096;
+
+/// In the offset of a [`Kind::Pipe`] frame: its sender knows that the collective has overflowed.
+pub(crate) const OVERFLOWED: u64 = 1 << 63;
 
 /// The fixed part of a frame. Links carry it without looking inside.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -44,7 +47,7 @@ pub(crate) enum Kind {
     Pulled,
     /// The sender still held that memory after the read. The payload is its checksums, if any.
     Confirm,
-    /// The sender gave the message up.
+    /// The sender gave the message up. If `value` is 1, it can send it again, and wants to know.
     Abort,
     /// The sender's allowance grows by `value`.
     Credit,
@@ -54,6 +57,8 @@ pub(crate) enum Kind {
     Fetch,
     /// That chunk can be read now.
     Placed,
+    /// Answers an `Abort`. If `value` is 1, a receive has begun on the message, and needs it whole.
+    Aborted,
 }
 
 impl Header {
@@ -65,9 +70,9 @@ impl Header {
     #[inline]
     pub(crate) fn kind(&self) -> Option<Kind> {
         use Kind::*;
-        const KINDS: [Kind; 14] = [
+        const KINDS: [Kind; 15] = [
             Pipe, Taken, Message, More, Offer, Grant, Granted, Pulled, Confirm, Abort, Credit,
-            Control, Fetch, Placed,
+            Control, Fetch, Placed, Aborted,
         ];
         KINDS.get(usize::from(self.tag as u8)).copied()
     }
@@ -77,12 +82,17 @@ impl Header {
         self.tag >> 8
     }
 
+    #[inline]
+    pub(crate) fn without(self, bits: u64) -> Self {
+        Self { value: self.value & !bits, ..self }
+    }
+
     /// Where the payload starts in its message or pipe.
     pub fn offset(&self) -> u64 {
-        if matches!(self.kind(), Some(Kind::Pipe | Kind::More | Kind::Granted)) {
-            self.value
-        } else {
-            0
+        match self.kind() {
+            Some(Kind::Pipe) => self.value & !OVERFLOWED,
+            Some(Kind::More | Kind::Granted) => self.value,
+            _ => 0,
         }
     }
 
@@ -127,6 +137,11 @@ impl Label {
         self.opening >= Self::FIRST_SERVICE
     }
 
+    /// Whether it is the one of an actor's two channels that carries its replies.
+    pub fn is_replies(&self) -> bool {
+        self.is_service() && self.opening % 2 == 1
+    }
+
     pub fn route(&self) -> u64 {
         derive_route(self.group, self.opening, self.name.as_bytes())
     }
@@ -153,6 +168,19 @@ pub(crate) enum Control {
     Reject {
         route: u64,
         cause: Option<Cause>,
+    },
+    /// Precedes the `End` of a channel that a panic cut short.
+    Panic(Panic),
+    /// Takes back the request with this tag, unless the actor has begun on it.
+    Withdraw {
+        route: u64,
+        tag: u64,
+        replies: u64,
+    },
+    /// It was taken back, so no reply will come.
+    Withdrawn {
+        route: u64,
+        tag: u64,
     },
     /// Precedes the first collective of a group with this peer, and asks for its news.
     Hello {
@@ -206,7 +234,10 @@ pub(crate) enum Control {
 impl Control {
     pub fn header(&self) -> Header {
         // An early `End` would make a message that is lost with its link look as if never sent.
-        let fence = matches!(self, Self::Sync | Self::Farewell | Self::End { .. });
+        let fence = matches!(
+            self,
+            Self::Sync | Self::Synced | Self::Farewell | Self::End { .. } | Self::Withdraw { .. }
+        );
         Header::new(Kind::Control, 0, 0, fence.into())
     }
 }

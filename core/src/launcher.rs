@@ -8,7 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::{log, os};
+use crate::{fork, log, os};
 
 /// A connection to the launcher that started this rank.
 pub struct Launcher {
@@ -25,7 +25,9 @@ impl Launcher {
             let stream = os::connect_to_launcher(name)?;
             os::tell(&stream, format!("rank {rank}\n").as_bytes());
             stream.set_nonblocking(true)?;
-            tokio::spawn(end_with(tokio::net::UnixStream::from_std(stream.try_clone()?)?, rank));
+            let watched = stream.try_clone()?;
+            [&stream, &watched].into_iter().for_each(fork::close_in_children);
+            tokio::spawn(end_with(tokio::net::UnixStream::from_std(watched)?, rank));
             Ok(Self { stream, blamed: Mutex::default() })
         };
         connect().inspect_err(|error| log!(debug, "cannot reach the launcher: {error}")).ok()

@@ -5,13 +5,14 @@
 pub mod alarm;
 mod block_on;
 pub mod channel;
-pub mod codec;
+
 pub mod copy;
 pub mod device;
 pub mod engine;
 pub mod error;
 pub mod exposure;
 pub mod finding;
+pub mod fork;
 pub mod frame;
 pub mod group;
 pub mod join;
@@ -20,6 +21,7 @@ pub mod launcher;
 pub mod link;
 pub mod log;
 mod loopback;
+pub mod noise;
 pub mod os;
 pub mod recorder;
 pub mod registry;
@@ -27,9 +29,11 @@ pub mod roster;
 pub mod scheduler;
 pub mod settings;
 mod span;
+pub mod stream;
 pub mod verified;
 
 pub use block_on::block_on;
+pub use rankwire_codec as codec;
 pub use span::Span;
 #[doc(hidden)]
 pub use tracing;

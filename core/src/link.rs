@@ -1,12 +1,6 @@
 //! What a transport implements: moving frames between two ranks.
 
-use std::{
-    io,
-    net::{SocketAddr, TcpStream},
-    pin::Pin,
-    sync::Arc,
-    task::Waker,
-};
+use std::{io, net::SocketAddr, pin::Pin, sync::Arc, task::Waker};
 
 use crate::{
     exposure::{Exposed, PeerWindow},
@@ -15,6 +9,7 @@ use crate::{
     roster::Roster,
     settings::Settings,
     span::Span,
+    stream::Stream,
 };
 
 /// A boxed future that may move between threads.
@@ -31,8 +26,8 @@ pub trait Transport: Send + Sync {
     /// Starts an attempt to link with one peer. Runs on the library's thread.
     fn setup(&self, pair: &Pair) -> Box<dyn Setup>;
 
-    /// Whether nothing that it carries leaves the host in the clear.
-    fn is_confidential(&self) -> bool {
+    /// Whether nothing that it carries for `pair` leaves the host in the clear.
+    fn is_confidential(&self, _pair: &Pair) -> bool {
         false
     }
 
@@ -62,7 +57,9 @@ pub struct Pair {
     pub local: SocketAddr,
     /// Its other end.
     pub remote: SocketAddr,
-    /// Derived from the job's secret and that connection's nonces, so only the two ends know it.
+    /// Whether what goes over sockets is to be encrypted. The two ends agree on it.
+    pub encrypts: bool,
+    /// Random, and known to the two ends alone.
     pub key: [u8; 32],
 }
 
@@ -76,8 +73,8 @@ pub trait Setup: Send {
     /// An error rejects the transport for this pair, and both ends learn its text.
     fn turn(&mut self, turn: usize, heard: Vec<u8>) -> BoxFuture<'_, io::Result<Vec<u8>>>;
 
-    /// Makes the link. `socket` is the authenticated, non-blocking connection that carried the turns.
-    fn finish(self: Box<Self>, socket: TcpStream) -> io::Result<Box<dyn Link>>;
+    /// Makes the link. `stream` is the authenticated connection that carried the turns.
+    fn finish(self: Box<Self>, stream: Stream) -> io::Result<Box<dyn Link>>;
 }
 
 /// What became of a frame given to [`Link::send`].

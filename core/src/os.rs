@@ -10,6 +10,7 @@ use std::{
         },
     },
     path::Path,
+    sync::{Once, OnceLock},
 };
 
 use rustix::process::{self, PTracer, Resource};
@@ -89,14 +90,34 @@ pub fn allow_descriptors(wanted: u64) -> u64 {
     current
 }
 
-/// Connects to `rankwire run`, and lets the processes that it started read this one's memory.
+static LAUNCHER: OnceLock<process::Pid> = OnceLock::new();
+
+/// Connects to `rankwire run`.
 pub(crate) fn connect_to_launcher(name: &str) -> io::Result<UnixStream> {
     let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)?;
-    // Under Yama, siblings may not read each other otherwise. Without it, the call fails harmlessly.
     if let Ok(launcher) = socket_peer(&stream) {
-        let _ = process::set_ptracer(PTracer::ProcessID(launcher));
+        LAUNCHER.get_or_init(|| launcher);
     }
     Ok(stream)
+}
+
+/// Lets the processes that `rankwire run` has started read this one's memory, and so trace it.
+///
+/// Only Yama's scope 1 both forbids that to siblings and allows this exception.
+pub fn let_launched_processes_read() {
+    static ASKED: Once = Once::new();
+    let Some(&launcher) = LAUNCHER.get() else { return };
+    ASKED.call_once(|| {
+        let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
+        if scope.map_or(true, |scope| scope.trim() == "1")
+            && process::set_ptracer(PTracer::ProcessID(launcher)).is_ok()
+        {
+            crate::log!(
+                info,
+                "the launcher's descendants may trace this process, to read its messages"
+            );
+        }
+    });
 }
 
 fn socket_peer(stream: &UnixStream) -> io::Result<process::Pid> {
@@ -127,13 +148,11 @@ pub(crate) fn lock_name(name: &str) -> io::Result<std::os::unix::net::UnixListen
 /// `None` if that is no socket, or is closed on `exec` and so was opened here or adopted before.
 pub(crate) fn adopt_inherited_socket(number: i32) -> Option<UnixStream> {
     use std::os::fd::FromRawFd;
-    // SAFETY: any number may be passed to these calls, which close nothing and write only `status`.
+    // SAFETY: any number may be passed to these calls, which close nothing and take no memory.
     // The copy is a new descriptor, which nothing else owns.
     unsafe {
-        let mut status: libc::stat = std::mem::zeroed();
-        let is_inherited_socket = libc::fcntl(number, libc::F_GETFD) == 0
-            && libc::fstat(number, &mut status) == 0
-            && status.st_mode & libc::S_IFMT == libc::S_IFSOCK;
+        let is_inherited_socket =
+            libc::fcntl(number, libc::F_GETFD) == 0 && socket_inode(number).is_some();
         if !is_inherited_socket || libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) != 0 {
             return None;
         }
@@ -158,6 +177,36 @@ pub(crate) fn end_process() -> ! {
 pub(crate) fn at_exit(handler: extern "C" fn()) {
     // SAFETY: `handler` is a function, so it lives as long as the process.
     unsafe { libc::atexit(handler) };
+}
+
+/// Has these called round every `fork`: before it, and after it in each of the two processes.
+pub fn at_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) {
+    // SAFETY: they are functions, so they live as long as the process.
+    unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+}
+
+/// The inode behind the descriptor `number`, if that is a socket.
+pub(crate) fn socket_inode(number: i32) -> Option<u64> {
+    // SAFETY: any number may be passed, and the call writes only `status`.
+    unsafe {
+        let mut status: libc::stat = std::mem::zeroed();
+        (libc::fstat(number, &mut status) == 0 && status.st_mode & libc::S_IFMT == libc::S_IFSOCK)
+            .then_some(status.st_ino)
+    }
+}
+
+/// Lets go of a socket whose owner may yet close its `number`, which therefore stays taken.
+pub(crate) fn disconnect(number: i32) {
+    // SAFETY: the calls take no memory, and `number` stays a descriptor for whoever owns it. The
+    // `close` makes room at the limit on descriptors, and a forked child has no other thread.
+    unsafe {
+        libc::close(number);
+        let idle = libc::socket(libc::AF_UNIX, libc::SOCK_STREAM | libc::SOCK_CLOEXEC, 0);
+        if idle != number {
+            libc::dup3(idle, number, libc::O_CLOEXEC);
+            libc::close(idle);
+        }
+    }
 }
 
 /// Creates a file, and the folders above it, that only this user can read.

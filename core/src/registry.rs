@@ -10,6 +10,8 @@ use std::{
 
 use parking_lot::{Mutex, RwLock};
 
+use crate::fork::Owner;
+
 static ALLOCATIONS: RwLock<BTreeMap<usize, Arc<Allocation>>> = RwLock::new(BTreeMap::new());
 
 /// One piece of library-owned memory. It stays mapped for as long as this value lives.
@@ -63,6 +65,7 @@ impl Allocation {
 pub struct Listed<M: Send + 'static> {
     memory: ManuallyDrop<M>,
     allocation: Arc<Allocation>,
+    owner: Owner,
 }
 
 impl<M: DerefMut<Target = [u8]> + Send + 'static> Listed<M> {
@@ -78,7 +81,7 @@ impl<M: DerefMut<Target = [u8]> + Send + 'static> Listed<M> {
             orphan: Mutex::default(),
         });
         ALLOCATIONS.write().insert(allocation.start.addr(), allocation.clone());
-        Self { memory: ManuallyDrop::new(memory), allocation }
+        Self { memory: ManuallyDrop::new(memory), allocation, owner: Owner::current() }
     }
 }
 
@@ -100,6 +103,10 @@ impl<M: DerefMut<Target = [u8]> + Send + 'static> DerefMut for Listed<M> {
 
 impl<M: Send + 'static> Drop for Listed<M> {
     fn drop(&mut self) {
+        // The list keeps the attachments alive, which stand for the parent's registrations.
+        if self.owner.is_parent() {
+            return;
+        }
         ALLOCATIONS.write().remove(&self.allocation.start.addr());
         // SAFETY: the field is not used again.
         let memory = unsafe { ManuallyDrop::take(&mut self.memory) };

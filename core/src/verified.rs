@@ -14,17 +14,19 @@ use crate::{
     span::Span,
 };
 
-const SUM: usize = size_of::<u32>();
+const SUM: usize = size_of::<u64>();
 
-/// CRC-32, which the processor's carry-less multiplication computes at the speed of memory.
-pub fn checksum(bytes: &[u8]) -> u32 {
-    crc32fast::hash(bytes)
+/// CRC-64, which the processor's carry-less multiplication computes at the speed of memory.
+pub fn checksum(bytes: &[u8]) -> u64 {
+    let mut sum = crc64fast::Digest::new();
+    sum.write(bytes);
+    sum.sum64()
 }
 
-fn sum_of(header: &Header, parts: [&[u8]; 2]) -> u32 {
-    let mut sum = crc32fast::Hasher::new();
-    [bytemuck::bytes_of(header), parts[0], parts[1]].into_iter().for_each(|part| sum.update(part));
-    sum.finalize()
+fn sum_of(header: &Header, parts: [&[u8]; 2]) -> u64 {
+    let mut sum = crc64fast::Digest::new();
+    [bytemuck::bytes_of(header), parts[0], parts[1]].into_iter().for_each(|part| sum.write(part));
+    sum.sum64()
 }
 
 fn corrupt(header: &Header) -> io::Error {
@@ -76,7 +78,7 @@ impl Link for Verified {
             if len == remaining {
                 match self.frame.split_first_chunk() {
                     Some((sum, payload))
-                        if u32::from_le_bytes(*sum) == sum_of(&header, [payload, &[]]) =>
+                        if u64::from_le_bytes(*sum) == sum_of(&header, [payload, &[]]) =>
                     {
                         self.head = Some(Arrival { header, consumed: 0, remaining: payload.len() });
                     }
@@ -161,12 +163,12 @@ pub(crate) fn misread(links: &Links, reader: usize, owner: usize, offset: usize)
 }
 
 /// The sums of a message that is read in place. They fit in one frame, however long it is.
-pub(crate) fn sums_of_chunks(bytes: &[u8]) -> Vec<u32> {
+pub(crate) fn sums_of_chunks(bytes: &[u8]) -> Vec<u64> {
     bytes.chunks(chunk_of(bytes.len())).map(checksum).collect()
 }
 
 /// The offset of the first chunk of `bytes` that does not have its sum.
-pub(crate) fn first_bad_chunk(bytes: &[u8], sums: &[u32]) -> Option<usize> {
+pub(crate) fn first_bad_chunk(bytes: &[u8], sums: &[u64]) -> Option<usize> {
     let chunk = chunk_of(bytes.len());
     let mut chunks = bytes.chunks(chunk).enumerate();
     chunks

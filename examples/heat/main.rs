@@ -67,7 +67,7 @@ async fn main() -> Result<()> {
     }
 
     let own = field.slice(s![1..-1, 1..-1]);
-    let checksum = world.allreduce_value(checksum(own, &block, side), Sum).await?;
+    let checksum = world.allreduce_value(checksum(own, &block, side), WrappingSum).await?;
     if let Some(path) = &args.output
         && let Some(plate) = gather_plate(&world, own, block, side).await?
     {

@@ -1,9 +1,11 @@
 //! Actors: state on one rank that the others reach by message.
 
 mod envelope;
+mod mailbox;
 mod reference;
 mod running;
 
+pub(crate) use mailbox::{discard_unserved, is_in_handler};
 pub use reference::ActorRef;
 pub(crate) use reference::decoding_in;
 pub use running::Running;

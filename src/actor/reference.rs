@@ -1,8 +1,10 @@
 //! Calling an actor.
 
 use std::{
-    cell::RefCell,
+    any::type_name,
+    cell::Cell,
     fmt,
+    marker::PhantomData,
     panic::Location,
     sync::{
         Arc,
@@ -10,12 +12,16 @@ use std::{
     },
 };
 
-use rankwire_core::{channel::Service, error::invalid, group::Group};
+use rankwire_core::{
+    channel::Service,
+    error::{Cause, invalid},
+    group::Group,
+};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{
     Actor,
-    envelope::{self, NO_REPLY, Protocol},
+    envelope::{self, NO_REPLY},
 };
 use crate::{Comm, ErrorKind, Result, message::decode};
 
@@ -28,8 +34,7 @@ pub struct ActorRef<A: Actor> {
     address: Arc<Address>,
     /// `None` if it was decoded on a rank outside its group.
     service: Option<Arc<Service>>,
-    /// Made on first use: an actor's message may hold a reference to its own type.
-    protocol: Arc<std::sync::OnceLock<Protocol<A>>>,
+    actor: PhantomData<fn(A) -> A>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,14 +46,16 @@ struct Address {
 }
 
 thread_local! {
-    static DECODING_IN: RefCell<Option<Arc<Group>>> = const { RefCell::new(None) };
+    static DECODING_IN: Cell<Option<Arc<Group>>> = const { Cell::new(None) };
 }
 
 /// Runs `decode` so that the references it meets belong to the rank that has `group`.
+#[inline]
 pub(crate) fn decoding_in<T>(group: &Arc<Group>, decode: impl FnOnce() -> T) -> T {
     struct Restore(Option<Arc<Group>>);
 
     impl Drop for Restore {
+        #[inline]
         fn drop(&mut self) {
             DECODING_IN.set(self.0.take());
         }
@@ -64,10 +71,9 @@ impl Comm {
     /// # Errors
     /// `InvalidArgument` if `rank` is out of range, or as for [`channel`](Self::channel).
     pub fn actor<A: Actor>(&self, rank: usize, name: &str) -> Result<ActorRef<A>> {
-        let protocol = Arc::new(Protocol::new()?.into());
         let service = Some(Arc::new(Service::find(&self.group, rank, name)?));
         let address = Address { group: self.group.id(), rank: rank as u64, name: name.to_owned() };
-        Ok(ActorRef { address: Arc::new(address), service, protocol })
+        Ok(ActorRef { address: Arc::new(address), service, actor: PhantomData })
     }
 }
 
@@ -96,25 +102,24 @@ impl<A: Actor> ActorRef<A> {
         self.address.rank as usize
     }
 
-    fn parts(&self) -> Result<(&Arc<Service>, &Protocol<A>)> {
-        let service = self.service.as_ref().ok_or_else(|| {
+    fn service(&self) -> Result<&Arc<Service>> {
+        self.service.as_ref().ok_or_else(|| {
             invalid(format!(
                 "the actor {:?} belongs to a group that this rank does not have open",
                 self.address.name
             ))
-        })?;
-        if let Some(protocol) = self.protocol.get() {
-            return Ok((service, protocol));
-        }
-        let protocol = Protocol::new()?;
-        Ok((service, self.protocol.get_or_init(|| protocol)))
+        })
     }
 
     /// Sends `message`, and does not wait for it to be handled.
     ///
+    /// After `Ok` it is handled, even if the actor is stopped or its group closed meanwhile. If it
+    /// cannot be, as when the actor takes another type, the actor's own rank gets an error: see
+    /// [`Running`](super::Running).
+    ///
     /// # Errors
     /// Once this rank has heard that the actor stopped, `Closed`, or `ActorFailed` if it panicked.
-    /// `PeerLost` if its rank has died. If the actor takes another type, its rank logs a warning.
+    /// `PeerLost` if its rank has died.
     ///
     /// # Cancel safety
     /// A dropped call delivers the whole message or none of it.
@@ -126,7 +131,7 @@ impl<A: Actor> ActorRef<A> {
         let queued = self.queue(NO_REPLY, Some(message));
         async move {
             let sending = queued?;
-            self.parts()?.0.catch_up().await;
+            self.service()?.catch_up().await;
             sending.await
         }
     }
@@ -135,7 +140,11 @@ impl<A: Actor> ActorRef<A> {
     ///
     /// # Errors
     /// `Closed` if the actor stops first, `ActorFailed` if it has panicked, `PeerLost` if its rank has
-    /// died, and `Mismatch` if it has other types.
+    /// died, and `Mismatch` if it has other types. From a member's call of [`shrink`](Comm::shrink)
+    /// until this rank's own, the error of the group.
+    ///
+    /// After an error the message has not been handled, unless the actor ended in the middle of it,
+    /// this rank closed the group, or the error says that only the reply could not be carried.
     ///
     /// # Cancel safety
     /// A dropped call delivers the whole message or none of it, and its reply is thrown away.
@@ -144,10 +153,11 @@ impl<A: Actor> ActorRef<A> {
         &self,
         message: &A::Message,
     ) -> impl Future<Output = Result<A::Reply>> + Send + use<'_, A> {
-        self.call(Some(message), |protocol, group, reply| decode(&protocol.reply, group, reply))
+        self.call(Some(message), decode)
     }
 
-    /// Stops the actor after this rank's earlier messages, and waits for that.
+    /// Stops the actor after this rank's earlier messages and every rank's finished `tell`s, and waits
+    /// for that.
     ///
     /// # Errors
     /// As for [`ask`](Self::ask), so `Closed` if it has stopped already.
@@ -156,7 +166,7 @@ impl<A: Actor> ActorRef<A> {
     /// If the call is dropped, the actor may stop or not.
     #[track_caller]
     pub fn stop(&self) -> impl Future<Output = Result<()>> + Send + use<'_, A> {
-        self.call(None, |_, _, _| Ok(()))
+        self.call(None, |_, _| Ok(()))
     }
 
     /// Gives a request its place among this rank's.
@@ -166,47 +176,53 @@ impl<A: Actor> ActorRef<A> {
         tag: u64,
         message: Option<&A::Message>,
     ) -> Result<impl Future<Output = Result<()>> + Send + use<'_, A>> {
-        let (service, protocol) = self.parts()?;
-        Ok(service.requests.send(service.owner, protocol.request(tag, message)?))
+        let service = self.service()?;
+        Ok(service.requests.send(service.owner, envelope::wrap(tag, message)?))
     }
 
     #[track_caller]
     fn call<T>(
         &self,
         message: Option<&A::Message>,
-        read: Read<A, T>,
+        read: fn(&Arc<Group>, &[u8]) -> Result<T, String>,
     ) -> impl Future<Output = Result<T>> + Send + use<'_, A, T> {
         let (tag, site) = (new_tag(), Location::caller());
-        let queued = self.queue(tag, message);
+        let queued = match self.service().and_then(|service| service.is_revocable()) {
+            Ok(is_revocable) => self.queue(tag, message).map(|sending| (sending, is_revocable)),
+            Err(error) => Err(error),
+        };
         async move {
-            queued?.await?;
-            let (service, protocol) = self.parts()?;
+            let (sending, is_revocable) = queued?;
+            sending.await?;
+            let service = self.service()?;
             let mut unclaimed = Unclaimed { service, tag: Some(tag) };
-            let answer = service.reply(tag, site).await;
+            let answer = service.reply(tag, site, is_revocable).await;
             unclaimed.tag = None;
             let group = service.requests.group();
-            match envelope::open_answer(&answer?)? {
-                Ok(reply) => read(protocol, group, reply),
-                Err(mut cause) => {
-                    if cause.kind == ErrorKind::Mismatch {
-                        cause.message += &format!(", but this reference's {}", protocol.describe());
-                    }
-                    Err(group.error(cause))
+            let mut cause = match envelope::open_answer(&answer?)?.map(|reply| read(group, reply)) {
+                Ok(Ok(reply)) => return Ok(reply),
+                Ok(Err(reason)) => {
+                    let (name, owner) = (&self.address.name, service.owner);
+                    let message = format!(
+                        "the actor {name:?} of {} has handled the message, but its reply is of \
+                         another type: {reason}",
+                        group.describe(owner)
+                    );
+                    Cause::new(ErrorKind::Mismatch, group.members()[owner], message)
                 }
+                Err(cause) => cause,
+            };
+            if cause.kind == ErrorKind::Mismatch {
+                cause.message += &format!(". This reference takes it for a {}", type_name::<A>());
             }
+            Err(group.error(cause))
         }
     }
 }
 
-type Read<A, T> = fn(&Protocol<A>, &Arc<Group>, &[u8]) -> Result<T>;
-
 impl<A: Actor> Clone for ActorRef<A> {
     fn clone(&self) -> Self {
-        Self {
-            address: self.address.clone(),
-            service: self.service.clone(),
-            protocol: self.protocol.clone(),
-        }
+        Self { address: self.address.clone(), service: self.service.clone(), actor: PhantomData }
     }
 }
 
@@ -219,14 +235,12 @@ impl<A: Actor> Serialize for ActorRef<A> {
 impl<'de, A: Actor> Deserialize<'de> for ActorRef<A> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let address = Address::deserialize(deserializer)?;
-        let group = DECODING_IN.with_borrow(|context| context.as_ref()?.find(address.group));
+        let context = DECODING_IN.take();
+        let group = context.as_ref().and_then(|context| context.find(address.group));
+        DECODING_IN.set(context);
         let service = group
             .and_then(|group| Service::find(&group, address.rank as usize, &address.name).ok());
-        Ok(Self {
-            address: Arc::new(address),
-            service: service.map(Arc::new),
-            protocol: Arc::default(),
-        })
+        Ok(Self { address: Arc::new(address), service: service.map(Arc::new), actor: PhantomData })
     }
 }
 

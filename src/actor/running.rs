@@ -1,31 +1,23 @@
 //! Running an actor.
 
-use std::{any::Any, fmt, panic::AssertUnwindSafe, pin::pin, sync::Arc, thread};
+use std::{fmt, mem, pin::pin, sync::Arc, thread};
 
-use futures_util::{
-    FutureExt,
-    future::{Either, select},
-};
-use rankwire_core::{channel::Service, codec::Encoded, error::Cause, log};
+use futures_util::future::{Either, select};
+use rankwire_core::{channel::Service, error::Cause, group::Work};
 use tokio::{runtime, sync::oneshot};
 
-use super::{
-    Actor,
-    envelope::{self, NO_REPLY, Protocol, Request},
-};
-use crate::{
-    Comm, ErrorKind, Result,
-    message::{Raw, decode},
-};
+use super::{Actor, mailbox::Mailbox};
+use crate::{Comm, Result};
 
 /// An actor that runs on this rank. Dropping this stops it, also in the middle of a message.
+///
+/// A [`tell`](super::ActorRef::tell) that gave `Ok` is never lost in silence. If one goes unhandled,
+/// [`stopped`](Self::stopped) is an error, or once this is dropped, [`Comm::close`] is.
 #[must_use = "dropping it stops the actor"]
 pub struct Running<A> {
     mailbox: Arc<Mailbox>,
-    outcome: oneshot::Receiver<Result<A>>,
+    outcome: Option<oneshot::Receiver<Result<A, Cause>>>,
 }
-
-struct Mailbox(Service);
 
 impl Comm {
     /// Starts `actor` on this rank under `name`. This is local.
@@ -36,17 +28,17 @@ impl Comm {
     /// `InvalidArgument` if this rank has used `name` for an actor of this group before, or as for
     /// [`channel`](Self::channel).
     pub fn spawn_actor<A: Actor>(&self, name: &str, actor: A) -> Result<Running<A>> {
-        let protocol = Protocol::new()?;
-        let mailbox = Arc::new(Mailbox(Service::serve(&self.group, name)?));
+        let mailbox = Arc::new(Mailbox::new(Service::serve(&self.group, name)?));
         let (mut report, outcome) = oneshot::channel();
-        let (running, serving) = (Running { mailbox: mailbox.clone(), outcome }, Retiring(mailbox));
+        let running = Running { mailbox: mailbox.clone(), outcome: Some(outcome) };
+        let ending = (Ending(mailbox), self.group.begin_work(Work::Other));
         let task = async move {
-            let ended =
-                match select(pin!(serving.0.serve(actor, protocol)), pin!(report.closed())).await {
-                    Either::Left((ended, _)) => ended,
-                    Either::Right(_) => return,
-                };
-            drop(serving);
+            let serving = ending.0.0.serve(actor);
+            let ended = match select(pin!(report.closed()), pin!(serving)).await {
+                Either::Left(_) => return,
+                Either::Right((ended, _)) => ended,
+            };
+            drop(ending);
             let _ = report.send(ended);
         };
         if let Ok(current) = runtime::Handle::try_current() {
@@ -64,128 +56,55 @@ impl Comm {
 impl<A> Running<A> {
     /// Waits until the actor is [stopped](super::ActorRef::stop), and returns its state.
     ///
-    /// Closing the group stops it too.
+    /// Closing the group stops it too. Either way it first handles every `tell` that has given `Ok`.
     ///
     /// # Errors
-    /// `ActorFailed` with the panic's text, if a handler panicked. `Closed` if its runtime has shut down.
+    /// `Mismatch` if it was told a message of another type. `ActorFailed` with the panic's text, if
+    /// a handler panicked. `Closed` if its runtime has shut down.
     ///
     /// # Cancel safety
     /// Dropping the future stops the actor.
-    pub async fn stopped(mut self) -> Result<A> {
-        let ended = (&mut self.outcome).await;
-        ended.unwrap_or_else(|_| {
-            Err(self.mailbox.0.requests.group().error(self.mailbox.stop_cause()))
-        })
+    pub async fn stopped(self) -> Result<A> {
+        let (actor, outcome) = self.recover().await;
+        outcome.map(|()| actor.expect("only an error takes the state"))
+    }
+
+    /// Like [`stopped`](Self::stopped), and gives the state back after a `Mismatch` too.
+    pub async fn recover(mut self) -> (Option<A>, Result<()>) {
+        let group = self.mailbox.group().clone();
+        if let Err(error) = group.check_process() {
+            return (None, Err(error));
+        }
+        let ended = self.outcome.as_mut().expect("only the drop takes it").await;
+        let unhandled = self.mailbox.take_over_reporting();
+        match ended.unwrap_or_else(|_| Err(self.mailbox.stop_cause())) {
+            Ok(actor) => (Some(actor), unhandled.map_or(Ok(()), |cause| Err(group.error(cause)))),
+            Err(cause) => (None, Err(group.error(cause))),
+        }
     }
 }
 
 impl<A> Drop for Running<A> {
     fn drop(&mut self) {
-        self.mailbox.0.retire(&self.mailbox.stop_cause());
+        match self.mailbox.group().check_process() {
+            Ok(()) => self.mailbox.refuse_callers(),
+            // That would wake the parent's runtime.
+            Err(_) => mem::forget(self.outcome.take()),
+        }
     }
 }
 
-/// Tells the callers however the task ends, also when its runtime drops it.
-struct Retiring(Arc<Mailbox>);
+/// Sees to the mailbox however the task ends, also when its runtime drops it.
+struct Ending(Arc<Mailbox>);
 
-impl Drop for Retiring {
+impl Drop for Ending {
     fn drop(&mut self) {
-        self.0.0.retire(&self.0.stop_cause());
-    }
-}
-
-fn text_of(panic: &(dyn Any + Send)) -> &str {
-    let text = panic.downcast_ref::<String>().map(String::as_str);
-    text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("a value that is not text")
-}
-
-impl Mailbox {
-    /// What happened to the actor, as its callers hear it.
-    fn cause(&self, kind: ErrorKind, what: fmt::Arguments<'_>) -> Cause {
-        let (group, name) = (self.0.requests.group(), self.0.requests.name());
-        let message = format!("the actor {name:?} of {} {what}", group.describe(group.rank()));
-        Cause::new(kind, group.engine().rank(), message)
-    }
-
-    fn stop_cause(&self) -> Cause {
-        self.cause(ErrorKind::Closed, format_args!("has stopped"))
-    }
-
-    async fn serve<A: Actor>(&self, mut actor: A, protocol: Protocol<A>) -> Result<A> {
-        let served = AssertUnwindSafe(self.handle_all(&mut actor, &protocol)).catch_unwind().await;
-        let cause = match served {
-            Ok(outcome) => return outcome.map(|()| actor),
-            Err(panic) => {
-                self.cause(ErrorKind::ActorFailed, format_args!("panicked: {}", text_of(&*panic)))
-            }
-        };
-        self.0.retire(&cause);
-        Err(self.0.requests.group().error(cause))
-    }
-
-    async fn handle_all<A: Actor>(&self, actor: &mut A, protocol: &Protocol<A>) -> Result<()> {
-        let unfit = |error| {
-            self.cause(
-                ErrorKind::InvalidArgument,
-                format_args!("could not serve a message: {error}"),
-            )
-        };
-        loop {
-            let (from, bytes) = match self
-                .0
-                .mailbox
-                .receive(None, Raw::default(), |from, bytes| (from, bytes))
-                .await
-            {
-                Err(error) if error.kind() == ErrorKind::Closed => return Ok(()),
-                received => received?,
-            };
-            let (tag, request) = protocol.open_request(&bytes);
-            let answer = match request {
-                Request::Stop => {
-                    // Whoever hears that it has stopped finds it so.
-                    self.0.refuse_requests(&self.stop_cause());
-                    self.answer(from, tag, protocol.answer(tag, None).map_err(unfit)).await;
-                    return Ok(());
-                }
-                Request::Foreign => Err(self.cause(
-                    ErrorKind::Mismatch,
-                    format_args!("has other types: {}", protocol.describe()),
-                )),
-                Request::Message(bytes) => {
-                    match decode(&protocol.message, self.0.mailbox.group(), bytes) {
-                        Err(error) => Err(unfit(error)),
-                        Ok(message) => {
-                            let reply = actor.handle(from, message).await;
-                            protocol.answer(tag, (tag != NO_REPLY).then_some(&reply)).map_err(unfit)
-                        }
-                    }
-                }
-            };
-            self.answer(from, tag, answer).await;
-        }
-    }
-
-    async fn answer(&self, to: usize, tag: u64, answer: Result<Encoded, Cause>) {
-        match answer {
-            Ok(_) if tag == NO_REPLY => {}
-            Err(cause) if tag == NO_REPLY => {
-                log!(warn, "a message from rank {to} was dropped: {}", cause.message)
-            }
-            answer => {
-                // A caller that has gone needs no reply.
-                let _ = self
-                    .0
-                    .replies
-                    .send(to, answer.unwrap_or_else(|cause| envelope::failure(tag, &cause)))
-                    .await;
-            }
-        }
+        self.0.discard();
     }
 }
 
 impl<A> fmt::Debug for Running<A> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_tuple("Running").field(&self.mailbox.0.requests.name()).finish()
+        formatter.debug_tuple("Running").field(&self.mailbox.name()).finish()
     }
 }

@@ -13,7 +13,7 @@ use bytemuck::Pod;
 use rankwire_collectives::{Collective, Element, Operation, Tuning};
 use rankwire_core::group::{Call, Group};
 
-use crate::{Buffer, Error, Result, message::no_empty_elements, place::Extent};
+use crate::{Buffer, Error, Result, actor, message::no_empty_elements, place::Extent};
 
 /// A group of ranks that this one belongs to. Clones are the same group.
 ///
@@ -35,7 +35,12 @@ use crate::{Buffer, Error, Result, message::no_empty_elements, place::Extent};
 /// the group is not broken.
 ///
 /// **Cancel safety.** Collectives are not cancel safe. Dropping one before it has finished breaks
-/// the group, with `Cancelled`.
+/// the group, with `Cancelled`. So does a panic in an operator or a `Serialize`.
+///
+/// # Forking
+///
+/// A child that is forked from a rank is no part of the job. Its calls are `InvalidArgument`, and
+/// what it drops or writes does not touch its parent. See also [`Buffer`].
 #[derive(Clone)]
 pub struct Comm {
     pub(crate) group: Arc<Group>,
@@ -70,23 +75,34 @@ impl Comm {
     /// # Errors
     /// `InvalidArgument` if there is not that much memory.
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        self.group.check_process()?;
         Buffer::zeroed(len)
     }
 
     /// Closes the group on this rank, for every clone and channel. This is not collective.
     ///
-    /// It waits until completed sends have reached their destination process, or that rank has gone.
-    /// The process leaves the job with its last group, closed or dropped. Dropping does the same
-    /// without waiting, and the process then waits as it exits.
+    /// Its receives end at once. It then waits until the calls that were started on it have ended, its
+    /// actors have handled what they were sent, and completed sends have reached their destination
+    /// process, or that rank has gone. In an actor's handler it does not wait.
+    ///
+    /// The process leaves the job with its last group, closed or dropped. A dropped group stays open
+    /// for its channels, actors and started calls, and the process waits for its sends as it exits.
     ///
     /// # Errors
-    /// None today: it works on a broken or closed group too.
+    /// It closes the group in any case, and works on a broken or closed one too. It returns a loss
+    /// that nothing else could report: the error of a [`start_send`](crate::Sender::start_send) that
+    /// was dropped, or of a [`tell`](crate::ActorRef::tell) to an actor of this rank that was never
+    /// spawned, or whose [`Running`](crate::Running) was dropped.
     ///
     /// # Cancel safety
-    /// The group is closed from the first poll on. Dropping the future only ends the wait.
+    /// The group closes from the first poll on. Dropping the future only ends the wait.
     pub async fn close(&self) -> Result<()> {
-        self.group.close().await;
-        Ok(())
+        actor::discard_unserved(&self.group);
+        if actor::is_in_handler() {
+            self.group.begin_closing();
+            return self.group.check_process();
+        }
+        self.group.close().await
     }
 
     /// Gives a collective its place in the order, or uses that place up if its arguments are wrong.

@@ -2,12 +2,16 @@
 
 use bytemuck::Pod;
 use rankwire_collectives::{Collective, Element, Flow, Operands, Operation};
-use rankwire_core::device::{Region, RegionMut};
+use rankwire_core::{
+    device::{Region, RegionMut},
+    group::Work,
+};
 
 use super::{Comm, anywhere, check_same_length, run};
 use crate::{
     Data, DataMut, Pending, Result,
-    data::{Owned, source, target},
+    data::{Placed, source, target},
+    pending::lend,
     place::Extent,
 };
 
@@ -53,19 +57,14 @@ impl Comm {
     /// [`Pending`] gives the errors and cancel safety.
     #[track_caller]
     pub fn start_broadcast<B: DataMut + 'static>(&self, buf: B, root: usize) -> Pending<B> {
-        let mut owned = Owned::to_write(buf);
-        let running =
-            run!(self.begin_broadcast::<B::Element>(owned.source().extent(), root), |collective| {
-                let mut buf = owned.target();
-                let outcome = anywhere!(
-                    collective,
-                    Flow::Broadcast(root),
-                    buf,
-                    collective.broadcast(buf.bytes, root)
-                );
-                outcome.map(|()| owned.data)
-            });
-        Pending::start(&self.group, running)
+        let (mut lent, returned) = lend(buf);
+        let placed = Placed::to_write(&mut *lent);
+        let begun = self.begin_broadcast::<B::Element>(placed.source(&lent).extent(), root);
+        let running = run!(begun, |collective| {
+            let mut buf = placed.target(&mut lent);
+            anywhere!(collective, Flow::Broadcast(root), buf, collective.broadcast(buf.bytes, root))
+        });
+        Pending::start(&self.group, Work::Other, returned, running)
     }
 
     #[track_caller]
@@ -101,15 +100,18 @@ impl Comm {
         S: Data + 'static,
         D: DataMut<Element = S::Element> + 'static,
     {
-        let (input, mut output) = (Owned::to_read(src), Owned::to_write(dst));
-        let begun =
-            self.begin_allgather::<S::Element>(input.source().extent(), output.source().extent());
+        let (mut lent, returned) = lend((src, dst));
+        let (input, output) = (Placed::to_read(&lent.0), Placed::to_write(&mut lent.1));
+        let begun = self.begin_allgather::<S::Element>(
+            input.source(&lent.0).extent(),
+            output.source(&lent.1).extent(),
+        );
         let running = run!(begun, |collective| {
-            let (src, mut dst) = (input.source(), output.target());
-            let outcome = anywhere!(collective, Flow::Allgather, src => dst, collective.allgather(src.bytes, dst.bytes));
-            outcome.map(|()| (input.data, output.data))
+            let (src, dst) = &mut *lent;
+            let (src, mut dst) = (input.source(src), output.target(dst));
+            anywhere!(collective, Flow::Allgather, src => dst, collective.allgather(src.bytes, dst.bytes))
         });
-        Pending::start(&self.group, running)
+        Pending::start(&self.group, Work::Other, returned, running)
     }
 
     /// Fills the `root`'s `dst` with all ranks' `src`, in rank order.

@@ -3,11 +3,14 @@
 use bytemuck::Pod;
 use rankwire_collectives::{Buffers, Collective, Flow, Operands, Operation, Reduction};
 
+use rankwire_core::group::Work;
+
 use super::{Checked, Comm, anywhere, check_same_length, run};
 use crate::{
     Data, DataMut, Operator, Pending, Result,
-    data::{Owned, source, target},
+    data::{Placed, source, target},
     op::sealed::Reduces,
+    pending::lend,
     place::{Extent, Target},
 };
 
@@ -149,20 +152,20 @@ impl Comm {
         buf: B,
         op: impl Operator<B::Element> + 'static,
     ) -> Pending<B> {
-        let mut owned = Owned::to_write(buf);
-        let shared = owned.source().extent().is_shared();
-        let running =
-            run!(self.begin_reduction(Operation::Allreduce, &op, shared, Ok(())), |collective| {
-                let (mut buf, reduction) = (owned.target(), accepted(&op));
-                let outcome = anywhere!(
-                    collective,
-                    Flow::Allreduce(reduction),
-                    buf,
-                    collective.allreduce(Buffers { input: None, output: buf.bytes }, reduction)
-                );
-                outcome.map(|()| owned.data)
-            });
-        Pending::start(&self.group, running)
+        let (mut lent, returned) = lend(buf);
+        let placed = Placed::to_write(&mut *lent);
+        let shared = placed.source(&lent).extent().is_shared();
+        let begun = self.begin_reduction(Operation::Allreduce, &op, shared, Ok(()));
+        let running = run!(begun, |collective| {
+            let (mut buf, reduction) = (placed.target(&mut lent), accepted(&op));
+            anywhere!(
+                collective,
+                Flow::Allreduce(reduction),
+                buf,
+                collective.allreduce(Buffers { input: None, output: buf.bytes }, reduction)
+            )
+        });
+        Pending::start(&self.group, Work::Other, returned, running)
     }
 
     /// Replaces each element of the `root`'s `buf` with its reduction. The others' stay as they are.
@@ -240,16 +243,20 @@ impl Comm {
         S: Data + 'static,
         D: DataMut<Element = S::Element> + 'static,
     {
-        let (input, mut output) = (Owned::to_read(src), Owned::to_write(dst));
-        let begun =
-            self.begin_reduce_scatter(input.source().extent(), output.source().extent(), &op);
+        let (mut lent, returned) = lend((src, dst));
+        let (input, output) = (Placed::to_read(&lent.0), Placed::to_write(&mut lent.1));
+        let begun = self.begin_reduce_scatter(
+            input.source(&lent.0).extent(),
+            output.source(&lent.1).extent(),
+            &op,
+        );
         let running = run!(begun, |collective| {
-            let (src, mut dst, reduction) = (input.source(), output.target(), accepted(&op));
-            let outcome = anywhere!(collective, Flow::ReduceScatter(reduction), src => dst,
-                collective.reduce_scatter(src.bytes, dst.bytes, reduction));
-            outcome.map(|()| (input.data, output.data))
+            let (src, dst) = &mut *lent;
+            let (src, mut dst, reduction) = (input.source(src), output.target(dst), accepted(&op));
+            anywhere!(collective, Flow::ReduceScatter(reduction), src => dst,
+                collective.reduce_scatter(src.bytes, dst.bytes, reduction))
         });
-        Pending::start(&self.group, running)
+        Pending::start(&self.group, Work::Other, returned, running)
     }
 
     /// Replaces each element of `buf` with its reduction over the ranks up to and including this one.

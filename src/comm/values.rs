@@ -1,34 +1,57 @@
 //! The collectives on serde types.
 
-use std::sync::Arc;
+use std::panic::{self, AssertUnwindSafe};
 
 use rankwire_collectives::{Collective, Element, Operation};
 use rankwire_core::{
-    codec::{Codec, Encoded},
-    group::Group,
+    codec::{Encoded, Signature},
+    error::Cause,
+    group::Outcome,
 };
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Checked, Comm};
-use crate::{Result, message::decode};
+use crate::{
+    ErrorKind, Result,
+    message::{decode, encode},
+};
 
-/// A collective whose values have been encoded.
-struct Prepared<V> {
-    collective: Collective,
-    blocks: Vec<Encoded>,
-    decoder: Decoder<V>,
+/// Ends a collective that `received` these values, each with its sender.
+///
+/// Only decoding shows whether the ranks agree on the type, so all wait until all have decoded.
+async fn finish<V: Serialize + DeserializeOwned>(
+    mut collective: Collective,
+    received: Outcome<Vec<(usize, Vec<u8>)>>,
+) -> Result<Vec<V>> {
+    let group = collective.call().group().clone();
+    let decode = |(from, bytes): &(usize, Vec<u8>)| {
+        decode::<V>(&group, bytes).map_err(|reason| {
+            let message = format!(
+                "the ranks disagree on the type: {} cannot take the value of {} as {}: {reason}",
+                group.describe(group.rank()),
+                group.describe(*from),
+                Signature::of_serde::<V>().description,
+            );
+            Box::new(Cause::new(ErrorKind::Mismatch, group.members()[*from], message))
+        })
+    };
+    let decode_all = |blocks: &[_]| blocks.iter().map(decode).collect::<Outcome<Vec<V>>>();
+    let checking = async {
+        let blocks = received?;
+        // A value need not be `Send`, so none can be kept across the wait.
+        drop(decode_all(&blocks)?);
+        collective.barrier().await.map(|()| blocks)
+    };
+    let outcome = checking.await;
+    collective.end(outcome.and_then(|blocks| decode_all(&blocks)))
 }
 
-struct Decoder<V>(Codec<V>, Arc<Group>);
+fn only<V>(mut values: Vec<V>) -> V {
+    values.remove(0)
+}
 
-impl<V: Serialize + DeserializeOwned + 'static> Decoder<V> {
-    fn one(&self, bytes: Vec<u8>) -> Result<V> {
-        decode(&self.0, &self.1, &bytes)
-    }
-
-    fn each(&self, blocks: Vec<Vec<u8>>) -> Result<Vec<V>> {
-        blocks.into_iter().map(|bytes| self.one(bytes)).collect()
-    }
+fn numbered(blocks: Vec<Vec<u8>>) -> Vec<(usize, Vec<u8>)> {
+    blocks.into_iter().enumerate().collect()
 }
 
 fn slices(blocks: &[Encoded]) -> Vec<&[u8]> {
@@ -36,8 +59,8 @@ fn slices(blocks: &[Encoded]) -> Vec<&[u8]> {
 }
 
 /// These follow the [rules for collectives](Comm#collectives), which give their errors and cancel
-/// safety. As on a channel, the ranks compare the type's structure, and a value that would not
-/// arrive as it is gives `InvalidArgument`.
+/// safety. As on a channel, a value arrives with the meaning that it was sent with. If one would
+/// not, every rank gets `Mismatch`, which names the field.
 impl Comm {
     #[track_caller]
     fn prepare<V: Serialize + DeserializeOwned + 'static>(
@@ -45,22 +68,21 @@ impl Comm {
         operation: Operation,
         values: &[V],
         checked: Checked,
-    ) -> Result<Prepared<V>> {
-        let encoded = checked.and_then(|()| {
-            let codec = Codec::<V>::new().map_err(|error| error.0)?;
-            let mut blocks = vec![Encoded::new(); values.len()];
-            for (value, block) in values.iter().zip(&mut blocks) {
-                codec.encode(value, block).map_err(|error| error.0)?;
-            }
-            Ok((codec, blocks))
-        });
-        let (codec, blocks) = match encoded {
-            Ok(encoded) => encoded,
-            Err(reason) => return Err(self.refuse(operation, &reason)),
+    ) -> Result<(Collective, Vec<Encoded>)> {
+        let encode_one = |value| {
+            let mut block = Encoded::new();
+            encode(value, &mut block).map(|()| block)
         };
-        let collective =
-            self.begin(operation, Element::encoded::<V>(codec.signature()), false, Ok(()))?;
-        Ok(Prepared { collective, blocks, decoder: Decoder(codec, self.group.clone()) })
+        let encode_all = || checked.and_then(|()| values.iter().map(encode_one).collect());
+        match panic::catch_unwind(AssertUnwindSafe(encode_all)) {
+            Ok(Ok(blocks)) => Ok((self.begin(operation, Element::NONE, false, Ok(()))?, blocks)),
+            Ok(Err(reason)) => Err(self.refuse(operation, &reason)),
+            Err(panic) => {
+                // The others are in this call, and must not take this rank's next one for it.
+                drop(self.begin(operation, Element::NONE, false, Ok(())));
+                panic::resume_unwind(panic)
+            }
+        }
     }
 
     #[track_caller]
@@ -79,9 +101,11 @@ impl Comm {
             self.check_root(root.unwrap_or(0)),
         );
         async move {
-            let Prepared { mut collective, blocks, decoder } = prepared?;
+            let (mut collective, blocks) = prepared?;
+            let keeps = root.is_none_or(|root| root == collective.call().rank());
             let outcome = collective.gather_uneven(&blocks[0], root).await;
-            collective.end(outcome)?.map(|blocks| decoder.each(blocks)).transpose()
+            let outcome = outcome.map(|blocks| numbered(blocks.unwrap_or_default()));
+            finish(collective, outcome).await.map(|values| keeps.then_some(values))
         }
     }
 
@@ -140,13 +164,13 @@ impl Comm {
                 values,
                 self.check_one_per_rank("values", values.len()),
             ),
-            false => self.prepare(Operation::ScatterValues, &[], self.check_root(root)),
+            false => self.prepare::<V>(Operation::ScatterValues, &[], self.check_root(root)),
         };
         async move {
-            let Prepared { mut collective, mut blocks, decoder } = prepared?;
-            blocks.resize(self.size(), Encoded::new());
+            let (mut collective, mut blocks) = prepared?;
+            blocks.resize_with(self.size(), Encoded::default);
             let outcome = collective.scatter_uneven(&slices(&blocks), root).await;
-            decoder.one(collective.end(outcome)?)
+            finish(collective, outcome.map(|own| vec![(root, own)])).await.map(only)
         }
     }
 
@@ -167,9 +191,9 @@ impl Comm {
             self.check_one_per_rank("values", values.len()),
         );
         async move {
-            let Prepared { mut collective, blocks, decoder } = prepared?;
+            let (mut collective, blocks) = prepared?;
             let outcome = collective.alltoall_uneven(&slices(&blocks)).await;
-            decoder.each(collective.end(outcome)?)
+            finish(collective, outcome.map(numbered)).await
         }
     }
 
@@ -191,14 +215,12 @@ impl Comm {
                 Operation::BroadcastValue,
                 "the root gave `None`, and must give `Some(value)`",
             )),
-            (false, _) => self.prepare(Operation::BroadcastValue, &[], self.check_root(root)),
+            (false, _) => self.prepare::<V>(Operation::BroadcastValue, &[], self.check_root(root)),
         };
         async move {
-            let Prepared { mut collective, mut blocks, decoder } = prepared?;
-            let outcome = collective
-                .broadcast_uneven(blocks.pop().unwrap_or_default().into_vec(), root)
-                .await;
-            decoder.one(collective.end(outcome)?)
+            let (mut collective, blocks) = prepared?;
+            let outcome = collective.broadcast_uneven(slices(&blocks).concat(), root).await;
+            finish(collective, outcome.map(|bytes| vec![(root, bytes)])).await.map(only)
         }
     }
 }

@@ -9,14 +9,19 @@ use std::{
 use bytemuck::Pod;
 use futures_util::future::{BoxFuture, join, join_all};
 use rankwire_collectives::Operation;
-use rankwire_core::error::{Cause, invalid};
+use rankwire_core::{
+    error::{Cause, invalid},
+    group::Work,
+};
 use sync_wrapper::SyncWrapper;
 
 use super::{
     Grid, check_agreement,
     regions::{self, Rows},
 };
-use crate::{Comm, ErrorKind, Pending, Receiver, Result, Sender, comm::groups::compare};
+use crate::{
+    Comm, ErrorKind, Pending, Receiver, Result, Sender, comm::groups::compare, pending::lend,
+};
 
 /// Up to this many bytes of ghosts are left to wait in the rank's buffer until `finish`.
 const SMALL_FACES: usize = 32 << 10;
@@ -56,6 +61,8 @@ struct Packed<T> {
 }
 
 /// An exchange that is under way. If it is dropped, its ghosts are thrown away.
+///
+/// This rank's cells still reach its neighbours, and closing the grid's group waits for that.
 #[must_use = "call `finish` to fill the ghosts"]
 pub struct Exchange<'a, T: Pod + Send + Sync>(&'a mut Halo<T>);
 
@@ -228,6 +235,7 @@ impl<T: Pod + Send + Sync> Halo<T> {
     /// `InvalidArgument` if `field` does not have the padded shape's length. The neighbours' exchange
     /// then fails too.
     pub fn start(&mut self, field: &[T]) -> Result<Exchange<'_, T>> {
+        self.plan.comm.group.check_process()?;
         let (plan, checked) = (self.plan.clone(), self.plan.check(field));
         let Packed { mut outgoing, incoming } =
             self.spare.take().unwrap_or_else(|| plan.allocate());
@@ -254,13 +262,22 @@ impl<T: Pod + Send + Sync> Halo<T> {
             Poll::Ready(outgoing) => {
                 Box::pin(async { Ok(Packed { incoming: receiving.await?, outgoing: outgoing? }) })
             }
-            Poll::Pending => Box::pin(Pending::start(&self.plan.comm.group, async {
-                if let Some(earlier) = earlier {
-                    let _ = earlier.await;
-                }
-                let (outgoing, incoming) = join(sending, receiving).await;
-                Ok(Packed { incoming: incoming?, outgoing: outgoing? })
-            })),
+            Poll::Pending => {
+                let (mut packed, returned) = lend(Packed { outgoing: vec![], incoming: vec![] });
+                Box::pin(Pending::start(
+                    &self.plan.comm.group,
+                    Work::Delivery,
+                    returned,
+                    async move {
+                        if let Some(earlier) = earlier {
+                            let _ = earlier.await;
+                        }
+                        let (outgoing, incoming) = join(sending, receiving).await;
+                        *packed = Packed { incoming: incoming?, outgoing: outgoing? };
+                        Ok(())
+                    },
+                ))
+            }
         });
         checked.map(|()| Exchange(self))
     }

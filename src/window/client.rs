@@ -10,7 +10,6 @@ use std::{
 
 use rankwire_core::{
     channel::Service,
-    codec::Encoded,
     error::Cause,
     frame::Loan,
     group::{Group, Outcome, Site},
@@ -66,7 +65,7 @@ impl Client {
 
     /// Ends once `bytes` are on their way. Credit holds it back if the peer falls behind.
     pub async fn write(&self, offset: usize, bytes: &[u8], fold: Option<Fold>) -> Outcome {
-        let mut message = Encoded::new();
+        let mut message = Vec::new();
         for (offset, chunk) in (offset..).step_by(CHUNK).zip(bytes.chunks(CHUNK)) {
             let request =
                 fold.map_or(Request::Put { offset }, |fold| Request::Accumulate { offset, fold });
@@ -157,7 +156,7 @@ impl Client {
 
 impl Due<'_> {
     async fn take(mut self, destination: &mut [u8], site: Site) -> Outcome {
-        let reply = self.client.service.reply(self.tag, site).await;
+        let reply = self.client.service.reply(self.tag, site, false).await;
         self.taken = true;
         let reply = reply.map_err(|error| self.client.explain(&error))?;
         if reply.len() != TAG + destination.len() {

@@ -194,8 +194,9 @@ impl Open {
             out,
             sources: &[out, operand],
             count,
-            resumes: false,
-            finishes: Some(2),
+            resumes: 0,
+            finishes: true,
+            overflow: None,
         })?;
         self.workspace.finish().await
     }

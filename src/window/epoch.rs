@@ -3,16 +3,17 @@
 use std::{fmt, panic::Location};
 
 use bytemuck::Pod;
+use futures_util::TryFutureExt;
 use rankwire_collectives::{Collective, Operation};
 use rankwire_core::group::Outcome;
 
 use super::{
-    HostMemory, Window,
+    HostMemory, Recovered, Window,
     member::{Access, Member},
     storage::Fold,
 };
 use crate::{
-    Avg, Data, DataMut, Number, Op, Result,
+    Avg, Data, DataMut, Error, Number, Op, Result,
     comm::run,
     data::{source, target},
     op::sealed::Reduces,
@@ -39,6 +40,7 @@ use crate::{
 /// its target, and fail the next fence with `Cancelled`.
 ///
 /// Dropping an epoch without [`close`](Self::close) drops the window, and is `Closed` for the others.
+/// So an access is sure to have taken effect only once a fence has given `Ok`.
 #[must_use = "close it to get the window back"]
 pub struct Epoch<T, S = HostMemory>(Window<T, S>);
 
@@ -87,7 +89,7 @@ impl<T: Pod + Send + Sync, S: Send + Sync> Epoch<T, S> {
     /// Combines `src` into the window of `rank`, from `offset` on.
     ///
     /// That is atomic per element, and ranks take their turns in no fixed order. So a sum of floats
-    /// may round differently from run to run.
+    /// may round differently from run to run. Integers wrap, as those of Rust's atomics do.
     ///
     /// # Errors
     /// `InvalidArgument` for `Avg`, or an operator that does not apply to `T`. The
@@ -110,7 +112,8 @@ impl<T: Pod + Send + Sync, S: Send + Sync> Epoch<T, S> {
                 return Err(access.refuse(reason));
             }
             <Op as Reduces<T>>::reduction(&op).map_err(|reason| access.refuse(&reason))?;
-            let fold = Fold { operator: op.0, element: T::RANKWIRE_ELEMENT };
+            let element = T::RANKWIRE_ELEMENT;
+            let fold = Fold { operator: op.0.wrapping(element), element };
             self.0.member.put(access, src, Some(fold)).await
         }
     }
@@ -132,23 +135,41 @@ impl<T: Pod + Send + Sync, S: Send + Sync> Epoch<T, S> {
     ///
     /// # Errors
     /// As for `fence`. If it fails, the window is gone, since a rank that was given up might still
-    /// write to it. After a failed `fence`, a `get` can still save this rank's elements.
+    /// write to it. To keep its elements, use [`close_or_recover`](Self::close_or_recover).
     ///
     /// # Cancel safety
     /// If it is dropped, the window is gone too, and its group breaks as for any collective.
     #[track_caller]
     pub fn close(self) -> impl Future<Output = Result<Window<T, S>>> + Send {
+        self.try_close().map_err(|(_, error)| error)
+    }
+
+    /// Like [`close`](Self::close), but its error holds this rank's elements.
+    #[track_caller]
+    pub fn close_or_recover(
+        self,
+    ) -> impl Future<Output = Result<Window<T, S>, Recovered<T>>> + Send {
+        self.try_close().or_else(async |(window, error)| Err(window.recover(error).await))
+    }
+
+    #[track_caller]
+    fn try_close(self) -> impl Future<Output = Result<Window<T, S>, (Window<T, S>, Error)>> + Send {
         // A dropped call has to break the group before the window closes it.
         let mut parts = (self.0.member.comm.begin_on::<T>(Operation::Close, false, Ok(())), self.0);
         async move {
             let (begun, window) = &mut parts;
-            let collective = begun.as_mut().map_err(|error| error.clone())?;
-            let outcome = match synchronize(&window.member, collective).await {
-                Ok(()) => window.member.set_open(false).await,
-                failed => failed,
+            let closing = async {
+                let collective = begun.as_mut().map_err(|error| error.clone())?;
+                let outcome = match synchronize(&window.member, collective).await {
+                    Ok(()) => window.member.set_open(false).await,
+                    failed => failed,
+                };
+                collective.end(outcome)
             };
-            collective.end(outcome)?;
-            Ok(parts.1)
+            match closing.await {
+                Ok(()) => Ok(parts.1),
+                Err(error) => Err((parts.1, error)),
+            }
         }
     }
 }

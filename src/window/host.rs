@@ -30,9 +30,7 @@ impl HostMemory {
             return Err(failure(&format_args!("they may be aligned to {PAGE} bytes at most")));
         }
         let memory = SharedWindow::zeroed(len).map_err(|error| {
-            failure(&format_args!(
-                "{error}. It takes that much memory at once, and one file descriptor"
-            ))
+            failure(&format_args!("{error}. It takes that much memory at once"))
         })?;
         Ok(Self { memory: Arc::new(memory), len, is_open: Mutex::new(false) })
     }
@@ -84,12 +82,20 @@ impl Storage for HostMemory {
         let count = bytes.len() / kernel.element_size();
         // SAFETY: both ranges hold `count` elements, and no reference covers the window's.
         self.within(offset, bytes.len(), |start| unsafe {
-            kernel.fold(start, &[start, bytes.as_ptr()], count)
+            kernel.fold(start, &[start, bytes.as_ptr()], count);
         })
     }
 
     fn exposed(&self) -> Option<Arc<dyn Exposed>> {
         Some(self.memory.clone())
+    }
+}
+
+impl Drop for HostMemory {
+    fn drop(&mut self) {
+        if !*self.is_open.get_mut() {
+            self.memory.mark_unreachable();
+        }
     }
 }
 

@@ -131,7 +131,7 @@ impl Member {
         Ok(())
     }
 
-    async fn read_here(&self, offset: usize, destination: &mut [u8]) -> Outcome {
+    pub async fn read_here(&self, offset: usize, destination: &mut [u8]) -> Outcome {
         for (offset, chunk) in (offset..).step_by(CHUNK).zip(destination.chunks_mut(CHUNK)) {
             self.group().approach(self.comm.rank(), chunk.len()).await?;
             let reading = self.storage.read(offset, chunk);
@@ -158,6 +158,6 @@ impl Member {
 impl Drop for Member {
     fn drop(&mut self) {
         // The server holds the group too, and ends only when it is closed.
-        drop(self.group().close());
+        self.group().begin_closing();
     }
 }

@@ -6,7 +6,7 @@
 //! - `close` consumes the `Epoch`, so no access of this rank is polled again. It waits until those
 //!   that were begun, even if dropped or forgotten, can no longer land. Only then does it join the
 //!   barrier that gives the `Window` back.
-//! - If either fails or is abandoned, the memory is never shown again. A rank that was given up may
+//! - If either fails or is abandoned, the memory is never shown again, only copied. A rank that was given up may
 //!   go on writing to it, which harms nobody.
 
 mod client;
@@ -15,6 +15,7 @@ pub(crate) mod device;
 mod epoch;
 mod host;
 mod member;
+mod recovery;
 mod remote;
 mod request;
 mod server;
@@ -25,17 +26,19 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 
 use bytemuck::Pod;
 pub use epoch::Epoch;
+use futures_util::TryFutureExt;
 pub use host::HostMemory;
 use rankwire_collectives::Operation;
 use rankwire_core::group::Nascent;
+pub use recovery::Recovered;
 
 use self::{member::Member, storage::Storage};
-use crate::{Comm, Result, comm::groups::compare};
+use crate::{Comm, Error, Result, comm::groups::compare};
 
 /// An array on each rank that the others can read and write while it is [open](Self::open).
 ///
 /// It has a group of its own, which stays open when the `Comm` that made it is closed. Dropping it
-/// is not collective. Its memory goes back once the ranks on this host have dropped theirs.
+/// is not collective.
 pub struct Window<T, S = HostMemory> {
     member: Member,
     storage: Arc<S>,
@@ -104,20 +107,37 @@ impl<T: Pod + Send + Sync, S: Send + Sync> Window<T, S> {
     /// # Errors
     /// `Closed` if a rank has dropped its window. This follows the
     /// [rules for collectives](Comm#collectives) on the window's own group, which give its other
-    /// errors and cancel safety. If it fails or is dropped, the window is gone.
+    /// errors and cancel safety. If it fails or is dropped, the window is gone. To keep its elements,
+    /// use [`open_or_recover`](Self::open_or_recover).
     #[track_caller]
     pub fn open(self) -> impl Future<Output = Result<Epoch<T, S>>> + Send {
+        self.try_open().map_err(|(_, error)| error)
+    }
+
+    /// Like [`open`](Self::open), but its error holds this rank's elements.
+    #[track_caller]
+    pub fn open_or_recover(self) -> impl Future<Output = Result<Epoch<T, S>, Recovered<T>>> + Send {
+        self.try_open().or_else(async |(window, error)| Err(window.recover(error).await))
+    }
+
+    #[track_caller]
+    fn try_open(self) -> impl Future<Output = Result<Epoch<T, S>, (Self, Error)>> + Send {
         // A dropped call has to break the group before the window closes it.
         let mut parts = (self.member.comm.begin_on::<T>(Operation::Open, false, Ok(())), self);
         async move {
             let (begun, window) = &mut parts;
-            let collective = begun.as_mut().map_err(|error| error.clone())?;
-            let outcome = match window.member.set_open(true).await {
-                Ok(()) => collective.barrier().await,
-                failed => failed,
+            let opening = async {
+                let collective = begun.as_mut().map_err(|error| error.clone())?;
+                let outcome = match window.member.set_open(true).await {
+                    Ok(()) => collective.barrier().await,
+                    failed => failed,
+                };
+                collective.end(outcome)
             };
-            collective.end(outcome)?;
-            Ok(Epoch::new(parts.1))
+            match opening.await {
+                Ok(()) => Ok(Epoch::new(parts.1)),
+                Err(error) => Err((parts.1, error)),
+            }
         }
     }
 }

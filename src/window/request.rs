@@ -56,7 +56,10 @@ impl Request {
             1 => {
                 let operator = Operator::ALL.into_iter().find(|&op| op as usize == detail >> 8)?;
                 let element = *ElementType::ALL.get(detail & 0xff)?;
-                Self::Accumulate { offset, fold: Fold { operator, element } }
+                Self::Accumulate {
+                    offset,
+                    fold: Fold { operator: operator.wrapping(element), element },
+                }
             }
             2 if detail <= CHUNK => Self::Get { offset, len: detail },
             3 => Self::Expose,

@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use rankwire_core::{channel::Service, error::Cause, frame::Loan, group::Group};
 
 use super::{
-    request::{CHUNK, HEADER, Request, SERVICE, TAG},
+    request::{Request, SERVICE, TAG},
     storage::Storage,
 };
-use crate::{ErrorKind, Result, message::Borrowed};
+use crate::{ErrorKind, Result, message::Raw};
 
 struct Server {
     group: Arc<Group>,
@@ -40,16 +40,16 @@ pub(super) fn failure(group: &Group, reason: &str) -> Box<Cause> {
 
 impl Server {
     async fn run(&mut self) -> Result<(), String> {
-        let (mut message, mut reply) = (vec![0; HEADER + CHUNK], Vec::new());
+        let mut reply = Vec::new();
         loop {
-            let room = Borrowed { bytes: &mut message, element: 1 };
-            let receiving = self.service.mailbox.receive(None, room, |from, len| (from, len));
-            let (from, len) = match receiving.await {
+            let room = Raw::default();
+            let receiving = self.service.mailbox.receive(None, room, |from, bytes| (from, bytes));
+            let (from, message) = match receiving.await {
                 Ok(received) => received,
                 Err(error) if error.kind() == ErrorKind::Closed => return Ok(()),
                 Err(error) => return Err(error.to_string()),
             };
-            let (tag, request, payload) = Request::decode(&message[..len])
+            let (tag, request, payload) = Request::decode(&message)
                 .filter(|_| from < self.group.size())
                 .ok_or_else(|| format!("rank {from} sent a malformed request"))?;
             reply.clear();

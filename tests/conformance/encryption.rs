@@ -1,17 +1,19 @@
-//! `RANKWIRE_ENCRYPT`: what it hides, and that it is never left out in silence.
+//! Encryption between hosts: what it hides, and that it is never left out in silence.
 
 use std::io::{ErrorKind::WouldBlock, Read};
 
 use rankwire_core::{join::observe, settings::Variables};
-use sha2::{Digest, Sha256};
+
 use socket2::{Domain, Socket, Type};
 
-use crate::harness::*;
+use crate::{harness::*, rails::add_second_link};
 
-const ENCRYPT: (&str, &str) = ("RANKWIRE_ENCRYPT", "1");
+const ENCRYPT: &str = "RANKWIRE_ENCRYPT";
 const JOB: &str = "the-name-of-this-job";
 const OTHER_JOB: &str = "the-name-of-another";
 const CHANNEL: &str = "the-name-of-a-channel";
+/// What the route between the hosts must say.
+const ROUTE: &str = "CONFORMANCE_ROUTE";
 const SHORT: &str = "a short message";
 const LONG: &str = "part of a long message";
 const REDUCED: &str = "part of a collective";
@@ -25,27 +27,14 @@ async fn look_into_the_job() -> Result<String> {
 }
 
 #[test]
-fn an_encrypted_job_runs_and_can_be_looked_into() {
-    as_rank(async {
-        let world = rankwire::init().await?;
-        assert_eq!(world.allreduce_value(1, Sum).await?, 3);
-        assert_says(&look_into_the_job().await?, &[file!()]);
-        meet(&world, "looked");
-        world.close().await
-    });
-    let mut job = Processes::of(3);
-    let ranks = [0, 1, 2].map(|rank| job.start(rank, &[ENCRYPT, ("RANKWIRE_JOB", JOB)]));
-    job.expect_success(ranks);
-}
-
-#[test]
-fn ranks_that_differ_in_it_are_both_refused() {
+fn ranks_of_which_only_one_is_in_the_clear_are_both_refused() {
     as_rank(join_and_sum());
-    for with in 0..2 {
+    for without in 0..2 {
         let mut job = Processes::of(2);
-        job.start(with, &[ENCRYPT]);
-        job.start(1 - with, &[]);
-        let reason = format!("rank {with} has RANKWIRE_ENCRYPT=1 and rank {} does not", 1 - with);
+        job.start(without, &[(ENCRYPT, "0")]);
+        job.start(1 - without, &[]);
+        let reason =
+            format!("rank {without} has RANKWIRE_ENCRYPT=0 and rank {} does not", 1 - without);
         (0..2).for_each(|process| job.expect_error(process, &["[Join]", &reason]));
     }
 }
@@ -53,7 +42,7 @@ fn ranks_that_differ_in_it_are_both_refused() {
 #[test]
 fn a_rank_of_another_job_that_differs_in_it_is_only_turned_away() {
     as_rank(join_and_sum());
-    let (mut job, ours) = (Processes::of(2), [ENCRYPT, ("RANKWIRE_JOB", JOB)]);
+    let (mut job, ours) = (Processes::of(2), [(ENCRYPT, "0"), ("RANKWIRE_JOB", JOB)]);
     let (first, stray) = (job.start(0, &ours), job.start(1, &[("RANKWIRE_JOB", OTHER_JOB)]));
     job.expect_error(stray, &[JOB, OTHER_JOB]);
     let second = job.start(1, &ours);
@@ -90,15 +79,17 @@ impl Capture {
     }
 }
 
-async fn say_everything(between_hosts: &str) -> Result<()> {
+async fn say_everything() -> Result<()> {
     let world = rankwire::init().await?;
     let ((tx, rx), rank) = (world.channel::<[u8]>(CHANNEL)?, world.rank());
-    for message in [SHORT.to_owned(), LONG.repeat(MIB / LONG.len())] {
+    for message in [SHORT.to_owned(), LONG.repeat(4 * MIB / LONG.len())] {
         tx.send((rank + 1) % 4, message.as_bytes()).await?;
         assert!(rx.recv_from((rank + 3) % 4).await? == message.as_bytes());
     }
     world.allreduce(&mut REDUCED.repeat(10_000).into_bytes(), Max).await?;
-    assert_eq!(world.route(rank ^ 1).await?.transport(), between_hosts);
+    let route = world.route(rank ^ 1).await?;
+    assert_says(&route, &[&std::env::var(ROUTE).unwrap()]);
+    assert_eq!(route.is_in_the_clear(), std::env::var(ENCRYPT).is_ok_and(|value| value == "0"));
     assert_eq!(world.route(rank ^ 2).await?.transport(), "shm");
     if rank == 1 {
         // Rank 0 consults every rank for this.
@@ -108,17 +99,12 @@ async fn say_everything(between_hosts: &str) -> Result<()> {
     world.close().await
 }
 
-/// The markers that can be found on the wire, and those that cannot.
-fn eavesdrop(network: &Network, encrypt: &str) -> [Vec<&'static str>; 2] {
+/// The markers that can be found on the wire.
+fn eavesdrop(network: &Network, variables: &[(&str, &str)]) -> Vec<&'static str> {
     let (capture, mut job) = (Capture::start(), Processes::of(4));
     let start = |job: &mut Processes, rank, name| {
-        network.start_rank(
-            job,
-            rank % 2,
-            rank,
-            &[],
-            &[(ENCRYPT.0, encrypt), ("RANKWIRE_JOB", name)],
-        )
+        let variables = [variables, &[("RANKWIRE_JOB", name)]].concat();
+        network.start_rank(job, rank % 2, rank, &[], &variables)
     };
     // A refusal tells both jobs' names.
     let (first, stray) = (start(&mut job, 0, JOB), start(&mut job, 1, OTHER_JOB));
@@ -127,44 +113,28 @@ fn eavesdrop(network: &Network, encrypt: &str) -> [Vec<&'static str>; 2] {
     job.expect_success([first].into_iter().chain(others));
 
     let seen = capture.finish();
-    assert!(seen.len() > 4 * MIB, "only {} bytes were captured", seen.len());
+    assert!(seen.len() > 16 * MIB, "only {} bytes were captured", seen.len());
     let has =
         |marker: &[u8]| seen.windows(marker.len()).any(|run| run[0] == marker[0] && run == marker);
-    let hash = Sha256::digest(JOB);
-    let texts = [JOB, OTHER_JOB, CHANNEL, SHORT, LONG, REDUCED, file!(), "\0host0", "\0host1"];
-    let markers = texts.map(|text| (text, text.as_bytes())).into_iter();
-    let mut verdicts = [Vec::new(), Vec::new()];
-    for (name, marker) in markers.chain([("the hash of the job's name", &hash[..])]) {
-        verdicts[usize::from(!has(marker))].push(name);
-    }
-    verdicts
+    let markers = [JOB, OTHER_JOB, CHANNEL, SHORT, LONG, REDUCED, file!(), "host0", "host1"];
+    markers.into_iter().filter(|marker| has(marker.as_bytes())).collect()
 }
 
 #[test]
 #[ignore = "needs root and network namespaces"]
-fn a_capture_shows_every_marker_without_it_and_none_with_it() {
-    as_rank(async {
-        say_everything(if std::env::var(ENCRYPT.0).unwrap() == "1" { "quic" } else { "tcp" }).await
-    });
+fn a_capture_shows_nothing_unless_encryption_is_turned_off() {
+    as_rank(say_everything());
     Network::of(2, |network| {
-        let [_, hidden] = eavesdrop(network, "0");
-        assert!(hidden.is_empty(), "the control run does not show {hidden:?}");
-        let [found, _] = eavesdrop(network, "1");
-        assert!(found.is_empty(), "in the clear: {found:?}");
-    });
-}
-
-#[test]
-#[ignore = "needs root, network namespaces and nftables"]
-fn without_quic_between_two_machines_there_is_no_falling_back_to_tcp() {
-    as_rank(join_and_sum());
-    Network::of(2, |network| {
-        let mut job = network.start(&[0, 1], &[ENCRYPT, ("RANKWIRE_TRANSPORTS", "shm,tcp")]);
-        (0..2).for_each(|process| job.expect_error(process, &["[Transport]", ENCRYPT.0, "quic"]));
-
-        network.drop_packets("meta l4proto udp");
-        let mut job = network.start(&[0, 1], &[ENCRYPT]);
-        let phrases = ["[Transport]", ENCRYPT.0, "UDP to 10.77.0.", "no answer", "RANKWIRE_PORTS"];
-        (0..2).for_each(|process| job.expect_error(process, &phrases));
+        let control = eavesdrop(network, &[(ENCRYPT, "0"), (ROUTE, "tcp on eth0, not encrypted")]);
+        assert_eq!(control, [CHANNEL, SHORT, LONG, REDUCED]);
+        let assert_hidden = |variables: &[(&str, &str)]| {
+            assert_eq!(eavesdrop(network, variables), [""; 0], "in the clear with {variables:?}");
+        };
+        assert_hidden(&[(ROUTE, "tcp on eth0, encrypted")]);
+        assert_hidden(&[(ENCRYPT, "1"), (ROUTE, "tcp on eth0, encrypted")]);
+        #[cfg(feature = "quic")]
+        assert_hidden(&[("RANKWIRE_TRANSPORTS", "shm,quic"), (ROUTE, "quic on eth0, encrypted")]);
+        add_second_link(network);
+        assert_hidden(&[(ROUTE, "tcp on eth0, eth1, encrypted")]);
     });
 }

@@ -9,7 +9,8 @@ use std::{
 
 use fastrand::Rng;
 use rankwire::internals::instance_of;
-use rankwire_core::frame::PROTOCOL_VERSION;
+use rankwire_core::{codec, frame::PROTOCOL_VERSION};
+use serde_json::json;
 
 use crate::harness::*;
 
@@ -62,54 +63,65 @@ fn last_words(mut stream: TcpStream, bytes: &[u8]) -> Vec<u8> {
     answer
 }
 
-fn as_member(rank: u32, bytes: &[u8]) -> Vec<u8> {
-    let mut stream = call(root());
-    prove(&mut stream, &greeting(PROTOCOL_VERSION, rank));
-    last_words(stream, bytes)
-}
-
-fn framed(message: &[u8]) -> Vec<u8> {
-    [&(message.len() as u32).to_le_bytes()[..], message].concat()
+/// Says `messages`, and lets `garble` change their records.
+fn as_member(rank: u32, messages: &[Vec<u8>], garble: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+    let mut member = Member::of(root(), PROTOCOL_VERSION, rank);
+    let mut bytes = messages.iter().flat_map(|message| member.record(message)).collect();
+    garble(&mut bytes);
+    last_words(member.stream, &bytes)
 }
 
 /// One request of each kind, each with the messages that follow it.
 fn requests(instance: u64) -> Vec<Vec<Vec<u8>>> {
-    let variant = |index: u32| index.to_le_bytes().to_vec();
-    let number = |value: u64| value.to_le_bytes().to_vec();
-    let text = |text: &str| [number(text.len() as u64), text.into()].concat();
-    let consult = |question| [variant(2), number(instance), variant(question)].concat();
+    let consult = |question| json!({ "Consult": { "instance": instance, "question": question } });
+    let relay = |errand| json!({ "Relay": { "instance": instance, "errand": errand } });
     // Rank 99 is in no job here, so only a mutation makes this news of a real one.
-    let cause = [variant(0), vec![1], number(99), text("gone")].concat();
-    let left = [number(1), number(99)].concat();
-    let lost = [number(1), number(99), cause.clone()].concat();
-    let breaks = [number(1), number(64), number(0), cause].concat();
-    let host = [text("name"), text("identity"), number(0)].concat();
-    let listener = [variant(0), vec![127, 0, 0, 1, 0, 0]].concat();
-    let cores = [text("machine"), number(0), vec![0]].concat();
-    let join =
-        [variant(0), number(2), vec![1; 4], host, listener, vec![1, 1, 0, 1], cores].concat();
-    let transports = [number(1), text(&transport_under_test()), vec![0; 5]].concat();
-    let turn = [variant(0), text("a transport's own bytes")].concat();
-    vec![
-        vec![join],
-        vec![[variant(1), number(instance)].concat(), transports, turn],
-        vec![[consult(0), left, lost, breaks, vec![0]].concat()],
-        vec![consult(1)],
-        vec![consult(2)],
-        vec![consult(3)],
-        vec![consult(4)],
-        vec![variant(3)],
-        vec![[variant(4), number(instance)].concat()],
-        vec![[variant(5), number(instance), variant(0)].concat()],
-        vec![[variant(5), number(instance), variant(1), number(1), number(0), number(7)].concat()],
-    ]
+    let cause = json!({ "kind": "PeerLost", "origin": 99, "message": "gone" });
+    let ledger = json!({
+        "left": [99],
+        "lost": {},
+        "breaks": [{ "group": 64, "from": 0, "cause": cause }],
+        "panics": [{ "route": 64, "cause": cause }],
+        "warned_of_fallback": false,
+    });
+    let join = json!({ "Join": {
+        "size": 2,
+        "process": 1,
+        "host": { "name": "name", "identity": "identity", "addresses": [] },
+        "listener": { "V4": [[127, 0, 0, 1], 0] },
+        "shares_memory": true,
+        "copies_quickly": true,
+        "verify": false,
+        "on_loopback": true,
+        "cores": { "machine": "machine", "allowed": [], "quota": null },
+    } });
+    let link = vec![
+        json!({ "Link": { "instance": instance } }),
+        json!(true),
+        json!([{ "name": transport_under_test(), "cost_nanos": 0, "barred": null }]),
+        json!({ "Ok": b"a transport's own bytes" }),
+    ];
+    let others = [
+        consult(json!("Inquire")),
+        consult(json!({ "HandOver": ledger })),
+        consult(json!("Report")),
+        consult(json!("Stalled")),
+        consult(json!("FellBack")),
+        join,
+        json!("Survey"),
+        json!({ "Follow": { "instance": instance } }),
+        relay(json!("Tether")),
+        relay(json!({ "PassOn": { "caller": 1, "callee": 0, "token": 7 } })),
+    ];
+    let all = others.into_iter().map(|request| vec![request]).chain([link]);
+    all.map(|messages| messages.iter().map(codec::to_bytes).collect()).collect()
 }
 
-/// Mutates one message of a request, or the whole with its lengths.
+/// Mutates one message of a request, or the records that carry them.
 fn say_garbled_requests(instance: u64, ranks: u32) {
     let requests = requests(instance);
-    for request in &requests {
-        assert!(!as_member(1, &framed(&request[0])).is_empty(), "{request:?} is out of date");
+    for (index, request) in requests.iter().enumerate() {
+        assert!(!as_member(1, &request[..1], |_| ()).is_empty(), "request {index} is out of date");
     }
     for seed in 0..SEEDS {
         let random = &mut Rng::with_seed(seed);
@@ -118,12 +130,12 @@ fn say_garbled_requests(instance: u64, ranks: u32) {
         if let Some(message) = request.get_mut(victim) {
             *message = mutated(message, random);
         }
-        let mut bytes: Vec<_> = request.iter().flat_map(|message| framed(message)).collect();
-        if victim == request.len() {
-            bytes = mutated(&bytes, random);
-        }
         eprintln!("seed {seed}");
-        as_member(random.u32(..=ranks), &bytes);
+        as_member(random.u32(..=ranks), &request, |bytes| {
+            if victim == request.len() {
+                *bytes = mutated(bytes, random);
+            }
+        });
     }
 }
 
@@ -131,13 +143,11 @@ fn say_garbled_requests(instance: u64, ranks: u32) {
 async fn nothing_that_an_outsider_says_harms_the_job(world: Comm) -> Result<()> {
     end_on_panic();
     if world.rank() == 1 {
-        let greeting = greeting(PROTOCOL_VERSION, 1);
-        let with_a_guess = [&greeting[..], &[0; 32], &framed(&[3, 0, 0, 0])].concat();
+        let (guess, _) = greeting("a guess");
         for seed in 0..SEEDS {
-            let answer =
-                last_words(call(root()), &mutated(&with_a_guess, &mut Rng::with_seed(seed)));
-            // A greeting and a refusal, and never the listener's own proof.
-            assert!(answer.len() <= greeting.len() + 1, "seed {seed} was admitted");
+            let answer = last_words(call(root()), &mutated(&guess, &mut Rng::with_seed(seed)));
+            let mut after_prologue = answer.iter().skip(b"RANKWIRE\x02".len());
+            assert!(after_prologue.all(|&byte| byte == 0), "seed {seed} was admitted");
         }
         say_garbled_requests(!instance_of(&world), 2);
     }
@@ -151,7 +161,7 @@ async fn nothing_that_a_member_says_stops_the_listener(world: Comm) -> Result<()
     link_ring(&world).await?;
     if world.rank() == 1 {
         say_garbled_requests(instance_of(&world), 6);
-        assert!(!as_member(1, &framed(&requests(instance_of(&world))[3][0])).is_empty());
+        assert!(!as_member(1, &requests(instance_of(&world))[0], |_| ()).is_empty());
     }
     meet(&world, "garbled");
     world.close().await

@@ -113,7 +113,7 @@ fn another_protocol_version_is_named_with_both_values() {
     let mut job = Processes::of(2);
     let root = job.start(0, &[]);
     job.until(|job| TcpStream::connect(job.root()).ok());
-    prove(&mut call(job.root()), &greeting(999, 1));
+    let _later = Member::of(job.root(), 999, 1);
     job.expect_error(root, &["[Join]", "version 999", &format!("this rank {PROTOCOL_VERSION}")]);
 }
 

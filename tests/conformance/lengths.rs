@@ -20,7 +20,7 @@ const LONGEST: usize = 4 * MIB + 1;
 fn lengths() -> impl Iterator<Item = usize> {
     let powers = (6..=22).map(|exponent| 1 << exponent);
     let others = [32, 96, 480, 8 * KIB - 32, 48 * KIB, 96 * KIB, 768 * KIB, 4 * MIB - 256];
-    let less_a_checksum = [4 * KIB - 4, 8 * KIB - 36];
+    let less_a_checksum = [4 * KIB - 8, 8 * KIB - 40];
     [1, 3]
         .into_iter()
         .chain(others)
@@ -65,10 +65,8 @@ pub async fn check_allreduce(world: &Comm, buffer: &mut [u8], seed: usize) -> Re
         0 => fill(buffer, seed),
         rank => buffer.fill(rank as u8),
     }
-    world.allreduce(buffer, Sum).await?;
-    let added = (0..world.size() as u8).sum();
-    buffer.iter_mut().for_each(|byte| *byte = byte.wrapping_sub(added));
-    assert_pattern(buffer, buffer.len(), seed);
+    world.allreduce(buffer, WrappingSum).await?;
+    assert_pattern_plus(buffer, seed, (0..world.size() as u8).sum());
     Ok(())
 }
 
@@ -119,7 +117,7 @@ async fn buffers_are_freed_and_allocated_again(world: Comm) -> Result<()> {
     let mut addresses = Vec::new();
     for seed in 0..30 {
         let mut buffer = world.alloc::<u8>(512 * KIB)?;
-        assert!(buffer.iter().all(|&byte| byte == 0));
+        assert!(is_all(&buffer, 0));
         addresses.push(buffer.as_ptr().addr());
         check_allreduce(&world, &mut buffer, seed).await?;
         if world.rank() == 0 {
@@ -127,7 +125,7 @@ async fn buffers_are_freed_and_allocated_again(world: Comm) -> Result<()> {
         } else {
             buffer.fill(0);
             rx.recv_into(0, &mut buffer).await?;
-            assert_pattern(&buffer, 512 * KIB, seed);
+            assert_pattern_plus(&buffer, seed, 1);
         }
     }
     assert!(addresses.windows(2).any(|pair| pair[0] == pair[1]), "no address came up again");

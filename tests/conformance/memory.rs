@@ -61,7 +61,7 @@ async fn allreduce_needs_little_beyond_its_buffer(world: Comm) -> Result<()> {
         allreduce.await?;
     }
     check("when a rank polls late");
-    assert!(buffer.iter().all(|&sum| sum == 9));
+    assert!(is_all(&buffer, 9));
     Ok(())
 }
 
@@ -122,8 +122,7 @@ async fn huge_message(world: Comm) -> Result<()> {
 
 async fn huge_allreduce(world: Comm) -> Result<()> {
     let mut buffer = if world.rank() == 0 { pattern(HUGE, 0) } else { vec![1; HUGE] };
-    world.allreduce(&mut buffer, Sum).await?;
-    buffer.iter_mut().for_each(|byte| *byte = byte.wrapping_sub(1));
-    assert_pattern(&buffer, HUGE, 0);
+    world.allreduce(&mut buffer, WrappingSum).await?;
+    assert_pattern_plus(&buffer, 0, 1);
     Ok(())
 }

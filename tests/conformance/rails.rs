@@ -14,7 +14,7 @@ const LONG: usize = 32 * MIB;
 const RAILS: &str = "CONFORMANCE_RAILS";
 
 /// Gives both hosts an `eth1`, on a switch of its own.
-fn add_second_link(network: &Network) {
+pub fn add_second_link(network: &Network) {
     let outside =
         |line: &str| assert!(Command::new("ip").args(line.split(' ')).status().unwrap().success());
     outside("link add second up type bridge");

@@ -104,3 +104,25 @@ async fn links_are_made_on_first_use(world: Comm) -> Result<()> {
     meet(&world, "checked");
     Ok(())
 }
+
+#[test]
+fn thousands_of_buffers_leave_the_program_its_descriptors() {
+    as_rank(async {
+        let limit = libc::rlimit { rlim_cur: 1024, rlim_max: 1024 };
+        // SAFETY: `limit` is valid for the call.
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit) }, 0);
+        let world = rankwire::init().await?;
+        let buffers = (0..5000).map(|_| world.alloc::<u32>(4 * KIB));
+        let mut buffers = buffers.collect::<Result<Vec<_>>>()?;
+        let _files: Vec<_> = (0..900).map(|_| std::fs::File::open("/dev/null").unwrap()).collect();
+        for (index, buffer) in (0..).zip(&mut buffers) {
+            buffer.fill(index);
+            world.allreduce(buffer, Sum).await?;
+        }
+        assert!((0..).zip(&buffers).all(|(index, sums)| is_all(sums, 2 * index)));
+        world.close().await
+    });
+    let mut job = Processes::of(2);
+    let ranks = [0, 1].map(|rank| job.start(rank, &[]));
+    job.expect_success(ranks);
+}

@@ -1,6 +1,6 @@
 //! What `route` tells of a pair's negotiation, and when a job warns of a fall-back.
 
-use std::{env, io, net::TcpStream, sync::Arc};
+use std::{env, io, sync::Arc};
 
 use rankwire::{
     Route,
@@ -52,7 +52,7 @@ impl Setup for ExpressSetup {
         })
     }
 
-    fn finish(self: Box<Self>, socket: TcpStream) -> io::Result<Box<dyn Link>> {
+    fn finish(self: Box<Self>, socket: rankwire_core::stream::Stream) -> io::Result<Box<dyn Link>> {
         self.tcp.finish(socket)
     }
 }

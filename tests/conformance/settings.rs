@@ -21,6 +21,7 @@ fn a_bad_value_names_its_variable() {
         ("RANKWIRE_PEER_TIMEOUT", "-1"),
         ("RANKWIRE_BUFFER", "lots"),
         ("RANKWIRE_LOG", "rankwire=loud"),
+        ("RANKWIRE_LOG", "verbose"),
     ] {
         let process = job.start(0, &[(name, value)]);
         job.expect_error(process, &["[InvalidArgument]", name, value]);
@@ -28,12 +29,27 @@ fn a_bad_value_names_its_variable() {
 }
 
 #[test]
-fn an_unknown_name_is_a_warning_with_the_nearest() {
+fn a_near_miss_of_a_name_is_an_error_with_the_right_one() {
     as_rank(join_and_sum());
     let mut job = Processes::of(1);
-    let process = job.start(0, &[("RANKWIRE_BUFER", "1MiB")]);
+    for (typed, meant) in [
+        ("RANKWIRE_BUFER", "RANKWIRE_BUFFER"),
+        ("RANKWIRE_ENCRYPTION", "RANKWIRE_ENCRYPT"),
+        ("RANKWIRE_TRANSPORT", "RANKWIRE_TRANSPORTS"),
+        ("RANKWIRE_encrypt", "RANKWIRE_ENCRYPT"),
+    ] {
+        let process = job.start(0, &[(typed, "1")]);
+        job.expect_error(process, &["[InvalidArgument]", typed, meant]);
+    }
+}
+
+#[test]
+fn a_name_that_is_like_none_is_a_warning() {
+    as_rank(join_and_sum());
+    let mut job = Processes::of(1);
+    let process = job.start(0, &[("RANKWIRE_CHECKOUT_DIRECTORY", "/src")]);
     job.expect_success([process]);
-    assert_says(&job.output(process), &["RANKWIRE_BUFER", "RANKWIRE_BUFFER"]);
+    assert_says(&job.output(process), &["RANKWIRE_CHECKOUT_DIRECTORY"]);
 }
 
 #[test]

@@ -51,7 +51,7 @@ fn loopback_listeners(job: &mut Processes, process: usize) -> Vec<SocketAddr> {
 
 /// Says each wrong thing twice, hanging up after one. Returns the calls that stay open.
 fn pester(listener: SocketAddr) -> Vec<TcpStream> {
-    let wrong_proof = [&b"RANKWIRE"[..], &[0xFF; 200]].concat();
+    let wrong_proof = [&b"RANKWIRE\x02"[..], &[0xFF; 200]].concat();
     let lines = [&b""[..], b"GET / HTTP/1.1\r\n\r\n", b"RANK", b"RANKWIRE\x01", &wrong_proof];
     let call = |bytes: &[u8]| {
         let mut stream = TcpStream::connect(listener).unwrap();
@@ -115,7 +115,7 @@ fn besiege(job: &Processes) -> Vec<TcpStream> {
     let silent: Vec<_> = (0..2 * MOST_STRANGERS).map(|_| call(job.root())).collect();
     // Callers are taken in order, so this one's answer comes after all the others were accepted.
     let mut last = call(job.root());
-    last.write_all(&greeting(0, 0)).unwrap();
+    last.write_all(&greeting("a guess").0).unwrap();
     last.read_exact(&mut [0]).unwrap();
     let held = descriptors_of(job.id(0)).saturating_sub(before);
     assert!(held <= MOST_STRANGERS + OWN, "{held} descriptors are held for strangers");

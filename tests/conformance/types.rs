@@ -6,9 +6,10 @@ use crate::harness::*;
 
 on_every_transport! {
     another_element_type_is_a_mismatch: Job::of(2);
-    reordered_fields_are_a_mismatch: Job::of(2);
+    reordered_fields_arrive_by_name: Job::of(2);
+    a_renamed_field_is_a_mismatch_that_names_it: Job::of(2);
     separate_definitions_of_one_structure_match: Job::of(2);
-    what_bincode_cannot_carry_is_refused: Job::of(2);
+    serde_attributes_and_bytes_arrive_equal: Job::of(2);
 }
 
 macro_rules! point {
@@ -22,6 +23,7 @@ macro_rules! point {
 point!(original { east, north });
 point!(copied { east, north });
 point!(reordered { north, east });
+point!(renamed { east, south });
 
 async fn another_element_type_is_a_mismatch(world: Comm) -> Result<()> {
     for len in [1, MIB] {
@@ -48,16 +50,25 @@ async fn send_point(world: &Comm) -> Result<()> {
         .await
 }
 
-async fn reordered_fields_are_a_mismatch(world: Comm) -> Result<()> {
+async fn reordered_fields_arrive_by_name(world: Comm) -> Result<()> {
+    if world.rank() == 0 {
+        return send_point(&world).await;
+    }
+    let point = world.channel::<reordered::Point>("points")?.1.recv_from(0).await?;
+    assert_eq!((point.east, point.north), (1, 2));
+    Ok(())
+}
+
+async fn a_renamed_field_is_a_mismatch_that_names_it(world: Comm) -> Result<()> {
     if world.rank() == 0 {
         let sent = send_point(&world).await;
         // A sender that is still waiting for credit may hear of the mismatch too.
         assert!(sent.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Mismatch));
         return world.barrier().await;
     }
-    let (_, rx) = world.channel::<reordered::Point>("points")?;
+    let (_, rx) = world.channel::<renamed::Point>("points")?;
     let error = assert_fails(rx.recv().await, ErrorKind::Mismatch, Some(0));
-    assert_says(&error, &["{ east", "{ north"]);
+    assert_says(&error, &["points", "`south`"]);
     world.barrier().await
 }
 
@@ -70,25 +81,30 @@ async fn separate_definitions_of_one_structure_match(world: Comm) -> Result<()> 
     Ok(())
 }
 
-async fn what_bincode_cannot_carry_is_refused(world: Comm) -> Result<()> {
-    #[derive(Serialize, Deserialize)]
-    struct Sparse {
-        #[serde(skip_serializing_if = "Option::is_none")]
-        note: Option<u8>,
-        count: u8,
-    }
-    #[derive(Serialize, Deserialize)]
-    #[serde(untagged)]
-    enum Untagged {
-        Number(u32),
-        Text(String),
+async fn serde_attributes_and_bytes_arrive_equal(world: Comm) -> Result<()> {
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(tag = "kind")]
+    enum Report {
+        Step {
+            #[serde(skip_serializing_if = "Option::is_none")]
+            note: Option<String>,
+            values: Vec<f32>,
+        },
+        Other(serde_json::Value),
     }
     let peer = 1 - world.rank();
-    let sparse = Sparse { note: None, count: 1 };
-    let skipping = async { world.channel::<Sparse>("skipped")?.0.send(peer, &sparse).await };
-    assert_fails(skipping.await, ErrorKind::InvalidArgument, None);
-    let untagged =
-        async { world.channel::<Untagged>("untagged")?.0.send(peer, &Untagged::Number(1)).await };
-    assert_fails(untagged.await, ErrorKind::InvalidArgument, None);
-    Ok(())
+    let (tx, rx) = world.channel::<Report>("reports")?;
+    for report in [
+        Report::Step { note: Some("first".into()), values: vec![] },
+        Report::Step { note: None, values: vec![0.5; 100_000] },
+        Report::Other(serde_json::json!({ "loss": [1, 0.5, null] })),
+    ] {
+        assert_eq!(tokio::try_join!(tx.send(peer, &report), rx.recv_from(peer))?.1, report);
+    }
+    let (tx, rx) = world.channel::<[u8]>("bytes")?;
+    let sending = tx.start_send(peer, bytes::Bytes::from(pattern(MIB, world.rank())));
+    let mut room = bytes::BytesMut::zeroed(MIB);
+    assert_eq!(rx.recv_into(peer, &mut room).await?, MIB);
+    assert_pattern(&room, MIB, peer);
+    sending.await.map(drop)
 }

@@ -187,7 +187,7 @@ fn traces_of_windows() -> usize {
     let files = fs::read_dir("/proc/self/fd").unwrap().flatten();
     let files = files.filter_map(|file| fs::read_link(file.path()).ok());
     let names: String = files.map(|name| name.display().to_string()).collect();
-    (names + &fs::read_to_string("/proc/self/maps").unwrap()).matches("rankwire-window").count()
+    (names + &fs::read_to_string("/proc/self/maps").unwrap()).matches("rankwire-buffers").count()
 }
 
 async fn dropping_gives_everything_back(world: Comm) -> Result<()> {

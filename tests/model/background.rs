@@ -30,12 +30,12 @@ fn each_start_form_finishes_while_its_caller_is_blocked() {
             let (rank, all, total) = (world.rank(), inputs(1, 3, 3 * len), sum(1, 3, 3 * len));
             let own = || all[rank].clone();
 
-            let buf = finish_blocked(world.start_allreduce(own(), Sum)).await?;
+            let buf = finish_blocked(world.start_allreduce(own(), WrappingSum)).await?;
             assert_bits(&buf, &total, "start_allreduce");
 
             let mut buf = world.alloc::<u32>(3 * len)?;
             buf.copy_from_slice(&all[rank]);
-            let buf = finish_blocked(world.start_allreduce(buf, Sum)).await?;
+            let buf = finish_blocked(world.start_allreduce(buf, WrappingSum)).await?;
             assert_bits(&buf, &total, "start_allreduce of a Buffer");
 
             let buf = finish_blocked(world.start_broadcast(own(), 2)).await?;
@@ -45,7 +45,7 @@ fn each_start_form_finishes_while_its_caller_is_blocked() {
             assert_bits(&dst, &all.concat(), "start_allgather");
 
             let (src, dst) =
-                finish_blocked(world.start_reduce_scatter(src, vec![0; len], Sum)).await?;
+                finish_blocked(world.start_reduce_scatter(src, vec![0; len], WrappingSum)).await?;
             assert_bits(&dst, &total[rank * len..][..len], "start_reduce_scatter");
 
             let (tx, rx) = world.channel::<[u32]>("ring")?;
@@ -66,11 +66,11 @@ fn start_forms_in_flight_together_match_at_every_size() {
             let (own, total) = (|| all[rank].clone(), sum(2, size, size * LEN));
             for tuning in tunings(64) {
                 let comm = tuned(&world, tuning);
-                let reducing = comm.start_allreduce(own(), Sum);
+                let reducing = comm.start_allreduce(own(), WrappingSum);
                 let spreading: Vec<_> =
                     (0..size).map(|root| comm.start_broadcast(own(), root)).collect();
                 let gathering = comm.start_allgather(own(), vec![0; size * size * LEN]);
-                let scattering = comm.start_reduce_scatter(own(), vec![0; LEN], Sum);
+                let scattering = comm.start_reduce_scatter(own(), vec![0; LEN], WrappingSum);
                 assert_bits(&scattering.await?.1, &total[rank * LEN..][..LEN], tuning);
                 assert_bits(&gathering.await?.1, &all.concat(), tuning);
                 for (root, pending) in spreading.into_iter().enumerate() {
@@ -88,10 +88,11 @@ fn many_pendings_can_be_awaited_in_a_different_order_on_each_rank() {
     let len = |seed: usize| [1, 3000, 200_000][seed % 3];
     for transport in ["shm", "tcp"] {
         job_with(over(transport), 3, |world| async move {
-            let start =
-                |seed| world.start_allreduce(noise::<u32>(seed, world.rank(), len(seed)), Sum);
+            let start = |seed| {
+                world.start_allreduce(noise::<u32>(seed, world.rank(), len(seed)), WrappingSum)
+            };
             let mut pendings: Vec<_> = (0..60).map(|seed| (seed, start(seed))).collect();
-            assert_eq!(world.allreduce_value(1u32, Sum).await?, 3);
+            assert_eq!(world.allreduce_value(1u32, WrappingSum).await?, 3);
             fastrand::Rng::with_seed(world.rank() as u64).shuffle(&mut pendings);
             for (seed, pending) in pendings {
                 assert_bits(&pending.await?, &sum(seed, 3, len(seed)), seed);
@@ -104,7 +105,7 @@ fn many_pendings_can_be_awaited_in_a_different_order_on_each_rank() {
 #[test]
 fn a_dropped_pending_runs_on() {
     job(3, |world| async move {
-        let pending = world.start_allreduce(vec![1u32; 500_000], Sum);
+        let pending = world.start_allreduce(vec![1u32; 500_000], WrappingSum);
         let (tx, rx) = world.channel::<[u32]>("dropped")?;
         if world.rank() == 0 {
             drop((pending, tx.start_send(1, vec![7; 500_000]), tx));
@@ -125,9 +126,9 @@ fn borrowing_collectives_can_be_joined_or_awaited_out_of_call_order() {
             let own = |seed| noise::<u32>(seed, world.rank(), len);
             for joined in [true, false] {
                 let (mut first, mut second, mut third) = (own(1), own(2), own(3));
-                let a = world.allreduce(&mut first, Sum);
+                let a = world.allreduce(&mut first, WrappingSum);
                 let b = world.broadcast(&mut second, 1);
-                let c = world.allreduce(&mut third, Sum);
+                let c = world.allreduce(&mut third, WrappingSum);
                 let outcomes = match (joined, world.rank()) {
                     (true, 0) => join!(a, b, c),
                     (true, _) => join!(c, a, b),

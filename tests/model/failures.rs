@@ -48,8 +48,8 @@ async fn differ(
         Operator => ["Sum", "Max"].map(String::from),
         Function => ["Sum", "from_fn"].map(String::from),
         Type => ["u32", "f32"].map(String::from),
-        ValueType => ["has u32", "has f32"].map(String::from),
-        Length => [len, len + 1].map(|len| format!("{len} elements")),
+        ValueType => ["disagree on the type", "u32"].map(String::from),
+Length => [len, len + 1].map(|len| format!("{len} elements")),
         LengthByFar => [len, 7].map(|len| format!("{len} elements")),
         GridShape => [[1, size], [size, 1]].map(|dims| format!("{dims:?}")),
     };
@@ -132,4 +132,14 @@ fn a_rank_that_leaves_fails_the_others_with_its_number() {
             Ok(())
         });
     }
+}
+
+#[test]
+fn the_lengths_of_many_buffers_are_compared_in_full() {
+    job(2, |world| async move {
+        let lengths = [[30, 265], [265, 30]][world.rank()];
+        let outcome = world.allreduce_many(&mut lengths.map(|len| vec![1.0f32; len]), Sum).await;
+        assert_fails(outcome, ErrorKind::Mismatch, &[]);
+        Ok(())
+    });
 }

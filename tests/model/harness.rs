@@ -102,16 +102,27 @@ pub fn rough_floats(rank: usize, len: usize) -> Vec<f32> {
 
 /// The serial reduction, in rank order.
 pub fn fold<T: Copy>(inputs: &[Vec<T>], combine: impl Fn(T, T) -> T) -> Vec<T> {
-    let column = |index| inputs.iter().map(|input: &Vec<T>| input[index]).reduce(&combine);
-    (0..inputs[0].len()).filter_map(column).collect()
+    let mut total = inputs[0].clone();
+    for input in &inputs[1..] {
+        // Tests are not optimised, and this is several times quicker than iterators are then.
+        let (total, input, mut index) = (&mut total[..], &input[..], 0);
+        while index < total.len() {
+            total[index] = combine(total[index], input[index]);
+            index += 1;
+        }
+    }
+    total
 }
 
 #[track_caller]
 pub fn assert_bits<T: Pod>(actual: &[T], expected: &[T], what: impl Debug) {
     assert_eq!(actual.len(), expected.len(), "the length in {what:?}");
+    if bytemuck::cast_slice::<T, u8>(actual) == bytemuck::cast_slice::<T, u8>(expected) {
+        return;
+    }
     let differs = |(a, b): (&T, &T)| bytemuck::bytes_of(a) != bytemuck::bytes_of(b);
     let first = actual.iter().zip(expected).position(differs);
-    assert_eq!(first, None, "the first wrong element of {} in {what:?}", actual.len());
+    panic!("element {first:?} of {} is the first wrong one in {what:?}", actual.len());
 }
 
 /// Checks that `outcome` is an error of this `kind` whose message has all the `words`.

@@ -1,12 +1,15 @@
 //! Putting a link of the test's own round each real one.
 
-use std::{io, net::TcpStream, sync::Arc};
+use std::{io, sync::Arc};
 
 use rankwire::{
     Builder,
     internals::{built_in_transports, with_transports},
 };
-use rankwire_core::link::{BoxFuture, Link, Pair, Setup, Transport};
+use rankwire_core::{
+    link::{BoxFuture, Link, Pair, Setup, Transport},
+    stream::Stream,
+};
 
 use crate::harness::over;
 
@@ -37,8 +40,8 @@ impl Transport for Wrapping<Arc<dyn Transport>> {
         self.real.cost_nanos()
     }
 
-    fn is_confidential(&self) -> bool {
-        self.real.is_confidential()
+    fn is_confidential(&self, pair: &Pair) -> bool {
+        self.real.is_confidential(pair)
     }
 
     fn is_host_local(&self) -> bool {
@@ -59,7 +62,7 @@ impl Setup for Wrapping<Box<dyn Setup>> {
         self.real.turn(turn, heard)
     }
 
-    fn finish(self: Box<Self>, socket: TcpStream) -> io::Result<Box<dyn Link>> {
+    fn finish(self: Box<Self>, socket: Stream) -> io::Result<Box<dyn Link>> {
         self.real.finish(socket).map(&*self.wrap)
     }
 }

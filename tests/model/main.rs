@@ -15,6 +15,8 @@ mod links;
 mod local;
 mod moving;
 mod numerics;
+mod overflow;
+mod recovering;
 mod reducing;
 mod refusals;
 mod sweep;

@@ -43,8 +43,8 @@ fn integer_operators_match_and_wrap() {
             macro_rules! integers {
                 ($($type:ty),*) => {$(
                     let operators: [(Op, Combine<$type>); 7] = [
-                        (Sum, <$type>::wrapping_add),
-                        (Prod, <$type>::wrapping_mul),
+                        (WrappingSum, <$type>::wrapping_add),
+                        (WrappingProd, <$type>::wrapping_mul),
                         (Min, Ord::min),
                         (Max, Ord::max),
                         (BitAnd, |a, b| a & b),

@@ -1,7 +1,5 @@
 //! The collectives that reduce.
 
-use std::array;
-
 use bytemuck::Pod;
 use rankwire::{Result, op::from_fn, prelude::*};
 
@@ -18,17 +16,20 @@ struct Subject<T, O> {
 }
 
 /// Composes the maps `x -> a[0] * x + a[i]`, which is associative and does not commute.
-fn compose<const N: usize>(a: [u32; N], b: [u32; N]) -> [u32; N] {
+fn compose<const N: usize>(mut a: [u32; N], b: [u32; N]) -> [u32; N] {
     // An even factor would soon wipe the earlier operands out.
-    let factor = b[0] | 1;
-    array::from_fn(|i| match i {
-        0 => (a[0] | 1).wrapping_mul(factor),
-        _ => a[i].wrapping_mul(factor).wrapping_add(b[i]),
-    })
+    let (factor, mut index) = (b[0] | 1, 1);
+    a[0] = (a[0] | 1).wrapping_mul(factor);
+    while index < N {
+        a[index] = a[index].wrapping_mul(factor).wrapping_add(b[index]);
+        index += 1;
+    }
+    a
 }
 
 pub async fn check_sums(world: Comm, cases: Vec<Case>) -> Result<()> {
-    check(world, cases, Subject { op: Sum, combine: u32::wrapping_add, identity: Some(0) }).await
+    check(world, cases, Subject { op: WrappingSum, combine: u32::wrapping_add, identity: Some(0) })
+        .await
 }
 
 pub async fn check_compositions<const N: usize>(world: Comm, cases: Vec<Case>) -> Result<()> {

@@ -1,16 +1,22 @@
 //! Turning the frames of a sound rank into those of a faulty one.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use fastrand::Rng;
 use rankwire_core::frame::WHOLE_FRAME;
 
 use crate::link::Frame;
 
-/// The kind is the low byte of a header, and `Control` is the last.
+/// The kind is the low byte of a header.
 pub const CONTROL: u8 = 11;
-/// A control payload starts with the number of its variant.
-pub const CONTROL_VARIANTS: u8 = 17;
+const KINDS: u8 = 15;
+const VARIANTS: &str = "Open Watch End Reject Panic Withdraw Withdrawn Hello Leave Broken Void \
+    Agree Revoke Lost Severed Ping Pong Sync Synced Farewell";
+
+/// Where a control payload names its variant: after the form, a tag and the name's length.
+pub fn variant_name(payload: &[u8]) -> Range<usize> {
+    3..3 + usize::from(payload[2] >> 2)
+}
 
 pub struct Garbler {
     random: Rng,
@@ -59,7 +65,7 @@ impl Garbler {
     }
 
     fn arbitrary(&mut self) -> Frame {
-        let tag = self.random.u64(..4) << 8 | u64::from(self.random.u8(..=CONTROL + 1));
+        let tag = self.random.u64(..4) << 8 | u64::from(self.random.u8(..=KINDS));
         let len = [0, 0, 4, 24, 100, WHOLE_FRAME, WHOLE_FRAME + 1, 20_000][self.random.usize(..8)];
         let mut payload = vec![0; len];
         self.random.fill(&mut payload);
@@ -82,13 +88,20 @@ impl Garbler {
         match self.random.u8(if is_control { 3..9 } else { 0..6 }) {
             0 => header[0] = self.number() << 8 | header[0] & 0xff,
             1 | 2 => header[2] = self.number(),
-            3 => header[0] = header[0] & !0xff | u64::from(self.random.u8(..=CONTROL)),
+            3 => header[0] = header[0] & !0xff | u64::from(self.random.u8(..KINDS)),
             4 => payload.resize(self.random.usize(..payload.len() + 9), 0),
             // Several variants share a layout, so this makes those that sound ranks rarely send.
-            6 => payload[0] = self.random.u8(..=CONTROL_VARIANTS),
+            6 if payload.len() > 2 && variant_name(&payload).end <= payload.len() => {
+                let name = self.random.choice(Vec::from_iter(VARIANTS.split(' '))).unwrap();
+                payload.splice(variant_name(&payload), name.bytes());
+                payload[2] = (name.len() as u8) << 2 | payload[2] & 3;
+            }
             _ => {
-                // Fields are four or eight bytes long, but for the one byte of an `Option`.
-                let start = 4 * self.random.usize(..12) + self.random.usize(..2);
+                // Mostly the value of a `u64` field, whose tag this is.
+                let mut starts: Vec<_> =
+                    (1..payload.len()).filter(|&at| payload[at - 1] == 8).collect();
+                starts.push(self.random.usize(..=payload.len()));
+                let start = self.random.choice(starts).unwrap();
                 let bytes = self.number().to_le_bytes();
                 payload.iter_mut().skip(start).zip(bytes).for_each(|(old, new)| *old = new);
             }

@@ -10,7 +10,7 @@ use tokio::time;
 
 use crate::{
     cluster::Tap,
-    garbler::{CONTROL, CONTROL_VARIANTS, Garbler},
+    garbler::{CONTROL, Garbler, variant_name},
     heap::take_largest_allocation,
     job,
     judge::{ensure, nobody_hangs},
@@ -29,7 +29,8 @@ fn samples() -> Vec<Vec<Frame>> {
         let samples = samples.clone();
         let tap: Tap = Box::new(move |_, frame| {
             let kind = frame.header[0] as u8;
-            let variant = (kind == CONTROL).then(|| frame.payload[0]);
+            let variant =
+                (kind == CONTROL).then(|| frame.payload[variant_name(&frame.payload)].to_vec());
             samples.lock().entry((kind, variant)).or_default().push(frame.clone());
             vec![frame]
         });
@@ -37,8 +38,8 @@ fn samples() -> Vec<Vec<Frame>> {
         job::run_with(&scenario, Some(tap), async |_| {});
     }
     let samples = std::mem::take(&mut *samples.lock());
-    let last = samples.keys().last();
-    assert_eq!(last, Some(&(CONTROL, Some(CONTROL_VARIANTS - 1))), "the garbler is out of date");
+    let farewell = (CONTROL, Some(b"Farewell".to_vec()));
+    assert!(samples.contains_key(&farewell), "the garbler is out of date");
     samples.into_values().collect()
 }
 

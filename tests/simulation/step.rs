@@ -119,12 +119,14 @@ impl Step {
         let mut own = part(rank, 0);
         Ok(match self.operation {
             Operation::Allreduce => {
-                comm.allreduce(&mut own, Sum).await?;
+                comm.allreduce(&mut own, WrappingSum).await?;
                 own == sum(size, 0)
             }
-            Operation::StartAllreduce => comm.start_allreduce(own, Sum).await? == sum(size, 0),
+            Operation::StartAllreduce => {
+                comm.start_allreduce(own, WrappingSum).await? == sum(size, 0)
+            }
             Operation::AllreduceInDuplicate => {
-                comm.duplicate().await?.allreduce(&mut own, Sum).await?;
+                comm.duplicate().await?.allreduce(&mut own, WrappingSum).await?;
                 own == sum(size, 0)
             }
             Operation::Broadcast => {
@@ -143,11 +145,11 @@ impl Step {
             }
             Operation::ReduceScatter => {
                 let parts = for_each_rank(&|to| part(rank, to));
-                comm.reduce_scatter(&parts, &mut own, Sum).await?;
+                comm.reduce_scatter(&parts, &mut own, WrappingSum).await?;
                 own == sum(size, rank)
             }
             Operation::Scan => {
-                comm.scan(&mut own, Sum).await?;
+                comm.scan(&mut own, WrappingSum).await?;
                 own == sum(rank + 1, 0)
             }
             Operation::Ring => {

@@ -4,7 +4,8 @@
 // Each kernel computes out[i] = sources[0][i] op sources[1][i] op ... from left to right, with the
 // very bits of the host kernels in collectives/src/kernel. `out` may equal any source of the same
 // representation. Pointers must be aligned to their values. Grid and block are one-dimensional, and
-// of any size.
+// of any size. The first source holds the values of `ranks` ranks. A sum or a product of integers that
+// does not fit wraps, and sets the word at `overflow`.
 
 using i8 = signed char;
 using i16 = short;
@@ -73,12 +74,25 @@ using Word = Unsigned<sizeof(Partial)>::Type;
 struct Operator {
     static constexpr bool DIVIDES = false;
     static constexpr bool BITWISE = false;
+    static constexpr bool CHECKS = false;
 };
 
 #if FLOATING
 struct Sum : Operator { static Partial apply(Partial a, Partial b) { return a + b; } };
 struct Prod : Operator { static Partial apply(Partial a, Partial b) { return a * b; } };
-struct Avg : Sum { static constexpr bool DIVIDES = true; };
+
+struct Avg : Operator {
+    static constexpr bool DIVIDES = true;
+
+    // The next power of two. The sum of so many ranks is kept divided by it, so that it always fits.
+    static Partial scale(u32 ranks) { return Partial(1u << (32 - __clz(ranks - 1))); }
+
+    // Scaling down last keeps the least bits, and first the greatest.
+    static Partial apply(Partial a, Partial b, Partial scale_of_a, Partial shrink) {
+        Partial sum = a * scale_of_a + b;
+        return sum - sum == 0 ? sum * shrink : a * (scale_of_a * shrink) + b * shrink;
+    }
+};
 // The two choices differ only for zeros and NaNs, and there the union of their bits is -0 if either
 // is -0, and NaN if either is NaN. The device's own minimum would drop a NaN.
 struct Min : Operator {
@@ -88,8 +102,37 @@ struct Min : Operator {
 };
 struct Max : Operator { static Partial apply(Partial a, Partial b) { return -Min::apply(-a, -b); } };
 #else
-struct Sum : Operator { static Partial apply(Partial a, Partial b) { return Word(a) + Word(b); } };
-struct Prod : Operator { static Partial apply(Partial a, Partial b) { return Word(a) * Word(b); } };
+constexpr bool SIGNED = Partial(-1) < 0;
+constexpr int BITS = 8 * sizeof(Partial);
+
+struct WrappingSum : Operator { static Partial apply(Partial a, Partial b) { return Word(a) + Word(b); } };
+struct WrappingProd : Operator { static Partial apply(Partial a, Partial b) { return Word(a) * Word(b); } };
+
+struct Sum : WrappingSum {
+    static constexpr bool CHECKS = true;
+
+    static bool wraps(Partial a, Partial b, Partial sum) { return SIGNED ? ((a ^ sum) & (b ^ sum)) < 0 : sum < a; }
+};
+
+struct Prod : WrappingProd {
+    static constexpr bool CHECKS = true;
+
+    static bool wraps(Partial a, Partial b, Partial product) {
+        if constexpr (BITS <= 32) {
+            return u64(a) * u64(b) != u64(product);
+        } else if constexpr (BITS == 64) {
+            return SIGNED ? __mul64hi(a, b) != i64(product) >> 63 : __umul64hi(a, b) != 0;
+        } else {
+            u128 x = SIGNED && a < 0 ? -u128(a) : u128(a), y = SIGNED && b < 0 ? -u128(b) : u128(b);
+            u64 x_high = x >> 64, y_high = y >> 64;
+            // Unless both have high halves, this is the high half of the product, and its carry.
+            u128 high = u128(x_high) * u64(y) + u128(y_high) * u64(x) + __umul64hi(x, y);
+            u128 greatest = SIGNED ? (~u128(0) >> 1) + ((a ^ b) < 0) : ~u128(0);
+            return (x_high != 0 && y_high != 0) || u64(high >> 64) != 0 || x * y > greatest;
+        }
+    }
+};
+
 struct Min : Operator { static Partial apply(Partial a, Partial b) { return a < b ? a : b; } };
 struct Max : Operator { static Partial apply(Partial a, Partial b) { return a < b ? b : a; } };
 struct Bitwise : Operator { static constexpr bool BITWISE = true; };
@@ -147,8 +190,20 @@ template <int N> Lanes<Partial, N> load_widened(u64 array, u64 block) {
     return partials;
 }
 
-template <class Op, int N> void merge(Lanes<Partial, N> &left, Lanes<Partial, N> right) {
-    if constexpr (Op::BITWISE && sizeof left == VECTOR_BYTES) {
+// `left` holds so many `ranks`, and `right` one.
+template <class Op, int N> void merge(Lanes<Partial, N> &left, Lanes<Partial, N> right, u32 ranks, u64 overflow) {
+    if constexpr (Op::CHECKS) {
+        bool wraps = false;
+        for (int i = 0; i < N; i++) {
+            Partial result = Op::apply(left.lane[i], right.lane[i]);
+            wraps |= Op::wraps(left.lane[i], right.lane[i], result);
+            left.lane[i] = result;
+        }
+        if (wraps) Lanes<u32, 1>{{1}}.store(overflow, 0);
+    } else if constexpr (Op::DIVIDES) {
+        Partial of_left = Op::scale(ranks), shrink = 1 / Op::scale(ranks + 1);
+        for (int i = 0; i < N; i++) left.lane[i] = Op::apply(left.lane[i], right.lane[i], of_left, shrink);
+    } else if constexpr (Op::BITWISE && sizeof left == VECTOR_BYTES) {
         // Bit operators need not take a vector apart.
         auto a = bit_cast<Lanes<u32, 4>>(left), b = bit_cast<Lanes<u32, 4>>(right);
         for (int i = 0; i < 4; i++) a.lane[i] = Op::apply(a.lane[i], b.lane[i]);
@@ -160,7 +215,8 @@ template <class Op, int N> void merge(Lanes<Partial, N> &left, Lanes<Partial, N>
 
 // Reduces the elements from `block * N` on. It reads all of them before it writes any.
 template <class Op, int N>
-void fold_block(u64 out, const Sources &sources, u32 source_count, u64 block, u32 flags, u32 ranks) {
+void fold_block(u64 out, const Sources &sources, u32 source_count, u64 block, u32 flags, u32 ranks,
+                u64 overflow) {
     // Hides that these never change, or the compiler would copy the loop for each of their cases.
     asm volatile("" : "+r"(source_count), "+r"(flags));
     auto partials = WIDENS && (flags & FROM_PARTIALS)
@@ -168,14 +224,15 @@ void fold_block(u64 out, const Sources &sources, u32 source_count, u64 block, u3
         : load_widened<N>(sources.pointers[0], block);
 #pragma unroll 1
     for (u32 source = 1; source < source_count; source++) {
-        merge<Op>(partials, load_widened<N>(sources.pointers[source], block));
+        merge<Op>(partials, load_widened<N>(sources.pointers[source], block), ranks++, overflow);
     }
 
     bool finishes = !(flags & TO_PARTIALS);
     bool divides = Op::DIVIDES && finishes;
     bool converts = WIDENS && (finishes || !(flags & FROM_PARTIALS));
-    if (divides) {
-        for (int i = 0; i < N; i++) partials.lane[i] /= Partial(ranks);
+    if constexpr (Op::DIVIDES) {
+        Partial divisor = Partial(ranks) / Op::scale(ranks);
+        for (int i = 0; i < N && divides; i++) partials.lane[i] /= divisor;
     }
     // A mere copy keeps the bits of its NaNs.
     if (source_count > 1 || divides || converts) {
@@ -192,7 +249,7 @@ void fold_block(u64 out, const Sources &sources, u32 source_count, u64 block, u3
 }
 
 template <class Op>
-void fold(u64 out, const Sources &sources, u32 source_count, u64 count, u32 flags, u32 ranks) {
+void fold(u64 out, const Sources &sources, u32 source_count, u64 count, u32 flags, u32 ranks, u64 overflow) {
     constexpr int N = VECTOR_BYTES / sizeof(Element);
     u64 thread = u64(blockIdx.x) * blockDim.x + threadIdx.x;
     u64 threads = u64(gridDim.x) * blockDim.x;
@@ -206,12 +263,12 @@ void fold(u64 out, const Sources &sources, u32 source_count, u64 count, u32 flag
         if (address_bits % VECTOR_BYTES == 0) vectors = count / N;
 #pragma unroll 1
         for (u64 block = thread; block < vectors; block += threads) {
-            fold_block<Op, N>(out, sources, source_count, block, flags, ranks);
+            fold_block<Op, N>(out, sources, source_count, block, flags, ranks, overflow);
         }
     }
 #pragma unroll 1
     for (u64 index = vectors * N + thread; index < count; index += threads) {
-        fold_block<Op, 1>(out, sources, source_count, index, flags, ranks);
+        fold_block<Op, 1>(out, sources, source_count, index, flags, ranks, overflow);
     }
 }
 
@@ -220,8 +277,8 @@ void fold(u64 out, const Sources &sources, u32 source_count, u64 count, u32 flag
 #define KERNEL(name, Op)                                                                           \
     extern "C" __global__ void __launch_bounds__(1024, 1) name(                                    \
         u64 out, const __grid_constant__ Sources sources, u32 source_count, u64 count, u32 flags,  \
-        u32 ranks) {                                                                               \
-        fold<Op>(out, sources, source_count, count, flags, ranks);                                 \
+        u32 ranks, u64 overflow) {                                                                 \
+        fold<Op>(out, sources, source_count, count, flags, ranks, overflow);                       \
     }
 
 KERNEL(fold_sum, Sum)
@@ -231,6 +288,8 @@ KERNEL(fold_max, Max)
 #if FLOATING
 KERNEL(fold_avg, Avg)
 #else
+KERNEL(fold_wrappingsum, WrappingSum)
+KERNEL(fold_wrappingprod, WrappingProd)
 KERNEL(fold_and, And)
 KERNEL(fold_or, Or)
 KERNEL(fold_xor, Xor)

@@ -108,17 +108,18 @@ impl Kernel {
         };
         assert!(
             (1..=MOST_SOURCES).contains(&fold.sources.len())
-                && fold.out.len() == len(fold.finishes.is_none())
+                && fold.out.len() == len(!fold.finishes)
         );
         let mut sources = [0u64; MOST_SOURCES];
         for (index, source) in fold.sources.iter().enumerate() {
-            assert_eq!(source.len(), len(index == 0 && fold.resumes));
+            assert_eq!(source.len(), len(index == 0 && fold.resumes > 0));
             sources[index] = source.address();
         }
         let (mut out, mut source_count, mut count) =
             (fold.out.address(), fold.sources.len() as u32, fold.count as u64);
-        let mut flags = u32::from(fold.resumes) | u32::from(fold.finishes.is_none()) << 1;
-        let mut ranks = fold.finishes.unwrap_or(1) as u32;
+        let mut flags = u32::from(fold.resumes > 0) | u32::from(!fold.finishes) << 1;
+        let mut ranks = fold.resumes.max(1) as u32;
+        let mut overflow = fold.overflow.map_or(0, |word| word.address());
         let mut parameters = [
             ptr::from_mut(&mut out).cast(),
             ptr::from_mut(&mut sources).cast(),
@@ -126,6 +127,7 @@ impl Kernel {
             ptr::from_mut(&mut count).cast(),
             ptr::from_mut(&mut flags).cast(),
             ptr::from_mut(&mut ranks).cast(),
+            ptr::from_mut(&mut overflow).cast(),
         ];
         let most_blocks = BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors as usize;
         let threads = fold.count.clamp(1, THREADS);

@@ -3,7 +3,6 @@
 use std::{
     collections::VecDeque,
     io,
-    net::TcpStream,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -11,6 +10,7 @@ use std::{
 use rankwire_core::{
     codec,
     link::{BoxFuture, Link, Pair, Setup},
+    stream::Stream,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{task, time};
@@ -95,7 +95,7 @@ impl Setup for RdmaSetup {
         })
     }
 
-    fn finish(self: Box<Self>, socket: TcpStream) -> io::Result<Box<dyn Link>> {
+    fn finish(self: Box<Self>, stream: Stream) -> io::Result<Box<dyn Link>> {
         let Attempt { rails, memory, host, pair, .. } = self.0.ok_or_else(abandoned)?;
         let ((rings, seat), rank) = (memory.ok_or_else(abandoned)?, pair.settings.rank);
         let ranks = [rank, pair.peer].map(|rank| pair.roster.describe(rank));
@@ -113,7 +113,7 @@ impl Setup for RdmaSetup {
             rings,
             shape: Shape::for_job(pair.roster.members.len()),
             pool: host.pool()?,
-            side: Side::new(socket, seat.bell.clone())?,
+            side: Side::new(stream, seat.bell.clone())?,
             seat,
             ranks,
             warns,

@@ -6,8 +6,7 @@
 use std::{
     collections::VecDeque,
     io,
-    net::{Shutdown, TcpStream},
-    os::fd::AsRawFd,
+    net::Shutdown,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -15,12 +14,8 @@ use std::{
 };
 
 use bytemuck::{Pod, Zeroable};
-use rankwire_core::{Span, alarm, registry::Allocation};
-use rustix::{
-    buffer::spare_capacity,
-    io::Errno,
-    net::{self, RecvFlags},
-};
+use rankwire_core::{Span, alarm, registry::Allocation, stream::Stream};
+use rustix::io::Errno;
 use tokio::{io::Interest, task::AbortHandle};
 
 use crate::{bell::Bell, ring::malformed};
@@ -61,12 +56,12 @@ impl Note {
 
 enum Piece {
     Owned(Vec<u8>),
-    /// An offset and a length. The owner may be writing there, so only the kernel reads it.
+    /// An offset and a length. The owner may be writing there, so it is copied out as a [`Span`].
     InPlace(Arc<Allocation>, usize, usize),
 }
 
 pub struct Side {
-    socket: Arc<TcpStream>,
+    stream: Stream,
     /// Set when the socket becomes ready, so that a peek need not ask the kernel.
     stirred: Arc<AtomicBool>,
     watcher: AbortHandle,
@@ -80,12 +75,10 @@ pub struct Side {
 
 impl Side {
     /// Call this on the library's runtime.
-    pub fn new(socket: TcpStream, bell: Arc<Bell>) -> io::Result<Self> {
-        socket.set_nodelay(true)?;
-        socket.set_nonblocking(true)?;
-        let (socket, stirred) = (Arc::new(socket), Arc::new(AtomicBool::new(false)));
+    pub fn new(stream: Stream, bell: Arc<Bell>) -> io::Result<Self> {
+        let stirred = Arc::new(AtomicBool::new(false));
         let interest = Interest::READABLE | Interest::WRITABLE;
-        let (events, flag) = (alarm::register(socket.clone(), interest)?, stirred.clone());
+        let (events, flag) = (alarm::register(stream.socket().clone(), interest)?, stirred.clone());
         let watcher = tokio::spawn(async move {
             while let Ok(mut ready) = events.ready(interest).await {
                 // That readiness is never cleared.
@@ -99,7 +92,7 @@ impl Side {
             }
         });
         Ok(Self {
-            socket,
+            stream,
             stirred,
             watcher: watcher.abort_handle(),
             outgoing: VecDeque::new(),
@@ -136,7 +129,7 @@ impl Side {
 
     #[inline]
     pub fn is_flushed(&self) -> bool {
-        self.outgoing.is_empty()
+        self.outgoing.is_empty() && (self.stream.held() == 0 || self.is_cut_off())
     }
 
     /// Why a socket fails is for [`next`](Self::next) to report, after what has arrived.
@@ -144,22 +137,22 @@ impl Side {
         if self.cut_off.is_some() {
             self.outgoing.clear();
         }
-        while let Some(piece) = self.outgoing.front() {
-            let (start, len) = match piece {
-                Piece::Owned(bytes) => (bytes.as_ptr(), bytes.len()),
-                Piece::InPlace(memory, offset, len) => {
-                    (memory.start().cast_const().wrapping_add(*offset), *len)
-                }
-            };
-            let (rest, left) = (start.wrapping_add(self.written).cast(), len - self.written);
-            // SAFETY: the piece keeps the range mapped, and the kernel only reads it.
-            let sent =
-                unsafe { libc::send(self.socket.as_raw_fd(), rest, left, libc::MSG_NOSIGNAL) };
-            let Ok(sent) = usize::try_from(sent) else { return };
+        while self.stream.flush()
+            && let Some(piece) = self.outgoing.front_mut()
+        {
+            if let Piece::InPlace(memory, offset, len) = piece {
+                // SAFETY: the piece keeps the range mapped, and `say_in_place` checked it.
+                let bytes = unsafe { Span::from_raw(memory.start().add(*offset), *len) }.to_vec();
+                *piece = Piece::Owned(bytes);
+            }
+            let Piece::Owned(bytes) = piece else { continue };
+            let sent = self.stream.write([&bytes[self.written..], &[], &[]]);
             self.written += sent;
-            if self.written == len {
+            if self.written == bytes.len() {
                 self.outgoing.pop_front();
                 self.written = 0;
+            } else if sent == 0 {
+                return;
             }
         }
     }
@@ -182,19 +175,22 @@ impl Side {
                 }
             }
             self.incoming.drain(..std::mem::take(&mut self.taken));
-            self.incoming.reserve(self.incoming.len().max(256));
-            match net::recv(&*self.socket, spare_capacity(&mut self.incoming), RecvFlags::empty()) {
-                Ok((0, _)) => {
-                    return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "end of stream"));
-                }
-                Ok(_) | Err(Errno::INTR) => {}
-                Err(Errno::AGAIN) => return Ok(None),
-                Err(error @ (Errno::TIMEDOUT | Errno::HOSTUNREACH | Errno::NETUNREACH)) => {
+            let end = self.incoming.len();
+            self.incoming.resize(end + end.clamp(256, 64 << 10), 0);
+            let read = self.stream.read(&mut self.incoming[end..]);
+            self.incoming.truncate(end + read.as_ref().map_or(0, |&len| len));
+            match read.map_err(|error| (Errno::from_io_error(&error), error)) {
+                Ok(0) => return Ok(None),
+                Ok(_) => {}
+                Err((
+                    Some(error @ (Errno::TIMEDOUT | Errno::HOSTUNREACH | Errno::NETUNREACH)),
+                    _,
+                )) => {
                     self.cut_off = Some(error);
                     self.outgoing.clear();
                     return self.next(dispensable);
                 }
-                Err(error) => return Err(error.into()),
+                Err((_, error)) => return Err(error),
             }
         }
     }
@@ -203,7 +199,7 @@ impl Side {
 impl Drop for Side {
     fn drop(&mut self) {
         // The watcher holds the descriptor until its runtime next runs.
-        let _ = self.socket.shutdown(Shutdown::Write);
+        let _ = self.stream.socket().shutdown(Shutdown::Write);
         self.watcher.abort();
     }
 }

@@ -36,7 +36,7 @@ fn pass_a_descriptor() -> io::Result<()> {
     let name = getrandom::u64().map_err(io::Error::other)?;
     let listener = Socket::listen(name)?;
     let caller = Socket::connect(name)?;
-    caller.send(Note::new(Note::SETUP, name, 0), Some(listener.as_fd()))?;
+    caller.send(Note::new(Note::SETUP, name), Some(listener.as_fd()))?;
     match listener.accept()?.receive()? {
         Some((_, Some(_))) => Ok(()),
         _ => Err(io::Error::other("it was lost on the way")),

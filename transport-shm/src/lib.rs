@@ -6,6 +6,7 @@
 //!
 //! This crate is not a stable interface. Programs depend on `rankwire`.
 
+mod arena;
 mod buffer;
 mod inspect;
 mod link;
@@ -46,7 +47,7 @@ impl Transport for Shm {
         150
     }
 
-    fn is_confidential(&self) -> bool {
+    fn is_confidential(&self, _: &Pair) -> bool {
         true
     }
 

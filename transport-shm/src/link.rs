@@ -18,7 +18,7 @@ use rankwire_core::{
 use tokio::io::{Interest, unix::AsyncFd};
 
 use crate::{
-    buffer::Export,
+    buffer,
     mapping::Mapping,
     peer_memory::{Private, Process, Shared},
     pool::{Account, CHUNK, Chunk, POOL, Pool},
@@ -35,6 +35,9 @@ const IN_TWO_CELLS: usize = 2 * CELL - STAMP - HEADER;
 /// From these sizes on, one copy saves more than the offer's round trips cost.
 const LEND_SHARED_FROM: usize = 16 << 10;
 const LEND_PRIVATE_FROM: usize = 256 << 10;
+
+/// Of one peer's buffers. A process has only so many mappings.
+const MOST_MAPPED: usize = 2048;
 
 /// In a marked record, this follows the header in place of the payload.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -191,9 +194,11 @@ impl ShmLink {
         while !self.peer_closed {
             match self.socket.get_ref().receive() {
                 Ok(None) => break,
-                Ok(Some((Note { kind: Note::SHARE, id, len }, Some(file)))) => {
+                Ok(Some((Note { kind: Note::SHARE, id, offset, len }, Some(file)))) => {
                     // Without the mapping, the buffer is read like private memory.
-                    if let Ok(mapping) = Mapping::open(file, len as usize, false) {
+                    if self.buffers.len() < MOST_MAPPED
+                        && let Ok(mapping) = Mapping::open_at(file, offset, len as usize, false)
+                    {
                         mapping.prefer_huge_pages();
                         self.buffers.insert(id, Arc::new(mapping));
                     }
@@ -201,9 +206,9 @@ impl ShmLink {
                 Ok(Some((Note { kind: Note::FORGET, id, .. }, _))) => {
                     drop(self.buffers.remove(&id))
                 }
-                Ok(Some((Note { kind: Note::EXPOSE, id, len }, Some(file)))) => {
+                Ok(Some((Note { kind: Note::EXPOSE, id, offset, len }, Some(file)))) => {
                     // Without the mapping, the peer serves the accesses.
-                    if let Ok(mapping) = Mapping::open(file, len as usize, true) {
+                    if let Ok(mapping) = Mapping::open_at(file, offset, len as usize, true) {
                         self.windows.insert(id, mapping);
                     }
                 }
@@ -324,7 +329,7 @@ impl Link for ShmLink {
 
     fn lend(&mut self, bytes: &[u8]) -> Loan {
         let address = bytes.as_ptr().expose_provenance() as u64;
-        match Export::holding(bytes)
+        match buffer::holding(bytes)
             .filter(|(export, _)| export.share(self.socket.get_ref()).is_ok())
         {
             Some((export, offset)) => Loan([address, export.id, offset as u64]),
@@ -337,7 +342,7 @@ impl Link for ShmLink {
         bytes.len() >= LEND_PRIVATE_FROM
             && !self.prefers_two_copies
             && self.peer_reads_private_memory()
-            || bytes.len() >= LEND_SHARED_FROM && Export::holding(bytes).is_some()
+            || bytes.len() >= LEND_SHARED_FROM && buffer::holding(bytes).is_some()
     }
 
     fn borrow(
@@ -364,7 +369,7 @@ impl Link for ShmLink {
 
     /// A mapping that was attached stays, but is written only while an access is polled.
     fn withdraw(&mut self, Loan([id, ..]): Loan) {
-        let _ = self.socket.get_ref().send(Note::new(Note::WITHDRAW, id, 0), None);
+        let _ = self.socket.get_ref().send(Note::new(Note::WITHDRAW, id), None);
     }
 
     fn attach(&mut self, Loan([id, ..]): Loan, len: usize) -> io::Result<Box<dyn PeerWindow>> {

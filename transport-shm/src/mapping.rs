@@ -11,10 +11,23 @@ use std::{
 use rankwire_core::{Span, copy::copy};
 use rustix::{
     fs::{self, FallocateFlags, MemfdFlags, SealFlags},
-    mm::{self, MapFlags, ProtFlags},
+    mm::{self, MapFlags, MremapFlags, ProtFlags},
 };
 
-const HUGE_PAGE: usize = 2 << 20;
+pub const HUGE_PAGE: usize = 2 << 20;
+
+/// An empty file that can never shrink, so that no access to a mapping of it can fault.
+pub fn growing_file(name: &str) -> io::Result<OwnedFd> {
+    let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL)?;
+    Ok(file)
+}
+
+/// Reserves the pages of a range of `file`.
+pub fn reserve(file: impl AsFd, offset: u64, len: usize) -> io::Result<()> {
+    let reserve = || fs::fallocate(&file, FallocateFlags::empty(), offset, len as u64);
+    Ok(rustix::io::retry_on_intr(reserve)?)
+}
 
 /// A file's pages in this process. All access is checked against its length.
 pub struct Mapping {
@@ -33,35 +46,27 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// New zeroed memory. Its pages are reserved and its size is sealed, so no access can fault.
     pub fn create(name: &str, len: usize) -> io::Result<(Self, OwnedFd)> {
-        let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-        rustix::io::retry_on_intr(|| fs::fallocate(&file, FallocateFlags::empty(), 0, len as u64))?;
-        fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        let file = growing_file(name)?;
+        reserve(&file, 0, len)?;
         Ok((Self::open(&file, len, true)?, file))
-    }
-
-    /// Like [`create`](Self::create), for a length that the program chose.
-    pub fn create_large(name: &str, len: usize) -> io::Result<(Self, OwnedFd)> {
-        // Reserving more than there is would wake the out-of-memory killer instead of failing.
-        let system = rustix::system::sysinfo();
-        if len as u128
-            > (system.totalram as u128 + system.totalswap as u128) * system.mem_unit as u128
-        {
-            return Err(io::ErrorKind::OutOfMemory.into());
-        }
-        Self::create(name, len).inspect(|(mapping, _)| mapping.prefer_huge_pages())
     }
 
     /// Maps the first `len` bytes of a file that a peer created.
     pub fn open(file: impl AsFd, len: usize, writable: bool) -> io::Result<Self> {
+        Self::open_at(file, 0, len, writable)
+    }
+
+    /// Maps `len` bytes from `offset` on.
+    pub fn open_at(file: impl AsFd, offset: u64, len: usize, writable: bool) -> io::Result<Self> {
         let sealed = fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK);
-        if !sealed || (fs::fstat(&file)?.st_size as u64) < len as u64 {
+        if !sealed || (fs::fstat(&file)?.st_size as u64) < offset.saturating_add(len as u64) {
             return Err(io::Error::other("a shared segment is too short, or could shrink"));
         }
         let access = if writable { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::READ };
         if len < HUGE_PAGE {
             // SAFETY: the kernel picks an unused address, and the file covers the range for good.
             let start =
-                unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, file, 0)? };
+                unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, file, offset)? };
             return Ok(Self { start: start.cast(), len, writable, reserved: (start, len) });
         }
         // A huge page needs an aligned address, so the file goes inside a larger reservation.
@@ -72,7 +77,7 @@ impl Mapping {
         let start = base.map_addr(|address| address.next_multiple_of(HUGE_PAGE));
         let mapping = Self { start: start.cast(), len, writable, reserved: (base, room) };
         // SAFETY: the range lies in the reservation, which nothing else uses. The file covers it for good.
-        unsafe { mm::mmap(start, len, access, MapFlags::SHARED | MapFlags::FIXED, file, 0)? };
+        unsafe { mm::mmap(start, len, access, MapFlags::SHARED | MapFlags::FIXED, file, offset)? };
         Ok(mapping)
     }
 
@@ -134,5 +139,49 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: this is the range that was mapped, and all that points into it borrows `self`.
         let _ = unsafe { mm::munmap(self.reserved.0, self.reserved.1) };
+    }
+}
+
+/// A private copy of shared memory, to take its place in a forked child.
+pub struct Snapshot {
+    original: *mut c_void,
+    len: usize,
+    /// `None` if there was no memory for it.
+    copy: Option<*mut c_void>,
+}
+
+impl Snapshot {
+    /// # Safety
+    /// The `len` bytes at `start` are a mapping, and stay one for as long as the result lives.
+    pub unsafe fn of(start: usize, len: usize) -> Self {
+        let (original, access) =
+            (ptr::with_exposed_provenance_mut(start), ProtFlags::READ | ProtFlags::WRITE);
+        // SAFETY: the kernel picks an unused address, and both ranges hold `len` bytes.
+        let copy = unsafe {
+            let copy = mm::mmap_anonymous(ptr::null_mut(), len, access, MapFlags::PRIVATE).ok();
+            copy.inspect(|copy| copy.copy_from_nonoverlapping(original, len))
+        };
+        Self { original, len, copy }
+    }
+
+    /// Without a copy, the memory is barred: a fault is better than a write to the parent's.
+    pub fn replace_original(mut self) {
+        let (original, len) = (self.original, self.len);
+        // SAFETY: the child has one thread, and the range keeps its contents or cannot be reached.
+        unsafe {
+            let moved = |copy| mm::mremap_fixed(copy, len, len, MremapFlags::MAYMOVE, original);
+            if self.copy.take().is_none_or(|copy| moved(copy).is_err()) {
+                let _ = mm::mprotect(original, len, mm::MprotectFlags::empty());
+            }
+        }
+    }
+}
+
+impl Drop for Snapshot {
+    fn drop(&mut self) {
+        if let Some(copy) = self.copy {
+            // SAFETY: this is the range that was mapped, and nothing points into it.
+            let _ = unsafe { mm::munmap(copy, self.len) };
+        }
     }
 }

@@ -5,13 +5,15 @@
 
 use std::{
     io,
-    net::TcpStream,
     os::fd::{AsFd, OwnedFd},
     sync::{Arc, atomic::Ordering},
 };
 
 use parking_lot::Mutex;
-use rankwire_core::link::{BoxFuture, Link, Pair, Setup};
+use rankwire_core::{
+    link::{BoxFuture, Link, Pair, Setup},
+    stream::Stream,
+};
 
 use crate::{
     link::{Parts, ShmLink},
@@ -43,6 +45,7 @@ fn out_of_turn() -> io::Error {
 
 impl ShmSetup {
     pub fn new(pool: Arc<Mutex<Option<Arc<Pool>>>>, pair: &Pair) -> Self {
+        rankwire_core::os::let_launched_processes_read();
         let members = &pair.roster.members;
         let ends = [&members[pair.settings.rank], &members[pair.peer]];
         let neighbours =
@@ -67,7 +70,7 @@ impl ShmSetup {
     }
 
     fn give(&self, socket: &Socket, file: &OwnedFd) -> io::Result<()> {
-        socket.send(Note::new(Note::SETUP, self.token, 0), Some(file.as_fd()))
+        socket.send(Note::new(Note::SETUP, self.token), Some(file.as_fd()))
     }
 
     fn take(&self, socket: &Socket) -> io::Result<Option<OwnedFd>> {
@@ -172,7 +175,7 @@ impl Setup for ShmSetup {
         })
     }
 
-    fn finish(self: Box<Self>, _: TcpStream) -> io::Result<Box<dyn Link>> {
+    fn finish(self: Box<Self>, _: Stream) -> io::Result<Box<dyn Link>> {
         Ok(Box::new(ShmLink::new(self.parts.ok_or_else(out_of_turn)?)?))
     }
 }

@@ -24,6 +24,8 @@ const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 pub struct Note {
     pub kind: u64,
     pub id: u64,
+    /// Where the memory lies in the file.
+    pub offset: u64,
     pub len: u64,
 }
 
@@ -41,8 +43,8 @@ impl Note {
     /// That window will not be attached any more.
     pub const WITHDRAW: u64 = 5;
 
-    pub fn new(kind: u64, id: u64, len: usize) -> Self {
-        Self { kind, id, len: len as u64 }
+    pub fn new(kind: u64, id: u64) -> Self {
+        Self { kind, id, offset: 0, len: 0 }
     }
 }
 
@@ -67,7 +69,12 @@ fn address(name: u64) -> io::Result<SocketAddrUnix> {
 
 impl Socket {
     fn new() -> io::Result<Self> {
-        Ok(Self(net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?))
+        Ok(Self::own(net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?))
+    }
+
+    fn own(socket: OwnedFd) -> Self {
+        rankwire_core::fork::close_in_children(&socket);
+        Self(socket)
     }
 
     pub fn listen(name: u64) -> io::Result<Self> {
@@ -88,7 +95,7 @@ impl Socket {
     }
 
     pub fn accept(&self) -> io::Result<Self> {
-        Ok(Self(net::accept_with(&self.0, FLAGS)?))
+        Ok(Self::own(net::accept_with(&self.0, FLAGS)?))
     }
 
     pub fn send(&self, note: Note, file: Option<BorrowedFd<'_>>) -> io::Result<()> {
@@ -109,7 +116,7 @@ impl Socket {
     /// A full socket has the peer's attention already, and a closed one needs none.
     #[cold]
     pub fn ring(&self) {
-        let _ = self.send(Note::new(Note::BELL, 0, 0), None);
+        let _ = self.send(Note::new(Note::BELL, 0), None);
     }
 
     /// The next note, if one is waiting. An error means that the peer has closed its end.

@@ -1,21 +1,19 @@
 //! Memory that peers on this host map for writing too.
 
 use std::{
-    collections::BTreeMap,
     future::poll_fn,
     io, mem,
-    os::fd::{AsFd, OwnedFd},
-    sync::atomic::{AtomicU64, Ordering},
+    sync::atomic::{AtomicBool, AtomicU64, Ordering},
     task::Poll,
 };
 
-use parking_lot::RwLock;
 use rankwire_core::{
     exposure::{Exposed, PeerWindow},
     link::BoxFuture,
 };
 
 use crate::{
+    arena::{Block, Export},
     mapping::Mapping,
     socket::{Note, Socket},
 };
@@ -23,46 +21,50 @@ use crate::{
 /// Other tasks get a turn after a copy of this length.
 const BYTES_PER_POLL: usize = 4 << 20;
 
-/// The files of the live windows by address. No buffer is among them, so none is ever written.
-static FILES: RwLock<BTreeMap<usize, OwnedFd>> = RwLock::new(BTreeMap::new());
-
-/// The zeroed memory of a window. Its pages go back once the peers have unmapped it too.
-pub struct SharedWindow(Mapping);
+/// The zeroed memory of a window.
+pub struct SharedWindow {
+    block: Block,
+    is_unreachable: AtomicBool,
+}
 
 impl SharedWindow {
     /// Allocates `len` bytes, and at least one, with their pages reserved.
     pub fn zeroed(len: usize) -> io::Result<Self> {
-        let (mapping, file) = Mapping::create_large("rankwire-window", len.max(1))?;
-        FILES.write().insert(mapping.start().addr(), file);
-        Ok(Self(mapping))
+        Ok(Self { block: Block::zeroed(len.max(1), true)?, is_unreachable: false.into() })
+    }
+
+    /// Says that no peer can be reading it, so that its pages go back when it is dropped.
+    ///
+    /// Otherwise they stay as long as their file, since a `get` would take zeros for the contents.
+    pub fn mark_unreachable(&self) {
+        self.is_unreachable.store(true, Ordering::Relaxed);
     }
 }
 
 impl Exposed for SharedWindow {
     fn start(&self) -> *mut u8 {
-        self.0.start()
+        self.block.mapping.start()
     }
 
     fn size(&self) -> usize {
-        self.0.len()
+        self.block.mapping.len()
     }
 }
 
 impl Drop for SharedWindow {
     fn drop(&mut self) {
-        // No hole is punched: a peer's `get` that is under way would take zeros for the contents.
-        FILES.write().remove(&self.0.start().addr());
+        if *self.is_unreachable.get_mut() {
+            self.block.release();
+        }
     }
 }
 
-/// Gives the peer the descriptor of `memory`, if that is a [`SharedWindow`], under a new id.
+/// Lets the peer map `memory`, if that is a [`SharedWindow`], under a new id.
 pub(crate) fn expose(memory: &dyn Exposed, socket: &Socket) -> Option<u64> {
     static LAST_ID: AtomicU64 = AtomicU64::new(0);
-    let files = FILES.read();
-    let file = files.get(&memory.start().addr())?;
+    let (export, _) = Export::holding(memory.start().addr(), memory.size())?;
     let id = LAST_ID.fetch_add(1, Ordering::Relaxed) + 1;
-    socket.send(Note::new(Note::EXPOSE, id, memory.size()), Some(file.as_fd())).ok()?;
-    Some(id)
+    (export.is_window && export.send(socket, Note::EXPOSE, id).is_ok()).then_some(id)
 }
 
 /// A peer's window, mapped for writing.

@@ -41,6 +41,10 @@ impl Transport for Tcp {
         6000
     }
 
+    fn is_confidential(&self, pair: &Pair) -> bool {
+        pair.encrypts
+    }
+
     fn setup(&self, pair: &Pair) -> Box<dyn Setup> {
         Box::new(rails::TcpSetup::new(pair.clone(), self.door.clone()))
     }

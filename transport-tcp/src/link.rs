@@ -1,18 +1,19 @@
 //! One non-blocking socket as a link.
 
-use std::{io, net::TcpStream, sync::Arc, task::Waker};
+use std::{io, net::TcpStream, task::Waker};
 
 use rankwire_core::{
     Span,
     alarm::Alarm,
     frame::Header,
     link::{Arrival, Link, Sent},
+    stream::Stream,
 };
 
 use crate::{interfaces::device_of, reader::Reader, wire::LARGEST_PAYLOAD, writer::Writer};
 
 pub struct TcpLink {
-    socket: Arc<TcpStream>,
+    stream: Stream,
     reader: Reader,
     writer: Writer,
     alarm: Alarm<TcpStream>,
@@ -21,32 +22,29 @@ pub struct TcpLink {
 }
 
 impl TcpLink {
-    pub fn new(socket: TcpStream) -> io::Result<Self> {
-        socket.set_nodelay(true)?;
-        socket.set_nonblocking(true)?;
-        let socket = Arc::new(socket);
-        Ok(Self {
-            alarm: Alarm::new(socket.clone()),
+    pub fn new(stream: Stream) -> Self {
+        Self {
+            alarm: Alarm::new(stream.socket().clone()),
             armed: None,
-            socket,
+            stream,
             reader: Reader::new(),
             writer: Writer::default(),
-        })
+        }
     }
 }
 
 impl Link for TcpLink {
     fn send(&mut self, header: Header, prefix: &[u8], body: &[u8]) -> Sent {
-        self.writer.send(&self.socket, header, prefix, body)
+        self.writer.send(&mut self.stream, header, prefix, body)
     }
 
     fn flush(&mut self) -> bool {
-        self.writer.flush(&self.socket)
+        self.writer.flush(&mut self.stream)
     }
 
     fn peek(&mut self) -> io::Result<Option<Arrival>> {
-        self.writer.burst.end(&self.socket);
-        let arrival = self.reader.peek(&self.socket)?;
+        self.writer.burst.end(self.stream.socket());
+        let arrival = self.reader.peek(&mut self.stream)?;
         // A read can empty the socket before the alarm sees it, and leave later frames buffered.
         if let Some(waker) = self.armed.take_if(|_| arrival.is_some()) {
             waker.wake();
@@ -55,7 +53,7 @@ impl Link for TcpLink {
     }
 
     fn payload(&mut self) -> io::Result<Span<'_>> {
-        self.reader.payload(&self.socket).map(Span::from)
+        self.reader.payload(&mut self.stream).map(Span::from)
     }
 
     fn consume(&mut self, len: usize) {
@@ -63,11 +61,11 @@ impl Link for TcpLink {
     }
 
     fn read_into(&mut self, destination: &mut [u8]) -> io::Result<usize> {
-        self.reader.read_into(&self.socket, destination)
+        self.reader.read_into(&mut self.stream, destination)
     }
 
     fn arm(&mut self, waker: &Waker, room: bool) {
-        if self.reader.has_buffered() {
+        if self.reader.has_buffered() || self.stream.has_buffered() {
             waker.wake_by_ref();
         } else {
             self.armed = Some(waker.clone());
@@ -90,6 +88,6 @@ impl Link for TcpLink {
     }
 
     fn rails(&self) -> Vec<String> {
-        self.socket.local_addr().iter().map(|address| device_of(address.ip())).collect()
+        self.stream.socket().local_addr().iter().map(|address| device_of(address.ip())).collect()
     }
 }

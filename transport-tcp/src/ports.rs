@@ -5,7 +5,7 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
 };
 
-use rankwire_core::link::Pair;
+use rankwire_core::{fork, link::Pair};
 use socket2::{Domain, Socket, Type};
 
 /// Where `rank` listens, if the job is kept to loopback.
@@ -19,6 +19,7 @@ fn bind_to(address: SocketAddr, kind: Type) -> io::Result<Socket> {
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
     }
+    fork::close_in_children(&socket);
     socket.set_nonblocking(true)?;
     // For streams, this lets a port be taken whose last connections only linger.
     socket.set_reuse_address(kind == Type::STREAM && address.port() != 0)?;

@@ -1,16 +1,8 @@
 //! Reading frames: small ones in batches, and bulk payload straight into the caller's memory.
 
-use std::{
-    io::{self, IoSliceMut},
-    mem,
-    net::TcpStream,
-};
+use std::{io, mem};
 
-use rankwire_core::{frame::WHOLE_FRAME, link::Arrival};
-use rustix::{
-    io::Errno,
-    net::{self, RecvFlags},
-};
+use rankwire_core::{frame::WHOLE_FRAME, link::Arrival, stream::Stream};
 
 use crate::{
     os,
@@ -31,15 +23,6 @@ pub struct Reader {
     has_acknowledged: bool,
 }
 
-pub fn received(outcome: Result<usize, Errno>) -> io::Result<usize> {
-    match outcome {
-        Ok(0) => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "end of stream")),
-        Ok(len) => Ok(len),
-        Err(Errno::AGAIN | Errno::INTR) => Ok(0),
-        Err(error) => Err(error.into()),
-    }
-}
-
 impl Reader {
     pub fn new() -> Self {
         Self { buffer: vec![0; BATCH], start: 0, end: 0, head: None, has_acknowledged: false }
@@ -50,15 +33,14 @@ impl Reader {
     }
 
     /// Reads until `len` bytes are buffered, or none are left to read.
-    fn fill(&mut self, socket: &TcpStream, len: usize) -> io::Result<()> {
+    fn fill(&mut self, stream: &mut Stream, len: usize) -> io::Result<()> {
         self.buffer.copy_within(self.start..self.end, 0);
         (self.start, self.end) = (0, self.end - self.start);
         if self.buffer.len() < len {
             self.buffer.resize(len, 0);
         }
-        let read = net::recv(socket, &mut self.buffer[self.end..len], RecvFlags::empty());
         self.has_acknowledged = false;
-        self.end += received(read.map(|(len, _)| len))?;
+        self.end += stream.read(&mut self.buffer[self.end..len])?;
         Ok(())
     }
 
@@ -73,17 +55,17 @@ impl Reader {
         Ok((len > WHOLE_FRAME || len <= payload.len()).then_some(arrival))
     }
 
-    pub fn peek(&mut self, socket: &TcpStream) -> io::Result<Option<Arrival>> {
+    pub fn peek(&mut self, stream: &mut Stream) -> io::Result<Option<Arrival>> {
         if self.head.is_none() {
             self.head = self.parse()?;
             if self.head.is_none() {
-                self.fill(socket, BATCH)?;
+                self.fill(stream, BATCH)?;
                 self.head = self.parse()?;
             }
             if self.head.is_some() {
                 let preamble: Preamble = bytemuck::pod_read_unaligned(&self.buffered()[..PREAMBLE]);
                 if preamble.is_in_burst() && !mem::replace(&mut self.has_acknowledged, true) {
-                    os::acknowledge(socket);
+                    os::acknowledge(stream.socket());
                 }
                 self.start += PREAMBLE;
             }
@@ -103,11 +85,11 @@ impl Reader {
         self.head.map_or(0, |head| head.remaining)
     }
 
-    pub fn payload(&mut self, socket: &TcpStream) -> io::Result<&[u8]> {
+    pub fn payload(&mut self, stream: &mut Stream) -> io::Result<&[u8]> {
         let remaining = self.remaining();
         if remaining > 0 && self.buffered().is_empty() {
             self.fill(
-                socket,
+                stream,
                 if remaining <= LONGEST_RUN { remaining + PREAMBLE } else { LONGEST_RUN },
             )?;
         }
@@ -127,7 +109,7 @@ impl Reader {
         self.head.take_if(|head| head.remaining == 0);
     }
 
-    pub fn read_into(&mut self, socket: &TcpStream, destination: &mut [u8]) -> io::Result<usize> {
+    pub fn read_into(&mut self, stream: &mut Stream, destination: &mut [u8]) -> io::Result<usize> {
         let remaining = self.remaining();
         let wanted = remaining.min(destination.len());
         if wanted == 0 || !self.buffered().is_empty() {
@@ -138,8 +120,7 @@ impl Reader {
         }
         // The next preamble comes along for free.
         let next = if wanted == remaining { PREAMBLE } else { 0 };
-        let mut parts = [&mut destination[..wanted], &mut self.buffer[..next]].map(IoSliceMut::new);
-        let read = received(rustix::io::readv(socket, &mut parts))?;
+        let read = stream.read_and_then(&mut destination[..wanted], &mut self.buffer[..next])?;
         let len = read.min(wanted);
         (self.start, self.end, self.has_acknowledged) = (0, read - len, false);
         self.advance(len);

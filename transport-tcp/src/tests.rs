@@ -1,5 +1,5 @@
 use std::{
-    io::{ErrorKind, Write},
+    io::{ErrorKind, Read, Write},
     net::{TcpListener, TcpStream},
     sync::{
         Arc,
@@ -12,6 +12,8 @@ use std::{
 use rankwire_core::{
     frame::{Header, WHOLE_FRAME},
     link::{Link, Sent},
+    noise,
+    stream::Stream,
 };
 
 use crate::{
@@ -42,10 +44,33 @@ pub fn sockets() -> (TcpStream, TcpStream) {
     (near, listener.accept().unwrap().0)
 }
 
+fn clear(socket: TcpStream) -> TcpLink {
+    TcpLink::new(Stream::new(socket, None).unwrap())
+}
+
+/// The two ends of a connection that has been through the handshake.
+async fn encrypted() -> [Stream; 2] {
+    let [mut near, mut far] = <[_; 2]>::from(sockets()).map(|socket| {
+        socket.set_nonblocking(true).unwrap();
+        tokio::net::TcpStream::from_std(socket).unwrap()
+    });
+    let calling = noise::call(&mut near, &[7; 32], &[]).await.unwrap();
+    let answered = noise::answer(&mut far, &[7; 32], &[]).await.unwrap();
+    let called = calling.finish(&mut near).await.unwrap();
+    [(near, called), (far, answered)]
+        .map(|(socket, cipher)| Stream::new(socket.into_std().unwrap(), Some(cipher)).unwrap())
+}
+
+async fn links_of_both_kinds() -> [[TcpLink; 2]; 2] {
+    [<[_; 2]>::from(sockets()).map(clear), encrypted().await.map(TcpLink::new)]
+}
+
 #[tokio::test]
 async fn frames_survive_a_full_socket_and_any_way_of_reading() {
-    let (near, far) = sockets();
-    let (mut near, mut far) = (TcpLink::new(near).unwrap(), TcpLink::new(far).unwrap());
+    links_of_both_kinds().await.into_iter().for_each(exchange_frames);
+}
+
+fn exchange_frames([mut near, mut far]: [TcpLink; 2]) {
     let mut random = fastrand::Rng::with_seed(1);
     let bytes: Vec<u8> = (0..1 << 19).map(|_| random.u8(..)).collect();
     let (mut sent, mut held) = (Vec::new(), 0);
@@ -100,7 +125,7 @@ async fn frames_survive_a_full_socket_and_any_way_of_reading() {
 #[tokio::test]
 async fn stray_bytes_are_an_error() {
     let (mut near, far) = sockets();
-    let mut far = TcpLink::new(far).unwrap();
+    let mut far = clear(far);
     near.write_all(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
     let start = Instant::now();
     while matches!(far.peek(), Ok(None)) {
@@ -119,18 +144,18 @@ async fn an_armed_link_wakes_for_frames_that_a_peek_took_from_the_socket() {
         }
     }
 
-    let (near, far) = sockets();
-    let (mut near, mut far) = (TcpLink::new(near).unwrap(), TcpLink::new(far).unwrap());
-    let woken = Arc::new(Flag(AtomicBool::new(false)));
-    far.arm(&woken.clone().into(), false);
-    assert_eq!(near.send(bytemuck::cast([0u64; 3]), &[], &[1]), Sent::Taken(1));
-    let start = Instant::now();
-    while far.peek().unwrap().is_none() {
-        assert!(start.elapsed() < TIME_LIMIT);
-    }
-    while !woken.0.load(Ordering::Relaxed) {
-        assert!(start.elapsed() < TIME_LIMIT, "the frame waits in the link, and nobody knows");
-        tokio::time::sleep(Duration::from_millis(1)).await;
+    for [mut near, mut far] in links_of_both_kinds().await {
+        let woken = Arc::new(Flag(AtomicBool::new(false)));
+        far.arm(&woken.clone().into(), false);
+        assert_eq!(near.send(bytemuck::cast([0u64; 3]), &[], &[1]), Sent::Taken(1));
+        let start = Instant::now();
+        while far.peek().unwrap().is_none() {
+            assert!(start.elapsed() < TIME_LIMIT);
+        }
+        while !woken.0.load(Ordering::Relaxed) {
+            assert!(start.elapsed() < TIME_LIMIT, "the frame waits in the link, and nobody knows");
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
     }
 }
 
@@ -139,7 +164,7 @@ async fn an_armed_link_wakes_for_frames_that_a_peek_took_from_the_socket() {
 async fn a_bursts_tail_follows_a_marked_frame_and_arrives_without_its_sender() {
     let (near, far) = sockets();
     let (sender, receiver) = (near.try_clone().unwrap(), far.try_clone().unwrap());
-    let (mut near, mut far) = (TcpLink::new(near).unwrap(), TcpLink::new(far).unwrap());
+    let (mut near, mut far) = (clear(near), clear(far));
     let (start, mut sent) = (Instant::now(), 0);
     let mut receive = |number| {
         let arrival = loop {
@@ -173,4 +198,41 @@ async fn a_bursts_tail_follows_a_marked_frame_and_arrives_without_its_sender() {
     (0..sent + 100).for_each(receive);
     near.peek().unwrap();
     assert!(sender.nodelay().unwrap(), "looking for an answer ends the burst");
+}
+
+/// Takes a record off the wire before its receiver sees it, and puts `forged` ones in its place.
+async fn received_after(forged: impl Fn(Vec<u8>) -> Vec<u8>) -> (Vec<u8>, ErrorKind) {
+    const TEXT: &[u8] = b"not for the wire";
+    let [mut near, mut far] = encrypted().await;
+    assert_eq!(near.write([TEXT, &[], &[]]), TEXT.len());
+    let (mut record, start) = (vec![0; TEXT.len() + 18], Instant::now());
+    while far.socket().peek(&mut record).ok() != Some(record.len()) {
+        assert!(start.elapsed() < TIME_LIMIT);
+    }
+    (&**far.socket()).read_exact(&mut record).unwrap();
+    assert!(!record.windows(TEXT.len()).any(|run| run == TEXT));
+    (&**near.socket()).write_all(&forged(record)).unwrap();
+    drop(near);
+    let (mut received, mut buffer) = (Vec::new(), [0; 100]);
+    loop {
+        assert!(start.elapsed() < TIME_LIMIT);
+        match far.read(&mut buffer) {
+            Ok(len) => received.extend_from_slice(&buffer[..len]),
+            Err(error) => return (received, error.kind()),
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_record_that_is_changed_or_repeated_is_an_error() {
+    let text = b"not for the wire".to_vec();
+    assert_eq!(received_after(|record| record).await, (text.clone(), ErrorKind::UnexpectedEof));
+    assert_eq!(received_after(|record| record.repeat(2)).await, (text, ErrorKind::InvalidData));
+    for at in 2..34 {
+        let flip = |mut record: Vec<u8>| {
+            record[at] ^= 1;
+            record
+        };
+        assert_eq!(received_after(flip).await, (vec![], ErrorKind::InvalidData), "byte {at}");
+    }
 }

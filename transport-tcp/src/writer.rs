@@ -1,14 +1,12 @@
 //! Writing frames straight from the caller's memory.
 
-use std::{io::IoSlice, net::TcpStream};
+use std::net::TcpStream;
 
 use rankwire_core::{
     frame::{Header, WHOLE_FRAME},
     link::Sent,
-};
-use rustix::{
-    io::Errno,
-    net::{self, SendAncillaryBuffer, SendFlags},
+    noise::RECORD,
+    stream::Stream,
 };
 use socket2::SockRef;
 
@@ -16,9 +14,6 @@ use crate::{
     burst::Burst,
     wire::{LARGEST_PAYLOAD, PREAMBLE, Preamble},
 };
-
-/// Up to this size, one buffer costs the kernel less than three.
-const GATHER_UP_TO: usize = 512;
 
 #[derive(Default)]
 pub struct Writer {
@@ -28,11 +23,6 @@ pub struct Writer {
     pub burst: Burst,
 }
 
-/// Why a socket fails is the reader's to report, after what has arrived.
-fn or_nothing(written: Result<usize, Errno>) -> usize {
-    written.unwrap_or(0)
-}
-
 /// The longest payload whose frame ends with a full segment. A short one would cost as much.
 fn whole_segments(socket: &TcpStream) -> usize {
     let segment = SockRef::from(socket).tcp_mss().map_or(1, |len| len as usize);
@@ -40,32 +30,34 @@ fn whole_segments(socket: &TcpStream) -> usize {
 }
 
 impl Writer {
-    pub fn send(&mut self, socket: &TcpStream, header: Header, prefix: &[u8], body: &[u8]) -> Sent {
-        if !self.flush(socket) {
+    pub fn send(
+        &mut self,
+        stream: &mut Stream,
+        header: Header,
+        prefix: &[u8],
+        body: &[u8],
+    ) -> Sent {
+        if !self.flush(stream) {
             return Sent::Full;
         }
-        let is_cut = prefix.len() + body.len() > LARGEST_PAYLOAD;
-        let body = if is_cut { &body[..whole_segments(socket) - prefix.len()] } else { body };
-        let is_in_burst = self.burst.admits(socket, prefix.len() + body.len() <= WHOLE_FRAME);
+        let body = match prefix.len() + body.len() {
+            ..=LARGEST_PAYLOAD => body,
+            _ if stream.is_encrypted() => {
+                &body[..(LARGEST_PAYLOAD - prefix.len()) / RECORD * RECORD]
+            }
+            _ => &body[..whole_segments(stream.socket()) - prefix.len()],
+        };
+        let is_in_burst =
+            self.burst.admits(stream.socket(), prefix.len() + body.len() <= WHOLE_FRAME);
         let preamble = Preamble::new(header, prefix.len() + body.len()).in_burst(is_in_burst);
         let parts = [bytemuck::bytes_of(&preamble), prefix, body];
         let len = PREAMBLE + prefix.len() + body.len();
-        let mut written = or_nothing(if len <= GATHER_UP_TO {
-            let (mut frame, mut end) = ([0; GATHER_UP_TO], 0);
-            for part in parts {
-                frame[end..end + part.len()].copy_from_slice(part);
-                end += part.len();
-            }
-            net::send(socket, &frame[..len], SendFlags::NOSIGNAL)
-        } else {
-            let no_control = &mut SendAncillaryBuffer::default();
-            net::sendmsg(socket, &parts.map(IoSlice::new), no_control, SendFlags::NOSIGNAL)
-        });
-        if written == len {
-            self.burst.count(socket, is_in_burst);
+        let mut written = stream.write(parts);
+        if written == len && stream.held() == 0 {
+            self.burst.count(stream.socket(), is_in_burst);
             return Sent::Taken(body.len());
         }
-        self.burst.end(socket);
+        self.burst.end(stream.socket());
         if written == 0 {
             return Sent::Full;
         }
@@ -78,15 +70,14 @@ impl Writer {
     }
 
     #[inline]
-    pub fn flush(&mut self, socket: &TcpStream) -> bool {
+    pub fn flush(&mut self, stream: &mut Stream) -> bool {
         if !self.held.is_empty() {
-            self.written +=
-                or_nothing(net::send(socket, &self.held[self.written..], SendFlags::NOSIGNAL));
+            self.written += stream.write([&self.held[self.written..], &[], &[]]);
             if self.written == self.held.len() {
                 self.held.clear();
                 self.written = 0;
             }
         }
-        self.held.is_empty()
+        self.held.is_empty() && stream.flush()
     }
 }

@@ -12,6 +12,8 @@ pub struct Way {
     pub transport: String,
     /// The interfaces at this end.
     pub rails: Vec<String>,
+    /// Whether its data leaves the host unencrypted.
+    pub is_in_the_clear: bool,
     /// Why nothing faster is used, if that is unexpected.
     pub fallback: Option<String>,
 }
@@ -73,6 +75,7 @@ pub struct Survey {
 pub struct Class<'a> {
     pub spans_hosts: bool,
     pub transport: &'a str,
+    pub is_in_the_clear: bool,
 }
 
 impl Survey {
@@ -115,7 +118,8 @@ impl Survey {
 
     pub fn class(&self, from: usize, to: usize) -> Option<Class<'_>> {
         let spans_hosts = self.host_of(from)? != self.host_of(to)?;
-        Some(Class { spans_hosts, transport: &self.way(from, to)?.transport })
+        let Way { transport, is_in_the_clear, .. } = self.way(from, to)?;
+        Some(Class { spans_hosts, transport, is_in_the_clear: *is_in_the_clear })
     }
 
     pub fn timing(&self, from: usize, to: usize) -> Option<Timing> {

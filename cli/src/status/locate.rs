@@ -33,7 +33,7 @@ pub fn job(root: Option<String>) -> Result<Variables> {
         variables.set("SECRET", secret);
     }
     variables.set("ROOT", root);
-    variables.set("ENCRYPT", variable("RANKWIRE_ENCRYPT").unwrap_or_default());
+
     Ok(variables)
 }
 

@@ -43,8 +43,10 @@ fn every_bad_setting_is_named_and_fails() {
         expect_words(&finding(&host, name)["detail"], &[words]);
         assert!(finding(&host, name)["remedy"].is_string());
     }
-    let host = report(doctor(&[("RANKWIRE_PORT", "1")]).run(), 0);
-    expect_words(&finding(&host, "unknown")["detail"], &["the nearest is RANKWIRE_PORTS"]);
+    let host = report(doctor(&[("RANKWIRE_PORT", "1")]).run(), 1);
+    expect_words(&finding(&host, "misspelt")["detail"], &["RANKWIRE_PORTS"]);
+    let host = report(doctor(&[("RANKWIRE_HOME", "1")]).run(), 0);
+    expect_words(&finding(&host, "unknown")["detail"], &["RANKWIRE_HOME", "no effect"]);
 }
 
 #[test]

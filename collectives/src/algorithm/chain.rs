@@ -24,7 +24,7 @@ impl Collective {
                 let len = through.len();
                 let add = |offset: usize, before: Span<'_>| {
                     let end = offset + before.len();
-                    reduction.absorb(&mut through[offset..end], before, Side::Left);
+                    reduction.absorb((&mut through[offset..end], 1), (before, rank), Side::Left);
                     if !inclusive {
                         reduction.finish(
                             &mut chunk[offset / partial * element..end / partial * element],

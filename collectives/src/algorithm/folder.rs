@@ -30,7 +30,7 @@ impl<'a> Folder<'a> {
         chunk: &mut Buffers<'_>,
     ) {
         if self.size > 2 {
-            return self.partials.add(peer == 0, offset, bytes);
+            return self.partials.add(peer, offset, bytes);
         }
         let run = chunk.part(offset..offset + bytes.len());
         let mut sources = [Some(bytes); 2];
@@ -40,7 +40,7 @@ impl<'a> Folder<'a> {
 
     pub fn add_own(&mut self, chunk: &Buffers<'_>) {
         if self.size != 2 {
-            self.partials.add(self.rank == 0, 0, chunk.input().into());
+            self.partials.add(self.rank, 0, chunk.input().into());
         }
     }
 
@@ -74,17 +74,17 @@ impl<'a> Partials<'a> {
         &mut self.partials[run]
     }
 
-    /// Adds elements on the right, or starts with them.
-    pub fn add(&mut self, is_first: bool, offset: usize, bytes: Span<'_>) {
+    /// Adds one rank's elements on the right of the `held` ranks' before it.
+    pub fn add(&mut self, held: usize, offset: usize, bytes: Span<'_>) {
         let run = self.widened_range(offset, bytes.len());
         let partials = &mut self.partials[run.clone()];
-        if is_first {
+        if held == 0 {
             self.reduction.widen(partials, bytes);
         } else if self.reduction.widens() {
             self.reduction.widen(&mut self.widened[run.clone()], bytes);
-            self.reduction.absorb(partials, self.widened[run].into(), Side::Right);
+            self.reduction.absorb((partials, held), (self.widened[run].into(), 1), Side::Right);
         } else {
-            self.reduction.absorb(partials, bytes, Side::Right);
+            self.reduction.absorb((partials, held), (bytes, 1), Side::Right);
         }
     }
 

@@ -16,6 +16,8 @@ struct Cut {
     partner: usize,
     kept: Range<usize>,
     given: Range<usize>,
+    /// How many ranks are in what the partner sends.
+    added: usize,
 }
 
 fn cuts((rank, size): (usize, usize), len: usize, element: usize) -> Vec<Cut> {
@@ -32,7 +34,12 @@ fn cuts((rank, size): (usize, usize), len: usize, element: usize) -> Vec<Cut> {
             _ => return None,
         };
         share = kept.clone();
-        Some(Cut { partner: round.partner, kept, given })
+        Some(Cut {
+            partner: round.partner,
+            kept,
+            given,
+            added: round.receives.map_or(0, |ranks| ranks.len()),
+        })
     });
     cuts.collect()
 }
@@ -78,7 +85,8 @@ impl Collective {
         pace: Pace,
     ) -> Outcome {
         let widened = |run: &Range<usize>| reduction.widened(run.start)..reduction.widened(run.end);
-        for Cut { partner, kept, given } in cuts {
+        let mut held = 1;
+        for Cut { partner, kept, given, added } in cuts {
             let [kept, given] = apart(partials, [widened(kept), widened(given)]);
             let side = if *partner < self.call.rank() { Side::Left } else { Side::Right };
             for (sent, received) in turns(given.len(), kept.len(), pace) {
@@ -86,16 +94,21 @@ impl Collective {
                 let chunk = &mut kept[received];
                 self.call
                     .visit(*partner, chunk.len(), reduction.partial_size(), |offset, bytes| {
-                        reduction.absorb(&mut chunk[offset..][..bytes.len()], bytes, side)
+                        reduction.absorb(
+                            (&mut chunk[offset..][..bytes.len()], held),
+                            (bytes, *added),
+                            side,
+                        )
                     })
                     .await?;
             }
+            held += added;
         }
         Ok(())
     }
 
     async fn double(&mut self, cuts: &[Cut], output: &mut [u8], pace: Pace) -> Outcome {
-        for Cut { partner, kept, given } in cuts.iter().rev() {
+        for Cut { partner, kept, given, .. } in cuts.iter().rev() {
             let [kept, given] = apart(output, [kept.clone(), given.clone()]);
             for (sent, received) in turns(kept.len(), given.len(), pace) {
                 self.call.send(*partner, &kept[sent]).await?;

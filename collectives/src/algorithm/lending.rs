@@ -36,8 +36,7 @@ impl Collective {
         let reduction =
             Reduction::builtin(Operator::Max, ElementType::U64).expect("Max applies to integers");
         let rank = self.call.rank();
-        self.agree(&mut Total { partials: bytemuck::bytes_of_mut(&mut value), reduction, rank })
-            .await?;
+        self.agree(&mut Total::new(bytemuck::bytes_of_mut(&mut value), reduction, rank)).await?;
         Ok(value)
     }
 

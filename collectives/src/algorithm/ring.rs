@@ -58,14 +58,8 @@ impl Collective {
                 for index in 0..pieces {
                     let mut part = buffers.part(piece(segment, rank + 2 * size - 1 - step, index));
                     let outgoing = if step < size - 1 {
-                        self.reduce_passing(
-                            previous,
-                            &mut part,
-                            reduction,
-                            &mut partials,
-                            step == size - 2,
-                        )
-                        .await?
+                        self.reduce_passing(previous, &mut part, reduction, &mut partials, step + 1)
+                            .await?
                     } else {
                         self.call.receive(previous, part.output).await?;
                         None
@@ -99,15 +93,15 @@ impl Collective {
         self.call.send(next, partials).await
     }
 
-    /// Adds this rank's part to a passing chunk. Returns where in `partials` the result is, unless
-    /// it is in the output.
+    /// Adds this rank's part to a passing chunk of so many `ranks`. Returns where in `partials` the
+    /// result is, unless it is in the output.
     async fn reduce_passing(
         &mut self,
         previous: usize,
         part: &mut Buffers<'_>,
         reduction: Reduction<'_>,
         partials: &mut [u8],
-        is_last: bool,
+        ranks: usize,
     ) -> Outcome<Option<Range<usize>>> {
         let (len, element) = (reduction.widened(part.output.len()), reduction.partial_size());
         let widened = reduction.widens().then_some(0..len);
@@ -117,13 +111,13 @@ impl Collective {
         let add = |offset: usize, bytes: Span<'_>| {
             let run = offset..offset + bytes.len();
             if reduction.widens() {
-                return reduction.absorb(&mut partials[run], bytes, Side::Left);
+                return reduction.absorb((&mut partials[run], 1), (bytes, ranks), Side::Left);
             }
             let run = part.part(run);
-            reduction.combine(run.output, [Some(bytes), run.input.map(Span::from)]);
+            reduction.combine(run.output, [Some(bytes), run.input.map(Span::from)], [ranks, 1]);
         };
         self.call.visit(previous, len, element, add).await?;
-        if !is_last {
+        if ranks + 1 < self.call.size() {
             return Ok(widened);
         }
         reduction.finish(part.output, widened.map(|run| partials[run].into()), self.call.size());

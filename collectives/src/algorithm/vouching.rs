@@ -29,7 +29,7 @@ impl Reads {
     pub fn note(&mut self, peer: usize, offset: usize, copy: &[u8]) {
         self.count(peer, copy.len());
         if self.verify {
-            self.by_peer[peer].1.push([offset as u64, copy.len() as u64, checksum(copy).into()]);
+            self.by_peer[peer].1.push([offset as u64, copy.len() as u64, checksum(copy)]);
         }
     }
 }
@@ -61,9 +61,8 @@ impl Collective {
                 if index < count {
                     let mut run = Run::default();
                     self.call.receive(from, bytemuck::bytes_of_mut(&mut run)).await?;
-                    let [offset, len, sum] = run.map(|word| word as usize);
-                    if lent(from).get(offset..offset.saturating_add(len)).map(checksum)
-                        != Some(sum as u32)
+                    let (offset, len, sum) = (run[0] as usize, run[1] as usize, run[2]);
+                    if lent(from).get(offset..offset.saturating_add(len)).map(checksum) != Some(sum)
                     {
                         return Err(self.call.misread_by(from, offset));
                     }

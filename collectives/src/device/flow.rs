@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use rankwire_core::group::Overflow;
+
 use crate::{Reduction, split};
 
 /// A fixed-length collective, with its operator and its root.
@@ -44,6 +46,18 @@ impl<'a> Flow<'a> {
             | Self::Scan { reduction, .. } => Some(reduction),
             _ => None,
         }
+    }
+
+    /// The same, whose reduction notes an overflow there.
+    pub(super) fn noting(mut self, overflow: Option<&'a Overflow>) -> Self {
+        if let Self::Allreduce(reduction)
+        | Self::Reduce(reduction, _)
+        | Self::ReduceScatter(reduction)
+        | Self::Scan { reduction, .. } = &mut self
+        {
+            *reduction = reduction.noting(overflow);
+        }
+        self
     }
 
     pub(super) fn root(self) -> Option<usize> {

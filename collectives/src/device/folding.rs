@@ -78,10 +78,17 @@ impl Worker<'_, '_> {
                 let resumes = folded > 0;
                 let end = ranks.min(folded + MOST_SOURCES - usize::from(resumes));
                 let operands = [&[partials][..resumes.into()], &sources[folded..end]].concat();
-                let (out, finishes) =
-                    if end == ranks { (out, Some(ranks)) } else { (partials, None) };
-                workspace.fold(Fold { out, sources: &operands, count, resumes, finishes })?;
-                if end == ranks {
+                let finishes = end == ranks;
+                let out = if finishes { out } else { partials };
+                workspace.fold(Fold {
+                    out,
+                    sources: &operands,
+                    count,
+                    resumes: folded,
+                    finishes,
+                    overflow: self.overflow,
+                })?;
+                if finishes {
                     break;
                 }
                 folded = end;
@@ -110,7 +117,11 @@ impl Worker<'_, '_> {
                     Some(reduction) if folded == 0 => reduction.widen(&mut partials, bytes.into()),
                     Some(reduction) => {
                         reduction.widen(&mut operand, bytes.into());
-                        reduction.absorb(&mut partials, operand[..].into(), reduction::Side::Right);
+                        reduction.absorb(
+                            (&mut partials, folded),
+                            (operand[..].into(), 1),
+                            reduction::Side::Right,
+                        );
                     }
                 }
                 folded += 1;

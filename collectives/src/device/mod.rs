@@ -70,10 +70,14 @@ impl Collective {
     ) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
             let ((rank, size), len) = (self.place(), self.description.len as usize);
+            let overflow = flow.reduction().and_then(|reduction| self.overflow_of(reduction));
+            let flow = flow.noting(overflow.as_deref());
             let staging = Staging::new(self.checked(operands.lease().await)?);
             let mut worker =
                 self.find_routes(Pattern { flow, size, len }, &mut operands, staging).await?;
             self.take_turns(&mut worker).await?;
+            let has_overflowed = self.checked(worker.has_overflowed_on_device().await)?;
+            overflow.iter().for_each(|overflow| overflow.note(has_overflowed));
             self.confirm_loans().await?;
             if let Flow::Scan { reduction: reduction @ Reduction::Builtin(..), inclusive: false } =
                 flow

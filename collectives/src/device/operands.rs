@@ -185,7 +185,7 @@ impl<'a> Operands<'a> {
         side: Side,
         range: Range<usize>,
         staging: &mut Staging,
-    ) -> io::Result<u32> {
+    ) -> io::Result<u64> {
         Ok(checksum(&self.read(side, range, staging, false).await?))
     }
 }

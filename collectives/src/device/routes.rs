@@ -63,7 +63,7 @@ impl Collective {
         let works_on_device = staging.device.is_some()
             && operands.are_all_on_device()
             && !matches!(reduction, Some(Reduction::Custom(_)));
-        let (mut ring, mut proposal) = (None, Proposal::zeroed());
+        let (mut ring, mut overflow, mut proposal) = (None, None, Proposal::zeroed());
         if works_on_device {
             let wanted = narrow.ring_len().max(if may_widen { wide.ring_len() } else { 0 });
             let workspace = staging.workspace();
@@ -72,6 +72,11 @@ impl Collective {
             if let Some(operator) = reduction.and_then(Reduction::operator) {
                 let element = self.description.number().map_or("", ElementType::name);
                 self.checked(workspace.choose_kernel(operator.name(), element).await)?;
+            }
+            if reduction.is_some_and(Reduction::can_overflow) {
+                let word = self.checked(workspace.reserve_ring(4, 4).await)?.0.part(0..4);
+                self.checked(workspace.write(word, &[0; 4]).await)?;
+                overflow = Some(word);
             }
             let input = match operands.regions(Side::Input)[..] {
                 [Region::Device(buffer)] => buffer.export(),
@@ -128,6 +133,6 @@ impl Collective {
         if !works_on_device || self.others().any(is_staged) {
             self.checked(staging.reserve(layout.staging_len()).await)?;
         }
-        Ok(Worker { rank, layout, routes, operands, staging, ring, verify })
+        Ok(Worker { rank, layout, routes, operands, staging, ring, overflow, verify })
     }
 }

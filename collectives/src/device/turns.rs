@@ -22,7 +22,7 @@ use super::{
 use crate::{Collective, Outcome};
 
 /// Under `RANKWIRE_VERIFY`: the items that are on their way here, with their checksums.
-type Expected = VecDeque<(Item, u32)>;
+type Expected = VecDeque<(Item, u64)>;
 
 impl Worker<'_, '_> {
     fn enqueue(&mut self, [offered, worked, collected]: [Option<usize>; 3]) -> io::Result<()> {
@@ -103,9 +103,9 @@ impl Collective {
             let route = worker.routes[peer];
             for item in items(peer, rank) {
                 if worker.verify {
-                    let mut sum = [0; 4];
+                    let mut sum = [0; 8];
                     self.call.receive(peer, &mut sum).await?;
-                    expected.push_back((item, u32::from_le_bytes(sum)));
+                    expected.push_back((item, u64::from_le_bytes(sum)));
                 }
                 match route.ring {
                     Some(_) => self.call.count_read(peer, layout.range(item).len()),
@@ -128,7 +128,7 @@ impl Collective {
         [pieces, results]: [Option<usize>; 2],
         expected: &mut Expected,
     ) -> Outcome {
-        let is_due = |(item, _): &mut (Item, u32)| {
+        let is_due = |(item, _): &mut (Item, u64)| {
             Some(item.index) == if item.kind == Kind::Piece { pieces } else { results }
         };
         while let Some((item, sum)) = expected.pop_front_if(is_due) {

@@ -19,6 +19,8 @@ pub(super) struct Worker<'a, 'b> {
     pub staging: Staging,
     /// `None` if this rank works in host memory. All its routes are then staged.
     pub ring: Option<DeviceRange>,
+    /// A word on the device, which its kernels set if they overflow.
+    pub overflow: Option<DeviceRange>,
     pub verify: bool,
 }
 
@@ -151,8 +153,14 @@ impl Worker<'_, '_> {
         })
     }
 
+    pub async fn has_overflowed_on_device(&mut self) -> io::Result<bool> {
+        let (Some(word), mut bytes) = (self.overflow, [0; 4]) else { return Ok(false) };
+        self.staging.workspace().read(&mut bytes, word).await?;
+        Ok(bytes != [0; 4])
+    }
+
     /// The checksum of an item where it starts.
-    pub async fn sum_at_source(&mut self, item: Item) -> io::Result<u32> {
+    pub async fn sum_at_source(&mut self, item: Item) -> io::Result<u64> {
         let layout = self.layout;
         match (item.kind, self.ring) {
             (Kind::Piece, _) => {
@@ -166,7 +174,7 @@ impl Worker<'_, '_> {
     }
 
     /// And where it ends.
-    pub async fn sum_at_destination(&mut self, item: Item) -> io::Result<u32> {
+    pub async fn sum_at_destination(&mut self, item: Item) -> io::Result<u64> {
         match (self.destination(item), self.ring) {
             (Some(range), _) => {
                 self.operands.checksum(Side::Output, range, &mut self.staging).await
@@ -178,7 +186,7 @@ impl Worker<'_, '_> {
         }
     }
 
-    fn sum_of_staged(&mut self, range: Range<usize>) -> u32 {
+    fn sum_of_staged(&mut self, range: Range<usize>) -> u64 {
         rankwire_core::verified::checksum(self.staging.bytes(range))
     }
 }

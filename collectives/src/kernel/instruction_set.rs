@@ -7,8 +7,14 @@ use super::pass::Pass;
 /// share the requirements of [`Pass::run`].
 pub(super) trait InstructionSet: Sized {
     unsafe fn one_source<P: Pass>(out: *mut u8, source: *const u8, count: usize, ranks: usize);
-    unsafe fn two_sources<P: Pass>(out: *mut u8, left: *const u8, right: *const u8, count: usize);
-    unsafe fn any_sources<P: Pass>(out: *mut u8, sources: &[*const u8], count: usize);
+    unsafe fn two_sources<P: Pass>(
+        out: *mut u8,
+        left: *const u8,
+        right: *const u8,
+        count: usize,
+        ranks: [usize; 2],
+    ) -> bool;
+    unsafe fn any_sources<P: Pass>(out: *mut u8, sources: &[*const u8], count: usize) -> bool;
 
     #[inline(always)]
     unsafe fn widen_f16<const N: usize>(halves: [u16; N]) -> [f32; N] {
@@ -27,7 +33,7 @@ macro_rules! entry_points {
         $(#[target_feature(enable = $features)])?
         unsafe fn one_source<P: Pass>(out: *mut u8, source: *const u8, count: usize, ranks: usize) {
             // SAFETY: the caller meets the same requirements.
-            unsafe { P::run::<Self>(out, &[source], count, ranks) }
+            unsafe { P::run::<Self>(out, &[source], count, [ranks, 0]) };
         }
 
         $(#[target_feature(enable = $features)])?
@@ -36,15 +42,16 @@ macro_rules! entry_points {
             left: *const u8,
             right: *const u8,
             count: usize,
-        ) {
+            ranks: [usize; 2],
+        ) -> bool {
             // SAFETY: the caller meets the same requirements.
-            unsafe { P::run::<Self>(out, &[left, right], count, 2) }
+            unsafe { P::run::<Self>(out, &[left, right], count, ranks) }
         }
 
         $(#[target_feature(enable = $features)])?
-        unsafe fn any_sources<P: Pass>(out: *mut u8, sources: &[*const u8], count: usize) {
+        unsafe fn any_sources<P: Pass>(out: *mut u8, sources: &[*const u8], count: usize) -> bool {
             // SAFETY: the caller meets the same requirements.
-            unsafe { P::run::<Self>(out, sources, count, sources.len()) }
+            unsafe { P::run::<Self>(out, sources, count, [1, 1]) }
         }
     };
 }

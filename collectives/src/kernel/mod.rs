@@ -26,14 +26,21 @@ use std::sync::LazyLock;
 pub use names::{ElementType, Operator};
 
 type OneSource = unsafe fn(out: *mut u8, source: *const u8, count: usize, ranks: usize);
-type TwoSources = unsafe fn(out: *mut u8, left: *const u8, right: *const u8, count: usize);
-type AnySources = unsafe fn(out: *mut u8, sources: &[*const u8], count: usize);
+type TwoSources = unsafe fn(
+    out: *mut u8,
+    left: *const u8,
+    right: *const u8,
+    count: usize,
+    ranks: [usize; 2],
+) -> bool;
+type AnySources = unsafe fn(out: *mut u8, sources: &[*const u8], count: usize) -> bool;
 
 /// One operator on one element type, compiled for an instruction set that this CPU has.
 #[derive(Debug)]
 pub struct Kernel {
     element_size: usize,
     partial_size: usize,
+    can_overflow: bool,
     /// `None` where the step is a copy.
     widen: Option<OneSource>,
     /// `None` where the step is a copy.
@@ -45,8 +52,8 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// The fastest kernel for this CPU, or `None` for `Avg` on integers and for bit operators on
-    /// floats. It takes a few nanoseconds and does not allocate.
+    /// The fastest kernel for this CPU, or `None` for `Avg` on integers and for bit and wrapping
+    /// operators on floats. It takes a few nanoseconds and does not allocate.
     #[inline]
     pub fn builtin(operator: Operator, element: ElementType) -> Option<&'static Kernel> {
         static FASTEST: LazyLock<table::Lookup> = LazyLock::new(table::fastest);
@@ -64,6 +71,12 @@ impl Kernel {
     #[inline]
     pub fn partial_size(&self) -> usize {
         self.partial_size
+    }
+
+    /// Whether it is the `Sum` or the `Prod` of integers.
+    #[inline]
+    pub fn can_overflow(&self) -> bool {
+        self.can_overflow
     }
 
     /// Whether [`finish`](Self::finish) is more than a copy, as it is for the halves and for `Avg`.
@@ -89,16 +102,24 @@ impl Kernel {
         }
     }
 
-    /// Computes `out[i] = left[i] op right[i]` on partial results.
+    /// Computes `out[i] = left[i] op right[i]` on the partial results of so many `ranks` each.
+    /// Returns whether one has overflowed, and so wrapped.
     ///
     /// # Safety
     ///
     /// `left` and `right` must be readable and `out` writable for `count` partial results. `out`
     /// must be equal to or disjoint from each of the others.
     #[inline]
-    pub unsafe fn combine(&self, out: *mut u8, left: *const u8, right: *const u8, count: usize) {
+    pub unsafe fn combine(
+        &self,
+        out: *mut u8,
+        left: *const u8,
+        right: *const u8,
+        count: usize,
+        ranks: [usize; 2],
+    ) -> bool {
         // SAFETY: the caller vouches for the memory, and `table` for the instruction set.
-        unsafe { (self.combine)(out, left, right, count) }
+        unsafe { (self.combine)(out, left, right, count, ranks) }
     }
 
     /// Turns partial results into elements: `Avg` divides by `ranks`, and the halves round to
@@ -120,7 +141,8 @@ impl Kernel {
     }
 
     /// Reduces arrays of elements from left to right in one pass over memory. The bits are those of
-    /// the three separate steps, finished with `ranks = sources.len()`.
+    /// the three separate steps, finished with `ranks = sources.len()`. Returns whether a step has
+    /// overflowed.
     ///
     /// # Safety
     ///
@@ -131,12 +153,15 @@ impl Kernel {
     ///
     /// If there is no source.
     #[inline]
-    pub unsafe fn fold(&self, out: *mut u8, sources: &[*const u8], count: usize) {
+    pub unsafe fn fold(&self, out: *mut u8, sources: &[*const u8], count: usize) -> bool {
         // SAFETY: the caller vouches for the memory, and `table` for the instruction set.
         unsafe {
             match *sources {
-                [left, right] => (self.fold_two)(out, left, right, count),
-                [only] if !self.needs_finish() => self.copy(out, only, count),
+                [left, right] => (self.fold_two)(out, left, right, count, [1, 1]),
+                [only] if !self.needs_finish() => {
+                    self.copy(out, only, count);
+                    false
+                }
                 _ => (self.fold_any)(out, sources, count),
             }
         }

@@ -67,6 +67,11 @@ impl ElementType {
         }
     }
 
+    /// Whether it is no float.
+    pub const fn is_integer(self) -> bool {
+        !matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64)
+    }
+
     /// The size of one element in bytes.
     pub const fn size(self) -> usize {
         match self {
@@ -84,9 +89,9 @@ impl ElementType {
 #[repr(u8)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operator {
-    /// Addition. Integers wrap.
+    /// Addition. Integers may overflow.
     Sum,
-    /// Multiplication. Integers wrap.
+    /// Multiplication. Integers may overflow.
     Prod,
     /// The least value. NaN propagates, and -0 is below +0.
     Min,
@@ -100,14 +105,27 @@ pub enum Operator {
     BitOr,
     /// Bitwise exclusive or, for integers.
     BitXor,
+    /// Modular addition, for integers.
+    WrappingSum,
+    /// Modular multiplication, for integers.
+    WrappingProd,
 }
 
 impl Operator {
     /// Every operator, each at the index of its discriminant.
-    pub const ALL: [Self; 8] = {
+    pub const ALL: [Self; 10] = {
         use Operator::*;
-        [Sum, Prod, Min, Max, Avg, BitAnd, BitOr, BitXor]
+        [Sum, Prod, Min, Max, Avg, BitAnd, BitOr, BitXor, WrappingSum, WrappingProd]
     };
+
+    /// The operator that gives the same bits on `element`, and never reports an overflow.
+    pub const fn wrapping(self, element: ElementType) -> Self {
+        match self {
+            Self::Sum if element.is_integer() => Self::WrappingSum,
+            Self::Prod if element.is_integer() => Self::WrappingProd,
+            other => other,
+        }
+    }
 
     /// The name of the operator, such as `"Sum"`.
     pub const fn name(self) -> &'static str {
@@ -120,6 +138,8 @@ impl Operator {
             Self::BitAnd => "BitAnd",
             Self::BitOr => "BitOr",
             Self::BitXor => "BitXor",
+            Self::WrappingSum => "WrappingSum",
+            Self::WrappingProd => "WrappingProd",
         }
     }
 }

@@ -12,6 +12,9 @@ use super::instruction_set::InstructionSet;
 
 /// A pass over memory, to be inlined into a function that enables an instruction set.
 pub(super) trait Pass {
+    /// Returns whether a result has overflowed. The first source holds the values of `ranks[0]`
+    /// ranks, and each other those of `ranks[1]`.
+    ///
     /// # Safety
     ///
     /// The CPU must have `I`. All pointers must be valid for `count` values of their format, and
@@ -20,8 +23,8 @@ pub(super) trait Pass {
         out: *mut u8,
         sources: &[*const u8],
         count: usize,
-        ranks: usize,
-    );
+        ranks: [usize; 2],
+    ) -> bool;
 }
 
 /// Reads the first source as `In` and the others as `Rest`, reduces with `Op` and writes `Out`,
@@ -42,20 +45,39 @@ where
         out: *mut u8,
         sources: &[*const u8],
         count: usize,
-        ranks: usize,
-    ) {
+        ranks: [usize; 2],
+    ) -> bool {
         let (&first, rest) = sources.split_first().expect("a reduction has at least one source");
         let blocks = count / LANES;
+        let (mut carries, mut last_carry) =
+            ([In::Partial::default(); LANES], [In::Partial::default()]);
         for block in 0..blocks {
             // SAFETY: the block ends within `count`, and the caller vouches for the rest.
             unsafe {
-                reduce_block::<I, In, Rest, Op, Out, LANES>(out, first, rest, block * LANES, ranks)
+                reduce_block::<I, In, Rest, Op, Out, LANES>(
+                    out,
+                    first,
+                    rest,
+                    block * LANES,
+                    ranks,
+                    &mut carries,
+                )
             }
         }
         for index in blocks * LANES..count {
             // SAFETY: `index` is below `count`, and the caller vouches for the rest.
-            unsafe { reduce_block::<I, In, Rest, Op, Out, 1>(out, first, rest, index, ranks) }
+            unsafe {
+                reduce_block::<I, In, Rest, Op, Out, 1>(
+                    out,
+                    first,
+                    rest,
+                    index,
+                    ranks,
+                    &mut last_carry,
+                )
+            }
         }
+        Op::CHECKS && carries.into_iter().fold(last_carry[0], Number::or).has_top_bit()
     }
 }
 
@@ -68,7 +90,8 @@ unsafe fn reduce_block<I, In, Rest, Op, Out, const N: usize>(
     first: *const u8,
     rest: &[*const u8],
     start: usize,
-    ranks: usize,
+    [mut ranks, ranks_of_each]: [usize; 2],
+    carries: &mut [In::Partial; N],
 ) where
     I: InstructionSet,
     In: Format,
@@ -84,8 +107,13 @@ unsafe fn reduce_block<I, In, Rest, Op, Out, const N: usize>(
         // SAFETY: as for the first source.
         let operands = unsafe { load::<I, Rest, N>(source, start) };
         for lane in 0..N {
-            partials[lane] = Op::apply(partials[lane], operands[lane]);
+            let (left, right) = (partials[lane], operands[lane]);
+            partials[lane] = Op::apply(left, right, [ranks, ranks_of_each]);
+            if Op::CHECKS {
+                carries[lane] = carries[lane].or(Op::carry(left, right, partials[lane]));
+            }
         }
+        ranks += ranks_of_each;
     }
     // Every operator keeps a NaN a NaN, so making it canonical once is enough.
     let results = map_lanes(partials, |partial| Op::conclude(partial, ranks).canonical());

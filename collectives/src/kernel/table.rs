@@ -1,6 +1,8 @@
 //! Assembles the kernels, and hands out only those that this CPU can run.
 
-use super::arithmetic::{Avg, BitAnd, BitOr, BitXor, Max, Min, Operation, Prod, Sum};
+use super::arithmetic::{
+    Avg, BitAnd, BitOr, BitXor, Max, Min, Operation, Prod, Sum, WrappingProd, WrappingSum,
+};
 use super::format::{Bf16, F16, Format};
 use super::instruction_set::{Baseline, InstructionSet};
 use super::pass::Reduce;
@@ -42,8 +44,10 @@ fn lookup<I: InstructionSet>(operator: Operator, element: ElementType) -> Option
     macro_rules! integer {
         ($set:ty, $type:ty, $unsigned:ty) => {
             match operator {
-                Operator::Sum => kernel!($set, $unsigned, Sum),
-                Operator::Prod => kernel!($set, $unsigned, Prod),
+                Operator::Sum => kernel!($set, $type, Sum),
+                Operator::Prod => kernel!($set, $type, Prod),
+                Operator::WrappingSum => kernel!($set, $unsigned, WrappingSum),
+                Operator::WrappingProd => kernel!($set, $unsigned, WrappingProd),
                 Operator::Min => kernel!($set, $type, Min),
                 Operator::Max => kernel!($set, $type, Max),
                 Operator::BitAnd => kernel!($set, $unsigned, BitAnd),
@@ -61,7 +65,7 @@ fn lookup<I: InstructionSet>(operator: Operator, element: ElementType) -> Option
                 Operator::Min => kernel!(I, $format, Min),
                 Operator::Max => kernel!(I, $format, Max),
                 Operator::Avg => kernel!(I, $format, Avg),
-                Operator::BitAnd | Operator::BitOr | Operator::BitXor => None,
+                _ => None,
             }
         };
     }
@@ -99,6 +103,7 @@ where
     Kernel {
         element_size,
         partial_size,
+        can_overflow: Op::CHECKS,
         widen: if widens {
             Some(I::one_source::<Reduce<F, Op::Merge, F::Partial, LANES>>)
         } else {

@@ -22,7 +22,8 @@ pub(super) unsafe fn fold_in_tiles<I, F, Op, const LANES: usize>(
     out: *mut u8,
     sources: &[*const u8],
     count: usize,
-) where
+) -> bool
+where
     I: InstructionSet,
     F: Format,
     Op: Operation<F::Partial>,
@@ -41,10 +42,11 @@ pub(super) unsafe fn fold_in_tiles<I, F, Op, const LANES: usize>(
         // source is read before that range of `out` is written.
         unsafe {
             widen(tile, first.add(offset), length, 1);
-            for source in rest {
-                accumulate(tile, tile, source.add(offset), length);
+            for (source, ranks) in rest.iter().zip(1..) {
+                accumulate(tile, tile, source.add(offset), length, [ranks, 1]);
             }
             finish(out.add(offset), tile, length, sources.len());
         }
     }
+    false
 }

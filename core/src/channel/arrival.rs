@@ -141,13 +141,16 @@ impl Channels {
                 }
                 self.top_up(links, peer);
             }
-            Kind::Grant | Kind::Pulled => {
+            Kind::Grant | Kind::Pulled | Kind::Aborted => {
                 let lane = self
                     .by_route
                     .get_mut(&route)
                     .and_then(|channel| channel.outgoing.get_mut(&peer));
                 if let Some(lane) = lane.filter(|lane| lane.in_flight == Some(sequence)) {
-                    if header.value == 0 {
+                    if kind == Kind::Aborted {
+                        lane.is_needed = Some(header.value == 1);
+                        parked.wake(Key::Outbox { route, peer });
+                    } else if header.value == 0 {
                         lane.answer = Some(kind);
                         parked.wake(Key::Outbox { route, peer });
                     } else if let Some((_, activity)) = lane.sends.front_mut() {
@@ -170,6 +173,10 @@ impl Channels {
                 let message = self
                     .lane(route, peer)
                     .and_then(|lane| lane.queue.remove(lane.position(sequence)?));
+                if header.value == 1 {
+                    let is_needed = message.as_ref().is_some_and(|message| message.claimed);
+                    links.notify(peer, Kind::Aborted, route, sequence, is_needed.into());
+                }
                 self.release(links, peer, message);
                 parked.wake(Key::Inbox { route });
             }

@@ -2,7 +2,12 @@
 
 use super::{Endpoint, state::Channel};
 use crate::{
-    engine::{State, links::Links, waiter::Step},
+    engine::{
+        State,
+        ledger::{Ledger, Panic},
+        links::Links,
+        waiter::Step,
+    },
     error::{Cause, Error, ErrorKind},
     frame::Control,
 };
@@ -13,6 +18,16 @@ fn is_drained(channel: &Channel, peer: usize) -> bool {
 
 fn has_ended(channel: &Channel, peer: usize) -> bool {
     channel.incoming.get(&peer).is_some_and(|lane| lane.ended.is_some())
+}
+
+impl State {
+    pub fn hear_of_panic(&mut self, panic: Panic) {
+        let is_of_member =
+            panic.cause.origin.is_some_and(|rank| rank < self.links.roster.members.len());
+        if is_of_member && self.ledger.record_panic(panic) {
+            self.parked.wake_all();
+        }
+    }
 }
 
 impl Endpoint {
@@ -28,6 +43,27 @@ impl Endpoint {
         self.group.error(cause)
     }
 
+    /// The error for a message from `peer` that the receiver's type cannot hold.
+    #[cold]
+    pub(super) fn misfit(&self, peer: usize, reason: &str) -> Error {
+        let mut state = self.group.engine.lock();
+        let theirs = state.channels.lane(self.route, peer).and_then(|lane| lane.signature.clone());
+        let theirs = theirs.map_or("a type".to_owned(), |theirs| theirs.description);
+        let cause = self.mismatch(&state.links, peer, &theirs, &format!(": {reason}"));
+        drop(state);
+        self.failure("receive", cause)
+    }
+
+    pub(super) fn mismatch(&self, links: &Links, peer: usize, theirs: &str, detail: &str) -> Cause {
+        let message = format!(
+            "{} sends {theirs}, but {} receives {}{detail}. Open the channel with the same type on both",
+            links.roster.describe(peer),
+            links.roster.describe(links.rank),
+            self.signature.description
+        );
+        Cause::new(ErrorKind::Mismatch, peer, message)
+    }
+
     /// Ends a wait once a member has called `shrink`, so that this rank gets there too.
     #[inline]
     pub(super) fn unless_revoked<T>(
@@ -36,6 +72,13 @@ impl Endpoint {
         step: Step<Result<T, Cause>>,
     ) -> Step<Result<T, Cause>> {
         match step {
+            // Nothing waits on a reply but the actor, which goes on serving.
+            Step::Blocked(_)
+                if self.label.is_service()
+                    && (self.label.is_replies() || state.groups.has_shrunk(self.group.route)) =>
+            {
+                step
+            }
             Step::Blocked(_) => state
                 .groups
                 .revocation(self.group.route)
@@ -71,14 +114,30 @@ impl Endpoint {
         &self,
         channel: &mut Channel,
         links: &Links,
+        ledger: &Ledger,
         from: Option<usize>,
     ) -> Option<Cause> {
-        if let Some(peer) = from {
-            if !is_drained(channel, peer) {
-                return None;
-            }
+        let end_of = |channel: &Channel, peer| {
             let ended = channel.incoming.get(&peer).and_then(|lane| lane.ended.as_deref());
-            return ended.or_else(|| links.gone(peer)).cloned();
+            ended.or_else(|| links.gone(peer)).filter(|_| is_drained(channel, peer)).cloned()
+        };
+        let mut panics = ledger.panics.iter().filter_map(|Panic { route, cause }| {
+            [self.route, self.group.route].contains(route).then_some((cause.origin?, cause))
+        });
+        if let Some(peer) = from {
+            let end = end_of(channel, peer)?;
+            let panic = panics.find(|(origin, _)| *origin == peer && end.kind == ErrorKind::Closed);
+            return Some(panic.map_or(end, |(_, cause)| cause.clone()));
+        }
+        for (peer, cause) in panics {
+            if end_of(channel, peer).is_some()
+                && !std::mem::replace(&mut channel.incoming.or_default(peer).loss_reported, true)
+            {
+                return Some(cause.clone());
+            }
+        }
+        if channel.sends_to_itself && !has_ended(channel, links.rank) {
+            return None;
         }
         let members = self.group.members();
         while let Some(&peer) = members.get(channel.first_open_member) {
@@ -89,6 +148,7 @@ impl Endpoint {
             channel.first_open_member += 1;
         }
         channel.sources.iter().all(|&peer| is_drained(channel, peer)).then(|| {
+            channel.has_ended = true;
             let message = "every other rank has dropped its senders, or has gone".to_owned();
             Cause { kind: ErrorKind::Closed, origin: None, message }
         })

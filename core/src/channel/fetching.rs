@@ -40,7 +40,7 @@ pub(super) struct Note {
     /// Whether the receiver reads the sender's buffer, so that nothing has to be copied.
     pub in_place: u32,
     /// The chunk's checksum, under `RANKWIRE_VERIFY`.
-    pub sum: u32,
+    pub sum: u64,
 }
 
 /// The receiver's side of an offer.

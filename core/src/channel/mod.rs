@@ -10,15 +10,19 @@ mod closure;
 mod credit;
 mod fetching;
 mod inspect;
+mod mailbox;
 mod receive;
 mod send;
 mod service;
 mod state;
 pub(crate) mod table;
 
-use std::sync::Arc;
+use std::sync::{
+    Arc, Weak,
+    atomic::{AtomicUsize, Ordering},
+};
 
-pub use receive::Destination;
+pub use receive::{Destination, check_covers};
 pub use service::Service;
 
 use self::state::Channel;
@@ -38,9 +42,31 @@ struct Endpoint {
     label: Label,
     route: u64,
     signature: Signature,
+    this: Weak<Self>,
+    /// How many [`RawSender`]s it has.
+    senders: AtomicUsize,
 }
 
-/// The sending half. Dropping it tells the receivers that wait on this rank.
+impl Endpoint {
+    fn new(group: &Arc<Group>, label: Label, signature: Signature) -> Arc<Self> {
+        let (group, route) = (group.clone(), label.route());
+        Arc::new_cyclic(|this| Self {
+            group,
+            label,
+            route,
+            signature,
+            this: this.clone(),
+            senders: 0.into(),
+        })
+    }
+
+    fn sender(&self) -> RawSender {
+        self.senders.fetch_add(1, Ordering::Relaxed);
+        RawSender(self.this.upgrade().expect("an endpoint lives in its `Arc`"))
+    }
+}
+
+/// The sending half. Dropping the last clone tells the receivers that wait on this rank.
 pub struct RawSender(Arc<Endpoint>);
 
 /// The receiving half. Dropping it throws the queued messages away, and tells their senders.
@@ -71,8 +97,8 @@ pub fn open(
     *openings += 1;
     let route = label.route();
     state.channels.by_route.entry(route).or_insert_with(|| Channel::new(&label));
-    let endpoint = Arc::new(Endpoint { group: group.clone(), label, route, signature });
-    Ok((RawSender(endpoint.clone()), RawReceiver(endpoint)))
+    let endpoint = Endpoint::new(group, label, signature);
+    Ok((endpoint.sender(), RawReceiver(endpoint)))
 }
 
 impl RawSender {
@@ -99,9 +125,21 @@ impl RawReceiver {
     }
 }
 
+impl Clone for RawSender {
+    fn clone(&self) -> Self {
+        self.0.sender()
+    }
+}
+
 impl Drop for RawSender {
     fn drop(&mut self) {
-        if !self.0.label.is_service() {
+        if self.0.label.is_service() {
+            return;
+        }
+        if std::thread::panicking() {
+            self.0.group.note_panic(self.0.route);
+        }
+        if self.0.senders.fetch_sub(1, Ordering::AcqRel) == 1 {
             let state = &mut *self.0.group.engine.lock();
             state.channels.close_senders(&mut state.links, self.0.route);
         }

@@ -20,7 +20,7 @@ use crate::{
         waiter::{Patience, Step},
     },
     error::{Cause, Result, invalid},
-    frame::Label,
+    frame::{Control, Label},
     group::{Group, Site, table::closed_here},
 };
 
@@ -61,17 +61,6 @@ impl Drop for Listed<'_> {
     }
 }
 
-fn has_tag(message: &Message, tag: u64) -> bool {
-    // A socket may have cut the tag in two.
-    let byte_at = |offset| {
-        let piece =
-            message.pieces.iter().find(|piece| (piece.offset..piece.end()).contains(&offset))?;
-        Some(piece.bytes[(offset - piece.offset) as usize])
-    };
-    message.is_complete()
-        && (0..).zip(tag.to_le_bytes()).all(|(offset, byte)| byte_at(offset) == Some(byte))
-}
-
 fn assemble(message: &mut Message) -> Vec<u8> {
     if message.pieces.len() == 1 {
         return std::mem::take(&mut message.pieces[0].bytes);
@@ -89,7 +78,7 @@ impl Channels {
         let Some(lane) = self.lane(route, peer) else { return };
         let mut dropped = Vec::new();
         lane.forgone.retain(|&tag| {
-            let found = lane.queue.iter().position(|message| has_tag(message, tag));
+            let found = lane.queue.iter().position(|message| message.has_tag(tag));
             dropped.extend(found.and_then(|index| lane.queue.remove(index)));
             found.is_none()
         });
@@ -116,11 +105,14 @@ impl Service {
                 .entry(route)
                 .or_insert_with(|| Channel::new(&label))
                 .holds_replies = direction == 1;
-            let signature = Signature { fingerprint: 0, description: String::new() };
-            Arc::new(Endpoint { group: group.clone(), label, route, signature })
+            Endpoint::new(group, label, Signature::of_serde::<()>())
         });
-        let (mailbox, replies) = (RawReceiver(requests.clone()), RawSender(replies));
-        Ok(Self { owner, requests: RawSender(requests), mailbox, replies })
+        Ok(Self {
+            owner,
+            requests: requests.sender(),
+            mailbox: RawReceiver(requests),
+            replies: replies.sender(),
+        })
     }
 
     /// Takes the name for this rank, which can be done once.
@@ -138,22 +130,52 @@ impl Service {
         Ok(service)
     }
 
-    /// Fails the queued and future requests with `cause`. Replies can still be sent.
-    pub fn refuse_requests(&self, cause: &Cause) {
-        let state = &mut *self.requests.group().engine.lock();
-        for route in [self.requests.0.route, self.replies.0.route] {
-            if let Some(channel) = state.channels.by_route.get_mut(&route) {
-                channel.epitaph.get_or_insert_with(|| cause.clone());
-            }
-        }
-        state.channels.close_receiver(&mut state.links, self.requests.0.route);
+    /// The names under which this rank has been called, and does not serve.
+    pub fn unserved(group: &Group) -> Vec<String> {
+        let state = group.engine.lock();
+        let mailboxes = state.channels.by_route.values().filter(|channel| {
+            channel.group == group.route && channel.is_mailbox_of(state.links.rank)
+        });
+        let called = mailboxes.filter(|mailbox| !mailbox.served && !mailbox.sources.is_empty());
+        called.map(|mailbox| mailbox.name.clone()).collect()
     }
 
-    /// Also fails the waits for replies that were not sent. The first cause given holds.
+    /// Fails the future requests with `cause`. The mailbox gives out the others, and then that cause.
+    pub fn seal(&self, cause: &Cause) {
+        let State { links, channels, parked, .. } = &mut *self.requests.group().engine.lock();
+        channels.seal(links, parked, self.requests.0.route, cause);
+    }
+
+    /// Seals the mailbox, and fails the waits for replies that were not sent. The first cause holds.
+    pub fn stop_replying(&self, cause: &Cause) {
+        self.seal(cause);
+        let State { links, channels, .. } = &mut *self.requests.group().engine.lock();
+        if let Some(channel) = channels.by_route.get_mut(&self.replies.0.route) {
+            channel.epitaph.get_or_insert_with(|| cause.clone());
+        }
+        channels.close_senders(links, self.replies.0.route);
+    }
+
+    /// Also throws away what the mailbox holds.
     pub fn retire(&self, cause: &Cause) {
-        self.refuse_requests(cause);
-        let state = &mut *self.requests.group().engine.lock();
-        state.channels.close_senders(&mut state.links, self.replies.0.route);
+        self.stop_replying(cause);
+        let State { links, channels, .. } = &mut *self.requests.group().engine.lock();
+        channels.close_receiver(links, self.requests.0.route);
+    }
+
+    /// Whether a call that begins now is to fail when a member calls `shrink`, or has called it.
+    ///
+    /// That is only to make this rank call it too.
+    pub fn is_revocable(&self) -> Result<bool> {
+        let group = self.requests.group();
+        let state = group.engine.lock();
+        let (is_revocable, revocation) =
+            (!state.groups.has_shrunk(group.route), state.groups.revocation(group.route));
+        drop(state);
+        match revocation.filter(|_| is_revocable) {
+            Some(cause) => Err(self.requests.0.failure("ask", cause)),
+            None => Ok(is_revocable),
+        }
     }
 
     /// Makes sure that a refusal which the owner has issued is known here.
@@ -199,7 +221,9 @@ impl Service {
     }
 
     /// Takes the owner's reply with this `tag`, whole. Such waits do not hold each other up.
-    pub async fn reply(&self, tag: u64, site: Site) -> Result<Vec<u8>> {
+    ///
+    /// If it `is_revocable`, a `shrink` ends it, but only by taking the request back unserved.
+    pub async fn reply(&self, tag: u64, site: Site, mut is_revocable: bool) -> Result<Vec<u8>> {
         let endpoint = &*self.replies.0;
         let (route, peer) = (endpoint.route, endpoint.group.members()[self.owner]);
         let (_listed, start) =
@@ -210,7 +234,7 @@ impl Service {
                 return Step::Done(Err(closed_here(links)));
             };
             let lane = channel.incoming.or_default(peer);
-            let found = lane.queue.iter().position(|message| has_tag(message, tag));
+            let found = lane.queue.iter().position(|message| message.has_tag(tag));
             if let Some(mut message) = found.and_then(|index| lane.queue.remove(index)) {
                 let bytes = assemble(&mut message);
                 channels.release(links, peer, [message]);
@@ -222,7 +246,13 @@ impl Service {
                 return Step::Done(Err(cause.clone()));
             }
             if let Some(cause) = groups.revocation(endpoint.group.route) {
-                return Step::Done(Err(cause));
+                if lane.withdrawn.extract_if(.., |known| *known == tag).count() > 0 {
+                    return Step::Done(Err(cause));
+                }
+                if std::mem::take(&mut is_revocable) {
+                    let requests = self.requests.0.route;
+                    links.tell(peer, &Control::Withdraw { route: requests, tag, replies: route });
+                }
             }
             endpoint.ask_for_closure(channel, links, Some(peer));
             // A reply is never taken in place, so its offer need not wait for a tick.

@@ -16,11 +16,18 @@ use crate::{
 pub(super) struct Channel {
     pub group: u64,
     pub name: String,
+    pub opening: u64,
     pub senders_gone: bool,
     pub receiver_gone: bool,
     /// For an actor's channels: whether it has been spawned, and why it has stopped.
     pub served: bool,
     pub epitaph: Option<Cause>,
+    /// Once an actor takes no more, the senders that may not have heard that yet.
+    pub sealed: Option<Vec<usize>>,
+    /// Whether this rank has sent to itself, and so counts among the senders.
+    pub sends_to_itself: bool,
+    /// Whether a receive has been told that all senders are gone.
+    pub has_ended: bool,
     /// Every message here was asked for, so it is let in even beyond the buffer.
     pub holds_replies: bool,
     pub outgoing: Keyed<usize, Outgoing>,
@@ -59,6 +66,8 @@ pub(super) struct Outgoing {
     pub in_flight: Option<u64>,
     /// The receiver's answer to that message's offer.
     pub answer: Option<Kind>,
+    /// Its answer to the abort of that message: whether it needs it after all.
+    pub is_needed: Option<bool>,
     /// The chunks of it that the receiver wants placed on the device.
     pub fetches: VecDeque<(u64, Note)>,
 }
@@ -74,6 +83,8 @@ pub(super) struct Incoming {
     pub loss_reported: bool,
     /// The tags of replies that nobody waits for any more.
     pub forgone: Vec<u64>,
+    /// Those of requests that were taken back.
+    pub withdrawn: Vec<u64>,
 }
 
 pub(super) struct Message {
@@ -88,7 +99,7 @@ pub(super) struct Message {
     pub charged: bool,
     pub claimed: bool,
     /// The sender's checksums of a message that was read from its memory.
-    pub sums: Vec<u32>,
+    pub sums: Vec<u64>,
     /// For an offer of device memory.
     pub fetching: Option<Box<Fetching>>,
 }
@@ -103,6 +114,18 @@ pub(super) enum Stage {
 }
 
 impl Message {
+    /// Whether it is whole, and starts with these eight bytes.
+    pub fn has_tag(&self, tag: u64) -> bool {
+        // A socket may have cut the tag in two.
+        let byte_at = |offset| {
+            let piece =
+                self.pieces.iter().find(|piece| (piece.offset..piece.end()).contains(&offset))?;
+            Some(piece.bytes[(offset - piece.offset) as usize])
+        };
+        self.is_complete()
+            && (0..).zip(tag.to_le_bytes()).all(|(offset, byte)| byte_at(offset) == Some(byte))
+    }
+
     pub fn new(sequence: u64, len: usize, stage: Stage) -> Self {
         let charged = stage == Stage::Flowing;
         Self {
@@ -142,7 +165,16 @@ impl Incoming {
 
 impl Channel {
     pub fn new(label: &Label) -> Self {
-        Self { group: label.group, name: label.name.clone(), ..Self::default() }
+        Self {
+            group: label.group,
+            name: label.name.clone(),
+            opening: label.opening,
+            ..Self::default()
+        }
+    }
+
+    pub fn is_service(&self) -> bool {
+        self.opening >= Label::FIRST_SERVICE
     }
 
     #[inline]

@@ -25,6 +25,8 @@ pub(crate) struct Channels {
     pub(super) last_begun: Vec<Option<(u64, u64)>>,
     /// The peers that went without leaving.
     pub(super) failed: Vec<usize>,
+    /// The routes of the mailboxes that are being drained.
+    pub(super) sealed: Vec<u64>,
 }
 
 pub(super) struct Offer {
@@ -53,6 +55,7 @@ impl Channels {
             offers: Vec::new(),
             last_begun: vec![None; ranks],
             failed: Vec::new(),
+            sealed: Vec::new(),
         }
     }
 
@@ -154,7 +157,7 @@ impl Channels {
         signature: Signature,
     ) {
         match self.find_or_expect(groups, label) {
-            Some(channel) if !channel.receiver_gone => {
+            Some(channel) if !channel.receiver_gone && channel.sealed.is_none() => {
                 if channel.incoming.or_default(peer).signature.replace(signature).is_none() {
                     channel.sources.push(peer);
                 }

@@ -3,6 +3,7 @@
 use std::io;
 
 use super::{DeviceRange, Workspace};
+use crate::verified::checksum;
 
 const BYTES_PER_READ: usize = 1 << 20;
 
@@ -16,21 +17,21 @@ pub struct Transfers<'a> {
 
 impl Transfers<'_> {
     /// The checksum of the ranges, one after the other.
-    pub async fn checksum(&mut self, ranges: &[DeviceRange]) -> io::Result<u32> {
-        let (mut sum, mut bytes) = (crc32fast::Hasher::new(), Vec::new());
+    pub async fn checksum(&mut self, ranges: &[DeviceRange]) -> io::Result<u64> {
+        let (mut sum, mut bytes) = (crc64fast::Digest::new(), Vec::new());
         for range in ranges {
             for start in (0..range.len()).step_by(BYTES_PER_READ) {
                 let part = range.part(start..range.len().min(start + BYTES_PER_READ));
                 bytes.resize(part.len(), 0);
                 self.workspace.read(&mut bytes, part).await?;
-                sum.update(&bytes);
+                sum.write(&bytes);
             }
         }
-        Ok(sum.finalize())
+        Ok(sum.sum64())
     }
 
     /// Fails unless the chunk at `offset` of a buffer has on the device the `sum` of its host copy.
-    pub async fn compare(&mut self, chunk: DeviceRange, sum: u32, offset: usize) -> io::Result<()> {
+    pub async fn compare(&mut self, chunk: DeviceRange, sum: u64, offset: usize) -> io::Result<()> {
         if self.checksum(&[chunk]).await? == sum {
             return Ok(());
         }
@@ -43,12 +44,12 @@ impl Transfers<'_> {
     /// Copies to the host.
     pub async fn read(&mut self, to: &mut [u8], from: DeviceRange) -> io::Result<()> {
         self.workspace.read(to, from).await?;
-        if self.verify { self.compare(from, crc32fast::hash(to), 0).await } else { Ok(()) }
+        if self.verify { self.compare(from, checksum(to), 0).await } else { Ok(()) }
     }
 
     /// Copies to the device.
     pub async fn write(&mut self, to: DeviceRange, from: &[u8]) -> io::Result<()> {
         self.workspace.write(to, from).await?;
-        if self.verify { self.compare(to, crc32fast::hash(from), 0).await } else { Ok(()) }
+        if self.verify { self.compare(to, checksum(from), 0).await } else { Ok(()) }
     }
 }

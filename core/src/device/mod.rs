@@ -72,10 +72,12 @@ pub struct Fold<'a> {
     pub sources: &'a [DeviceRange],
     /// The number of elements.
     pub count: usize,
-    /// Whether the first source holds partial results.
-    pub resumes: bool,
-    /// The number of ranks in the finished result. With `None`, `out` gets partial results.
-    pub finishes: Option<usize>,
+    /// If not 0, the first source holds the partial results of so many ranks.
+    pub resumes: usize,
+    /// Whether `out` gets elements, and not partial results.
+    pub finishes: bool,
+    /// Four bytes to set if a result overflows. A kernel that can overflow needs them.
+    pub overflow: Option<DeviceRange>,
 }
 
 /// The streams and memory that one call works with. No method blocks its thread.

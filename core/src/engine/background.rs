@@ -108,6 +108,15 @@ impl Engine {
             Chore::Exit(latch) => {
                 let engine = self.clone();
                 tasks.spawn(async move {
+                    engine.finish_deliveries().await;
+                    engine.signal.push(Chore::FinishExit(latch));
+                    Outcome::Done
+                });
+            }
+            Chore::FinishExit(latch) if self.lock().groups.is_empty() => registration.hold(latch),
+            Chore::FinishExit(latch) => {
+                let engine = self.clone();
+                tasks.spawn(async move {
                     engine.deliver().await;
                     engine.recorder.iter().for_each(Recorder::flush);
                     drop(latch);

@@ -94,6 +94,9 @@ impl Engine {
         for cause in state.ledger.lost.values().cloned() {
             state.links.tell(peer, &Control::Lost { cause });
         }
+        for panic in state.ledger.panics.iter().filter(|it| it.cause.origin == Some(self.rank)) {
+            state.links.tell(peer, &Control::Panic(panic.clone()));
+        }
         state.channels.on_connected(&mut state.links, peer);
         if std::mem::take(&mut state.links.leaving) {
             state.say_farewell(peer);

@@ -72,6 +72,7 @@ impl State {
         self.ledger.left.extend(ledger.left.range(..size));
         self.ledger.warned_of_fallback |= ledger.warned_of_fallback;
         ledger.lost.into_values().for_each(|cause| self.hear_of_loss(cause));
+        ledger.panics.into_iter().for_each(|panic| self.hear_of_panic(panic));
         for news in ledger.breaks {
             self.break_group(news);
         }
@@ -187,7 +188,7 @@ impl Engine {
 
     /// Closes a group. With the last one, the library's thread leaves the job.
     pub(crate) fn close_group(&self, group: u64) {
-        self.recorder.iter().for_each(|recorder| recorder.forget(group));
+        self.recorder().into_iter().for_each(|recorder| recorder.forget(group));
         if self.lock().close_group(group) {
             self.signal.push(Chore::Leave);
         }
@@ -238,6 +239,18 @@ impl Engine {
         self.warned().await;
     }
 
+    /// Lets the started sends end before the process does, unless none ends for a peer timeout.
+    pub(super) async fn finish_deliveries(&self) {
+        let mut deliveries = self.deliveries.subscribe();
+        while *deliveries.borrow_and_update() > 0 {
+            // Two ranks that exit must not each wait for the other to receive.
+            self.lock().stop_receiving(None);
+            if time::timeout(self.peer_timeout, deliveries.changed()).await.is_err() {
+                return log!(warn, "rank {} exits with a started send unfinished", self.rank);
+            }
+        }
+    }
+
     async fn warned(&self) {
         let warned = self.wait(|state, _| match state.warning {
             Warning::Pending => Step::Blocked(Key::Delivery),
@@ -256,5 +269,39 @@ impl Engine {
         }
         // Nothing is ever sent here: this ends when the sender is dropped.
         let _ = self.running.clone().changed().await;
+    }
+}
+
+impl Engine {
+    /// Whether this rank or `peer` is done with the job, so that the caller is there for the next.
+    pub(crate) async fn is_moving_on(&self, network: &dyn Network, peer: usize) -> bool {
+        if self.lock().groups.is_empty() {
+            return true;
+        }
+        if peer == self.rank || peer >= self.roster.members.len() {
+            return false;
+        }
+        self.is_gone(peer)
+            || self
+                .consult(network, peer, || Consultation::Inquire)
+                .await
+                .is_none_or(|it| !it.staying)
+    }
+
+    /// Waits until this rank has left the job, if it begins to within `patience`. Returns whether it has.
+    pub async fn has_left_within(self: &Arc<Self>, patience: Duration) -> bool {
+        let engine = self.clone();
+        let closing = async move {
+            let closed = engine.wait(|state, _| match state.groups.is_empty() {
+                true => Step::Done(()),
+                false => Step::Blocked(Key::Delivery),
+            });
+            time::timeout(patience, closed).await.is_ok()
+        };
+        let is_leaving = self.runtime.spawn(closing).await.unwrap_or(true);
+        if is_leaving {
+            self.closed().await;
+        }
+        is_leaving
     }
 }

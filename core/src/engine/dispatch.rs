@@ -2,6 +2,8 @@
 
 use std::io;
 
+use smallvec::SmallVec;
+
 use super::{State, ledger::Break, parked::Key, waiter::Patience};
 use crate::{
     codec,
@@ -110,14 +112,15 @@ impl State {
             _ => {}
         }
         let Some(link) = links.link(peer) else { return Ok(false) };
-        let mut payload = codec::Encoded::from_elem(0, arrival.remaining);
+        let mut payload = SmallVec::<[u8; 128]>::from_elem(0, arrival.remaining);
         if link.read_into(&mut payload)? != payload.len() {
             return Err(malformed("a frame that was cut short"));
         }
         match kind {
             Kind::Taken => groups.on_taken(parked, peer, header),
             Kind::Control => {
-                let control = codec::from_bytes(&payload).map_err(|error| malformed(&error.0))?;
+                let control =
+                    codec::from_bytes(&payload).map_err(|error| malformed(&error.to_string()))?;
                 self.on_control(peer, control);
             }
             _ => channels.on_notice(links, parked, peer, kind, header, &payload)?,
@@ -136,6 +139,13 @@ impl State {
             Control::Reject { route, cause } => {
                 channels.on_reject(links, parked, peer, route, cause)
             }
+            Control::Panic(panic) => self.hear_of_panic(panic),
+            Control::Withdraw { route, tag, replies } => {
+                if channels.withdraw(links, route, peer, tag) {
+                    links.tell(peer, &Control::Withdrawn { route: replies, tag });
+                }
+            }
+            Control::Withdrawn { route, tag } => channels.on_withdrawn(parked, route, peer, tag),
             Control::Hello { group } => self.on_hello(peer, group),
             Control::Leave { group, from } => self.on_leave(peer, group, from),
             Control::Broken { group, from, cause } => {
@@ -154,6 +164,7 @@ impl State {
             Control::Synced => {
                 links.on_synced(peer);
                 parked.wake(Key::Delivery);
+                channels.wake_sealed(parked);
             }
             Control::Farewell => self.on_left(peer),
         }

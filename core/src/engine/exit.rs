@@ -2,24 +2,29 @@
 //!
 //! Dropping a `Comm` must not block an async task, and `main` may return right after it.
 
-use std::{
-    process,
-    sync::{
-        Arc, Mutex, MutexGuard, Once, PoisonError,
-        atomic::{AtomicU32, Ordering},
-        mpsc,
-    },
-};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 
 use super::signal::{Chore, Signal};
-use crate::os;
+use crate::{fork::Owner, os};
 
 // The standard mutex, since thread-local storage may be gone in an exit handler.
-static RUNNING: Mutex<Vec<Arc<Signal>>> = Mutex::new(Vec::new());
-static PROCESS: AtomicU32 = AtomicU32::new(0);
+static RUNNING: Mutex<Vec<(Owner, Arc<Signal>)>> = Mutex::new(Vec::new());
+/// A forked child must not wait for a lock that no thread of its own holds.
+static FIRST_OWNER: OnceLock<Owner> = OnceLock::new();
 
-fn running() -> MutexGuard<'static, Vec<Arc<Signal>>> {
+fn running() -> MutexGuard<'static, Vec<(Owner, Arc<Signal>)>> {
     RUNNING.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The list, unless a fork has left it locked.
+fn running_if_sound() -> Option<MutexGuard<'static, Vec<(Owner, Arc<Signal>)>>> {
+    if FIRST_OWNER.get()?.is_parent() { RUNNING.try_lock().ok() } else { Some(running()) }
+}
+
+/// Whether this process was forked from one that was a rank at the time.
+pub fn is_child_of_rank() -> bool {
+    FIRST_OWNER.get().is_some_and(|owner| owner.is_parent())
+        && running_if_sound().is_none_or(|ranks| ranks.iter().any(|(owner, _)| owner.is_parent()))
 }
 
 /// Marks one rank's library thread as running.
@@ -30,10 +35,11 @@ pub(super) struct Registration {
 
 impl Registration {
     pub fn new(signal: Arc<Signal>) -> Self {
-        static HANDLER: Once = Once::new();
-        HANDLER.call_once(|| os::at_exit(wait_for_delivery));
-        PROCESS.store(process::id(), Ordering::Relaxed);
-        running().push(signal.clone());
+        FIRST_OWNER.get_or_init(|| {
+            os::at_exit(wait_for_delivery);
+            Owner::current()
+        });
+        running().push((Owner::current(), signal.clone()));
         Self { signal, latch: None }
     }
 
@@ -45,19 +51,23 @@ impl Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        running().retain(|signal| !Arc::ptr_eq(signal, &self.signal));
+        running().retain(|(_, signal)| !Arc::ptr_eq(signal, &self.signal));
         // A latch may have been queued just before.
         drop(self.signal.take());
     }
 }
 
 extern "C" fn wait_for_delivery() {
-    // A forked child has no library thread, and one that exits the process cannot serve itself.
-    if PROCESS.load(Ordering::Relaxed) != process::id() || super::background::is_library_thread() {
+    // A library thread that exits the process cannot serve itself.
+    if super::background::is_library_thread() {
         return;
     }
     let (latch, released) = mpsc::channel();
-    for signal in running().iter() {
+    for (_, signal) in running_if_sound()
+        .iter()
+        .flat_map(|ranks| ranks.iter())
+        .filter(|(owner, _)| !owner.is_parent())
+    {
         signal.push(Chore::Exit(latch.clone()));
     }
     drop(latch);

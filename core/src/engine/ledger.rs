@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::Cause;
 
 const MOST_BREAKS: usize = 64;
+const MOST_PANICS: usize = 1024;
 
 /// Who has gone, and which groups broke. Ranks hand it on as they leave.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -15,7 +16,15 @@ pub struct Ledger {
     pub(crate) lost: BTreeMap<usize, Cause>,
     /// The latest breaks, so that a rank that hears of one late still learns its origin.
     pub(crate) breaks: VecDeque<Break>,
+    pub(crate) panics: VecDeque<Panic>,
     pub(crate) warned_of_fallback: bool,
+}
+
+/// A panic on the origin of `cause` dropped a sender of the channel `route`, or the group `route`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Panic {
+    pub route: u64,
+    pub cause: Cause,
 }
 
 /// The collectives of `group` fail, from number `from` on.
@@ -33,6 +42,19 @@ impl Ledger {
 
     pub(crate) fn break_of(&self, group: u64) -> Option<&Break> {
         self.breaks.iter().find(|known| known.group == group)
+    }
+
+    /// Returns whether it is news.
+    pub(crate) fn record_panic(&mut self, panic: Panic) -> bool {
+        let key = |panic: &Panic| (panic.route, panic.cause.origin);
+        if self.panics.iter().any(|known| key(known) == key(&panic)) {
+            return false;
+        }
+        if self.panics.len() == MOST_PANICS {
+            self.panics.pop_front();
+        }
+        self.panics.push_back(panic);
+        true
     }
 
     pub(crate) fn record(&mut self, news: Break) {

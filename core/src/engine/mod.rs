@@ -28,7 +28,7 @@ mod witness;
 use std::{
     mem,
     ops::{Deref, DerefMut},
-    sync::Arc,
+    sync::{Arc, OnceLock},
     task::Waker,
     time::{Duration, Instant},
 };
@@ -36,7 +36,8 @@ use std::{
 pub use background::spawn_library_thread;
 pub use connect::{Claim, DialError, Network};
 pub use departure::{Consultation, Testimony};
-pub use routes::{Choice, Rejection, Route};
+pub use exit::is_child_of_rank;
+pub use routes::{Choice, Protection, Rejection, Route};
 use tokio::{runtime::Handle, sync::watch};
 pub use waiter::Spin;
 
@@ -50,6 +51,8 @@ use self::{
 use crate::{
     channel::table::Channels,
     device::DevicePaths,
+    error::{Cause, ErrorKind},
+    fork::{self, Owner},
     group::{Site, table::Groups},
     launcher::Launcher,
     recorder::Recorder,
@@ -60,10 +63,16 @@ use crate::{
 /// One rank's end of a job.
 pub struct Engine {
     state: Lock<State>,
+    owner: Owner,
+    /// What a forked child locks in place of the state.
+    in_child: OnceLock<Box<Lock<State>>>,
     rank: usize,
     roster: Arc<Roster>,
     spin: Spin,
     peer_timeout: Duration,
+    pub(crate) stall_warning: Duration,
+    /// How many [`Work::Delivery`](crate::group::Work::Delivery) tasks are under way.
+    pub(crate) deliveries: watch::Sender<usize>,
     beats: health::Beats,
     recorder: Option<Recorder>,
     signal: Arc<Signal>,
@@ -92,6 +101,25 @@ pub(crate) struct State {
     yields: u64,
 }
 
+impl State {
+    fn new(links: Links, groups: Groups, buffer: usize) -> Self {
+        Self {
+            channels: Channels::new(buffer, links.roster.members.len()),
+            links,
+            groups,
+            parked: Parked::default(),
+            ledger: Ledger::default(),
+            health: health::Health::default(),
+            last_call: None,
+            last_stall: None,
+            handover: departure::Handover::default(),
+            warning: routes::Warning::default(),
+            streak: 0,
+            yields: 0,
+        }
+    }
+}
+
 impl Engine {
     /// Starts a rank on the current runtime, which becomes the library's.
     ///
@@ -105,23 +133,15 @@ impl Engine {
         recorder: Option<Recorder>,
     ) -> (Arc<Self>, impl Future<Output = ()> + Send + use<>) {
         let (rank, signal) = (settings.rank, Arc::new(Signal::default()));
-        let state = State {
-            links: Links::new(rank, roster.clone(), signal.clone()),
-            groups: Groups::with_world(),
-            channels: Channels::new(settings.buffer, roster.members.len()),
-            parked: Parked::default(),
-            ledger: Ledger::default(),
-            health: health::Health::default(),
-            last_call: None,
-            last_stall: None,
-            handover: departure::Handover::default(),
-            warning: routes::Warning::default(),
-            streak: 0,
-            yields: 0,
-        };
+        let links = Links::new(rank, roster.clone(), signal.clone());
+        let state = State::new(links, Groups::with_world(), settings.buffer);
         let (alive, running) = watch::channel(());
         let engine = Arc::new(Self {
             state: Lock::new(state),
+            owner: Owner::current(),
+            in_child: OnceLock::new(),
+            stall_warning: settings.stall_warning,
+            deliveries: watch::Sender::new(0),
             devices: DevicePaths::new(settings, roster.clone()),
             rank,
             roster,
@@ -168,7 +188,7 @@ impl Engine {
 
     /// The latencies and the timeline, if either was asked for.
     pub fn recorder(&self) -> Option<&Recorder> {
-        self.recorder.as_ref()
+        self.recorder.as_ref().filter(|_| !self.owner.is_parent())
     }
 
     /// The start of a call, if it is to be recorded.
@@ -185,7 +205,7 @@ impl Engine {
         operation: &'static str,
         site: Site,
     ) {
-        if let (Some(start), Some(recorder)) = (start, &self.recorder) {
+        if let (Some(start), Some(recorder)) = (start, self.recorder()) {
             recorder.record(group, operation, site, start);
         }
     }
@@ -199,7 +219,24 @@ impl Engine {
 
     #[inline]
     pub(crate) fn lock(&self) -> Locked<'_> {
-        Locked { state: self.state.lock() }
+        let state = if self.owner.is_parent() { self.state_in_child() } else { &self.state };
+        Locked { state: state.lock() }
+    }
+
+    /// A rank with no group and no link, so that every call fails and every drop does nothing.
+    #[cold]
+    fn state_in_child(&self) -> &Lock<State> {
+        self.in_child.get_or_init(|| {
+            let mut links = Links::new(self.rank, self.roster.clone(), Arc::default());
+            let cause = Cause::new(ErrorKind::InvalidArgument, self.rank, fork::REFUSAL.into());
+            (0..self.roster.members.len()).for_each(|peer| links.remove(peer, cause.clone()));
+            Box::new(Lock::new(State::new(links, Groups::default(), 0)))
+        })
+    }
+
+    /// The process that joined the job.
+    pub fn owner(&self) -> Owner {
+        self.owner
     }
 }
 

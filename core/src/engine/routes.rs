@@ -22,8 +22,21 @@ use crate::{
 pub struct Choice {
     /// The transport that carries the pair's data.
     pub transport: &'static str,
+    /// Who can read that data.
+    pub protection: Protection,
     /// Every cheaper one, the cheapest first.
     pub rejected: Vec<Rejection>,
+}
+
+/// What keeps a pair's data from others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protection {
+    /// It stays on the host.
+    Local,
+    /// It is encrypted.
+    Encrypted,
+    /// Nothing does.
+    Clear,
 }
 
 /// A transport that a pair does not use.
@@ -43,7 +56,7 @@ pub type Route = (Choice, Vec<String>);
 impl Choice {
     /// A transport that had no cheaper rival.
     pub fn of(transport: &'static str) -> Self {
-        Self { transport, rejected: Vec::new() }
+        Self { transport, protection: Protection::Local, rejected: Vec::new() }
     }
 }
 

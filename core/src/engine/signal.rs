@@ -21,6 +21,8 @@ pub(crate) enum Chore {
     Leave,
     /// The process is exiting. It waits until the sender is dropped.
     Exit(mpsc::Sender<()>),
+    /// Likewise, and the started sends have ended.
+    FinishExit(mpsc::Sender<()>),
 }
 
 /// A queue of chores. It has a lock of its own, so that links can wake it under the engine's.

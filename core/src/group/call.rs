@@ -1,6 +1,13 @@
 //! One collective in progress: a pipe to and from each member, and their memory.
 
-use std::{io, sync::Arc, time::Instant};
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Instant,
+};
 
 use smallvec::SmallVec;
 
@@ -24,6 +31,28 @@ pub type Outcome<T = ()> = Result<T, Box<Cause>>;
 /// How far a sender may run ahead, until the algorithm [sets](Call::set_window) another bound.
 pub const DEFAULT_WINDOW: usize = 1 << 20;
 
+/// Whether a reduction has overflowed, as far as this rank knows.
+///
+/// Every frame of the call tells it. A result comes to a rank behind a frame that was sent after it
+/// was computed, so whoever gets a wrong one knows, at the cost of no message.
+#[derive(Default)]
+pub struct Overflow(AtomicBool);
+
+impl Overflow {
+    /// Sets it, if the reduction `has_overflowed`.
+    #[inline]
+    pub fn note(&self, has_overflowed: bool) {
+        if has_overflowed {
+            self.0.store(true, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_set(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+}
+
 /// A collective that has its place in its group's order.
 ///
 /// Sends complete once the link has the bytes. So an algorithm is straight-line code, and is free
@@ -37,6 +66,7 @@ pub struct Call {
     window: u64,
     /// In order of peer.
     cursors: SmallVec<[Cursor; 2]>,
+    overflow: Option<Arc<Overflow>>,
     ended: bool,
     start: Option<Instant>,
 }
@@ -56,12 +86,14 @@ impl Call {
             sequence,
             window,
             cursors,
+            overflow: None,
             ended: false,
             start,
         })
     }
 
-    /// Finishes the call with the algorithm's outcome. A failure breaks the group.
+    /// Finishes the call with the algorithm's outcome. A failure breaks the group, and an overflow
+    /// does not.
     #[inline(always)]
     pub fn end<T>(&mut self, outcome: Outcome<T>) -> Result<T> {
         self.ended = true;
@@ -70,7 +102,28 @@ impl Call {
         }
         self.group.engine.lock().end_call(self.group.route, self.sequence);
         self.group.engine.record(self.start, self.group.route, self.operation, self.site);
-        outcome.map_err(|cause| failure(&self.group, self.operation, self.site, *cause))
+        match outcome {
+            Ok(_) if self.overflow.as_deref().is_some_and(Overflow::is_set) => {
+                Err(self.overflowed())
+            }
+            outcome => {
+                outcome.map_err(|cause| failure(&self.group, self.operation, self.site, *cause))
+            }
+        }
+    }
+
+    #[cold]
+    fn overflowed(&self) -> Error {
+        let message = "a result, or a partial result, does not fit the integer type. \
+            Use a wider type, or `WrappingSum` or `WrappingProd` for modular arithmetic";
+        let cause = Cause { kind: ErrorKind::Overflow, origin: None, message: message.into() };
+        failure(&self.group, self.operation, self.site, cause)
+    }
+
+    /// Where to note an overflow. Every member must ask before it sends or receives.
+    #[inline]
+    pub fn overflow(&mut self) -> Arc<Overflow> {
+        self.overflow.get_or_insert_default().clone()
     }
 
     /// The group.
@@ -111,6 +164,7 @@ impl Call {
                 sequence: self.sequence,
                 window: self.window,
                 cursor,
+                overflow: None,
             };
             pipes.advance(&mut self.group.engine.lock(), 0);
         }
@@ -127,7 +181,13 @@ impl Call {
         let Self { sequence, window, .. } = *self;
         (
             &self.group,
-            Pipes { group: self.group.route, sequence, window, cursor: &mut self.cursors[index] },
+            Pipes {
+                group: self.group.route,
+                sequence,
+                window,
+                cursor: &mut self.cursors[index],
+                overflow: self.overflow.as_deref(),
+            },
         )
     }
 

@@ -1,6 +1,6 @@
 //! One attempt to move a collective's bytes to or from one peer.
 
-use super::{Outcome, sink::Sink, table::closed_here};
+use super::{Outcome, Overflow, sink::Sink, table::closed_here};
 use crate::{
     engine::{
         State,
@@ -8,7 +8,7 @@ use crate::{
         waiter::{Patience, Step},
     },
     error::{Cause, ErrorKind},
-    frame::{Header, Kind},
+    frame::{Header, Kind, OVERFLOWED},
     span::Span,
 };
 
@@ -31,6 +31,7 @@ pub(super) struct Pipes<'a> {
     pub sequence: u64,
     pub window: u64,
     pub cursor: &'a mut Cursor,
+    pub overflow: Option<&'a Overflow>,
 }
 
 impl Pipes<'_> {
@@ -74,7 +75,8 @@ impl Pipes<'_> {
             };
         }
         let allowed = &body[..(room.min(len) as usize) - prefix.len()];
-        let header = Header::new(Kind::Pipe, group, sequence, sent);
+        let news = if self.overflow.is_some_and(Overflow::is_set) { OVERFLOWED } else { 0 };
+        let header = Header::new(Kind::Pipe, group, sequence, sent | news);
         let Some(taken) = state.links.send(peer, header, prefix, allowed) else {
             return self.blocked(state, Key::Room { peer });
         };
@@ -104,6 +106,7 @@ impl Pipes<'_> {
             let bytes = Span::from(&piece.bytes[..]).skip((received - piece.offset) as usize);
             let len = sink.put(bytes.take(sink.wanted()));
             pipe.pieces.pop_front_if(|piece| piece.end() <= received + len as u64);
+            self.hear(pipe.has_overflowed);
             state.links.note_interest(peer);
             len
         } else {
@@ -114,7 +117,7 @@ impl Pipes<'_> {
             };
             let pulled = match link.peek_soon(tries) {
                 Ok(Some(arrival))
-                    if arrival.header
+                    if arrival.header.without(OVERFLOWED)
                         == Header::new(
                             Kind::Pipe,
                             group,
@@ -122,6 +125,7 @@ impl Pipes<'_> {
                             received.wrapping_sub(arrival.consumed as u64),
                         ) =>
                 {
+                    self.hear(arrival.header.value & OVERFLOWED != 0);
                     let pulled = sink.pull(link);
                     // The next step, or the next call, mostly sends to the same peer.
                     link.prepare_to_send();
@@ -143,6 +147,13 @@ impl Pipes<'_> {
         };
         self.advance(state, len);
         if sink.wanted() == 0 { Step::Done(Ok(())) } else { Step::Moved }
+    }
+
+    #[inline(always)]
+    fn hear(&self, has_overflowed: bool) {
+        if let Some(overflow) = self.overflow {
+            overflow.note(has_overflowed);
+        }
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! A group of ranks, and the interface that collectives are written against.
 
 mod call;
+mod closing;
 pub(crate) mod consensus;
 mod cursor;
 mod inspect;
@@ -13,13 +14,15 @@ pub(crate) mod table;
 
 use std::{panic::Location, sync::Arc};
 
-pub use call::{Call, DEFAULT_WINDOW, Outcome};
+pub use call::{Call, DEFAULT_WINDOW, Outcome, Overflow};
+pub use closing::{Backlog, Work, Working};
 pub use nascent::Nascent;
 pub use placement::Placement;
 
 use crate::{
-    engine::Engine,
+    engine::{Engine, ledger::Panic},
     error::{Cause, Error, ErrorKind, Result, invalid},
+    frame::Control,
 };
 
 /// Where in the program a call was made.
@@ -36,6 +39,7 @@ pub struct Group {
     by_world_rank: Vec<(usize, usize)>,
     hosts: Vec<Vec<usize>>,
     placement: Placement,
+    backlog: Arc<Backlog>,
 }
 
 impl Group {
@@ -70,6 +74,7 @@ impl Group {
             by_world_rank,
             hosts,
             placement,
+            backlog: Arc::default(),
         });
         let mut state = group.engine.lock();
         if let Some(table) = state.groups.get(route) {
@@ -173,16 +178,27 @@ impl Group {
         self.error(cause)
     }
 
-    /// Closes the group at once. The future ends when completed sends have arrived.
-    pub fn close(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.engine.close_group(self.route);
-        let engine = self.engine.clone();
-        async move { engine.closed().await }
+    /// Has the receivers of the channel or the group `route` told that a panic cut it short.
+    #[cold]
+    pub(crate) fn note_panic(&self, route: u64) {
+        let message = format!(
+            "a panic on {} dropped its sender, so messages may be missing. \
+             Look at its output for the panic",
+            self.describe(self.rank)
+        );
+        let cause = Cause::new(ErrorKind::Cancelled, self.engine.rank(), message);
+        let (state, panic) = (&mut *self.engine.lock(), Panic { route, cause });
+        if state.groups.get(self.route).is_some() && state.ledger.record_panic(panic.clone()) {
+            state.links.tell_others(&Control::Panic(panic));
+        }
     }
 }
 
 impl Drop for Group {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.note_panic(self.route);
+        }
         self.engine.close_group(self.route);
     }
 }

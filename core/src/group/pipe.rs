@@ -14,7 +14,7 @@ use crate::{
         stash::Piece,
         waiter::Patience,
     },
-    frame::Header,
+    frame::{Header, OVERFLOWED},
     link::Arrival,
 };
 
@@ -25,6 +25,8 @@ pub(crate) struct Pipe {
     pub pieces: VecDeque<Piece>,
     /// How much of the opposite pipe the peer has taken.
     pub taken: u64,
+    /// Whether a frame has said that the collective has overflowed.
+    pub has_overflowed: bool,
 }
 
 impl Groups {
@@ -45,11 +47,12 @@ impl Groups {
         if worth_leaving(arrival, patience) {
             return Ok(false);
         }
-        let piece = Piece::take(link, arrival, arrival.header.value)?;
+        let piece = Piece::take(link, arrival, arrival.header.offset())?;
         if piece.bytes.is_empty() {
             return Ok(arrival.remaining == 0);
         }
-        let pieces = &mut state.pipes.entry((sequence, peer)).or_default().pieces;
+        let Pipe { pieces, has_overflowed, .. } = state.pipes.entry((sequence, peer)).or_default();
+        *has_overflowed |= arrival.header.value & OVERFLOWED != 0;
         pieces.insert(pieces.partition_point(|known| known.offset < piece.offset), piece);
         Ok(true)
     }

@@ -32,6 +32,8 @@ pub(crate) struct Recovery {
     early: Vec<(u64, usize, Note)>,
     /// Why waits on the group's channels fail, once a member has called `shrink`.
     pub revoked: Option<Cause>,
+    /// Whether this rank has called it.
+    pub has_shrunk: bool,
     /// The coordinator that has been told of that.
     told: Option<usize>,
     told_everyone: bool,
@@ -257,6 +259,11 @@ impl Group {
             let mut state = self.engine.lock();
             let cause = self.reason_to_shrink(&mut state, site);
             state.revoke(self.route, cause);
+            state
+                .groups
+                .get(self.route)
+                .into_iter()
+                .for_each(|table| table.recovery.has_shrunk = true);
         }
         let group = self.clone();
         let vote = move || {

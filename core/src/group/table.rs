@@ -24,6 +24,7 @@ pub(crate) const WORLD: u64 = 0;
 const MOST_VOIDS: usize = 64;
 
 /// The open groups. A group is entered before any peer can know of it, so an unknown one is closed.
+#[derive(Default)]
 pub(crate) struct Groups(Keyed<u64, GroupState>);
 
 #[derive(Default)]
@@ -51,7 +52,7 @@ pub(crate) struct GroupState {
 
 impl Groups {
     pub fn with_world() -> Self {
-        let mut groups = Self(Keyed::default());
+        let mut groups = Self::default();
         groups.enter(WORLD);
         groups
     }
@@ -68,6 +69,11 @@ impl Groups {
     #[inline]
     pub fn revocation(&self, group: u64) -> Option<Cause> {
         self.0.get(&group)?.recovery.revoked.clone()
+    }
+
+    /// Whether this rank has called `shrink` on the group.
+    pub fn has_shrunk(&self, group: u64) -> bool {
+        self.0.get(&group).is_some_and(|state| state.recovery.has_shrunk)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -132,6 +138,10 @@ impl GroupState {
 }
 
 pub(crate) fn closed_here(links: &Links) -> Cause {
+    // In a forked child, that is the reason.
+    if let Some(cause) = links.gone(links.rank).filter(|cause| cause.kind != ErrorKind::Closed) {
+        return cause.clone();
+    }
     let message = format!("{} has closed this group", links.roster.describe(links.rank));
     Cause::new(ErrorKind::Closed, links.rank, message)
 }

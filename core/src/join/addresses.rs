@@ -12,6 +12,7 @@ use socket2::{Domain, Socket, Type};
 use crate::{
     codec,
     error::{ErrorKind, Result, error, invalid},
+    fork,
     roster::Host,
     settings::{Root, Settings},
 };
@@ -52,6 +53,7 @@ impl Listener {
         socket.set_nonblocking(true)?;
         socket.bind(&address.into())?;
         socket.listen(BACKLOG)?;
+        fork::close_in_children(&socket);
         Ok(Self(socket.into()))
     }
 

@@ -12,7 +12,7 @@ mod observer;
 mod relay;
 mod rendezvous;
 mod request;
-mod seal;
+
 mod secret;
 mod sockets;
 pub mod tree;
@@ -34,7 +34,7 @@ use crate::{
     link::Transport,
     log, os,
     recorder::Recorder,
-    settings::{Settings, Variables},
+    settings::{Encryption, Settings, Variables},
 };
 
 /// Descriptors left for the program itself, when the limit has to be raised.
@@ -54,11 +54,11 @@ pub async fn join(
     transports: Vec<Arc<dyn Transport>>,
     listener: Option<Listener>,
 ) -> Result<Arc<Group>> {
+    variables.refuse_near_misses()?;
     let settings = Settings::new(variables)?;
     log::set_filter(settings.log.clone());
     variables.unknown_names().iter().for_each(|warning| log!(warn, "{warning}"));
     let transports = allowed(&settings, transports)?;
-    refuse_what_is_not_built(&settings)?;
 
     let (mut joined, outcome) = oneshot::channel();
     let spawned = spawn_library_thread(async move {
@@ -95,8 +95,7 @@ async fn start(
         secret: if settings.size == 1 { String::new() } else { secret::of(&settings)? },
         job: settings.job.clone(),
         rank: settings.rank,
-        // A build that cannot encrypt gets here only with a job that stays on loopback.
-        encrypt: settings.encrypt && seal::IS_BUILT,
+        encrypts: settings.encrypt != Encryption::Off,
     };
     let shares_memory = transports.iter().any(|transport| {
         transport.name() == "shm" && negotiate::is_allowed(&settings, &**transport)
@@ -134,20 +133,4 @@ fn allowed(
         )));
     }
     Ok(transports)
-}
-
-/// A protection that was asked for must never be left out in silence.
-fn refuse_what_is_not_built(settings: &Settings) -> Result<()> {
-    if settings.encrypt
-        && !seal::IS_BUILT
-        && settings.size > 1
-        && !settings.root.as_ref().is_some_and(|root| root.is_loopback())
-    {
-        return Err(invalid(
-            "RANKWIRE_ENCRYPT=1 cannot be honoured: this program was built without Rankwire's \
-             `quic` feature. Turn that on, or keep the job on one host with a loopback RANKWIRE_ROOT",
-        ));
-    }
-
-    Ok(())
 }

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::conversation::Conversation;
 use crate::{
-    engine::{Choice, Rejection},
+    engine::{Choice, Protection, Rejection},
     link::{Link, Pair, Setup, Transport},
-    settings::Settings,
+    settings::{Encryption, Settings},
 };
 
 /// What one end says of a transport in its build.
@@ -52,7 +52,10 @@ fn offer(pair: &Pair, transport: &dyn Transport) -> Offer {
     } else if !is_allowed(&pair.settings, transport) {
         let names = pair.settings.transports.as_deref().unwrap_or_default().join(",");
         Some(format!("rank {rank} has RANKWIRE_TRANSPORTS={names}"))
-    } else if pair.settings.encrypt && !on_host && !transport.is_confidential() {
+    } else if pair.settings.encrypt == Encryption::Everything
+        && pair.encrypts
+        && !transport.is_confidential(pair)
+    {
         Some(format!("it is not encrypted, and rank {rank} has RANKWIRE_ENCRYPT=1"))
     } else {
         None
@@ -75,11 +78,19 @@ fn find<'a>(offers: &'a [Offer], name: &str) -> Option<&'a Offer> {
 /// The outer error is the conversation's. The inner one says why no transport works.
 pub(super) async fn negotiate(
     mut conversation: Conversation,
-    pair: &Pair,
+    pair: &mut Pair,
     transports: &[Arc<dyn Transport>],
 ) -> io::Result<Result<(Box<dyn Link>, Choice), String>> {
-    let ours: Vec<_> = transports.iter().map(|transport| offer(pair, &**transport)).collect();
+    // A proxy can make a connection look local to one end, or to both.
+    let host_of = |rank: usize| pair.roster.members[rank].host;
+    let seems_near =
+        stays_on_host(pair.local, pair.remote) && host_of(pair.peer) == host_of(pair.settings.rank);
     // The dialer speaks only once it has claimed the pair, so it never abandons a link that is up.
+    conversation.say(&seems_near).await?;
+    let is_near = conversation.hear().await? && seems_near;
+    pair.encrypts = !is_near && pair.settings.encrypt != Encryption::Off;
+    let pair = &*pair;
+    let ours: Vec<_> = transports.iter().map(|transport| offer(pair, &**transport)).collect();
     conversation.say(&ours).await?;
     let theirs: Vec<Offer> = conversation.hear().await?;
     let (dialers, listeners) = if pair.is_dialer { (&ours, &theirs) } else { (&theirs, &ours) };
@@ -96,8 +107,16 @@ pub(super) async fn negotiate(
             (_, Some(transport), _) => {
                 let mut setup = transport.setup(pair);
                 let Some(failed) = take_turns(&mut conversation, pair, &mut *setup).await? else {
-                    let link = setup.finish(conversation.into_socket()?)?;
-                    return Ok(Ok((link, Choice { transport: transport.name(), rejected })));
+                    let link = setup.finish(conversation.into_stream(pair.encrypts)?)?;
+                    let protection = match transport.is_confidential(pair) {
+                        _ if is_near || transport.is_host_local() => Protection::Local,
+                        true => Protection::Encrypted,
+                        false => Protection::Clear,
+                    };
+                    return Ok(Ok((
+                        link,
+                        Choice { transport: transport.name(), protection, rejected },
+                    )));
                 };
                 drop(setup);
                 account_for(failed, &mut conversation, pair, &**transport).await?

@@ -8,7 +8,7 @@ use super::{
     handshake::{Credentials, OBSERVER, Refusal},
     rendezvous::reach,
     request::Request,
-    seal, secret,
+    secret,
 };
 use crate::{
     engine::survey::Survey,
@@ -21,17 +21,13 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 /// Asks the rank that listens at `RANKWIRE_ROOT` for a survey. This takes the job's secret.
 pub async fn observe(variables: &Variables) -> Result<Survey> {
     let settings = Settings::new(variables)?;
-    if settings.encrypt && !seal::IS_BUILT {
-        return Err(invalid(
-            "RANKWIRE_ENCRYPT=1 cannot be honoured: this program was built without the `quic` feature",
-        ));
-    }
+
     let root = settings.root.as_ref().ok_or_else(|| invalid("RANKWIRE_ROOT is not set"))?;
     let credentials = Credentials {
         secret: secret::of(&settings)?,
         job: settings.job.clone(),
         rank: OBSERVER,
-        encrypt: settings.encrypt,
+        encrypts: true,
     };
     let asking = async {
         let mut conversation = reach(root, &credentials).await?;

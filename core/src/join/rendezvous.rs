@@ -73,7 +73,7 @@ impl From<Refusal> for Rebuff {
             }
             Refusal::Io(_) => Self::Interrupted(reason),
             Refusal::NotRankwire => Self::Stranger(reason),
-            Refusal::Version { .. } | Refusal::Encryption { .. } => Self::Conflict(reason),
+            Refusal::Version(_) | Refusal::Encryption { .. } => Self::Conflict(reason),
             _ => Self::Foreign(reason),
         }
     }

@@ -199,6 +199,9 @@ impl Sockets {
         let is_ours = |instance| self.is_ours(instance, peer);
         let answering = async {
             let reply = match request {
+                Request::Join(_) if engine.is_moving_on(self, peer).await => {
+                    return conversation.say(&Verdict::Later).await;
+                }
                 Request::Join(_) => {
                     let reason = format!(
                         "that job has already formed, with {} ranks. Check RANKWIRE_RANK and RANKWIRE_SIZE",
@@ -249,16 +252,17 @@ impl Sockets {
         side: Side,
     ) -> io::Result<()> {
         let (local, remote) = conversation.addresses()?;
-        let pair = Pair {
+        let mut pair = Pair {
             settings: self.settings.clone(),
             roster: self.roster.clone(),
             peer,
             is_dialer: side == Side::Dialer,
             local,
             remote,
+            encrypts: true,
             key: conversation.key,
         };
-        match negotiate(conversation, &pair, &self.transports).await? {
+        match negotiate(conversation, &mut pair, &self.transports).await? {
             Ok((link, choice)) => {
                 log!(debug, "rank {} reaches rank {peer} over {}", engine.rank(), choice.transport);
                 engine.install(claim, link, choice);

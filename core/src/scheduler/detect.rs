@@ -1,6 +1,6 @@
 //! Recognises a launcher by its variables. No I/O.
 
-use std::{collections::HashMap, str::FromStr};
+use std::{collections::HashMap, net::Ipv6Addr, str::FromStr};
 
 use super::{Scope, hostlist};
 use crate::{
@@ -10,6 +10,20 @@ use crate::{
 
 /// Slurm numbers its batch, extern and interactive steps from here. They start no ranks.
 const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
+
+/// Launchers that tell a process its rank, perhaps the size, and no address.
+const OTHER_LAUNCHERS: &[(&str, Option<&str>)] = &[
+    ("PMI_RANK", Some("PMI_SIZE")),
+    ("MV2_COMM_WORLD_RANK", Some("MV2_COMM_WORLD_SIZE")),
+    ("JSM_NAMESPACE_RANK", Some("JSM_NAMESPACE_SIZE")),
+    ("FLUX_TASK_RANK", Some("FLUX_JOB_SIZE")),
+    ("HOROVOD_RANK", Some("HOROVOD_SIZE")),
+    ("AWS_BATCH_JOB_NODE_INDEX", Some("AWS_BATCH_JOB_NUM_NODES")),
+    ("LWS_WORKER_INDEX", Some("LWS_GROUP_SIZE")),
+    ("PALS_RANKID", None),
+    ("ALPS_APP_PE", None),
+    ("PMIX_RANK", None),
+];
 
 /// The variables that are set, not empty, and text.
 pub(super) struct Environment(pub HashMap<String, String>);
@@ -41,6 +55,8 @@ pub(super) enum Meeting {
         name: String,
         keeps: bool,
     },
+    /// The launcher names the `host:port`.
+    At(String),
     /// Why not, and the remedy.
     Impossible(&'static str),
 }
@@ -102,8 +118,34 @@ fn misled(marker: &str, problem: &str) -> crate::error::Error {
 
 /// Launchers nest, and ranks inherit the outer ones' variables, so the innermost comes first.
 ///
-/// `given_size` is for Kubernetes, which tells a pod only its index.
+/// `given_size` is for those that tell a process only its number.
 pub(super) fn placement(
+    environment: &Environment,
+    given_size: Option<usize>,
+) -> Result<Option<Placement>> {
+    let marked = marked_placement(environment, given_size);
+    if environment.text("RANK").is_none() || environment.text("WORLD_SIZE").is_none() {
+        return marked;
+    }
+    // Scripts also set these beside another launcher. They count if they tell of more processes.
+    let size = environment.number::<usize>("WORLD_SIZE");
+    match marked {
+        Ok(Some(found))
+            if size <= Some(found.size)
+                && (size < Some(found.size)
+                    || !matches!(found.meeting, Meeting::Impossible(_))) =>
+        {
+            Ok(Some(found))
+        }
+        Err(error) if size <= Some(1) || environment.text("TORCHELASTIC_RUN_ID").is_some() => {
+            Err(error)
+        }
+        _ => torch_variables(environment).map(Some),
+    }
+}
+
+/// By a variable that only one launcher sets.
+fn marked_placement(
     environment: &Environment,
     given_size: Option<usize>,
 ) -> Result<Option<Placement>> {
@@ -123,6 +165,12 @@ pub(super) fn placement(
         slurm(environment)
     } else if has("JOB_COMPLETION_INDEX") {
         kubernetes(environment, given_size)
+    } else if let Some(&(marker, size)) = OTHER_LAUNCHERS.iter().find(|(marker, _)| has(marker)) {
+        other_launcher(
+            environment,
+            marker,
+            size.and_then(|name| environment.number(name)).or(given_size),
+        )
     } else {
         return Ok(None);
     };
@@ -157,6 +205,58 @@ fn torchrun(environment: &Environment) -> Result<Placement> {
         scope,
         meeting,
     })
+}
+
+/// As Kubeflow and many scripts set them, for `init_process_group` with no torchrun.
+fn torch_variables(environment: &Environment) -> Result<Placement> {
+    let (rank, size) = environment.place("RANK", "RANK", "WORLD_SIZE")?;
+    // Kubeflow tells the first pod `localhost`, and the others that pod's service.
+    let own_name = environment.text("KUBERNETES_SERVICE_HOST").and(environment.text("HOSTNAME"));
+    let scope = environment.scope("LOCAL_WORLD_SIZE", size);
+    let host = match (environment.text("MASTER_ADDR").map(str::trim), own_name) {
+        (Some("localhost"), Some(own)) if rank == 0 && scope == Scope::Network => Some(own),
+        (host, _) => host,
+    };
+    let meeting = match (host, environment.number::<u16>("MASTER_PORT")) {
+        (Some(host), Some(port)) if host.parse::<Ipv6Addr>().is_ok() => {
+            Meeting::At(format!("[{host}]:{port}"))
+        }
+        (Some(host), Some(port)) => Meeting::At(format!("{host}:{port}")),
+        _ => Meeting::Impossible(
+            "RANK and WORLD_SIZE come without a valid MASTER_ADDR and MASTER_PORT. \
+             Set those to rank 0's host and a free port, or RANKWIRE_SIZE to 1 if this process works alone",
+        ),
+    };
+    let local_rank = environment.number("LOCAL_RANK");
+    Ok(Placement {
+        launcher: "RANK and WORLD_SIZE",
+        rank,
+        size,
+        local_rank,
+        job: String::new(),
+        scope,
+        meeting,
+    })
+}
+
+fn other_launcher(
+    environment: &Environment,
+    marker: &'static str,
+    size: Option<usize>,
+) -> Result<Placement> {
+    let rank = environment.required(marker, marker)?;
+    let size = size.filter(|&size| rank < size).ok_or_else(|| {
+        invalid(format!(
+            "{marker}={rank} marks this process as a rank. Set RANKWIRE_SIZE to the number of ranks and \
+             RANKWIRE_ROOT to rank 0's host and a free port, or RANKWIRE_SIZE to 1 if it works alone"
+        ))
+    })?;
+    let meeting = Meeting::Impossible(
+        "the launcher of this process does not tell where rank 0 runs. \
+         Set it to rank 0's host and a free port, or RANKWIRE_SIZE to 1 if each process works alone",
+    );
+    let (job, scope) = (String::new(), Scope::Network);
+    Ok(Placement { launcher: marker, rank, size, local_rank: None, job, scope, meeting })
 }
 
 fn open_mpi(environment: &Environment) -> Result<Placement> {

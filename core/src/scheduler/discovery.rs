@@ -21,7 +21,7 @@ use super::{
 use crate::{
     error::{ErrorKind, Result, error},
     join::envelope,
-    settings::{Root, Settings, Variables, parse},
+    settings::{Encryption, Root, Settings, Variables, parse},
 };
 
 const LONGEST_RETRY: Duration = Duration::from_millis(250);
@@ -48,9 +48,9 @@ impl Notice {
         Some(Self { root: parse::root(root).ok()?, job: job.to_owned() })
     }
 
-    /// The notice as it may leave the host: under `RANKWIRE_ENCRYPT`, inside another.
+    /// The notice as it may leave the host: encrypted, inside another.
     fn for_the_wire(&self, settings: &Settings) -> io::Result<Self> {
-        if !settings.encrypt || self.root.is_loopback() {
+        if settings.encrypt == Encryption::Off || self.root.is_loopback() {
             return Ok(self.clone());
         }
         let root = Root { host: SEALED.into(), port: 1, others: Vec::new() };
@@ -139,7 +139,9 @@ impl Search<'_> {
                 }
                 Ok(FROM_PMI.lock().insert(notice).clone())
             }
-            (Meeting::Impossible(reason), _) => Err(io::Error::other(*reason)),
+            (Meeting::At(_) | Meeting::Impossible(_), _) => {
+                unreachable!("there is nothing to look for")
+            }
         }
     }
 
@@ -205,7 +207,7 @@ impl Pause {
     }
 }
 
-#[cfg(all(test, feature = "encrypt"))]
+#[cfg(test)]
 mod tests {
     use super::*;
 

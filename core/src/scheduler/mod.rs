@@ -1,4 +1,5 @@
-//! Jobs that another launcher starts: torchrun, Open MPI, a PMI server, Slurm or Kubernetes.
+//! Jobs that another launcher starts: torchrun, Open MPI, a PMI server, Slurm, Kubernetes, or
+//! one that sets the variables of torch.distributed.
 //!
 //! What the launcher tells a process is turned into the `RANKWIRE_*` variables that `rankwire run`
 //! would have set, before joining begins. Joining itself knows no launcher.
@@ -51,8 +52,15 @@ pub async fn complete(mut given: Variables) -> Result<Completed> {
     if settings.size == 1 || settings.root.is_some() {
         return Ok(Completed { variables: given, _hold: None });
     }
-    if let Meeting::Impossible(remedy) = placement.meeting {
-        return Err(invalid(format!("RANKWIRE_ROOT is not set, and {remedy}")));
+    match &placement.meeting {
+        Meeting::Impossible(remedy) => {
+            return Err(invalid(format!("RANKWIRE_ROOT is not set, and {remedy}")));
+        }
+        Meeting::At(root) => {
+            given.set("ROOT", root);
+            return Ok(Completed { variables: given, _hold: None });
+        }
+        _ => {}
     }
 
     log::set_filter(settings.log.clone());

@@ -14,7 +14,7 @@ use socket2::{Domain, Socket, Type};
 
 use crate::{
     error::{ErrorKind, Result, error, invalid},
-    os,
+    fork, os,
     settings::{Interface, Root, Variables, parse},
 };
 
@@ -147,6 +147,7 @@ fn bind(address: SocketAddr) -> io::Result<Socket> {
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
     }
+    fork::close_in_children(&socket);
     socket.set_reuse_address(true)?;
     socket.bind(&address.into())?;
     Ok(socket)

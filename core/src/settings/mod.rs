@@ -1,6 +1,7 @@
 //! The `RANKWIRE_*` variables and their defaults.
 
 pub(crate) mod parse;
+mod spelling;
 
 use std::{ffi::OsString, ops::RangeInclusive, time::Duration};
 
@@ -41,7 +42,11 @@ const NAMES: &[&str] = &[
 ///
 /// The builder's methods add entries too, so both ways to give a setting get the same checks.
 #[derive(Clone, Default)]
-pub struct Variables(Vec<(String, OsString)>);
+pub struct Variables {
+    values: Vec<(String, OsString)>,
+    /// The variables of the environment that are nearly settings, each with the one that is meant.
+    near_misses: Vec<(String, &'static str)>,
+}
 
 impl Variables {
     /// The `RANKWIRE_*` variables of this process.
@@ -51,20 +56,29 @@ impl Variables {
 
     /// The `RANKWIRE_*` variables of `environment`.
     pub fn among(environment: impl Iterator<Item = (OsString, OsString)>) -> Self {
-        let ours = environment.filter_map(|(name, value)| {
-            Some((name.to_str()?.strip_prefix(PREFIX)?.to_owned(), value))
-        });
-        Self(ours.collect())
+        let mut variables = Self::default();
+        for (name, value) in environment {
+            let Some(name) = name.to_str() else { continue };
+            let setting = name.strip_prefix(PREFIX);
+            if !setting.is_some_and(|setting| NAMES.contains(&setting))
+                && let Some(meant) = spelling::meant_by(name, &value.to_string_lossy())
+            {
+                variables.near_misses.push((name.to_owned(), meant));
+            } else if let Some(setting) = setting {
+                variables.values.push((setting.to_owned(), value));
+            }
+        }
+        variables
     }
 
     /// Sets `RANKWIRE_<name>`.
     pub fn set(&mut self, name: &str, value: impl ToString) {
-        self.0.push((name.to_owned(), value.to_string().into()));
+        self.values.push((name.to_owned(), value.to_string().into()));
     }
 
     /// Lays `overrides` over these.
     pub fn extend(&mut self, overrides: Self) {
-        self.0.extend(overrides.0);
+        self.values.extend(overrides.values);
     }
 
     /// Whether `RANKWIRE_<name>` has a value, be it good or bad.
@@ -90,7 +104,7 @@ impl Variables {
         name: &str,
         parse: fn(&str) -> Result<T, String>,
     ) -> Result<Option<T>> {
-        let Some((_, value)) = self.0.iter().rfind(|(known, _)| known == name) else {
+        let Some((_, value)) = self.values.iter().rfind(|(known, _)| known == name) else {
             return Ok(None);
         };
         match value.to_str().map(str::trim) {
@@ -102,16 +116,39 @@ impl Variables {
         }
     }
 
-    /// A warning for each name that is not a setting.
+    /// What is wrong with each name that is nearly a setting's.
+    pub fn near_misses(&self) -> impl Iterator<Item = String> {
+        self.near_misses.iter().map(|(name, meant)| {
+            let name = name.escape_debug();
+            format!("{name} is not a setting. Rename it to {PREFIX}{meant}, or unset it")
+        })
+    }
+
+    /// Fails if there is one, since the job would run without what it was to ask for.
+    pub fn refuse_near_misses(&self) -> Result<()> {
+        self.near_misses().next().map_or(Ok(()), |message| Err(invalid(message)))
+    }
+
+    /// A warning for each other name that is not a setting.
     pub fn unknown_names(&self) -> Vec<String> {
-        let unknown = self.0.iter().filter(|(name, _)| !NAMES.contains(&name.as_str()));
+        let unknown = self.values.iter().filter(|(name, _)| !NAMES.contains(&name.as_str()));
         let warnings = unknown.map(|(name, _)| {
-            let distance = |known: &&str| strsim::damerau_levenshtein(known, name);
-            let nearest = NAMES.iter().copied().min_by_key(distance).unwrap_or_default();
+            let nearest = spelling::nearest(name);
             format!("{PREFIX}{name} is not a setting and has no effect; the nearest is {PREFIX}{nearest}")
         });
         warnings.collect()
     }
+}
+
+/// What is encrypted between hosts, by `RANKWIRE_ENCRYPT`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encryption {
+    /// `0`: no data.
+    Off,
+    /// Not set: all that goes over a socket.
+    Sockets,
+    /// `1`: everything, so fabrics are not used.
+    Everything,
 }
 
 /// Checked settings. `docs/settings.md` says what each one means.
@@ -127,7 +164,7 @@ pub struct Settings {
     pub interfaces: Vec<Interface>,
     pub ports: Option<RangeInclusive<u16>>,
     pub rdma_devices: Vec<RdmaDevice>,
-    pub encrypt: bool,
+    pub encrypt: Encryption,
     pub verify: bool,
     pub join_timeout: Duration,
     pub peer_timeout: Duration,
@@ -167,7 +204,11 @@ impl Settings {
             interfaces: variables.get("INTERFACES", parse::interfaces)?.unwrap_or_default(),
             ports: variables.get("PORTS", parse::ports)?,
             rdma_devices: variables.get("RDMA_DEVICES", parse::rdma_devices)?.unwrap_or_default(),
-            encrypt: variables.get("ENCRYPT", parse::switch)?.unwrap_or(false),
+            encrypt: match variables.get("ENCRYPT", parse::switch)? {
+                Some(false) => Encryption::Off,
+                None => Encryption::Sockets,
+                Some(true) => Encryption::Everything,
+            },
             verify: variables.get("VERIFY", parse::switch)?.unwrap_or(false),
             join_timeout: variables.join_timeout()?,
             peer_timeout: duration("PEER_TIMEOUT", 30)?,
@@ -202,7 +243,9 @@ mod tests {
     use super::*;
 
     fn variables(pairs: &[(&str, &str)]) -> Variables {
-        Variables(pairs.iter().map(|(name, value)| (name.to_string(), value.into())).collect())
+        Variables::among(
+            pairs.iter().map(|(name, value)| (format!("{PREFIX}{name}").into(), value.into())),
+        )
     }
 
     #[test]
@@ -244,6 +287,9 @@ mod tests {
             ("PEER_TIMEOUT", "-3s"),
             ("BUFFER", "12 parsecs"),
             ("LOG", "rankwire=loud"),
+            ("LOG", "verbose"),
+            ("LOG", "rnakwire=debug"),
+            ("ENCRYPT", "required"),
         ] {
             let error = Settings::new(&variables(&[(name, value)])).err().expect(value);
             assert!(error.to_string().contains(&format!("RANKWIRE_{name}={value}")), "{error}");
@@ -252,8 +298,8 @@ mod tests {
 
     #[test]
     fn an_unknown_name_is_matched_to_the_nearest() {
-        let warnings = variables(&[("TRANSPORT", "tcp"), ("RANK", "0")]).unknown_names();
+        let warnings = variables(&[("TRAMPOLINES", "tcp"), ("RANK", "0")]).unknown_names();
         assert_eq!(warnings.len(), 1);
-        assert!(warnings[0].ends_with("the nearest is RANKWIRE_TRANSPORTS"), "{warnings:?}");
+        assert!(warnings[0].contains("the nearest is RANKWIRE_TRA"), "{warnings:?}");
     }
 }

@@ -204,5 +204,13 @@ pub fn bytes(text: &str) -> Parsed<usize> {
 }
 
 pub(super) fn log_filter(text: &str) -> Parsed<Targets> {
-    text.parse().map_err(|_| "give a filter, such as debug or rankwire=info".into())
+    // Any word is a target, but one that is not ours filters nothing.
+    let applies = |filter: &Targets| {
+        let is_ours = |(target, _): (&str, _)| target.starts_with("rankwire");
+        filter.default_level().is_some() || filter.iter().any(is_ours)
+    };
+    text.parse()
+        .ok()
+        .filter(applies)
+        .ok_or_else(|| "give a filter, such as debug or rankwire=info".into())
 }

@@ -2,7 +2,7 @@
 
 use futures_util::{FutureExt, future::BoxFuture};
 use rankwire::{
-    Comm, Result, Sum,
+    Comm, Result, WrappingSum,
     internals::{Algorithm, Tuning, tuned},
 };
 
@@ -26,9 +26,11 @@ impl Collective {
         let (input, output) = memory.split_at_mut(memory.len() / 2);
         let block = input.len() / group.size();
         match self {
-            Self::Allreduce => group.allreduce(input, Sum).boxed(),
-            Self::ReduceScatter => group.reduce_scatter(input, &mut output[..block], Sum).boxed(),
-            Self::Scan => group.scan(input, Sum).boxed(),
+            Self::Allreduce => group.allreduce(input, WrappingSum).boxed(),
+            Self::ReduceScatter => {
+                group.reduce_scatter(input, &mut output[..block], WrappingSum).boxed()
+            }
+            Self::Scan => group.scan(input, WrappingSum).boxed(),
             Self::Broadcast => group.broadcast(input, 0).boxed(),
             Self::Allgather => group.allgather(&input[..block], output).boxed(),
             Self::Alltoall => group.alltoall(input, output).boxed(),

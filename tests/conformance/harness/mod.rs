@@ -25,8 +25,11 @@ pub use rankwire::{Result, prelude::*};
 
 pub use self::{
     abandon::{Fate, SCRIBBLE, abandon, with_ever_more_polls},
-    caller::{call, greeting, prove},
-    checks::{KIB, MIB, assert_fails, assert_pattern, assert_says, assert_waits, fill, pattern},
+    caller::{Member, call, greeting},
+    checks::{
+        KIB, MIB, assert_fails, assert_pattern, assert_pattern_plus, assert_says, assert_waits,
+        fill, is_all, pattern,
+    },
     collective::{Collective, forced},
     cores::keep_to_cores,
     job::{Job, round},

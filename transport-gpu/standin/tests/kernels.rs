@@ -66,6 +66,7 @@ fn pairs(element: ElementType, ptx: &str) -> Vec<Pair> {
 struct Case {
     count: usize,
     flags: u32,
+    /// How many the first source holds.
     ranks: u32,
     blocks_and_size: (u32, u32),
     /// The array that is one value off a 16-byte boundary. The output comes after the sources.
@@ -79,7 +80,8 @@ impl Pair {
         if is_partial { self.host.partial_size() } else { self.host.element_size() }
     }
 
-    fn on_host(&self, sources: &[Vec<u8>], case: Case) -> Vec<u8> {
+    /// The result, and whether it has overflowed.
+    fn on_host(&self, sources: &[Vec<u8>], case: Case) -> (Vec<u8>, bool) {
         let Case { count, flags, ranks, .. } = case;
         let widen = |elements: &Vec<u8>| {
             let mut partials = vec![0; count * self.value_size(true)];
@@ -89,26 +91,28 @@ impl Pair {
         };
         let first = &sources[0];
         let mut partials = if flags & FROM_PARTIALS != 0 { first.clone() } else { widen(first) };
+        let (mut ranks, mut overflows) = (ranks as usize, false);
         for source in &sources[1..] {
             let left = partials.as_mut_ptr();
             // SAFETY: both have `count` partial results.
-            unsafe { self.host.combine(left, left, widen(source).as_ptr(), count) };
+            overflows |=
+                unsafe { self.host.combine(left, left, widen(source).as_ptr(), count, [ranks, 1]) };
+            ranks += 1;
         }
         if flags & TO_PARTIALS != 0 {
-            return partials;
+            return (partials, overflows);
         }
         let mut elements = vec![0; count * self.value_size(false)];
         // SAFETY: both have `count` values.
-        unsafe {
-            self.host.finish(elements.as_mut_ptr(), partials.as_ptr(), count, ranks as usize)
-        };
-        elements
+        unsafe { self.host.finish(elements.as_mut_ptr(), partials.as_ptr(), count, ranks) };
+        (elements, overflows)
     }
 
     /// Lays all arrays out in one allocation, and compares all of it afterwards.
     fn check(&self, sources: &[Vec<u8>], case: Case) {
-        let result = self.on_host(sources, case);
-        let (mut image, mut offsets) = (Vec::new(), Vec::new());
+        let (result, overflows) = self.on_host(sources, case);
+        // It starts with the word that tells of an overflow.
+        let (mut image, mut offsets) = (vec![0; 4], Vec::new());
         for (index, array) in sources.iter().chain([&vec![0x5a; result.len()]]).enumerate() {
             let shift = if case.shifted == Some(index) { array.len() / case.count } else { 0 };
             image.resize((image.len() + GUARD).next_multiple_of(16) + shift, 0x5a);
@@ -128,7 +132,7 @@ impl Pair {
         let (target, source_count) = (base + out as u64, sources.len() as u32);
         let mut launch = self.stream.launch_builder(&self.device);
         launch.arg(&target).arg(&pointers).arg(&source_count);
-        launch.arg(&case.count).arg(&case.flags).arg(&case.ranks);
+        launch.arg(&case.count).arg(&case.flags).arg(&case.ranks).arg(&base);
         let (blocks, size) = case.blocks_and_size;
         let shape =
             LaunchConfig { grid_dim: (blocks, 1, 1), block_dim: (size, 1, 1), shared_mem_bytes: 0 };
@@ -137,6 +141,7 @@ impl Pair {
         let found = self.stream.clone_dtoh(&memory).unwrap();
 
         image[out..out + result.len()].copy_from_slice(&result);
+        image[0] = overflows.into();
         if found != image {
             let at = found.iter().zip(&image).position(|(found, wanted)| found != wanted).unwrap();
             let near = at & !7..(at & !7) + 16;
@@ -229,7 +234,7 @@ fn agrees_with_the_host(element: ElementType, ptx: &str) {
                     let case = Case {
                         count,
                         flags,
-                        ranks: rng.choice([1, 3, 8, 1000, (1 << 24) + 1]).unwrap(),
+                        ranks: rng.choice([1, 3, 8, 1000, 16_000]).unwrap(),
                         blocks_and_size: if count == 17 { (1, 1) } else { shapes[rng.usize(..4)] },
                         shifted,
                         in_place: rng.bool().then(|| rng.usize(..used)),
@@ -273,7 +278,7 @@ fn every_half_widens_and_every_tie_rounds_as_on_the_host() {
         sum.check(&halves, case);
         sum.check(&halves, widening);
 
-        let widened = sum.on_host(&halves, widening);
+        let widened = sum.on_host(&halves, widening).0;
         let widened: Vec<_> =
             widened.as_chunks().0.iter().map(|&it| f32::from_le_bytes(it)).collect();
         let ties = widened.windows(2).map(|pair| pair[0].midpoint(pair[1]).to_bits());
@@ -289,6 +294,26 @@ fn a_large_grid_strides_over_a_larger_array() {
     let count = (2 << 20) + 3;
     let mut rng = Rng::with_seed(1);
     let sources = [(); 2].map(|()| array(4, (0..count).map(|_| rng.f32().to_bits().into())));
-    let case = Case { count, ranks: 2, blocks_and_size: (256, 1024), ..Case::default() };
+    let case = Case { count, ranks: 1, blocks_and_size: (256, 1024), ..Case::default() };
     pairs(ElementType::F32, ptx!(f32))[0].check(&sources, case);
+}
+
+#[test]
+fn each_pair_of_special_integers_overflows_as_on_the_host() {
+    macro_rules! types {
+        ($($name:ident: $element:ident),*) => { [$((ElementType::$element, ptx!($name))),*] };
+    }
+    let signed = types!(i8: I8, i16: I16, i32: I32, i64: I64, i128: I128);
+    let unsigned = types!(u8: U8, u16: U16, u32: U32, u64: U64, u128: U128);
+    for (element, ptx) in signed.into_iter().chain(unsigned) {
+        let half = 1u128 << (element.size() * 4 - 1);
+        let roots = [2, half, 2 * half, 3 * half / 2].map(|root| [root, root.wrapping_neg()]);
+        let values = [special_values(element), roots.concat()].concat();
+        let case = Case { count: 1, ranks: 1, blocks_and_size: (1, 1), ..Case::default() };
+        for pair in &pairs(element, ptx)[..2] {
+            for (&a, &b) in values.iter().flat_map(|a| values.iter().map(move |b| (a, b))) {
+                pair.check(&[a, b].map(|it| array(element.size(), [it].into_iter())), case);
+            }
+        }
+    }
 }

@@ -14,6 +14,7 @@ use rankwire_core::{
     link::{Link, Pair, Sent, Transport},
     roster::{Host, Member, Roster},
     settings::{Settings, Variables},
+    stream::Stream,
 };
 use rankwire_transport_rdma::Rdma;
 use tokio::{runtime, time};
@@ -66,6 +67,7 @@ pub fn pair(rank: usize, size: usize, devices: &str) -> Pair {
         local: address,
         remote: address,
         key: [7; 32],
+        encrypts: false,
     }
 }
 
@@ -96,7 +98,7 @@ pub async fn link_beside(
         said = setups[turn % 2].turn(turn, said).await?;
     }
     let [dialer, listener] = setups;
-    Ok([dialer.finish(first)?, listener.finish(second)?])
+    Ok([dialer.finish(Stream::new(first, None)?)?, listener.finish(Stream::new(second, None)?)?])
 }
 
 pub async fn fresh_link(devices: [&str; 2]) -> [Box<dyn Link>; 2] {

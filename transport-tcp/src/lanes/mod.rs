@@ -65,6 +65,11 @@ pub trait Carrier: Send {
     /// Returns how many bytes were taken. A failure is for reading to report.
     fn write(&mut self, lane: usize, parts: [&[u8]; 3]) -> usize;
 
+    /// Sends on what it has taken and not sent. Returns whether there is no more of that.
+    fn flush(&mut self, _lane: usize) -> bool {
+        true
+    }
+
     /// The lane for a bulk frame. `held` tells how many bytes wait to be written to a lane.
     fn choose(&mut self, len: usize, is_loose: bool, held: impl Fn(usize) -> usize) -> usize;
 
@@ -225,7 +230,7 @@ impl<C: Carrier> Link for Lanes<C> {
     }
 
     fn arm(&mut self, waker: &Waker, room: bool) {
-        let is_full = |outlet: &Outlet| outlet.refused || outlet.held() > 0;
+        let is_full = |outlet: &Outlet| outlet.refused || !outlet.is_flushed();
         if self.head.is_some()
             || self.is_stuck()
             || self.inlets.iter().any(|inlet| inlet.has_buffered() && !self.is_waiting(inlet))

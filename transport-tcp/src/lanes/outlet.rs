@@ -12,6 +12,8 @@ pub struct Outlet {
     written: usize,
     /// Whether a sender has found the lane full.
     pub refused: bool,
+    /// Whether the carrier holds some of what it has taken.
+    is_behind: bool,
 }
 
 impl Outlet {
@@ -21,6 +23,10 @@ impl Outlet {
 
     pub fn held(&self) -> usize {
         self.held.len() - self.written
+    }
+
+    pub fn is_flushed(&self) -> bool {
+        self.held.is_empty() && !self.is_behind
     }
 
     /// Sends a label, a prefix and a body, all or none.
@@ -35,7 +41,8 @@ impl Outlet {
             self.held.extend_from_slice(&part[skipped..]);
             written -= skipped;
         }
-        if self.held.is_empty() { Sent::Taken(parts[2].len()) } else { Sent::Held(parts[2].len()) }
+        self.is_behind = !carrier.flush(self.lane);
+        if self.is_flushed() { Sent::Taken(parts[2].len()) } else { Sent::Held(parts[2].len()) }
     }
 
     pub fn flush(&mut self, carrier: &mut impl Carrier) -> bool {
@@ -46,6 +53,7 @@ impl Outlet {
                 self.written = 0;
             }
         }
-        self.held.is_empty()
+        self.is_behind = !carrier.flush(self.lane);
+        self.is_flushed()
     }
 }

@@ -59,7 +59,7 @@ impl Transport for Quic {
         Box::new(QuicSetup::new(self.clone(), pair.clone()))
     }
 
-    fn is_confidential(&self) -> bool {
+    fn is_confidential(&self, _: &Pair) -> bool {
         true
     }
 

@@ -10,7 +10,7 @@
 use std::{
     future::poll_fn,
     io,
-    net::{IpAddr, SocketAddr, TcpStream},
+    net::{IpAddr, SocketAddr},
     sync::Arc,
     task::{Poll, Waker},
     time::Duration,
@@ -18,7 +18,10 @@ use std::{
 
 use parking_lot::Mutex;
 use quinn_proto::{ConnectionHandle, ConnectionId, Transmit};
-use rankwire_core::link::{BoxFuture, Link, Pair, Setup};
+use rankwire_core::{
+    link::{BoxFuture, Link, Pair, Setup},
+    stream::Stream,
+};
 use tokio::time;
 
 use super::{Quic, config, endpoint::Endpoint, streams::Streams};
@@ -146,9 +149,9 @@ impl Setup for QuicSetup {
         })
     }
 
-    fn finish(mut self: Box<Self>, socket: TcpStream) -> io::Result<Box<dyn Link>> {
+    fn finish(mut self: Box<Self>, stream: Stream) -> io::Result<Box<dyn Link>> {
         let (endpoint, handle) = self.release().ok_or(io::ErrorKind::NotConnected)?;
-        let streams = Streams::new(endpoint.clone(), handle, socket);
+        let streams = Streams::new(endpoint.clone(), handle, stream.socket().clone());
         Ok(Box::new(Lanes::new(streams.inspect_err(|_| endpoint.lock().remove(handle))?)))
     }
 }

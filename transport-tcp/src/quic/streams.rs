@@ -45,9 +45,9 @@ impl Streams {
     pub fn new(
         endpoint: Arc<Mutex<Endpoint>>,
         handle: ConnectionHandle,
-        lifeline: TcpStream,
+        lifeline: Arc<TcpStream>,
     ) -> io::Result<Self> {
-        let (local, lifeline) = (lifeline.local_addr()?.ip(), Arc::new(lifeline));
+        let local = lifeline.local_addr()?.ip();
         let watched = register(lifeline.clone(), Interest::READABLE)?;
         let is_open = Arc::new(AtomicBool::new(true));
         let (shared, is_still_open) = (endpoint.clone(), is_open.clone());

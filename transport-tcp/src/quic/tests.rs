@@ -8,6 +8,7 @@ use rankwire_core::{
     link::{Link, Sent},
     roster::{Host, Member, Roster},
     settings::Variables,
+    stream::Stream,
 };
 use tokio::time::{self, Instant};
 
@@ -39,6 +40,7 @@ fn pair(rank: usize, key: [u8; 32]) -> Pair {
         local: address,
         remote: address,
         key,
+        encrypts: false,
     }
 }
 
@@ -60,9 +62,8 @@ async fn link_through(
             heard = port.to_le_bytes().into();
         }
     }
-    let ([near, far], lifeline) = (setups, sockets());
-    [&lifeline.0, &lifeline.1].iter().try_for_each(|end| end.set_nonblocking(true))?;
-    Ok([near.finish(lifeline.0)?, far.finish(lifeline.1)?])
+    let ([near, far], (one, other)) = (setups, sockets());
+    Ok([near.finish(Stream::new(one, None)?)?, far.finish(Stream::new(other, None)?)?])
 }
 
 async fn until<T>(mut attempt: impl FnMut() -> Option<T>) -> T {

@@ -1,14 +1,13 @@
 //! A pair's connections as the lanes of one link.
 
 use std::{
-    io::{self, IoSlice},
+    io,
     net::TcpStream,
     sync::Arc,
     task::{Context, Waker},
 };
 
-use rankwire_core::alarm::register;
-use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendFlags};
+use rankwire_core::{alarm::register, stream::Stream};
 use tokio::{
     io::{Interest, unix::AsyncFd},
     runtime::Handle,
@@ -19,11 +18,10 @@ use crate::{
     interfaces::device_of,
     lanes::{Carrier, Watch},
     os,
-    reader::received,
 };
 
 struct Rail {
-    socket: Arc<TcpStream>,
+    stream: Stream,
     /// Only while the link is armed, or every packet would wake the library's thread.
     registration: Option<(AsyncFd<Arc<TcpStream>>, Watch)>,
 }
@@ -36,22 +34,20 @@ pub struct Rails {
 
 impl Rails {
     /// The two ends must list their connections in the same order.
-    pub fn new(sockets: Vec<TcpStream>) -> io::Result<Self> {
-        let rail = |socket: TcpStream| {
-            socket.set_nodelay(true)?;
-            socket.set_nonblocking(true)?;
-            Ok(Rail { socket: Arc::new(socket), registration: None })
-        };
-        Ok(Self {
-            balance: Balance::new(sockets.len()),
-            rails: sockets.into_iter().map(rail).collect::<io::Result<_>>()?,
+    pub fn new(streams: Vec<Stream>) -> Self {
+        Self {
+            balance: Balance::new(streams.len()),
+            rails: streams.into_iter().map(|stream| Rail { stream, registration: None }).collect(),
             runtime: Handle::current(),
-        })
+        }
     }
 }
 
 impl Rail {
     fn arm(&mut self, waker: &Waker, wanted: Watch) {
+        if wanted.bytes && self.stream.has_buffered() {
+            return waker.wake_by_ref();
+        }
         let set = self.registration.as_ref().map_or(Watch::default(), |(_, set)| *set);
         let watch = Watch { bytes: set.bytes || wanted.bytes, room: set.room || wanted.room };
         let interest = match watch {
@@ -62,7 +58,7 @@ impl Rail {
         };
         self.registration = None;
         // If the kernel has no room for the registration, the caller's retries stand in for it.
-        let Ok(socket) = register(self.socket.clone(), interest) else {
+        let Ok(socket) = register(self.stream.socket().clone(), interest) else {
             return waker.wake_by_ref();
         };
         let context = &mut Context::from_waker(waker);
@@ -81,22 +77,31 @@ impl Carrier for Rails {
     }
 
     fn read(&mut self, lane: usize, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = net::recv(&self.rails[lane].socket, buffer, RecvFlags::empty());
-        received(read.map(|(len, _)| len))
+        self.rails[lane].stream.read(buffer)
     }
 
     fn readable(&mut self, lane: usize) -> usize {
-        rustix::io::ioctl_fionread(&self.rails[lane].socket).map_or(0, |len| len as usize)
+        match &self.rails[lane].stream {
+            stream if stream.is_encrypted() => 0,
+            stream => rustix::io::ioctl_fionread(stream.socket()).map_or(0, |len| len as usize),
+        }
     }
 
     fn write(&mut self, lane: usize, parts: [&[u8]; 3]) -> usize {
-        let (socket, no_control) = (&self.rails[lane].socket, &mut SendAncillaryBuffer::default());
-        net::sendmsg(socket, &parts.map(IoSlice::new), no_control, SendFlags::NOSIGNAL).unwrap_or(0)
+        self.rails[lane].stream.write(parts)
+    }
+
+    fn flush(&mut self, lane: usize) -> bool {
+        self.rails[lane].stream.flush()
     }
 
     fn choose(&mut self, len: usize, _: bool, held: impl Fn(usize) -> usize) -> usize {
         for (lane, rail) in self.rails.iter().enumerate() {
-            self.balance.update(lane, os::progress(&rail.socket), held(lane));
+            self.balance.update(
+                lane,
+                os::progress(rail.stream.socket()),
+                held(lane) + rail.stream.held(),
+            );
         }
         self.balance.choose(len)
     }
@@ -115,7 +120,7 @@ impl Carrier for Rails {
     }
 
     fn rails(&self) -> Vec<String> {
-        let addresses = self.rails.iter().filter_map(|rail| rail.socket.local_addr().ok());
+        let addresses = self.rails.iter().filter_map(|rail| rail.stream.socket().local_addr().ok());
         addresses.map(|address| device_of(address.ip())).collect()
     }
 }

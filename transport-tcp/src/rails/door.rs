@@ -1,25 +1,26 @@
 //! Making further connections between two ranks, and proving that they lead to each other.
 //!
-//! The caller sends a nonce with a code made from the pair's key, and gets another code back.
+//! The caller names the pair by a ticket. A Noise handshake on the pair's key follows, and then the
+//! caller names the connection.
 
 use std::{collections::VecDeque, io, net::SocketAddr, sync::Arc, time::Duration};
 
-use hmac::Mac;
 use parking_lot::Mutex;
-use rankwire_core::{join::MOST_STRANGERS, link::Pair};
+use rankwire_core::{
+    fork,
+    join::MOST_STRANGERS,
+    link::Pair,
+    noise::{self, Cipher},
+};
 use socket2::Type;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::AsyncReadExt,
     net::{TcpListener, TcpStream},
     sync::mpsc::UnboundedSender,
     time,
 };
 
-use crate::{
-    derive::{derive, mac},
-    ports,
-    task::Task,
-};
+use crate::{derive::derive, ports, task::Task};
 
 /// An address that takes longer to connect to is taken for a dead end.
 pub const CONNECT_TIME: Duration = Duration::from_millis(200);
@@ -28,31 +29,31 @@ pub const PROOF_TIME: Duration = Duration::from_secs(1);
 
 /// Names a connection at both its ends.
 pub type Nonce = [u8; 16];
-pub type Proved = (Nonce, TcpStream);
+pub type Proved = (Nonce, TcpStream, Cipher);
 
 /// A pair that is being set up.
 #[derive(Clone)]
 pub struct Guest {
     pub key: [u8; 32],
-    /// Part of the codes, so that a rank that reaches itself is not fooled.
+    /// Part of the ticket, so that a rank that reaches itself is not fooled.
     pub is_dialer: bool,
     pub arrivals: UnboundedSender<Proved>,
 }
 
-fn detail(nonce: &Nonce, caller_is_dialer: bool) -> Vec<u8> {
-    [&nonce[..], &[caller_is_dialer.into()]].concat()
-}
-
 impl Guest {
+    fn ticket(&self, caller_is_dialer: bool) -> [u8; 32] {
+        derive(&self.key, "rail ticket", &[caller_is_dialer.into()])
+    }
+
     pub async fn call(&self, address: SocketAddr) -> io::Result<()> {
         let mut stream = time::timeout(CONNECT_TIME, TcpStream::connect(address)).await??;
-        let (mut nonce, mut answer) = (Nonce::default(), [0; 32]);
+        fork::close_in_children(&stream);
+        let mut nonce = Nonce::default();
         getrandom::fill(&mut nonce).map_err(io::Error::other)?;
-        let detail = detail(&nonce, self.is_dialer);
-        stream.write_all(&[&nonce[..], &derive(&self.key, "rail call", &detail)].concat()).await?;
-        time::timeout(PROOF_TIME, stream.read_exact(&mut answer)).await??;
-        mac(&self.key, "rail answer", &detail).verify_slice(&answer).map_err(io::Error::other)?;
-        self.arrivals.send((nonce, stream)).map_err(io::Error::other)
+        let calling = noise::call(&mut stream, &self.key, &self.ticket(self.is_dialer)).await?;
+        let mut cipher = time::timeout(PROOF_TIME, calling.finish(&mut stream)).await??;
+        cipher.send(&mut stream, &nonce).await?;
+        self.arrivals.send((nonce, stream, cipher)).map_err(io::Error::other)
     }
 }
 
@@ -102,13 +103,13 @@ async fn serve(listener: TcpListener, guests: Guests) {
 }
 
 async fn answer(mut stream: TcpStream, guests: Guests) -> io::Result<()> {
-    let (mut nonce, mut code) = (Nonce::default(), [0; 32]);
-    stream.read_exact(&mut nonce).await?;
-    stream.read_exact(&mut code).await?;
-    let detail = |guest: &Guest| detail(&nonce, !guest.is_dialer);
-    let has_called =
-        |guest: &&Guest| mac(&guest.key, "rail call", &detail(guest)).verify_slice(&code).is_ok();
+    fork::close_in_children(&stream);
+    let mut ticket = [0; 32];
+    stream.read_exact(&mut ticket).await?;
+    let has_called = |guest: &&Guest| guest.ticket(!guest.is_dialer) == ticket;
     let guest = guests.lock().iter().find(has_called).cloned().ok_or(io::ErrorKind::NotFound)?;
-    stream.write_all(&derive(&guest.key, "rail answer", &detail(&guest))).await?;
-    guest.arrivals.send((nonce, stream)).map_err(io::Error::other)
+    let mut cipher = noise::answer(&mut stream, &guest.key, &ticket).await?;
+    let nonce = cipher.receive(&mut stream, size_of::<Nonce>()).await?;
+    let nonce = nonce.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
+    guest.arrivals.send((nonce, stream, cipher)).map_err(io::Error::other)
 }

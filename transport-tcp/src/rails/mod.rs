@@ -16,7 +16,7 @@ mod door;
 
 use std::{
     io,
-    net::{IpAddr, SocketAddr, TcpStream},
+    net::{IpAddr, SocketAddr},
     sync::Arc,
 };
 
@@ -24,6 +24,7 @@ use rankwire_core::{
     codec,
     link::{BoxFuture, Link, Pair, Setup},
     log,
+    stream::Stream,
 };
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -133,7 +134,7 @@ impl TcpSetup {
     }
 
     /// The interfaces at the two ends of a connection.
-    fn path_of(&self, (_, stream): &Proved) -> Option<(&str, &str)> {
+    fn path_of(&self, (_, stream, _): &Proved) -> Option<(&str, &str)> {
         let (local, remote) = (stream.local_addr().ok()?, stream.peer_addr().ok()?);
         self.ours.interface_of(local.ip()).zip(self.theirs.interface_of(remote.ip()))
     }
@@ -167,11 +168,11 @@ impl TcpSetup {
                 self.chosen.push(proved);
             }
         }
-        self.chosen.sort_by_key(|(nonce, _)| picked.iter().position(|other| other == nonce));
+        self.chosen.sort_by_key(|(nonce, ..)| picked.iter().position(|other| other == nonce));
     }
 
     fn nonces(&self) -> Vec<u8> {
-        codec::to_bytes(&self.chosen.iter().map(|(nonce, _)| *nonce).collect::<Vec<_>>())
+        codec::to_bytes(&self.chosen.iter().map(|(nonce, ..)| *nonce).collect::<Vec<_>>())
     }
 }
 
@@ -204,19 +205,23 @@ impl Setup for TcpSetup {
                 }
                 _ => {
                     let kept: Vec<Nonce> = decode(&heard)?;
-                    self.chosen.retain(|(nonce, _)| kept.contains(nonce));
+                    self.chosen.retain(|(nonce, ..)| kept.contains(nonce));
                     Ok(Vec::new())
                 }
             }
         })
     }
 
-    fn finish(self: Box<Self>, socket: TcpStream) -> io::Result<Box<dyn Link>> {
+    fn finish(self: Box<Self>, stream: Stream) -> io::Result<Box<dyn Link>> {
         if self.chosen.is_empty() {
-            return Ok(Box::new(TcpLink::new(socket)?));
+            return Ok(Box::new(TcpLink::new(stream)));
         }
-        let further = self.chosen.into_iter().map(|(_, stream)| stream.into_std());
-        let sockets = [Ok(socket)].into_iter().chain(further).collect::<io::Result<_>>()?;
-        Ok(Box::new(Lanes::new(Rails::new(sockets)?)))
+        let encrypts = self.pair.encrypts;
+        let further = self
+            .chosen
+            .into_iter()
+            .map(|(_, socket, cipher)| Stream::new(socket.into_std()?, encrypts.then_some(cipher)));
+        let streams = [Ok(stream)].into_iter().chain(further).collect::<io::Result<_>>()?;
+        Ok(Box::new(Lanes::new(Rails::new(streams))))
     }
 }

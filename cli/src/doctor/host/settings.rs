@@ -5,7 +5,7 @@ use std::{env, fs, io, os::unix::fs::MetadataExt, path::Path};
 use rankwire_core::{
     finding::Finding,
     join,
-    settings::{self, Settings, Variables},
+    settings::{self, Encryption, Settings, Variables},
 };
 
 use super::{Interface, Occasion, amount, is_allowed};
@@ -29,7 +29,9 @@ pub fn read(occasion: Occasion) -> (Settings, Vec<Finding>) {
     };
     let singles = names.iter().map(String::as_str).filter(|name| !PLACE.contains(name));
     let place = (occasion == Occasion::Alone).then(|| PLACE.to_vec());
-    let (mut good, mut mistakes) = (Vec::new(), Vec::new());
+    let misspelt = |text| Finding::problem("misspelt", text, "No rank starts like this");
+    let mut mistakes: Vec<_> = Variables::from_environment().near_misses().map(misspelt).collect();
+    let mut good = Vec::new();
     for group in singles.map(|name| vec![name]).chain(place) {
         match with_only(&group) {
             Ok(_) => good.extend(group),
@@ -84,7 +86,14 @@ pub fn findings(settings: &Settings, mistakes: Vec<Finding>, occasion: Occasion)
         ("TRANSPORTS", settings.transports.as_ref().map_or("all".into(), |names| names.join(","))),
         ("INTERFACES", interfaces.unwrap_or("any".into())),
         ("PORTS", ports.unwrap_or("any".into())),
-        ("ENCRYPT", switch(settings.encrypt)),
+        (
+            "ENCRYPT",
+            match settings.encrypt {
+                Encryption::Off => "off".into(),
+                Encryption::Sockets => "sockets between hosts, and not RDMA".into(),
+                Encryption::Everything => "on".into(),
+            },
+        ),
         ("VERIFY", switch(settings.verify)),
         ("JOIN_TIMEOUT", format!("{:?}", settings.join_timeout)),
         ("PEER_TIMEOUT", format!("{:?}", settings.peer_timeout)),

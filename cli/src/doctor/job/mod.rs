@@ -153,6 +153,7 @@ fn link_of(route: Result<Route>) -> Link {
     Ok(Way {
         transport: route.transport().into(),
         rails: route.rails().into(),
+        is_in_the_clear: route.is_in_the_clear(),
         fallback: route.is_fallback().then(|| reasons().join("; ")),
     })
 }

@@ -23,7 +23,8 @@ impl Cluster {
                     true => ("shm", vec![], 0.2, 12.0),
                     false => ("tcp", vec!["eth0".into()], 20.0, 1.0),
                 };
-            let way = Way { transport: transport.into(), rails, fallback: None };
+            let way =
+                Way { transport: transport.into(), rails, is_in_the_clear: false, fallback: None };
             (Ok(way), (to, Timing { latency_us, bandwidth_gbs }))
         };
         let ranks = 0..placement.len();

@@ -35,6 +35,7 @@ struct Pair<'a> {
     rails: [Option<&'a [String]>; 2],
     latency_us: [Option<f64>; 2],
     bandwidth_gbs: [Option<f64>; 2],
+    in_the_clear: Option<bool>,
     fallback: Option<&'a str>,
     error: Option<&'a str>,
 }
@@ -51,6 +52,7 @@ fn pairs<S: Serializer>(survey: &&Survey, serializer: S) -> Result<S::Ok, S::Err
             rails: ways.map(|way| Some(&*way?.rails)),
             latency_us: timings.map(|timing| Some(timing?.latency_us)),
             bandwidth_gbs: timings.map(|timing| Some(timing?.bandwidth_gbs)),
+            in_the_clear: way.map(|way| way.is_in_the_clear),
             fallback: way.and_then(|way| way.fallback.as_deref()),
             error: survey.fault(low, high),
         }

@@ -8,7 +8,7 @@ use std::{
 use super::{Palette, Tone};
 use crate::doctor::{
     judge::{Kind, Problem},
-    survey::{Survey, Timing, figure, name_ranks, quantile},
+    survey::{Survey, Timing, Way, figure, name_ranks, quantile},
 };
 
 const MOST_COLUMNS: usize = 12;
@@ -86,7 +86,14 @@ fn matrices(survey: &Survey, problems: &[Problem], parties: &[Party]) -> Vec<Vec
     };
     let transports = matrix("transport", Kind::Fallback, &|pairs| {
         let ways = pairs.iter().filter_map(|&[from, to]| survey.way(from, to));
-        let names: BTreeSet<_> = ways.map(|way| &*way.transport).collect();
+        let name = |way: &Way| {
+            format!(
+                "{}{}",
+                way.transport,
+                if way.is_in_the_clear { " (not encrypted)" } else { "" }
+            )
+        };
+        let names: BTreeSet<_> = ways.map(name).collect();
         (!names.is_empty()).then(|| Vec::from_iter(names).join("+"))
     });
     let figures = MEASURES.map(|(title, measure)| {
@@ -112,7 +119,11 @@ fn summary(survey: &Survey) -> Vec<Vec<Cell>> {
             let at = |share| figure(quantile(timings.iter().map(|(_, own)| measure(own)), share));
             if timings.is_empty() { "?".into() } else { [0.0, 0.5, 1.0].map(at).join(" / ") }
         });
-        let place = if class.spans_hosts { "between hosts" } else { "within a host" };
+        let place = match (class.spans_hosts, class.is_in_the_clear) {
+            (_, true) => "between hosts, not encrypted",
+            (true, _) => "between hosts",
+            _ => "within a host",
+        };
         let (name, timed) = (format!("{} {place}", class.transport), timings.len().div_ceil(2));
         let cells = [name, pairs.to_string(), timed.to_string(), latency, bandwidth];
         rows.push(cells.map(|text| (Tone::Plain, text)).into());

@@ -107,12 +107,12 @@ pub async fn every_call(rig: &Rig, [from, to]: [Kind; 2], len: usize, root: usiz
         }
         let mut dst = rig.hold(to, &vec![0; expected.len()])?;
         with!(src in &src => with!(dst in &mut dst => match call {
-            Call::ReduceScatter => world.reduce_scatter(src, dst, Sum).await,
+            Call::ReduceScatter => world.reduce_scatter(src, dst, WrappingSum).await,
             Call::Allgather => world.allgather(src, dst).await,
             Call::Gather => world.gather(src, dst, root).await,
             Call::Scatter => world.scatter(src, dst, root).await,
             Call::Alltoall => world.alltoall(src, dst).await,
-            _ => world.allreduce_into(src, dst, Sum).await,
+            _ => world.allreduce_into(src, dst, WrappingSum).await,
         }))?;
         rig.expect(&dst, &expected, case)?;
         rig.expect(&src, &inputs[rank], ("the input of", case))?;
@@ -130,14 +130,14 @@ async fn in_place(
         Call::AllreduceMany => {
             let third = buf.len() / 3;
             let (first, second) = buf.split_at_mut(third);
-            world.allreduce_many(&mut [first, second], Sum).await
+            world.allreduce_many(&mut [first, second], WrappingSum).await
         }
         Call::AllreduceFromFn => world.allreduce(buf, from_fn(compose)).await,
-        Call::Reduce => world.reduce(buf, Sum, root).await,
-        Call::Scan => world.scan(buf, Sum).await,
-        Call::ExclusiveScan => world.exclusive_scan(buf, Sum).await,
+        Call::Reduce => world.reduce(buf, WrappingSum, root).await,
+        Call::Scan => world.scan(buf, WrappingSum).await,
+        Call::ExclusiveScan => world.exclusive_scan(buf, WrappingSum).await,
         Call::Broadcast => world.broadcast(buf, root).await,
-        _ => world.allreduce(buf, Sum).await,
+        _ => world.allreduce(buf, WrappingSum).await,
     })
 }
 
@@ -163,8 +163,8 @@ pub async fn mixed(rig: &Rig) -> Result<()> {
     }
     let (mut buf, group) =
         (rig.hold([Pool, Host][rank % 2], &vec![0u32; 4 + rank])?, rig.world.duplicate().await?);
-    let outcome =
-        with!(buf in &mut buf => group.allreduce(buf, Sum).await).map_err(|error| error.kind());
+    let outcome = with!(buf in &mut buf => group.allreduce(buf, WrappingSum).await)
+        .map_err(|error| error.kind());
     ensure!(outcome == Err(ErrorKind::Mismatch), "different lengths gave {outcome:?}");
     Ok(rig.world.barrier().await?)
 }
@@ -174,10 +174,10 @@ pub async fn in_background(rig: &Rig) -> Result<()> {
     let len = 10_007;
     let inputs: Vec<_> = (0..size).map(|rank| noise::<u32>(rank, len * size)).collect();
     let (own, blank) = (|| stream.clone_htod(&inputs[rank]), |len| stream.alloc_zeros::<u32>(len));
-    let sums = [own()?, own()?, own()?].map(|slice| world.start_allreduce(slice, Sum));
+    let sums = [own()?, own()?, own()?].map(|slice| world.start_allreduce(slice, WrappingSum));
     let spread = world.start_broadcast(own()?, 1);
     let gathered = world.start_allgather(own()?, blank(len * size * size)?);
-    let scattered = world.start_reduce_scatter(own()?, blank(len)?, Sum);
+    let scattered = world.start_reduce_scatter(own()?, blank(len)?, WrappingSum);
     // Nothing but the library's thread can advance them now.
     while !(scattered.is_done() && gathered.is_done() && spread.is_done()) {
         std::thread::sleep(std::time::Duration::from_millis(1));

@@ -1,6 +1,6 @@
 //! Each kernel against the same arithmetic done serially on the host.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rankwire::prelude::*;
 
 use super::rig::{Element, Rig, noise, same};
@@ -29,12 +29,31 @@ async fn check<T: Element + Number>(
     )
 }
 
+/// `Sum` and `Prod` reach the greatest value of a type, and are an error just past it.
+async fn check_overflow<T: Element + Number>(
+    rig: &Rig,
+    [zero, one, two, greatest]: [T; 4],
+) -> Result<()> {
+    for (op, identity, excess) in [(Sum, zero, one), (Prod, one, two)] {
+        let mut inputs = vec![vec![identity; LEN]; rig.world.size()];
+        inputs[0][LEN / 2] = greatest;
+        same(&allreduce(rig, &inputs[rig.world.rank()], op).await?, &inputs[0], op)?;
+        if let [_, .., last] = &mut inputs[..] {
+            last[LEN / 2] = excess;
+            let mut slice = rig.stream.clone_htod(&inputs[rig.world.rank()])?;
+            let kind = rig.world.allreduce(&mut slice, op).await.map_err(|error| error.kind());
+            ensure!(kind == Err(ErrorKind::Overflow), "a {op:?} that does not fit gave {kind:?}");
+        }
+    }
+    Ok(())
+}
+
 macro_rules! integers {
     ($rig:ident: $($type:ty),*) => {$(
         let inputs: Vec<_> = (0..$rig.world.size()).map(|rank| noise::<$type>(rank, LEN)).collect();
         let operators: [(Op, fn($type, $type) -> $type); 7] = [
-            (Sum, <$type>::wrapping_add),
-            (Prod, <$type>::wrapping_mul),
+            (WrappingSum, <$type>::wrapping_add),
+            (WrappingProd, <$type>::wrapping_mul),
             (Min, Ord::min),
             (Max, Ord::max),
             (BitAnd, |a, b| a & b),
@@ -45,6 +64,7 @@ macro_rules! integers {
             let serial = |all: Vec<$type>| all.into_iter().reduce(operator).unwrap_or_default();
             Box::pin(check($rig, op, &inputs, &serial)).await?;
         }
+        Box::pin(check_overflow($rig, [0 as $type, 1, 2, <$type>::MAX])).await?;
     )*};
 }
 
@@ -68,7 +88,12 @@ macro_rules! floats {
         for (op, operator) in operators {
             let serial = |all: Vec<$type>| {
                 let terms = if op == Avg { all.len() } else { 1 } as $partial;
-                let total = all.into_iter().map($partial::from).reduce(operator).unwrap_or_default() / terms;
+                let scaled = |scale: $partial| {
+                    let all = all.iter().map(|&term| $partial::from(term) / scale);
+                    all.reduce(operator).unwrap_or_default() / terms * scale
+                };
+                // An average fits even where its sum does not.
+                let total = if op == Avg && !scaled(1.0).is_finite() { scaled(64.0) } else { scaled(1.0) };
                 $narrow(if total.is_nan() { $partial::NAN } else { total })
             };
             Box::pin(check($rig, op, &inputs, &serial)).await?;

@@ -34,6 +34,12 @@ impl<'a> Teams<'a> {
         (0..self.count()).find_map(place).expect("every rank is on a host")
     }
 
+    /// How many ranks the `count` teams have that come before `team` round the ring.
+    pub fn ranks_before(&self, team: usize, count: usize) -> usize {
+        let teams = self.count();
+        (1..=count).map(|back| self.members((team + teams - back) % teams).len()).sum()
+    }
+
     fn sizes(&self) -> impl Iterator<Item = usize> {
         self.0.iter().map(|members| members.len())
     }

@@ -158,16 +158,16 @@ impl<'a> Tour<'a> {
                 self.call.receive(peer, partials.of(in_part(&place))).await?;
             }
         }
-        for (seat, &member) in self.teams.members(self.team).iter().enumerate() {
-            let is_first = seat == 0 && stop.previous.is_none();
+        let earlier = self.teams.ranks_before(self.team, stop.number);
+        for (held, &member) in (earlier..).zip(self.teams.members(self.team)) {
             if member == self.rank {
                 for run in payload.runs(&part) {
-                    partials.add(is_first, in_part(&run.place).start, payload.input(&run).into());
+                    partials.add(held, in_part(&run.place).start, payload.input(&run).into());
                 }
             } else {
                 let (len, element) = (part.len(), self.itinerary.element);
                 self.call
-                    .visit(member, len, element, |at, bytes| partials.add(is_first, at, bytes))
+                    .visit(member, len, element, |at, bytes| partials.add(held, at, bytes))
                     .await?;
             }
         }

@@ -35,7 +35,7 @@ fn cases() -> Vec<Case> {
             }
         }
     }
-    assert_eq!(cases.len(), table::available().count() * (12 * 7 + 4 * 5));
+    assert_eq!(cases.len(), table::available().count() * (12 * 9 + 4 * 5));
     cases
 }
 
@@ -86,8 +86,11 @@ impl Case {
         unsafe { kernel.fold(arrays[target].pointer(), &sources[..ranks], count) };
         self.expect(&arrays[target], |index| {
             let partials = values[..ranks].iter().map(|row| reference::widen(element, row[index]));
-            let total = partials.reduce(|a, b| reference::combine(operator, element, a, b));
-            reference::finish(operator, element, total.unwrap(), ranks)
+            let add = |(a, held), (b, _)| {
+                (reference::combine(operator, element, [a, b], [held, 1]), held + 1)
+            };
+            let (total, _) = partials.map(|partial| (partial, 1)).reduce(add).unwrap();
+            reference::finish(operator, element, total, ranks)
         });
         for untouched in (0..=ranks).filter(|&rank| rank != target) {
             assert_eq!(arrays[untouched].values(), values[untouched]);
@@ -105,10 +108,8 @@ fn builtin_kernels_exist_for_the_documented_pairs() {
             let partial = partial_type(element);
             let (exists, averages) = match operator {
                 Operator::Avg => (is_float(element), true),
-                Operator::BitAnd | Operator::BitOr | Operator::BitXor => {
-                    (!is_float(element), false)
-                }
-                _ => (true, false),
+                Operator::Sum | Operator::Prod | Operator::Min | Operator::Max => (true, false),
+                _ => (!is_float(element), false),
             };
             let facts = Kernel::builtin(operator, element).map(|kernel| {
                 (kernel.element_size(), kernel.partial_size(), kernel.needs_finish())
@@ -129,10 +130,18 @@ fn combine_matches_the_reference_however_it_is_aliased() {
                 let values = [(); 3].map(|()| random_values(rng, partial, count));
                 let mut arrays = values.each_ref().map(|row| Array::new(rng, partial, row));
                 let pointers = arrays.each_mut().map(Array::pointer);
+                let ranks = [rng.usize(1..20), rng.usize(1..20)];
                 // SAFETY: every array holds `count` partial results.
-                unsafe { kernel.combine(pointers[out], pointers[left], pointers[right], count) };
+                unsafe {
+                    kernel.combine(pointers[out], pointers[left], pointers[right], count, ranks)
+                };
                 case.expect(&arrays[out], |index| {
-                    reference::combine(operator, element, values[left][index], values[right][index])
+                    reference::combine(
+                        operator,
+                        element,
+                        [values[left][index], values[right][index]],
+                        ranks,
+                    )
                 });
             }
         }
@@ -199,18 +208,56 @@ fn identity_leaves_every_value_as_it_is() {
     for case @ Case { operator, element, kernel, .. } in cases() {
         let mut identity = Array::blank(rng, element, 99);
         kernel.identity(identity.bytes_mut());
-        if matches!(operator, Operator::Sum | Operator::Avg) {
+        if matches!(operator, Operator::Sum | Operator::WrappingSum | Operator::Avg) {
             case.expect(&identity, |_| 0);
             continue;
         }
         for (identity, value) in identity.values().into_iter().zip(random_values(rng, element, 99))
         {
             let [left, right] = [identity, value].map(|bits| reference::widen(element, bits));
-            let result = reference::combine(operator, element, left, right);
+            let result = reference::combine(operator, element, [left, right], [1, 1]);
             let partial = partial_type(element);
             let is_nan = is_float(element) && to_float(partial, right).is_nan();
             let expected = if is_nan { from_float(partial, f64::NAN) } else { right };
             assert_eq!(result, expected, "{operator:?} {element:?}");
         }
+    }
+}
+
+#[test]
+fn one_overflow_is_seen_wherever_it_is_and_nothing_else_is_taken_for_one() {
+    let rng = &mut Rng::with_seed(6);
+    for Case { operator, element, kernel, instruction_set } in cases() {
+        let is_checked = matches!(operator, Operator::Sum | Operator::Prod) && !is_float(element);
+        assert_eq!(kernel.can_overflow(), is_checked);
+        let mut seen = [0; 2];
+        for _ in 0..if is_checked { 400 } else { 10 } {
+            // Numbers of any magnitude and either sign, so that about half of the products fit.
+            let operands = [(); 2].map(|()| {
+                let magnitude = random_values(rng, element, 1)[0]
+                    >> rng.choice([0, 0, 1, element.size() * 4, element.size() * 6]).unwrap();
+                (if rng.bool() { magnitude } else { magnitude.wrapping_neg() })
+                    & reference::mask(element)
+            });
+            let (count, sources) = (rng.usize(1..300), rng.usize(2..4));
+            let at = rng.usize(..count);
+            let mut arrays: Vec<_> = (0..sources)
+                .map(|source| {
+                    let mut values = vec![u128::from(operator == Operator::Prod); count];
+                    values[at] = operands.get(source).copied().unwrap_or(values[at]);
+                    Array::new(rng, element, &values)
+                })
+                .collect();
+            let pointers: Vec<_> = arrays.iter_mut().map(|it| it.pointer().cast_const()).collect();
+            // SAFETY: every array holds `count` elements.
+            let reported = unsafe { kernel.fold(arrays[0].pointer(), &pointers, count) };
+            let expected = reference::overflows(operator, element, operands[0], operands[1]);
+            assert_eq!(
+                reported, expected,
+                "{instruction_set} {operator:?} {element:?} {operands:x?}"
+            );
+            seen[usize::from(expected)] += 1;
+        }
+        assert!(!is_checked || seen[0] > 0 && seen[1] > 0, "{operator:?} {element:?}: {seen:?}");
     }
 }

@@ -43,14 +43,61 @@ pub fn widen(element: ElementType, bits: u128) -> u128 {
     if matches!(element, F16 | Bf16) { from_float(F32, to_float(element, bits)) } else { bits }
 }
 
-pub fn combine(operator: Operator, element: ElementType, left: u128, right: u128) -> u128 {
+fn scale(ranks: usize) -> f64 {
+    ranks.next_power_of_two() as f64
+}
+
+/// Whether a sum or a product does not fit, by the standard library's checked arithmetic.
+pub fn overflows(operator: Operator, element: ElementType, left: u128, right: u128) -> bool {
+    macro_rules! checked {
+        ($type:ty) => {
+            match operator {
+                Sum => (left as $type).checked_add(right as $type).is_none(),
+                Prod => (left as $type).checked_mul(right as $type).is_none(),
+                _ => false,
+            }
+        };
+    }
+    match element {
+        I8 => checked!(i8),
+        I16 => checked!(i16),
+        I32 => checked!(i32),
+        I64 => checked!(i64),
+        I128 => checked!(i128),
+        Isize => checked!(isize),
+        U8 => checked!(u8),
+        U16 => checked!(u16),
+        U32 => checked!(u32),
+        U64 => checked!(u64),
+        U128 => checked!(u128),
+        Usize => checked!(usize),
+        F16 | Bf16 | F32 | F64 => false,
+    }
+}
+
+pub fn combine(
+    operator: Operator,
+    element: ElementType,
+    [left, right]: [u128; 2],
+    ranks: [usize; 2],
+) -> u128 {
     let partial = partial_type(element);
     if is_float(partial) {
         // `f64` has over twice the precision of `f32`, so rounding twice changes nothing.
         let (left, right) = (to_float(partial, left), to_float(partial, right));
         let result = match operator {
             _ if left.is_nan() || right.is_nan() => f64::NAN,
-            Sum | Avg => left + right,
+            Sum => left + right,
+            Avg => {
+                let round = |value| to_float(partial, from_float(partial, value));
+                let sum = |factor: f64| {
+                    let terms =
+                        [left * (scale(ranks[0]) * factor), right * (scale(ranks[1]) * factor)];
+                    round(round(terms[0]) + round(terms[1]))
+                };
+                let shrink = 1.0 / scale(ranks[0] + ranks[1]);
+                if sum(1.0).is_finite() { sum(1.0) * shrink } else { sum(shrink) }
+            }
             Prod => left * right,
             Min => std::cmp::min_by(left, right, f64::total_cmp),
             Max => std::cmp::max_by(left, right, f64::total_cmp),
@@ -60,8 +107,8 @@ pub fn combine(operator: Operator, element: ElementType, left: u128, right: u128
     }
     let sign = if element.name().starts_with('i') { 1 << (8 * element.size() - 1) } else { 0 };
     let result = match operator {
-        Sum => left.wrapping_add(right),
-        Prod => left.wrapping_mul(right),
+        Sum | WrappingSum => left.wrapping_add(right),
+        Prod | WrappingProd => left.wrapping_mul(right),
         Min => std::cmp::min_by_key(left, right, |bits| bits ^ sign),
         Max => std::cmp::max_by_key(left, right, |bits| bits ^ sign),
         BitAnd => left & right,
@@ -77,6 +124,6 @@ pub fn finish(operator: Operator, element: ElementType, bits: u128, ranks: usize
     if operator != Avg && partial == element {
         return bits;
     }
-    let divisor = if operator == Avg { ranks as f64 } else { 1.0 };
+    let divisor = if operator == Avg { ranks as f64 / scale(ranks) } else { 1.0 };
     from_float(element, to_float(partial, bits) / divisor)
 }

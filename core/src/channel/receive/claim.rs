@@ -42,20 +42,14 @@ impl<D: Destination> Receiving<'_, D> {
         if let Some(theirs) =
             lane.signature.as_ref().filter(|theirs| theirs.fingerprint != ours.fingerprint)
         {
-            let message = format!(
-                "{} sends {}, but {} receives {}. Open the channel with the same type on both",
-                links.roster.describe(peer),
-                theirs.description,
-                links.roster.describe(links.rank),
-                ours.description
-            );
+            let mismatch = self.endpoint.mismatch(links, peer, &theirs.description, "");
             let unreadable = lane.queue.pop_front();
             if unreadable.as_ref().is_some_and(|message| message.stage != Stage::Flowing) {
-                let cause = Cause::new(ErrorKind::Mismatch, links.rank, message.clone());
+                let cause = Cause { origin: Some(links.rank), ..mismatch.clone() };
                 links.tell(peer, &Control::Reject { route: *route, cause: Some(cause) });
             }
             channels.release(links, peer, unreadable);
-            return Step::Done(Err(Cause::new(ErrorKind::Mismatch, peer, message)));
+            return Step::Done(Err(mismatch));
         }
         let Some(first) = lane.queue.front_mut() else { return Step::Moved };
         if let Err(reason) = self.destination.prepare(first.len) {
@@ -102,6 +96,7 @@ impl<D: Destination> Receiving<'_, D> {
             channels.by_route.get_mut(&route).and_then(|channel| channel.incoming.get_mut(&peer));
         let Some(lane) = lane.filter(|lane| lane.position(sequence) == Some(0)) else {
             // Its sender gave it up, or has gone.
+            self.destination.spoil(claim.written);
             self.claim = None;
             self.wait_on(state, None);
             return Step::Moved;

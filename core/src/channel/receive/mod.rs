@@ -42,7 +42,23 @@ pub trait Destination: Send {
     fn bytes(&mut self) -> &mut [u8];
 
     /// Turns the `len` bytes that have arrived into the output. No lock is held.
-    fn finish(&mut self, len: usize) -> Result<Self::Output>;
+    ///
+    /// An error says why they are not of the receiver's type.
+    fn finish(&mut self, len: usize) -> Result<Self::Output, String>;
+
+    /// Tells it that `len` bytes of the room were written for a message that was then given up.
+    fn spoil(&mut self, _len: usize) {}
+}
+
+/// Whether a message of `len` bytes covers those of the caller's buffer that are `spoiled`.
+///
+/// A sender that gives up a message sends it again if it can, so this fails only after its own error.
+#[inline]
+pub fn check_covers(len: usize, spoiled: usize) -> Result<(), String> {
+    match len >= spoiled {
+        true => Ok(()),
+        false => Err("the sender's longer one before it failed halfway, and has overwritten more of the buffer. Receive again".into()),
+    }
 }
 
 impl RawReceiver {
@@ -78,7 +94,7 @@ impl RawReceiver {
                 if start.is_none()
                     && let Some(len) = receiving.at_once(peer)
                 {
-                    return Ok(output(rank, receiving.destination.finish(len)?));
+                    return Ok(output(rank, receiving.finish(peer, len)?));
                 }
             }
             let outcome =
@@ -87,10 +103,9 @@ impl RawReceiver {
             let start = start.filter(|_| !endpoint.label.is_service());
             group.engine.record(start, group.route, "recv", site);
             match outcome {
-                Ok((peer, len)) => Ok(output(
-                    group.rank_of(peer).unwrap_or(peer),
-                    receiving.destination.finish(len)?,
-                )),
+                Ok((peer, len)) => {
+                    Ok(output(group.rank_of(peer).unwrap_or(peer), receiving.finish(peer, len)?))
+                }
                 Err(cause) => Err(endpoint.failure("receive", cause)),
             }
         }
@@ -128,6 +143,11 @@ struct Receiving<'a, D: Destination> {
 type Attempt = Step<Result<(usize, usize), Cause>>;
 
 impl<D: Destination> Receiving<'_, D> {
+    #[inline(always)]
+    fn finish(&mut self, peer: usize, len: usize) -> Result<D::Output> {
+        self.destination.finish(len).map_err(|reason| self.endpoint.misfit(peer, &reason))
+    }
+
     /// The usual receive, whose small message is at the head of the link. Returns its length.
     #[inline(always)]
     fn at_once(&mut self, peer: usize) -> Option<usize> {
@@ -219,13 +239,19 @@ impl<D: Destination> Receiving<'_, D> {
     fn search(&mut self, state: &mut State, patience: Patience) -> Attempt {
         let Self { endpoint, from, .. } = *self;
         let State { links, channels, .. } = state;
-        let Some(channel) = channels.by_route.get_mut(&endpoint.route) else {
+        let channel = channels.by_route.get_mut(&endpoint.route);
+        let Some(channel) = channel.filter(|channel| !channel.receiver_gone) else {
             return Step::Done(Err(closed_here(links)));
         };
         let step = match from {
             Some(peer) => self.look_at(state, peer, patience),
             // An actor serves whoever is left, itself included.
-            None if endpoint.label.is_service() => return self.look_around(state, patience),
+            None if endpoint.label.is_service() => {
+                return match channel.end_of_mailbox(links) {
+                    Some(cause) => Step::Done(Err(cause)),
+                    None => self.look_around(state, patience),
+                };
+            }
             None => match endpoint.unreported_loss(channel, links, &channels.failed) {
                 Some(cause) => Step::Done(Err(cause)),
                 None => self.look_around(state, patience),
@@ -236,7 +262,7 @@ impl<D: Destination> Receiving<'_, D> {
         else {
             return step;
         };
-        if let Some(cause) = endpoint.closure(channel, &state.links, from) {
+        if let Some(cause) = endpoint.closure(channel, &state.links, &state.ledger, from) {
             return Step::Done(Err(cause));
         }
         if patience == Patience::Impatient {

@@ -4,6 +4,7 @@ use std::{io, ops::Deref};
 
 use super::{Phase, Ready, Sending};
 use crate::{
+    block_on,
     channel::{
         Endpoint, RawSender,
         fetching::{self, DeviceOffer, Note},
@@ -35,6 +36,21 @@ impl RawSender {
             endpoint.group.engine.record(sending.start, endpoint.group.route, "send", sending.site);
             outcome.map_err(|cause| endpoint.failure("send", cause))
         })
+    }
+}
+
+/// Holds a send's device for as long as it runs, so that a dropped one can be handed over.
+struct Guard<'a, E: Deref<Target = Endpoint>> {
+    sending: &'a mut Sending<E>,
+    workspace: Box<dyn Workspace>,
+    buffer: &'a dyn DeviceBuffer,
+}
+
+impl<E: Deref<Target = Endpoint>> Drop for Guard<'_, E> {
+    fn drop(&mut self) {
+        let source = self.buffer.range();
+        let read = |copy: &mut [u8]| block_on(self.workspace.read(copy, source)).is_ok();
+        self.sending.hand_over(source.len(), read);
     }
 }
 
@@ -75,15 +91,16 @@ impl<E: Deref<Target = Endpoint> + Clone> Sending<E> {
         };
         let nothing = Ready::Staged { bytes: &[], start: 0, len: buffer.range().len() };
         self.advance(nothing, is_first).await?;
-        let mut workspace = buffer.lease().await.map_err(|error| self.device_failure(error))?;
-        let devices = self.endpoint.group.engine.devices();
+        let workspace = buffer.lease().await.map_err(|error| self.device_failure(error))?;
+        let Guard { sending, workspace, .. } = &mut Guard { sending: self, workspace, buffer };
+        let devices = sending.endpoint.group.engine.devices();
         if buffer.range().len() > STAGED_AT_ONCE
-            && devices.obstacle(self.peer).is_none()
-            && self.serve_fetches(buffer, &mut *workspace).await?
+            && devices.obstacle(sending.peer).is_none()
+            && sending.serve_fetches(buffer, &mut **workspace).await?
         {
             return Ok(());
         }
-        self.stage(buffer.range(), &mut *workspace).await
+        sending.stage(buffer.range(), &mut **workspace).await
     }
 
     /// Returns whether the receiver has fetched the message, and not asked to be sent it.
@@ -107,8 +124,8 @@ impl<E: Deref<Target = Endpoint> + Clone> Sending<E> {
         let mut transfers = Transfers { workspace, verify: engine.roster().verify };
         loop {
             let next = |sending: &Self, state: &mut State| match sending.phase {
-                Phase::Unannounced => None,
-                Phase::Offered { sequence } => {
+                Phase::Unannounced | Phase::Aborted => None,
+                Phase::Offered { sequence, .. } => {
                     Some(Some((sequence, sending.lane(state)?.fetches.pop_front()?)))
                 }
                 Phase::Flowing { .. } => Some(None),
@@ -122,6 +139,7 @@ impl<E: Deref<Target = Endpoint> + Clone> Sending<E> {
             let (chunk, slot) = fetching::chunk_at(offset, len);
             let placing = place(&mut transfers, ring.part(slot), source.part(chunk), note);
             let note = placing.await.map_err(|error| self.device_failure(error))?;
+            self.phase = Phase::Offered { sequence, is_lent: true };
             let header = Header::new(Kind::Placed, endpoint.route, sequence, offset);
             engine.lock().links.post(self.peer, header, bytemuck::bytes_of(&note));
         }

@@ -1,6 +1,7 @@
 //! Sending one message: at once against the allowance, or after an offer.
 
 mod device;
+mod dropped;
 
 use std::{ops::Deref, panic::Location, time::Instant};
 
@@ -13,7 +14,7 @@ use crate::{
         survey::Activity,
         waiter::{Patience, Step},
     },
-    error::{Cause, Result},
+    error::{Cause, Error, ErrorKind, Result},
     frame::{Control, Header, Kind, Loan, WHOLE_FRAME},
     group::{Site, table::closed_here},
     link::Link,
@@ -41,24 +42,34 @@ impl RawSender {
         }
     }
 
-    /// Like [`send`](Self::send), for a task of its own. It gives the `owner` of the bytes back.
+    /// Like [`send`](Self::send), for a task of its own, which keeps the `owner` of the bytes.
     #[track_caller]
     pub fn send_owned<B: Send + Sync>(
         &self,
         to: usize,
         owner: B,
         bytes: fn(&B) -> &[u8],
-    ) -> impl Future<Output = Result<B>> + Send + use<B> {
+    ) -> impl Future<Output = Result<()>> + Send + use<B> {
         let sending = Sending::queue(self.0.clone(), to);
-        async move { sending?.run(bytes(&owner)).await.map(|()| owner) }
+        async move { sending?.run(bytes(&owner)).await }
     }
 }
 
 #[derive(Clone, Copy)]
 enum Phase {
     Unannounced,
-    Offered { sequence: u64 },
-    Flowing { kind: Kind, sequence: u64, sent: usize },
+    /// If it `is_lent`, the receiver may be reading it.
+    Offered {
+        sequence: u64,
+        is_lent: bool,
+    },
+    Flowing {
+        kind: Kind,
+        sequence: u64,
+        sent: usize,
+    },
+    /// It was dropped, and waits to hear whether the receiver needs it after all.
+    Aborted,
 }
 
 /// What an attempt may send of a message of `len` bytes.
@@ -113,6 +124,13 @@ impl<E: Deref<Target = Endpoint> + Clone> Sending<E> {
         links.link(peer).into_iter().for_each(Link::prepare_to_send);
         let mut ticket = None;
         if let Some(channel) = channels.by_route.get_mut(&endpoint.route) {
+            if peer == links.rank && !channel.is_service() {
+                if channel.receiver_gone || channel.has_ended {
+                    drop(state);
+                    return Err(endpoint.too_late());
+                }
+                channel.sends_to_itself = true;
+            }
             if !channel.holds_replies {
                 *last_call = Some(activity);
             }
@@ -153,15 +171,17 @@ impl<E: Deref<Target = Endpoint> + Clone> Sending<E> {
     #[inline]
     async fn run(&mut self, bytes: &[u8]) -> Result<()> {
         let endpoint = self.endpoint.clone();
+        let running = dropped::Guard { sending: self, bytes };
         let outcome = endpoint.group.engine.wait(|state, patience| {
-            let step = self.attempt(state, patience, Ready::Whole(bytes));
+            let step = running.sending.attempt(state, patience, Ready::Whole(bytes));
             let step = endpoint.unless_revoked(state, step);
             if let Step::Done(outcome) = &step {
-                self.leave_queue(state, outcome.is_ok());
+                running.sending.leave_queue(state, outcome.is_ok());
             }
             step
         });
         let outcome = outcome.await.map_err(|cause| endpoint.failure("send", cause));
+        drop(running);
         endpoint.group.engine.record(self.start, endpoint.group.route, "send", self.site);
         outcome
     }
@@ -193,7 +213,7 @@ impl<E: Deref<Target = Endpoint>> Sending<E> {
                 let Some(link) = links.link(peer) else { return no_room };
                 let sequence = lane.next_sequence;
                 if let Ready::OnDevice { offer, .. } = ready {
-                    return self.offer(state, len, bytemuck::bytes_of(offer), sequence);
+                    return self.offer(state, len, bytemuck::bytes_of(offer), sequence, false);
                 }
                 let lend = len > WHOLE_FRAME
                     && matches!(ready, Ready::Whole(_))
@@ -204,7 +224,13 @@ impl<E: Deref<Target = Endpoint>> Sending<E> {
                     if loan == Loan::NONE && state.attend(peer, Patience::Patient) {
                         return Step::Moved;
                     }
-                    return self.offer(state, len, bytemuck::bytes_of(&loan), sequence);
+                    return self.offer(
+                        state,
+                        len,
+                        bytemuck::bytes_of(&loan),
+                        sequence,
+                        loan != Loan::NONE,
+                    );
                 }
                 let header = Header::new(Kind::Message, route, sequence, len as u64);
                 let Some(sent) = links.send(peer, header, &[], bytes) else { return no_room };
@@ -212,7 +238,20 @@ impl<E: Deref<Target = Endpoint>> Sending<E> {
                 lane.next_sequence += 1;
                 (Kind::More, sequence, sent)
             }
-            Phase::Offered { sequence } => match lane.answer.take() {
+            Phase::Aborted => {
+                return match lane.is_needed.take() {
+                    Some(false) => Step::Done(Ok(())),
+                    Some(true) => {
+                        (lane.in_flight, lane.answer, self.phase) =
+                            (None, None, Phase::Unannounced);
+                        lane.fetches.clear();
+                        Step::Moved
+                    }
+                    None if state.attend(peer, patience) => Step::Moved,
+                    None => Step::Blocked(Key::Outbox { route, peer }),
+                };
+            }
+            Phase::Offered { sequence, .. } => match lane.answer.take() {
                 Some(Kind::Pulled) => {
                     let sums = if links.roster.verify {
                         verified::sums_of_chunks(bytes)
@@ -248,7 +287,14 @@ impl<E: Deref<Target = Endpoint>> Sending<E> {
         Step::Moved
     }
 
-    fn offer(&mut self, state: &mut State, len: usize, terms: &[u8], sequence: u64) -> Attempt {
+    fn offer(
+        &mut self,
+        state: &mut State,
+        len: usize,
+        terms: &[u8],
+        sequence: u64,
+        is_lent: bool,
+    ) -> Attempt {
         let (endpoint, peer) = (&*self.endpoint, self.peer);
         let header = Header::new(Kind::Offer, endpoint.route, sequence, len as u64);
         if state.links.send(peer, header, terms, &[]).is_none() {
@@ -258,7 +304,7 @@ impl<E: Deref<Target = Endpoint>> Sending<E> {
             lane.next_sequence += 1;
             lane.in_flight = Some(sequence);
         }
-        self.phase = Phase::Offered { sequence };
+        self.phase = Phase::Offered { sequence, is_lent };
         Step::Moved
     }
 
@@ -275,7 +321,7 @@ impl<E: Deref<Target = Endpoint>> Sending<E> {
             lane.sends.retain(|known| Some(known.0) != ticket);
         }
         if !matches!(self.phase, Phase::Unannounced) {
-            lane.answer = None;
+            (lane.answer, lane.is_needed) = (None, None);
             lane.fetches.clear();
             if let Some(sequence) = lane.in_flight.take().filter(|_| !delivered) {
                 state.links.notify(peer, Kind::Abort, route, sequence, 0);
@@ -297,6 +343,16 @@ impl<E: Deref<Target = Endpoint>> Drop for Sending<E> {
 }
 
 impl Endpoint {
+    #[cold]
+    fn too_late(&self) -> Error {
+        let message = "this rank's own receiver has ended, or is gone. \
+            A rank counts among its senders only from its first send to itself";
+        self.failure(
+            "send",
+            Cause::new(ErrorKind::Closed, self.group.engine.rank(), message.into()),
+        )
+    }
+
     /// Tells the peer the channel's name and type, before the first message.
     #[inline]
     pub(super) fn introduce(&self, lane: &mut Outgoing, links: &mut Links, peer: usize) {

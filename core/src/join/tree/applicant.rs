@@ -24,11 +24,23 @@ pub(super) async fn apply<V: Venue>(
     let mut followers = Followers::new(&news);
     let applying = async {
         note(&news, "rank 0 has not answered".into());
-        let mut root = call_root(venue, &news, true).await?;
-        root.say(&Request::Join(own)).await.map_err(|error| hung_up(&news, error))?;
-        let (instance, parent) = match root.hear().await.map_err(|error| hung_up(&news, error))? {
-            Verdict::Admitted { instance, parent } => (instance, parent),
-            verdict => return Ok(verdict),
+        let (request, mut pause) = (Request::Join(own), Duration::from_millis(1));
+        let (root, instance, parent) = loop {
+            let mut root = call_root(venue, &news, true).await?;
+            match async {
+                root.say(&request).await?;
+                root.hear().await
+            }
+            .await
+            {
+                Ok(Verdict::Admitted { instance, parent }) => break (root, instance, parent),
+                Ok(Verdict::Later) => note(&news, "rank 0 is still in an earlier job".into()),
+                Ok(verdict) => return Ok(verdict),
+                // That earlier job may just have ended.
+                Err(error) => note(&news, format!("rank 0 has not answered ({error})")),
+            }
+            time::sleep(pause).await;
+            pause = LONGEST_RETRY.min(pause * 2);
         };
         note(&news, "other ranks are still missing".into());
         let waiting = await_verdict(venue, &news, root, instance, parent);

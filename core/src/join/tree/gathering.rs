@@ -95,6 +95,11 @@ impl Gathering<'_> {
             Request::Follow { instance: theirs } if theirs == instance => {
                 self.followers.adopt(line, None);
             }
+            Request::Link { instance: theirs } | Request::Consult { instance: theirs, .. }
+                if theirs != instance =>
+            {
+                self.followers.adopt(line, Some(Verdict::OtherJob));
+            }
             _ => {}
         }
     }

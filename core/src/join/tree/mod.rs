@@ -107,6 +107,10 @@ pub(super) enum Verdict {
     Waiting(String),
     Refused(String),
     Welcome(Roster),
+    /// An earlier job has yet to end at this address.
+    Later,
+    /// Answers a rank of that job, which reads it as the `Reply` of this name.
+    OtherJob,
     /// The first answer to an application. Without a parent, the applicant stays on the line.
     Admitted {
         instance: u64,

@@ -73,11 +73,18 @@ fn on_integers(operation: Operation, of: Type, operands: &Operands) -> Option<()
                 carry.set((sum >> bits) as u64);
             }
         }
+        Subtract => operands.pairs(u64::wrapping_sub),
+        CountLeadingZeros => {
+            operands.pairs(|a, _| ((a & mask).leading_zeros() - (64 - bits)).into())
+        }
         Multiply => operands.pairs(u64::wrapping_mul),
         MultiplyWide => operands.pairs(|a, b| extend(a).wrapping_mul(extend(b))),
         MultiplyHigh if sign == 0 => {
             operands.pairs(|a, b| ((u128::from(a & mask) * u128::from(b & mask)) >> bits) as u64);
         }
+        MultiplyHigh => operands.pairs(|a, b| {
+            ((i128::from(extend(a) as i64) * i128::from(extend(b) as i64)) >> bits) as u64
+        }),
         Min => operands.pairs(|a, b| if key(a) < key(b) { a } else { b }),
         Max => operands.pairs(|a, b| if key(a) < key(b) { b } else { a }),
         And => operands.pairs(|a, b| a & b),
@@ -121,6 +128,8 @@ macro_rules! floats {
                 Add => operands.pairs(|a, b| $write(read(a) + read(b))),
                 Multiply => operands.pairs(|a, b| $write(read(a) * read(b))),
                 Divide => operands.pairs(|a, b| $write(read(a) / read(b))),
+                Subtract => operands.pairs(|a, b| $write(read(a) - read(b))),
+                Reciprocal => operands.pairs(|a, _| $write(1.0 / read(a))),
                 Negate => operands.pairs(|a, _| $write(-read(a))),
                 Compare(cases) => {
                     operands.pairs(|a, b| holds(cases, read(a).partial_cmp(&read(b))))

@@ -90,13 +90,13 @@ fn a_host_pointer_given_as_a_devices() {
 #[test]
 fn a_kernel_that_writes_past_the_end() {
     attempt(|stream, memory| double(stream, allocate(63), memory, 16))
-        .is_caught("fold_sum writes 16 bytes");
+        .is_caught("fold_wrappingsum writes 16 bytes");
 }
 
 #[test]
 fn a_kernel_that_reads_past_the_end() {
     attempt(|stream, memory| double(stream, allocate(128), memory, 17))
-        .is_caught("fold_sum reads 4 bytes");
+        .is_caught("fold_wrappingsum reads 4 bytes");
 }
 
 #[test]

@@ -6,7 +6,7 @@ mod progress;
 use std::{io, ops::Range, panic::Location};
 
 use self::{answers::grant, progress::Progress};
-use super::{Destination, Receiving};
+use super::{Destination, Receiving, check_covers};
 use crate::{
     block_on,
     channel::{
@@ -46,7 +46,7 @@ impl RawReceiver {
         let arriving = group.check_rank(from).map(|peer| {
             let (from, activity) = (Some(peer), Activity::new("recv", site));
             let ticket = group.engine.lock().queue_receive(endpoint.route, from, activity);
-            let destination = Room { fits: Box::new(fits), rescued: Vec::new() };
+            let destination = Room { fits: Box::new(fits), rescued: Vec::new(), spoiled: 0 };
             let receiving = Receiving { endpoint, from, destination, ticket, claim: None };
             Arriving { receiving, peer, buffer, workspace: None, progress: Progress::default() }
         });
@@ -62,6 +62,7 @@ impl RawReceiver {
 struct Room<'a> {
     fits: Box<dyn Fn(usize) -> Result<(), String> + Send + 'a>,
     rescued: Vec<u8>,
+    spoiled: usize,
 }
 
 impl Destination for Room<'_> {
@@ -69,14 +70,18 @@ impl Destination for Room<'_> {
     const IS_ON_HOST: bool = false;
 
     fn prepare(&mut self, len: usize) -> Result<(), String> {
-        (self.fits)(len)
+        (self.fits)(len).and_then(|()| check_covers(len, self.spoiled))
+    }
+
+    fn spoil(&mut self, len: usize) {
+        self.spoiled = self.spoiled.max(len);
     }
 
     fn bytes(&mut self) -> &mut [u8] {
         &mut self.rescued
     }
 
-    fn finish(&mut self, _: usize) -> Result<()> {
+    fn finish(&mut self, _: usize) -> Result<(), String> {
         Ok(())
     }
 }
@@ -139,6 +144,7 @@ impl Arriving<'_> {
         let lane = channels.lane(route, peer);
         let Some(lane) = lane.filter(|lane| lane.position(claim.sequence) == Some(0)) else {
             // Its sender gave it up, or has gone.
+            self.receiving.destination.spoil(claim.written);
             self.receiving.claim = None;
             (progress.mapped, progress.suspect, progress.taken) = (None, None, 0);
             return Step::Moved;

@@ -1,0 +1,55 @@
+//! Having a window's elements back after `open` or `close` has failed.
+
+use std::{error, fmt};
+
+use bytemuck::Pod;
+
+use super::Window;
+use crate::Error;
+
+/// The failure of [`Window::open_or_recover`] or [`Epoch::close_or_recover`](super::Epoch::close_or_recover).
+///
+/// `?` turns it into its [`Error`].
+#[non_exhaustive]
+pub struct Recovered<T> {
+    /// Why the call failed.
+    pub error: Error,
+    /// A copy of this rank's elements, since a rank that was given up might still write to the window.
+    ///
+    /// Each access since the last fence may be in it whole, in part or not at all. It is `None` if
+    /// there is no memory for it, or its device has failed.
+    pub elements: Option<Vec<T>>,
+}
+
+impl<T: Pod + Send + Sync, S: Send + Sync> Window<T, S> {
+    pub(super) async fn recover(self, error: Error) -> Recovered<T> {
+        let copying = async {
+            let mut elements = bytemuck::try_zeroed_vec(self.member.len()).ok()?;
+            self.member.group().check_process().ok()?;
+            self.member.set_open(true).await.ok()?;
+            self.member.read_here(0, bytemuck::cast_slice_mut(&mut elements)).await.ok()?;
+            Some(elements)
+        };
+        Recovered { error, elements: copying.await }
+    }
+}
+
+impl<T> From<Recovered<T>> for Error {
+    fn from(recovered: Recovered<T>) -> Self {
+        recovered.error
+    }
+}
+
+impl<T> fmt::Display for Recovered<T> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.error, formatter)
+    }
+}
+
+impl<T> fmt::Debug for Recovered<T> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.error, formatter)
+    }
+}
+
+impl<T> error::Error for Recovered<T> {}
