@@ -10,6 +10,7 @@ use std::{
 use bytemuck::Pod;
 use futures_util::{
     FutureExt, Stream, StreamExt,
+    future::Either,
     stream::{self, BoxStream},
 };
 use rankwire_core::{
@@ -89,6 +90,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Sender<T> {
     ///
     /// # Cancel safety
     /// A dropped send delivers the whole message or none of it.
+    #[inline(always)]
     #[track_caller]
     pub fn send(
         &self,
@@ -96,12 +98,11 @@ impl<T: Serialize + DeserializeOwned + 'static> Sender<T> {
         value: &T,
     ) -> impl Future<Output = Result<()>> + Send + use<'_, T> {
         let mut bytes = Encoded::new();
-        // Not a closure, which would hide the caller's source line.
-        let sending = match encode(value, &mut bytes) {
-            Ok(()) => Ok(self.raw.send(to, bytes)),
-            Err(error) => Err(error),
-        };
-        async move { sending.map_err(invalid)?.await }
+        // An `async` block around it would hold, and copy, the future twice.
+        match encode(value, &mut bytes) {
+            Ok(()) => Either::Left(self.raw.send(to, bytes)),
+            Err(reason) => Either::Right(std::future::ready(Err(invalid(reason)))),
+        }
     }
 }
 
@@ -160,6 +161,7 @@ impl<T: Message + ?Sized> Receiver<T> {
     ///
     /// # Cancel safety
     /// A dropped receive loses no message.
+    #[inline(always)]
     #[track_caller]
     pub fn recv(&self) -> impl Future<Output = Result<(usize, T::Owned)>> + Send + '_ {
         self.raw.receive(None, T::destination(self.raw.group()), |from, message| (from, message))
@@ -174,6 +176,7 @@ impl<T: Message + ?Sized> Receiver<T> {
     ///
     /// # Cancel safety
     /// A dropped receive loses no message.
+    #[inline(always)]
     #[track_caller]
     pub fn recv_from(&self, from: usize) -> impl Future<Output = Result<T::Owned>> + Send + '_ {
         self.raw.receive(Some(from), T::destination(self.raw.group()), |_, message| message)

@@ -72,6 +72,12 @@ pub(crate) mod sealed {
         /// An error says why the operator does not apply.
         #[doc(hidden)]
         fn reduction(this: &Self) -> Result<Reduction<'_>, String>;
+
+        /// Whether there is a `reduction`, which this tells without looking it up.
+        #[doc(hidden)]
+        fn check(_this: &Self) -> Result<(), String> {
+            Ok(())
+        }
     }
 }
 
@@ -92,6 +98,14 @@ numbers!(f16: F16, bf16: Bf16, f32: F32, f64: F64);
 impl<T: Number> Operator<T> for Op {}
 
 impl<T: Number> sealed::Reduces<T> for Op {
+    #[inline]
+    fn check(this: &Self) -> Result<(), String> {
+        match this.0.applies_to(T::RANKWIRE_ELEMENT) {
+            true => Ok(()),
+            false => <Self as sealed::Reduces<T>>::reduction(this).map(drop),
+        }
+    }
+
     #[inline]
     fn reduction(this: &Self) -> Result<Reduction<'_>, String> {
         Reduction::builtin(this.0, T::RANKWIRE_ELEMENT).ok_or_else(|| {

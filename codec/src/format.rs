@@ -214,7 +214,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The next field's name, or `None` at the end of a struct.
-    #[inline]
+    #[inline(always)]
     pub fn field(&mut self) -> Result<Option<&'a [u8]>> {
         let length = self.length()?;
         match (length & 3, length >> 2) {

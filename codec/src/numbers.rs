@@ -12,7 +12,7 @@ use serde::{
     de::{self, Visitor},
 };
 
-use crate::format::Tag;
+use crate::format::{BULK, Tag};
 
 macro_rules! for_each_number {
     (|$number:ident, $tag:ident| $body:block) => {
@@ -90,7 +90,9 @@ pub(crate) fn to_vector<T>(bytes: &[u8]) -> Option<T> {
 
 #[inline]
 fn copied<N: Pod>(bytes: &[u8]) -> Option<Vec<N>> {
-    let (mut vector, count) = (Vec::<N>::new(), bytes.len() / size_of::<N>());
+    let count = bytes.len() / size_of::<N>();
+    // The fallible way is slower, and only a long vector can fail by its own fault.
+    let mut vector = Vec::<N>::with_capacity(if bytes.len() < BULK { count } else { 0 });
     vector.try_reserve_exact(count).ok()?;
     // SAFETY: there is room for `count` numbers, `bytes` holds them, and any bytes are a valid `N`.
     unsafe {

@@ -170,7 +170,7 @@ impl<'a> Reduction<'a> {
     }
 
     /// Combines `other`, on that `side`, into `partials`. Each comes with its number of ranks.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn absorb(
         self,
         (partials, held): (&mut [u8], usize),

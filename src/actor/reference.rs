@@ -2,7 +2,6 @@
 
 use std::{
     any::type_name,
-    cell::Cell,
     fmt,
     marker::PhantomData,
     panic::Location,
@@ -45,24 +44,12 @@ struct Address {
     name: String,
 }
 
-thread_local! {
-    static DECODING_IN: Cell<Option<Arc<Group>>> = const { Cell::new(None) };
-}
+scoped_tls::scoped_thread_local!(static DECODING_IN: Arc<Group>);
 
 /// Runs `decode` so that the references it meets belong to the rank that has `group`.
 #[inline]
 pub(crate) fn decoding_in<T>(group: &Arc<Group>, decode: impl FnOnce() -> T) -> T {
-    struct Restore(Option<Arc<Group>>);
-
-    impl Drop for Restore {
-        #[inline]
-        fn drop(&mut self) {
-            DECODING_IN.set(self.0.take());
-        }
-    }
-
-    let _restore = Restore(DECODING_IN.replace(Some(group.clone())));
-    decode()
+    DECODING_IN.set(group, decode)
 }
 
 impl Comm {
@@ -235,9 +222,8 @@ impl<A: Actor> Serialize for ActorRef<A> {
 impl<'de, A: Actor> Deserialize<'de> for ActorRef<A> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let address = Address::deserialize(deserializer)?;
-        let context = DECODING_IN.take();
-        let group = context.as_ref().and_then(|context| context.find(address.group));
-        DECODING_IN.set(context);
+        let find = || DECODING_IN.with(|context| context.find(address.group));
+        let group = DECODING_IN.is_set().then(find).flatten();
         let service = group
             .and_then(|group| Service::find(&group, address.rank as usize, &address.name).ok());
         Ok(Self { address: Arc::new(address), service: service.map(Arc::new), actor: PhantomData })

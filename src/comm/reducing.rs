@@ -32,7 +32,7 @@ impl Comm {
         shared: bool,
         checked: Checked,
     ) -> Result<Collective> {
-        self.begin_on::<T>(operation, shared, Reduces::<T>::reduction(op).and(checked))
+        self.begin_on::<T>(operation, shared, Reduces::<T>::check(op).and(checked))
     }
 
     /// Replaces each element of `buf` with its reduction over all ranks.

@@ -49,7 +49,7 @@ async fn differ(
         Function => ["Sum", "from_fn"].map(String::from),
         Type => ["u32", "f32"].map(String::from),
         ValueType => ["disagree on the type", "u32"].map(String::from),
-Length => [len, len + 1].map(|len| format!("{len} elements")),
+        Length => [len, len + 1].map(|len| format!("{len} elements")),
         LengthByFar => [len, 7].map(|len| format!("{len} elements")),
         GridShape => [[1, size], [size, 1]].map(|dims| format!("{dims:?}")),
     };

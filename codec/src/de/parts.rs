@@ -138,7 +138,7 @@ impl<'a, 'de> Fields<'a, 'de> {
         Self { decoder, expected, count: 0, name: &[], is_over: false }
     }
 
-    #[inline]
+    #[inline(always)]
     fn has_next(&mut self) -> Result<bool> {
         if !self.is_over {
             match self.decoder.reader.field()? {

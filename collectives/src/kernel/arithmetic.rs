@@ -86,13 +86,17 @@ macro_rules! fits {
     ($left:ident, $right:ident, $product:ident) => {
         $left.checked_mul($right).is_some()
     };
-    ($left:ident, $right:ident, $product:ident, $wide:ty) => {
+    // A product that has wrapped is off by 2^64 at least, and rounding makes far less of one that fits.
+    ($left:ident, $right:ident, $product:ident, f64) => {
+        ($left as f64 * $right as f64 - $product as f64).abs() < (1u64 << 63) as f64
+    };
+    ($left:ident, $right:ident, $product:ident, $wide:ident) => {
         <$wide>::from($left).wrapping_mul($right.into()) == <$wide>::from($product)
     };
 }
 
 macro_rules! integers {
-    ($($type:ty $(as $wide:ty)?),*) => {$(
+    ($($type:ty $(as $wide:ident)?),*) => {$(
         impl Number for $type {
             #[inline(always)]
             fn or(self, other: Self) -> Self {
@@ -119,8 +123,8 @@ macro_rules! integers {
         operation!(Max, $type, <$type>::MIN, |left, right| left.max(right));
     )*};
 }
-integers!(i8 as i16, i16 as i32, i32 as i64, i64, i128);
-integers!(u8 as u16, u16 as u32, u32 as u64, u64, u128);
+integers!(i8 as i16, i16 as i32, i32 as i64, i64 as f64, i128);
+integers!(u8 as u16, u16 as u32, u32 as u64, u64 as f64, u128);
 
 /// In two's complement these serve the signed types too.
 macro_rules! signless {

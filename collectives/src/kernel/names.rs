@@ -68,6 +68,7 @@ impl ElementType {
     }
 
     /// Whether it is no float.
+    #[inline]
     pub const fn is_integer(self) -> bool {
         !matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64)
     }
@@ -117,6 +118,16 @@ impl Operator {
         use Operator::*;
         [Sum, Prod, Min, Max, Avg, BitAnd, BitOr, BitXor, WrappingSum, WrappingProd]
     };
+
+    /// Whether there is a kernel for that type.
+    #[inline]
+    pub const fn applies_to(self, element: ElementType) -> bool {
+        match self {
+            Self::Sum | Self::Prod | Self::Min | Self::Max => true,
+            Self::Avg => !element.is_integer(),
+            _ => element.is_integer(),
+        }
+    }
 
     /// The operator that gives the same bits on `element`, and never reports an overflow.
     pub const fn wrapping(self, element: ElementType) -> Self {

@@ -261,3 +261,12 @@ fn one_overflow_is_seen_wherever_it_is_and_nothing_else_is_taken_for_one() {
         assert!(!is_checked || seen[0] > 0 && seen[1] > 0, "{operator:?} {element:?}: {seen:?}");
     }
 }
+
+#[test]
+fn an_operator_applies_to_the_types_for_which_it_has_a_kernel() {
+    for (operator, element) in
+        Operator::ALL.into_iter().flat_map(|it| ElementType::ALL.map(|of| (it, of)))
+    {
+        assert_eq!(operator.applies_to(element), Kernel::builtin(operator, element).is_some());
+    }
+}

@@ -84,8 +84,7 @@ unsafe impl DeviceRepr for Sources {}
 /// Runs `out = source + source` on `u32` values, and waits for it.
 pub fn double(stream: &Arc<CudaStream>, out: u64, source: u64, count: u64) {
     let ptx = Ptx::from_src(include_str!("../../../kernels/ptx/u32.ptx"));
-    let sum =
-        stream.context().load_module(ptx).unwrap().load_function("fold_wrappingsum").unwrap();
+    let sum = stream.context().load_module(ptx).unwrap().load_function("fold_wrappingsum").unwrap();
     let sources = Sources([source, source, 0, 0, 0, 0, 0, 0]);
     let mut launch = stream.launch_builder(&sum);
     launch.arg(&out).arg(&sources).arg(&2u32).arg(&count).arg(&0u32).arg(&1u32).arg(&0u64);
