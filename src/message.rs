@@ -136,7 +136,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Destination for Decoded<'_, T> {
         self.raw.bytes()
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish(&mut self, _: usize) -> Result<T, String> {
         decode(self.group, self.raw.bytes())
     }

@@ -151,10 +151,11 @@ impl<M: Memory> Writer<M> {
         wake
     }
 
-    /// Starts to take the next record's first line back from the reader.
+    /// Starts to take the next record's first two lines back from the reader.
     #[inline]
     pub fn prepare_next(&self) {
         self.memory.prepare_write(Self::cell(self.tail));
+        self.memory.prepare_write(Self::cell(self.tail + 1));
     }
 
     #[inline(always)]
