@@ -1,15 +1,17 @@
 //! A perceptron with two hidden layers.
 
 use candle_core::{D, DType, Device, Module, Result, Tensor, Var};
-use candle_nn::{Linear, loss::cross_entropy};
+use candle_nn::{Linear, VarMap, loss::cross_entropy};
 
 use crate::digits::{CLASSES, Digit, PIXELS};
 
 const WIDTHS: [usize; 4] = [PIXELS, 48, 32, CLASSES];
 
 pub struct Model {
-    /// Each layer's weights and biases, in the same order on every rank.
+    /// Each layer's weights and biases.
     pub parameters: Vec<Var>,
+    /// The same, by name.
+    pub variables: VarMap,
     device: Device,
 }
 
@@ -24,7 +26,10 @@ impl Model {
             parameters.push(Var::from_vec(weights.collect(), (outputs, inputs), device)?);
             parameters.push(Var::zeros(outputs, DType::F32, device)?);
         }
-        Ok(Self { parameters, device: device.clone() })
+        let variables = VarMap::new();
+        let name = |index: usize| format!("{}.{}", index / 2, ["weight", "bias"][index % 2]);
+        variables.data().lock().unwrap().extend((0..).map(name).zip(parameters.clone()));
+        Ok(Self { parameters, variables, device: device.clone() })
     }
 
     fn logits(&self, digits: &[Digit]) -> Result<Tensor> {

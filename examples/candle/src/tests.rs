@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use candle_core::Device;
-use candle_nn::{Optimizer, SGD};
+use candle_core::{DType, Device};
+use candle_nn::{Init, Optimizer, SGD, VarMap};
 
 use crate::{
     digits,
     model::Model,
+    parallel::Replicated,
     training::{self, BATCH, LEARNING_RATE, Options, Precision},
 };
 
@@ -63,5 +64,21 @@ async fn f32_weights_match_one_process_within_rounding() -> Result<()> {
 async fn bf16_gradients_are_rounded_and_stay_close() -> Result<()> {
     let deviation = deviation(4, Precision::Bf16, 1024).await?;
     assert!((1e-5..1e-2).contains(&deviation), "it is off by {deviation}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn models_that_differ_are_refused_on_every_rank() -> Result<()> {
+    for (name, shape) in [("weight", [3, 2]), ("other", [2, 3])] {
+        let job = rankwire::local(3, move |world| async move {
+            let (name, shape) = if world.rank() == 2 { (name, shape) } else { ("weight", [2, 3]) };
+            let variables = VarMap::new();
+            variables.get(&shape, name, Init::Const(0.0), DType::F32, &Device::Cpu).unwrap();
+            Ok(Replicated::new(&world, &variables).await.err().expect("it passed").to_string())
+        });
+        for error in tokio::time::timeout(Duration::from_secs(120), job).await?? {
+            assert!(error.contains(&format!("rank 2 has `{name}` of {shape:?}")), "{error}");
+        }
+    }
     Ok(())
 }

@@ -5,7 +5,7 @@ use candle_nn::{Optimizer, SGD};
 use clap::{Parser, ValueEnum};
 use rankwire::prelude::*;
 
-use crate::{digits::Digit, model::Model, parallel};
+use crate::{digits::Digit, model::Model, parallel::Replicated};
 
 /// Digits per step, over all ranks together.
 pub const BATCH: usize = 64;
@@ -35,10 +35,9 @@ pub async fn train(world: &Comm, model: &Model, digits: &[Digit], options: &Opti
     let (rank, size) = (world.rank(), world.size());
     ensure!(size <= BATCH, "a batch of {BATCH} cannot be shared among {size} ranks: start fewer");
     let shard = rank * BATCH / size..(rank + 1) * BATCH / size;
-    let parameters = &model.parameters;
-    parallel::broadcast(world, parameters).await?;
+    let replicated = Replicated::new(world, &model.variables).await?;
 
-    let mut optimizer = SGD::new(parameters.clone(), LEARNING_RATE)?;
+    let mut optimizer = SGD::new(model.variables.all_vars(), LEARNING_RATE)?;
     for _ in 0..options.epochs {
         for batch in digits.as_chunks::<BATCH>().0 {
             // Weighted so that the sum is the batch's mean, also where shards differ in length.
@@ -46,10 +45,10 @@ pub async fn train(world: &Comm, model: &Model, digits: &[Digit], options: &Opti
             let mut gradients = loss.backward()?;
             match options.gradients {
                 Precision::F32 => {
-                    parallel::sum::<f32>(world, parameters, &mut gradients, options.bucket).await?
+                    replicated.sum::<f32>(world, &mut gradients, options.bucket).await?
                 }
                 Precision::Bf16 => {
-                    parallel::sum::<bf16>(world, parameters, &mut gradients, options.bucket).await?
+                    replicated.sum::<bf16>(world, &mut gradients, options.bucket).await?
                 }
             }
             optimizer.step(&gradients)?;
