@@ -10,6 +10,8 @@ from cases import KIB, MIB, Case, size_label
 from rounds import Contestants, medians, rounded
 
 SIZES = (8, 64 * KIB, 16 * MIB)
+MESSAGES = (8, 64 * KIB, 4 * MIB)
+LONG = (MIB, 16 * MIB)
 
 
 def time_feature(rankwire: Path, program: Path, path: str, kind: str, sizes: tuple[int, ...]) -> list[float]:
@@ -44,7 +46,9 @@ def main() -> None:
     def bench(path: str, operation: str, variables: dict[str, str]) -> partial[list[float]]:
         return partial(programs.time_rankwire, rankwire, Case(path, 2, operation, SIZES), "multi-thread", variables)
 
-    print_against_first("shm, round trip", SIZES[:2], features("shm", ["slice", "serde", "ask"], SIZES[:2]), rounds)
+    print_against_first("shm, round trip", MESSAGES, features("shm", ["slice", "serde", "ask"], MESSAGES), rounds)
+    for checked in ["sum-i8", "sum-i32", "sum-i64", "prod-i32", "prod-u64", "prod-i64"]:
+        print_against_first("shm, allreduce", LONG, features("shm", [f"wrapping-{checked}", checked], LONG), rounds)
     kinds, sizes = ["allreduce", "compute", "compute-beside", "sleep", "sleep-beside"], (16 * MIB,)
     for path in ["shm", "tcp"]:
         print_overlap(path, sizes, features(path, kinds, sizes), rounds)

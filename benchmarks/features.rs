@@ -1,6 +1,9 @@
 //! Times what `rankwire bench` does not, between two ranks. `features.py` runs it.
 //!
-//! usage: features slice|serde|ask|allreduce|compute|sleep|compute-beside|sleep-beside BYTES
+//! usage: features KIND BYTES, where KIND is one of
+//! - `slice`, `serde`, `ask`
+//! - `allreduce`, `compute`, `sleep`, `compute-beside`, `sleep-beside`
+//! - `sum-TYPE`, `prod-TYPE`, and either with `wrapping-` before it, for `i8`, `i32`, `u64` or `i64`
 
 use std::{
     env,
@@ -10,20 +13,27 @@ use std::{
 };
 
 use rankwire::{Result, prelude::*};
+use serde::{Deserialize, Serialize};
 
 const BATCHES: usize = 9;
 const BATCH_SECONDS: f64 = 0.02;
 /// Work is sized to last about twice as long as an allreduce of its length.
 const WORK_NANOS_PER_BYTE: f64 = 0.4;
 
+#[derive(Serialize, Deserialize)]
+struct Update {
+    step: u64,
+    values: Vec<f32>,
+}
+
 struct Echo;
 
 impl Actor for Echo {
-    type Message = Vec<f32>;
-    type Reply = Vec<f32>;
+    type Message = Update;
+    type Reply = Update;
 
-    async fn handle(&mut self, _from: usize, values: Vec<f32>) -> Vec<f32> {
-        values
+    async fn handle(&mut self, _from: usize, update: Update) -> Update {
+        update
     }
 }
 
@@ -44,24 +54,48 @@ async fn seconds(world: &Comm, mut call: impl AsyncFnMut() -> Result<()>) -> Res
     Ok(batches[2 + BATCHES / 2])
 }
 
-async fn round_trip(world: &Comm, kind: &str, mut values: Vec<f32>) -> Result<f64> {
+async fn round_trip(world: &Comm, kind: &str, values: Vec<f32>) -> Result<f64> {
+    let mut update = Update { step: 0, values };
     let (starts, peer) = (world.rank() == 0, 1 - world.rank());
-    let (slices, serde) = (world.channel::<[f32]>("slice")?, world.channel::<Vec<f32>>("serde")?);
+    let (slices, serde) = (world.channel::<[f32]>("slice")?, world.channel::<Update>("serde")?);
     let (_running, echo) = (world.spawn_actor("echo", Echo)?, world.actor::<Echo>(peer, "echo")?);
     seconds(world, async || {
         for sends in [starts, !starts] {
             match (kind, sends) {
-                ("slice", true) => slices.0.send(peer, &values).await?,
-                ("slice", false) => _ = slices.1.recv_into(peer, &mut values).await?,
-                ("serde", true) => serde.0.send(peer, &values).await?,
-                ("serde", false) => values = serde.1.recv_from(peer).await?,
-                (_, true) if starts => values = echo.ask(&values).await?,
+                ("slice", true) => slices.0.send(peer, &update.values).await?,
+                ("slice", false) => _ = slices.1.recv_into(peer, &mut update.values).await?,
+                ("serde", true) => serde.0.send(peer, &update).await?,
+                ("serde", false) => update = serde.1.recv_from(peer).await?,
+                (_, true) if starts => update = echo.ask(&update).await?,
                 _ => {}
             }
         }
         Ok(())
     })
     .await
+}
+
+async fn integers(world: &Comm, kind: &str, bytes: usize) -> Result<f64> {
+    let (operator, element) = kind.rsplit_once('-').expect("a type");
+    macro_rules! of_types {
+        ($($type:ty),*) => {$(
+            if element == stringify!($type) {
+                // Rank 1 has the identity, so nothing overflows.
+                let identity = <$type>::from(operator.ends_with("prod"));
+                let own = vec![if world.rank() == 0 { 100 } else { identity }; bytes / size_of::<$type>()];
+                let mut result = own.clone();
+                return seconds(world, async || match operator {
+                    "sum" => world.allreduce_into(&own, &mut result, Sum).await,
+                    "prod" => world.allreduce_into(&own, &mut result, Prod).await,
+                    "wrapping-sum" => world.allreduce_into(&own, &mut result, WrappingSum).await,
+                    _ => world.allreduce_into(&own, &mut result, WrappingProd).await,
+                })
+                .await;
+            }
+        )*};
+    }
+    of_types!(i8, i32, u64, i64);
+    panic!("`{element}` is not one of the types in the usage")
 }
 
 /// A fixed amount of arithmetic, so that it takes longer when it has to share its core.
@@ -100,6 +134,9 @@ async fn main() -> Result<()> {
     let world = rankwire::init().await?;
     let seconds = match &*kind {
         "slice" | "serde" | "ask" => round_trip(&world, &kind, values).await?,
+        _ if kind.contains("sum-") || kind.contains("prod-") => {
+            integers(&world, &kind, size_of_val(&values[..])).await?
+        }
         _ => overlap(&world, &kind, values).await?,
     };
     if world.rank() == 0 {
