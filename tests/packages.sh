@@ -20,3 +20,10 @@ need_verbs_bindings() {
     # rdma-sys does not build with libclang 16 or later.
     export LIBCLANG_PATH=/usr/lib/llvm-14/lib
 }
+
+# What tests/softroce-vm needs.
+need_guest_tools() {
+    need_packages ibverbs-providers iproute2 util-linux kmod cpio xz-utils
+    # The guest's kernel and emulator come from apt, whose lists a fresh machine lacks.
+    [[ $(apt-cache pkgnames busybox-static) ]] || apt-get update
+}
