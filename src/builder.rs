@@ -24,8 +24,11 @@ use crate::{Comm, ErrorKind, Result, local_rank, transports::built_in_transports
 /// A dropped group closes once its tasks have noticed.
 const TIME_TO_CLOSE: Duration = Duration::from_secs(5);
 
-/// The jobs that this process has joined, by root and rank.
-static JOINED: Mutex<Vec<((String, usize), Weak<Engine>)>> = Mutex::new(Vec::new());
+/// A job's root, and a rank in it.
+type Place = (String, usize);
+
+/// The jobs that this process has joined.
+static JOINED: Mutex<Vec<(Place, Weak<Engine>)>> = Mutex::new(Vec::new());
 
 /// Joins the job that this process was started in, and returns the group of all its ranks.
 ///

@@ -42,7 +42,7 @@ fn spare(size: usize) -> Option<Vec<u8>> {
 fn keep(memory: Vec<u8>) {
     match memory.len() {
         0 => {}
-        ..=SMALL => drop(SMALL_SPARE.try_with(|spare| spare.set(memory))),
+        1..=SMALL => drop(SMALL_SPARE.try_with(|spare| spare.set(memory))),
         _ => keep_large(memory),
     }
 }

@@ -126,7 +126,7 @@ async fn forgotten_receives(world: Comm) -> Result<()> {
         let completed = abandon(rx.recv_into(0, buffer), polls, Fate::Forgotten).transpose()?;
         buffer.fill(SCRIBBLE);
         world.barrier().await?;
-        assert!(is_all(&buffer, SCRIBBLE), "written after its borrow ended");
+        assert!(is_all(buffer, SCRIBBLE), "written after its borrow ended");
         Ok(completed.is_some())
     })
     .await

@@ -8,16 +8,18 @@ use super::signal::{Chore, Signal};
 use crate::{fork::Owner, os};
 
 // The standard mutex, since thread-local storage may be gone in an exit handler.
-static RUNNING: Mutex<Vec<(Owner, Arc<Signal>)>> = Mutex::new(Vec::new());
+static RUNNING: Mutex<Running> = Mutex::new(Vec::new());
 /// A forked child must not wait for a lock that no thread of its own holds.
 static FIRST_OWNER: OnceLock<Owner> = OnceLock::new();
 
-fn running() -> MutexGuard<'static, Vec<(Owner, Arc<Signal>)>> {
+fn running() -> MutexGuard<'static, Running> {
     RUNNING.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+type Running = Vec<(Owner, Arc<Signal>)>;
+
 /// The list, unless a fork has left it locked.
-fn running_if_sound() -> Option<MutexGuard<'static, Vec<(Owner, Arc<Signal>)>>> {
+fn running_if_sound() -> Option<MutexGuard<'static, Running>> {
     if FIRST_OWNER.get()?.is_parent() { RUNNING.try_lock().ok() } else { Some(running()) }
 }
 
