@@ -6,7 +6,7 @@ use std::{
     ops::{Deref, DerefMut},
     panic,
     pin::Pin,
-    sync::{Arc, OnceLock},
+    sync::Arc,
     task::{Context, Poll, ready},
 };
 
@@ -14,11 +14,11 @@ use parking_lot::Mutex;
 use rankwire_core::{
     error::{error, invalid},
     fork::{self, Owner},
-    group::{Backlog, Group, Work},
+    group::{Group, Unseen, Work},
 };
 use tokio::task::JoinHandle;
 
-use crate::{Error, ErrorKind, Result};
+use crate::{ErrorKind, Result};
 
 /// An operation that advances while the caller computes. Awaiting it gives its buffers back.
 ///
@@ -27,8 +27,8 @@ use crate::{Error, ErrorKind, Result};
 /// [`recover`](Self::recover). If an operator panics, awaiting it does.
 ///
 /// # Cancel safety
-/// It runs on when it is dropped, and [`close`](crate::Comm::close) waits for it. If a dropped send
-/// fails, `close` returns its error. A collective that fails breaks its group, as ever.
+/// It runs on when it is dropped, and [`close`](crate::Comm::close) waits for it. If a send fails
+/// and has not been awaited, `close` returns its error. A collective that fails breaks its group, as ever.
 #[must_use = "await it to learn whether the operation succeeded"]
 pub struct Pending<T> {
     /// `None` if it was started in a forked child.
@@ -41,16 +41,14 @@ pub struct Pending<T> {
 pub(crate) struct Returned<T> {
     buffers: Mutex<Option<T>>,
     /// The failure of a send, until the program has seen it.
-    unseen: Mutex<Option<Error>>,
-    backlog: OnceLock<Arc<Backlog>>,
+    unseen: Mutex<Option<Unseen>>,
 }
 
 /// Buffers that an operation holds. They go back however it ends.
 pub(crate) struct Lent<T>(Option<T>, Arc<Returned<T>>);
 
 pub(crate) fn lend<T>(buffers: T) -> (Lent<T>, Arc<Returned<T>>) {
-    let (unseen, backlog) = Default::default();
-    let returned = Arc::new(Returned { buffers: Mutex::new(None), unseen, backlog });
+    let returned = Arc::new(Returned { buffers: Mutex::new(None), unseen: Mutex::new(None) });
     (Lent(Some(buffers), returned.clone()), returned)
 }
 
@@ -77,10 +75,11 @@ impl<T: Send + 'static> Pending<T> {
         returned: Arc<Returned<T>>,
         sending: impl Future<Output = Result<()>> + Send + 'static,
     ) -> Self {
-        returned.backlog.get_or_init(|| group.backlog().clone());
-        let shared = returned.clone();
+        let (shared, backlog) = (returned.clone(), group.backlog().clone());
         Self::start(group, Work::Delivery, returned, async move {
-            sending.await.inspect_err(|error| *shared.unseen.lock() = Some(error.clone()))
+            sending.await.inspect_err(|error| {
+                *shared.unseen.lock() = Some(backlog.report_loss(error.clone()))
+            })
         })
     }
 }
@@ -120,7 +119,9 @@ impl<T> Pending<T> {
             return Poll::Ready(Err(invalid(fork::REFUSAL)));
         };
         let joined = ready!(Pin::new(task).poll(context));
-        *self.returned.unseen.lock() = None;
+        if let Some(unseen) = self.returned.unseen.lock().take() {
+            unseen.see();
+        }
         Poll::Ready(match joined.map_err(|ended| ended.try_into_panic()) {
             Ok(outcome) => outcome,
             Err(Ok(panic_in_operator)) => panic::resume_unwind(panic_in_operator),
@@ -139,23 +140,6 @@ impl<T> Future for Pending<T> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
         self.poll_outcome(context).map_ok(|()| self.take_buffers())
-    }
-}
-
-impl<T> Drop for Pending<T> {
-    fn drop(&mut self) {
-        if self.owner.is_parent() {
-            // A failure is the parent's to report.
-            std::mem::forget(self.returned.clone());
-        }
-    }
-}
-
-impl<T> Drop for Returned<T> {
-    fn drop(&mut self) {
-        if let Some((error, backlog)) = self.unseen.get_mut().take().zip(self.backlog.get()) {
-            backlog.report_loss(error);
-        }
     }
 }
 

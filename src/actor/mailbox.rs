@@ -13,7 +13,7 @@ use rankwire_core::{
     channel::Service,
     codec::Encoded,
     error::Cause,
-    group::{Group, Work},
+    group::{Group, Unseen, Work},
     log,
 };
 
@@ -54,11 +54,12 @@ pub(super) struct Mailbox {
 struct Account {
     /// The `tell`s that were taken out, and not handled to their end.
     unhandled: usize,
-    /// Why the first of them was not, if the actor went on.
+    /// Why the first of them was not.
     refusal: Option<Cause>,
     /// Whether `stopped` has answered, so that `close` need not.
     is_reported: bool,
     is_drained: bool,
+    loss: Option<Unseen>,
 }
 
 fn text_of(panic: &(dyn Any + Send)) -> &str {
@@ -98,6 +99,9 @@ impl Mailbox {
     pub fn take_over_reporting(&self) -> Option<Cause> {
         let mut account = self.account.lock();
         account.is_reported = true;
+        if let Some(loss) = account.loss.take() {
+            loss.see();
+        }
         account.refusal.take()
     }
 
@@ -105,6 +109,11 @@ impl Mailbox {
     async fn next(&self) -> Result<Option<(usize, Encoded)>> {
         let receiving = self.service.mailbox.receive(None, Raw::default(), |from, it| (from, it));
         match receiving.await {
+            // A request has failed its checksum.
+            Err(error) if error.kind() == ErrorKind::Transport => {
+                self.account.lock().unhandled += 1;
+                Err(error)
+            }
             Err(error) if error.kind() != ErrorKind::InvalidArgument => {
                 self.account.lock().is_drained = true;
                 Ok(None)
@@ -114,16 +123,23 @@ impl Mailbox {
     }
 
     /// Runs `actor` until it is stopped, or panics.
-    pub async fn serve<A: Actor>(&self, mut actor: A) -> Result<A, Cause> {
-        let serving = IN_HANDLER.scope((), self.handle_all(&mut actor));
+    pub async fn serve<A: Actor>(&self, actor: A) -> Result<A, Cause> {
+        // Unwinding drops the state, so its senders tell their receivers of the panic.
+        let serving = IN_HANDLER.scope((), async move {
+            let mut actor = actor;
+            self.handle_all(&mut actor).await.map(|()| actor)
+        });
         let cause = match AssertUnwindSafe(serving).catch_unwind().await {
-            Ok(Ok(())) => return Ok(actor),
-            Ok(Err(error)) => self.cause(error.kind(), format_args!("cannot go on: {error}")),
+            Ok(Ok(actor)) => return Ok(actor),
+            Ok(Err(error)) => {
+                self.cause(ErrorKind::ActorFailed, format_args!("cannot go on: {error}"))
+            }
             Err(panic) => {
                 self.cause(ErrorKind::ActorFailed, format_args!("panicked: {}", text_of(&*panic)))
             }
         };
         self.service.stop_replying(&cause);
+        self.account.lock().refusal.get_or_insert_with(|| cause.clone());
         Err(cause)
     }
 
@@ -208,7 +224,7 @@ impl Mailbox {
             return;
         }
         if self.account.lock().is_drained {
-            return self.service.retire(&self.stop_cause());
+            return self.retire();
         }
         self.refuse_callers();
         let (mailbox, working) = (self.clone(), group.begin_work(Work::Delivery));
@@ -217,23 +233,23 @@ impl Mailbox {
                 let is_tell = envelope::open_request(&bytes).0 == NO_REPLY;
                 mailbox.account.lock().unhandled += usize::from(is_tell);
             }
-            mailbox.service.retire(&mailbox.stop_cause());
+            mailbox.retire();
             drop((mailbox, working));
         });
     }
-}
 
-impl Drop for Mailbox {
-    fn drop(&mut self) {
-        let Account { unhandled, refusal, is_reported, .. } =
-            std::mem::take(self.account.get_mut());
-        if unhandled > 0 && !is_reported && self.group().check_process().is_ok() {
+    /// Has `close` answer for the `tell`s that went unhandled.
+    fn retire(&self) {
+        self.service.retire(&self.stop_cause());
+        let account = &mut *self.account.lock();
+        if let (unhandled @ 1.., false) = (account.unhandled, account.is_reported) {
             let what = format_args!(
                 "has not handled {unhandled} of the messages that it was told. \
                  Spawn it, and keep its `Running` until it has stopped or the group is closed"
             );
-            let cause = refusal.unwrap_or_else(|| self.cause(ErrorKind::Cancelled, what));
-            self.group().backlog().report_loss(cause.into_error(None));
+            let cause =
+                account.refusal.clone().unwrap_or_else(|| self.cause(ErrorKind::Cancelled, what));
+            account.loss = Some(self.group().backlog().report_loss(cause.into_error(None)));
         }
     }
 }

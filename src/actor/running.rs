@@ -12,7 +12,7 @@ use crate::{Comm, Result};
 /// An actor that runs on this rank. Dropping this stops it, also in the middle of a message.
 ///
 /// A [`tell`](super::ActorRef::tell) that gave `Ok` is never lost in silence. If one goes unhandled,
-/// [`stopped`](Self::stopped) is an error, or once this is dropped, [`Comm::close`] is.
+/// [`stopped`](Self::stopped) is an error, and until that has answered, [`Comm::close`] is.
 #[must_use = "dropping it stops the actor"]
 pub struct Running<A> {
     mailbox: Arc<Mailbox>,
@@ -26,12 +26,14 @@ impl Comm {
     ///
     /// # Errors
     /// `InvalidArgument` if this rank has used `name` for an actor of this group before, or as for
-    /// [`channel`](Self::channel).
+    /// [`channel`](Self::channel). `Closed` once the group has begun to close.
     pub fn spawn_actor<A: Actor>(&self, name: &str, actor: A) -> Result<Running<A>> {
         let mailbox = Arc::new(Mailbox::new(Service::serve(&self.group, name)?));
         let (mut report, outcome) = oneshot::channel();
         let running = Running { mailbox: mailbox.clone(), outcome: Some(outcome) };
         let ending = (Ending(mailbox), self.group.begin_work(Work::Other));
+        // Only now, so that a `close` on another thread either seals the mailbox or is seen here.
+        self.group.check_open()?;
         let task = async move {
             let serving = ending.0.0.serve(actor);
             let ended = match select(pin!(report.closed()), pin!(serving)).await {

@@ -90,13 +90,14 @@ impl Comm {
     ///
     /// # Errors
     /// It closes the group in any case, and works on a broken or closed one too. It returns a loss
-    /// that nothing else could report: the error of a [`start_send`](crate::Sender::start_send) that
-    /// was dropped, or of a [`tell`](crate::ActorRef::tell) to an actor of this rank that was never
-    /// spawned, or whose [`Running`](crate::Running) was dropped.
+    /// that the program has not been shown: the error of a [`start_send`](crate::Sender::start_send)
+    /// that was not awaited, or of a [`tell`](crate::ActorRef::tell) that this rank has not handled, unless
+    /// [`stopped`](crate::Running::stopped) has answered for that actor.
     ///
     /// # Cancel safety
     /// The group closes from the first poll on. Dropping the future only ends the wait.
     pub async fn close(&self) -> Result<()> {
+        self.group.refuse_new_callers();
         actor::discard_unserved(&self.group);
         if actor::is_in_handler() {
             self.group.begin_closing();

@@ -3,6 +3,7 @@
 use std::{pin::pin, thread, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, poll};
+use rankwire::Sender;
 
 use crate::harness::*;
 
@@ -13,6 +14,9 @@ on_every_transport! {
     a_slow_rank_gets_all_of_a_shuffle: Job::of(3);
     a_send_that_is_dropped_in_flight_leaves_nothing_past_the_next_message: Job::of(2);
     tells_are_handled_before_a_stop_or_a_close: Job::of(3).parting().rounds(2);
+    a_first_tell_to_a_rank_that_is_closing_is_refused: Job::of(2).parting();
+    an_actor_that_panics_does_not_end_its_stream: Job::of(2).parting();
+    close_answers_for_a_running_and_a_pending_that_are_kept: Job::of(2).parting().rounds(2);
     an_ask_after_a_shrink_is_applied_once: Job::of(3).ending(2, Ending::KILLED);
 }
 
@@ -151,6 +155,84 @@ async fn tells_are_handled_before_a_stop_or_a_close(world: Comm) -> Result<()> {
         _ => world.close().await?,
     }
     assert_eq!(running.stopped().await?.0, 30);
+    Ok(())
+}
+
+/// Holds its rank's `close` up until the mark `told`, and then tries to start more work.
+struct Lingering(Comm);
+
+impl Actor for Lingering {
+    type Message = ();
+    type Reply = ();
+
+    async fn handle(&mut self, _: usize, (): ()) {
+        let (_, late) = self.0.channel::<u8>("early").unwrap();
+        assert_fails(late.recv().await, ErrorKind::Closed, None);
+        mark("closing");
+        tokio::task::spawn_blocking(|| await_mark("told")).await.unwrap();
+        assert_fails(self.0.spawn_actor("late", Counter(0)), ErrorKind::Closed, None);
+        let (_, late) = self.0.channel::<u8>("late").unwrap();
+        assert_fails(late.recv().await, ErrorKind::Closed, None);
+    }
+}
+
+async fn a_first_tell_to_a_rank_that_is_closing_is_refused(world: Comm) -> Result<()> {
+    link_ring(&world).await?;
+    if world.rank() == 1 {
+        await_mark("closing");
+        let told = world.actor::<Counter>(0, "absent")?.tell(&1).await;
+        mark("told");
+        assert_fails(told, ErrorKind::Closed, Some(0));
+        return Ok(());
+    }
+    let running = world.spawn_actor("lingering", Lingering(world.clone()))?;
+    world.actor::<Lingering>(0, "lingering")?.tell(&()).await?;
+    world.close().await?;
+    running.stopped().await.map(drop)
+}
+
+struct Fragile(Sender<u32>);
+
+impl Actor for Fragile {
+    type Message = ();
+    type Reply = ();
+
+    async fn handle(&mut self, _: usize, (): ()) {
+        self.0.send(1, &7).await.unwrap();
+        panic!("the batch fails halfway");
+    }
+}
+
+async fn an_actor_that_panics_does_not_end_its_stream(world: Comm) -> Result<()> {
+    let (tx, rx) = world.channel::<u32>("batch")?;
+    if world.rank() == 0 {
+        let running = world.spawn_actor("fragile", Fragile(tx))?;
+        world.actor::<Fragile>(0, "fragile")?.tell(&()).await?;
+        assert_fails(running.stopped().await.map(drop), ErrorKind::ActorFailed, Some(0));
+    } else {
+        assert_eq!(rx.recv_from(0).await?, 7);
+        assert_fails(rx.recv_from(0).await, ErrorKind::Cancelled, Some(0));
+    }
+    world.barrier().await
+}
+
+async fn close_answers_for_a_running_and_a_pending_that_are_kept(world: Comm) -> Result<()> {
+    link_ring(&world).await?;
+    let (tx, rx) = world.channel::<[u8]>("refused")?;
+    drop(rx);
+    let _running = world.spawn_actor("count", Counter(0))?;
+    if world.rank() == 1 && round() == 0 {
+        world.actor::<Fragile>(0, "count")?.tell(&()).await?;
+    }
+    world.barrier().await?;
+    match (world.rank(), round()) {
+        (0, 0) => drop(assert_fails(world.close().await, ErrorKind::Mismatch, None)),
+        (0, _) => {
+            std::mem::forget(tx.start_send(1, vec![0; 64 * MIB]));
+            assert_fails(world.close().await, ErrorKind::Closed, Some(1));
+        }
+        _ => world.close().await?,
+    }
     Ok(())
 }
 

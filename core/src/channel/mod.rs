@@ -92,11 +92,16 @@ pub fn open(
     let Some(table) = state.groups.get(group.route) else {
         return Err(group.error(closed_here(&state.links)));
     };
+    let is_closing = table.is_closing;
     let openings = table.openings.entry(name.to_owned()).or_default();
     let label = Label { group: group.route, name: name.to_owned(), opening: *openings };
     *openings += 1;
     let route = label.route();
+    let state = &mut *state;
     state.channels.by_route.entry(route).or_insert_with(|| Channel::new(&label));
+    if is_closing {
+        state.channels.close_receiver(&mut state.links, route);
+    }
     let endpoint = Endpoint::new(group, label, signature);
     Ok((endpoint.sender(), RawReceiver(endpoint)))
 }

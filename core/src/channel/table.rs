@@ -156,8 +156,13 @@ impl Channels {
         label: &Label,
         signature: Signature,
     ) {
+        let is_closing = groups.get(label.group).is_some_and(|group| group.is_closing);
+        let takes_senders = |channel: &Channel| {
+            let will_be_read = !is_closing || channel.served || channel.holds_replies;
+            will_be_read && !channel.receiver_gone && channel.sealed.is_none()
+        };
         match self.find_or_expect(groups, label) {
-            Some(channel) if !channel.receiver_gone && channel.sealed.is_none() => {
+            Some(channel) if takes_senders(channel) => {
                 if channel.incoming.or_default(peer).signature.replace(signature).is_none() {
                     channel.sources.push(peer);
                 }

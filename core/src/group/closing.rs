@@ -1,15 +1,16 @@
 //! Closing a group only after the work that it has accepted.
 
-use std::{pin::pin, sync::Arc};
+use std::{collections::BTreeMap, pin::pin, sync::Arc};
 
 use futures_util::future::select;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time};
 
-use super::Group;
+use super::{Group, table::closed_here};
 use crate::{
     error::{Error, Result, invalid},
-    fork, log,
+    fork::{self, Owner},
+    log,
 };
 
 /// What runs with nobody polling it. [`Group::close`] waits for both kinds.
@@ -32,14 +33,55 @@ pub struct Backlog {
 struct Counts {
     unfinished: usize,
     is_closing: bool,
+    /// The earliest that nobody can be told of any more.
     loss: Option<Error>,
+    unseen: BTreeMap<u64, Error>,
+    last_id: u64,
+}
+
+/// A loss that `close` returns, unless the program has [seen](Self::see) it before.
+pub struct Unseen {
+    backlog: Arc<Backlog>,
+    id: u64,
+    owner: Owner,
+}
+
+impl Unseen {
+    /// Says that the program has been given the error.
+    pub fn see(self) {
+        if !self.owner.is_parent() {
+            self.backlog.state.lock().unseen.remove(&self.id);
+        }
+    }
+}
+
+impl Drop for Unseen {
+    fn drop(&mut self) {
+        if self.owner.is_parent() {
+            return;
+        }
+        let mut counts = self.backlog.state.lock();
+        if let Some(error) = counts.unseen.remove(&self.id) {
+            counts.loss.get_or_insert_with(|| error.clone());
+            drop(counts);
+            log!(warn, "{error}");
+        }
+    }
 }
 
 impl Backlog {
     /// Has `close` return `error`, unless it has an earlier one.
-    pub fn report_loss(&self, error: Error) {
-        log!(warn, "{error}");
-        self.state.lock().loss.get_or_insert(error);
+    pub fn report_loss(self: &Arc<Self>, error: Error) -> Unseen {
+        let counts = &mut *self.state.lock();
+        counts.last_id += 1;
+        counts.unseen.insert(counts.last_id, error);
+        Unseen { backlog: self.clone(), id: counts.last_id, owner: Owner::current() }
+    }
+
+    fn take_loss(&self) -> Option<Error> {
+        let counts = &mut *self.state.lock();
+        let unseen = std::mem::take(&mut counts.unseen);
+        counts.loss.take().or(unseen.into_values().next())
     }
 
     async fn finished(&self) {
@@ -103,6 +145,22 @@ impl Group {
         if self.engine.owner().is_parent() { Err(invalid(fork::REFUSAL)) } else { Ok(()) }
     }
 
+    /// The first step of closing: from now on, only actors that are running get new callers.
+    pub fn refuse_new_callers(&self) {
+        if let Some(group) = self.engine.lock().groups.get(self.route) {
+            group.is_closing = true;
+        }
+    }
+
+    /// Fails once the group has begun to close.
+    pub fn check_open(&self) -> Result<()> {
+        let state = &mut *self.engine.lock();
+        match state.groups.get(self.route) {
+            Some(group) if !group.is_closing => Ok(()),
+            _ => Err(self.error(closed_here(&state.links))),
+        }
+    }
+
     /// Ends the receives now, and closes the group once its work is done.
     pub fn begin_closing(&self) {
         if self.engine.owner().is_parent() {
@@ -125,7 +183,7 @@ impl Group {
             self.backlog.finished().await;
         }
         self.engine.closed().await;
-        self.backlog.state.lock().loss.take().map_or(Ok(()), Err)
+        self.backlog.take_loss().map_or(Ok(()), Err)
     }
 
     fn warn_of_long_close(&self) {

@@ -15,7 +15,7 @@ pub(crate) mod table;
 use std::{panic::Location, sync::Arc};
 
 pub use call::{Call, DEFAULT_WINDOW, Outcome, Overflow};
-pub use closing::{Backlog, Work, Working};
+pub use closing::{Backlog, Unseen, Work, Working};
 pub use nascent::Nascent;
 pub use placement::Placement;
 

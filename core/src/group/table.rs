@@ -43,6 +43,8 @@ pub(crate) struct GroupState {
     pub(super) pipes: BTreeMap<(u64, usize), Pipe>,
     /// How often each channel name has been opened.
     pub openings: FxHashMap<String, u64>,
+    /// Whether `close` has been called. The group then stays only for its unfinished work.
+    pub is_closing: bool,
     pub handle: Weak<Group>,
     /// This rank's number, and the members' world ranks. There are none until the group is made.
     pub(super) rank: usize,

@@ -105,7 +105,8 @@ pub(super) fn judge(tried: &Tried, roster: &Roster, rank: usize, peer: usize) ->
     });
     let results = results.collect::<Vec<_>>().join("; ");
     let remedy = "If a firewall is in the way, open a range of ports and name it in RANKWIRE_PORTS";
-    if any(&[ConnectionReset, BrokenPipe, UnexpectedEof]) {
+    // A socket that has been reset is `NotConnected` to calls that ask for its peer.
+    if any(&[ConnectionReset, ConnectionAborted, NotConnected, BrokenPipe, UnexpectedEof]) {
         DialError::Interrupted(results)
     } else if absent {
         DialError::Absent

@@ -93,14 +93,27 @@ impl<E: Deref<Target = Endpoint> + Clone> Sending<E> {
         self.advance(nothing, is_first).await?;
         let workspace = buffer.lease().await.map_err(|error| self.device_failure(error))?;
         let Guard { sending, workspace, .. } = &mut Guard { sending: self, workspace, buffer };
-        let devices = sending.endpoint.group.engine.devices();
+        let outcome = sending.transfer(buffer, &mut **workspace).await;
+        if outcome.is_err() && sending.ticket.is_some() {
+            // The guard would go on to deliver it, as it does a dropped send.
+            let engine = sending.endpoint.group.engine.clone();
+            sending.leave_queue(&mut engine.lock(), false);
+        }
+        outcome
+    }
+
+    async fn transfer(
+        &mut self,
+        buffer: &dyn DeviceBuffer,
+        workspace: &mut dyn Workspace,
+    ) -> Result<(), Cause> {
         if buffer.range().len() > STAGED_AT_ONCE
-            && devices.obstacle(sending.peer).is_none()
-            && sending.serve_fetches(buffer, &mut **workspace).await?
+            && self.endpoint.group.engine.devices().obstacle(self.peer).is_none()
+            && self.serve_fetches(buffer, workspace).await?
         {
             return Ok(());
         }
-        sending.stage(buffer.range(), &mut **workspace).await
+        self.stage(buffer.range(), workspace).await
     }
 
     /// Returns whether the receiver has fetched the message, and not asked to be sent it.
