@@ -20,7 +20,7 @@ const PAGE: usize = 4096;
 ///
 /// [`Comm::alloc`](crate::Comm::alloc) makes one. It dereferences to `[T]`. Any group takes it, and
 /// any slice of it has the same advantage. A process has up to 16,384 such buffers at once, and
-/// further ones are ordinary memory.
+/// further ones are ordinary memory, as are those that exceed `ulimit -f`.
 ///
 /// A forked child gets a copy of its own, as of a `Vec`. That copy is made at the fork, and takes
 /// time and memory.
@@ -41,7 +41,7 @@ impl<T: Pod> Buffer<T> {
         };
         let bytes =
             len.checked_mul(size_of::<T>()).ok_or_else(|| failure(&"its size overflows"))?;
-        if bytes < SHARED_FROM || align_of::<T>() > PAGE || !SharedBytes::has_room() {
+        if bytes < SHARED_FROM || align_of::<T>() > PAGE || !SharedBytes::has_room(bytes) {
             let elements = bytemuck::try_zeroed_vec(len).map_err(|()| failure(&"out of memory"))?;
             return Ok(Self(Storage::Private(elements)));
         }

@@ -12,7 +12,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use rankwire_core::{fork::Owner, os};
+use rankwire_core::{fork::Owner, log, os};
 use rustix::fs::{self, FallocateFlags};
 
 use crate::{
@@ -24,6 +24,9 @@ use crate::{
 const ALIGNMENT: u64 = 64 << 10;
 /// With `n` files open, the next takes `n` squared times this.
 const FILE_STEP: u64 = 16 << 20;
+
+/// Only a low `ulimit -f` leads to this many, and each takes a descriptor.
+const MOST_FILES: usize = 256;
 
 static ARENA: RwLock<Arena> = RwLock::new(Arena::new());
 
@@ -71,7 +74,7 @@ impl Arena {
     fn place(&mut self, len: usize, is_window: bool) -> io::Result<Export> {
         let alignment = if len >= HUGE_PAGE { HUGE_PAGE as u64 } else { ALIGNMENT };
         let mut offset = self.end.next_multiple_of(alignment);
-        let capacity = FILE_STEP * (self.files.len() as u64).pow(2);
+        let capacity = (FILE_STEP * (self.files.len() as u64).pow(2)).min(mapping::longest_file());
         let last = self.files.last().and_then(Weak::upgrade);
         let file = match last.filter(|_| offset + len as u64 <= capacity) {
             Some(file) => file,
@@ -109,6 +112,17 @@ impl Block {
         mapping.prefer_huge_pages();
         arena().blocks.insert(mapping.start().expose_provenance(), export.clone());
         Ok(Self { mapping, export, owner })
+    }
+
+    /// Whether `ulimit -f` leaves room for one of `len` bytes. The first refusal is a warning.
+    pub fn is_allowed(len: usize) -> bool {
+        static WARNING: Once = Once::new();
+        let files = || arena().files.iter().filter(|file| file.strong_count() > 0).count();
+        let is_allowed = len as u64 <= mapping::longest_file() && files() < MOST_FILES;
+        if !is_allowed {
+            WARNING.call_once(|| log!(warn, "a Buffer or window of {len} bytes is ordinary memory, which peers reach more slowly: raise ulimit -f"));
+        }
+        is_allowed
     }
 
     /// How many there are.

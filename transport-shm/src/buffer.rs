@@ -26,9 +26,9 @@ impl SharedBytes {
         Block::zeroed(len, false).map(Self)
     }
 
-    /// Whether the process can spare the mapping for one more.
-    pub fn has_room() -> bool {
-        Block::count() < MOST_BLOCKS
+    /// Whether the process can have one more, of `len` bytes.
+    pub fn has_room(len: usize) -> bool {
+        Block::count() < MOST_BLOCKS && Block::is_allowed(len)
     }
 
     /// Whether `bytes` lie in one of these.

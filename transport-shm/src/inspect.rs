@@ -6,14 +6,14 @@ use rankwire_core::finding::Finding;
 
 use crate::{
     mapping::Mapping,
-    pool::POOL,
+    setup::segment_len,
     socket::{Note, Socket},
 };
 
 const PROOF: u64 = 0x5241_4e4b_5749_5245;
 
 pub fn findings() -> Vec<Finding> {
-    let memory = match Mapping::create("rankwire-trial", POOL) {
+    let memory = match Mapping::create("rankwire-trial", segment_len(2)) {
         Ok(_) => Finding::fact("memfd", "nameless memory can be reserved, sealed and mapped"),
         Err(error) => Finding::problem(
             "memfd",

@@ -180,7 +180,9 @@ impl ShmLink {
                 Some(offset) if self.shuttles.admits(offset as usize, len as usize) => {
                     Place::Shuttle(offset)
                 }
-                None if offset as usize + len as usize <= POOL => Place::Pool(offset),
+                None if offset as usize + len as usize <= self.peer_pool.len() => {
+                    Place::Pool(offset)
+                }
                 _ => return Err(corrupt()),
             };
             (place, len as usize)

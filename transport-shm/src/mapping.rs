@@ -12,6 +12,7 @@ use rankwire_core::{Span, copy::copy};
 use rustix::{
     fs::{self, FallocateFlags, MemfdFlags, SealFlags},
     mm::{self, MapFlags, MremapFlags, ProtFlags},
+    process::{self, Resource},
 };
 
 pub const HUGE_PAGE: usize = 2 << 20;
@@ -23,8 +24,18 @@ pub fn growing_file(name: &str) -> io::Result<OwnedFd> {
     Ok(file)
 }
 
+/// `ulimit -f` holds for nameless files too.
+pub fn longest_file() -> u64 {
+    process::getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)
+}
+
 /// Reserves the pages of a range of `file`.
 pub fn reserve(file: impl AsFd, offset: u64, len: usize) -> io::Result<()> {
+    // The kernel would answer with SIGXFSZ.
+    if offset + len as u64 > longest_file() {
+        let message = format!("it needs a nameless file of {} KiB: raise ulimit -f", len >> 10);
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+    }
     let reserve = || fs::fallocate(&file, FallocateFlags::empty(), offset, len as u64);
     Ok(rustix::io::retry_on_intr(reserve)?)
 }
@@ -49,6 +60,14 @@ impl Mapping {
         let file = growing_file(name)?;
         reserve(&file, 0, len)?;
         Ok((Self::open(&file, len, true)?, file))
+    }
+
+    /// New zeroed memory that no peer can map.
+    pub fn private(len: usize) -> io::Result<Self> {
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks an unused address.
+        let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), len, access, MapFlags::PRIVATE)? };
+        Ok(Self { start: start.cast(), len, writable: true, reserved: (start, len) })
     }
 
     /// Maps the first `len` bytes of a file that a peer created.

@@ -10,7 +10,7 @@ use std::{
 use parking_lot::Mutex;
 
 use crate::{
-    mapping::Mapping,
+    mapping::{self, Mapping},
     ring::{Memory, Word, Writer},
     segment::Direction,
 };
@@ -18,6 +18,7 @@ use crate::{
 /// Small enough to stay in the cache from the writer's copy to the reader's use.
 pub const CHUNK: usize = 16 << 10;
 const CHUNKS: usize = 128;
+/// A pool is shorter only under `ulimit -f`.
 pub const POOL: usize = CHUNKS * CHUNK;
 /// A reader that has stopped must leave chunks for the others.
 const MOST_PER_LINK: usize = CHUNKS / 2;
@@ -57,9 +58,10 @@ impl Borrower {
 
 impl Pool {
     pub fn new() -> io::Result<Self> {
-        let (mapping, file) = Mapping::create("rankwire-pool", POOL)?;
+        let chunks = (mapping::longest_file() / CHUNK as u64).clamp(1, CHUNKS as u64) as usize;
+        let (mapping, file) = Mapping::create("rankwire-pool", chunks * CHUNK)?;
         let ledger =
-            Ledger { free: (0..CHUNKS).rev().collect(), borrowers: BTreeMap::new(), last_id: 0 };
+            Ledger { free: (0..chunks).rev().collect(), borrowers: BTreeMap::new(), last_id: 0 };
         Ok(Self { mapping, file, ledger: Mutex::new(ledger) })
     }
 }

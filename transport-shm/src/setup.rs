@@ -5,8 +5,9 @@
 
 use std::{
     io,
-    os::fd::{AsFd, OwnedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     sync::{Arc, atomic::Ordering},
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -25,14 +26,22 @@ use crate::{
     socket::{Note, Socket},
 };
 
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+
 pub struct ShmSetup {
     pool: Arc<Mutex<Option<Arc<Pool>>>>,
     segment_len: usize,
     is_crowded: bool,
+    patience: Duration,
     token: u64,
     socket: Option<Socket>,
     segment: Option<Mapping>,
     parts: Option<Parts>,
+}
+
+/// For a pair on a host with this many `ranks`.
+pub fn segment_len(ranks: usize) -> usize {
+    RINGS_END + shuttles::count_for(ranks) * CHUNK
 }
 
 fn random() -> io::Result<u64> {
@@ -50,10 +59,13 @@ impl ShmSetup {
         let ends = [&members[pair.settings.rank], &members[pair.peer]];
         let neighbours =
             members.iter().filter(|member| ends.iter().any(|end| end.host == member.host));
-        let segment_len = RINGS_END + shuttles::count_for(neighbours.count()) * CHUNK;
+        let neighbours = neighbours.count();
+        // This limit also bounds the descriptors that all of a user's processes have in flight.
+        rankwire_core::os::allow_descriptors(2 * (neighbours as u64).pow(2).min(1 << 19));
         Self {
             pool,
-            segment_len,
+            segment_len: segment_len(neighbours),
+            patience: pair.settings.peer_timeout / 2,
             is_crowded: ends.iter().any(|end| end.is_crowded()),
             token: 0,
             socket: None,
@@ -69,15 +81,32 @@ impl ShmSetup {
         }
     }
 
-    fn give(&self, socket: &Socket, file: &OwnedFd) -> io::Result<()> {
-        socket.send(Note::new(Note::SETUP, self.token), Some(file.as_fd()))
+    /// Waits while the user has as many descriptors in flight as the kernel allows. That ends, since
+    /// a turn takes all that it was given before it gives.
+    async fn give(&self, socket: &Socket, files: &[BorrowedFd<'_>]) -> io::Result<()> {
+        let (deadline, mut pause) = (Instant::now() + self.patience, Duration::from_millis(1));
+        loop {
+            match socket.send_files(Note::new(Note::SETUP, self.token), files) {
+                Err(error) if error.raw_os_error() == Some(libc::ETOOMANYREFS) => {
+                    if Instant::now() > deadline {
+                        return Err(io::Error::other(format!("{error}. Raise ulimit -n")));
+                    }
+                }
+                outcome => return outcome,
+            }
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
     }
 
-    fn take(&self, socket: &Socket) -> io::Result<Option<OwnedFd>> {
-        match socket.receive() {
-            Ok(Some((note, file))) if (note.kind, note.id) == (Note::SETUP, self.token) => file
-                .map(Some)
-                .ok_or_else(|| io::Error::other("a descriptor was lost: raise ulimit -n")),
+    fn take<const N: usize>(&self, socket: &Socket) -> io::Result<Option<[OwnedFd; N]>> {
+        match socket.receive_files() {
+            Ok(Some((note, files))) if (note.kind, note.id) == (Note::SETUP, self.token) => {
+                let files = Vec::from_iter(files.into_iter().flatten()).try_into();
+                files
+                    .map(Some)
+                    .map_err(|_| io::Error::other("a descriptor was lost: raise ulimit -n"))
+            }
             _ => Ok(None),
         }
     }
@@ -88,42 +117,43 @@ impl ShmSetup {
         Ok([name, self.token])
     }
 
-    fn connect(&mut self, [name, token]: [u64; 2]) -> io::Result<[u64; 2]> {
+    async fn connect(&mut self, [name, token]: [u64; 2]) -> io::Result<[u64; 2]> {
         self.token = token;
         let socket = Socket::connect(name)?;
         let (segment, file) = Mapping::create("rankwire-rings", self.segment_len)?;
         segment.word(PROOF).store(random()?, Ordering::Release);
-        self.give(&socket, &file)?;
-        self.give(&socket, &self.pool()?.file)?;
+        self.give(&socket, &[file.as_fd(), self.pool()?.file.as_fd()]).await?;
         let said = proof_in(&segment);
         (self.socket, self.segment) = (Some(socket), Some(segment));
         Ok(said)
     }
 
-    fn accept(&mut self, heard: [u64; 2]) -> io::Result<[u64; 2]> {
+    async fn accept(&mut self, heard: [u64; 2]) -> io::Result<[u64; 2]> {
         let listener = self.socket.take().ok_or_else(out_of_turn)?;
         // Anyone on the host can connect. The peer has done so by now, and knows the token.
-        let (socket, file) = loop {
+        let (socket, [file, peer_pool]) = loop {
             let socket = listener.accept()?;
-            if let Some(file) = self.take(&socket)? {
-                break (socket, file);
+            if let Some(files) = self.take(&socket)? {
+                break (socket, files);
             }
         };
         let segment = Mapping::open(file, self.segment_len, true)?;
-        self.give(&socket, &self.pool()?.file)?;
-        self.assemble(socket, segment, heard, true)
+        self.give(&socket, &[self.pool()?.file.as_fd()]).await?;
+        self.assemble(socket, segment, peer_pool, heard, true)
     }
 
     fn conclude(&mut self, heard: [u64; 2]) -> io::Result<[u64; 2]> {
         let (socket, segment) =
             self.socket.take().zip(self.segment.take()).ok_or_else(out_of_turn)?;
-        self.assemble(socket, segment, heard, false)
+        let [peer_pool] = self.take(&socket)?.ok_or_else(out_of_turn)?;
+        self.assemble(socket, segment, peer_pool, heard, false)
     }
 
     fn assemble(
         &mut self,
         socket: Socket,
         segment: Mapping,
+        peer_pool: OwnedFd,
         [proof, address]: [u64; 2],
         dialed: bool,
     ) -> io::Result<[u64; 2]> {
@@ -131,7 +161,8 @@ impl ShmSetup {
         if said[0] != proof {
             return Err(io::Error::other("the segment is not the one that the other end mapped"));
         }
-        let peer_pool = Mapping::open(self.take(&socket)?.ok_or_else(out_of_turn)?, POOL, false)?;
+        let pool_len = POOL.min(rustix::fs::fstat(&peer_pool)?.st_size as usize);
+        let peer_pool = Mapping::open(peer_pool, pool_len, false)?;
         let segment = Arc::new(segment);
         let [first, second] = Direction::both(&segment);
         let shuttles = Shuttles::new(segment, RINGS_END, dialed);
@@ -167,8 +198,8 @@ impl Setup for ShmSetup {
             let heard = || bytemuck::try_pod_read_unaligned(&heard).map_err(|_| out_of_turn());
             let said = match turn {
                 0 => self.listen()?,
-                1 => self.connect(heard()?)?,
-                2 => self.accept(heard()?)?,
+                1 => self.connect(heard()?).await?,
+                2 => self.accept(heard()?).await?,
                 _ => self.conclude(heard()?)?,
             };
             Ok(bytemuck::bytes_of(&said).to_vec())

@@ -18,7 +18,7 @@ use rustix::{
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
-/// One packet. It may carry a descriptor.
+/// One packet. It may carry descriptors.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Note {
@@ -99,10 +99,15 @@ impl Socket {
     }
 
     pub fn send(&self, note: Note, file: Option<BorrowedFd<'_>>) -> io::Result<()> {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        self.send_files(note, file.as_slice())
+    }
+
+    /// Sends up to two `files`, all or none.
+    pub fn send_files(&self, note: Note, files: &[BorrowedFd<'_>]) -> io::Result<()> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
         let mut control = SendAncillaryBuffer::new(&mut space);
-        if file.is_some() {
-            control.push(SendAncillaryMessage::ScmRights(file.as_slice()));
+        if !files.is_empty() {
+            control.push(SendAncillaryMessage::ScmRights(files));
         }
         net::sendmsg(
             &self.0,
@@ -121,8 +126,13 @@ impl Socket {
 
     /// The next note, if one is waiting. An error means that the peer has closed its end.
     pub fn receive(&self) -> io::Result<Option<(Note, Option<OwnedFd>)>> {
+        Ok(self.receive_files()?.map(|(note, [file, _])| (note, file)))
+    }
+
+    /// The same, for a note with up to two files.
+    pub fn receive_files(&self) -> io::Result<Option<(Note, [Option<OwnedFd>; 2])>> {
         let mut note = Note::zeroed();
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let parts = &mut [IoSliceMut::new(bytemuck::bytes_of_mut(&mut note))];
         match net::recvmsg(self.0.as_fd(), parts, &mut control, RecvFlags::CMSG_CLOEXEC) {
@@ -131,10 +141,10 @@ impl Socket {
             Err(Errno::AGAIN) => return Ok(None),
             Err(error) => return Err(error.into()),
         }
-        let file = control.drain().find_map(|message| match message {
-            RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+        let files = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut files) => Some([files.next(), files.next()]),
             _ => None,
         });
-        Ok(Some((note, file)))
+        Ok(Some((note, files.unwrap_or_default())))
     }
 }

@@ -23,14 +23,31 @@ const BYTES_PER_POLL: usize = 4 << 20;
 
 /// The zeroed memory of a window.
 pub struct SharedWindow {
-    block: Block,
+    memory: Memory,
     is_unreachable: AtomicBool,
+}
+
+enum Memory {
+    Shared(Block),
+    /// Its owner serves the peers' accesses.
+    Private(Mapping),
 }
 
 impl SharedWindow {
     /// Allocates `len` bytes, and at least one, with their pages reserved.
     pub fn zeroed(len: usize) -> io::Result<Self> {
-        Ok(Self { block: Block::zeroed(len.max(1), true)?, is_unreachable: false.into() })
+        let memory = match len.max(1) {
+            len if Block::is_allowed(len) => Memory::Shared(Block::zeroed(len, true)?),
+            len => Memory::Private(Mapping::private(len)?),
+        };
+        Ok(Self { memory, is_unreachable: false.into() })
+    }
+
+    fn mapping(&self) -> &Mapping {
+        match &self.memory {
+            Memory::Shared(block) => &block.mapping,
+            Memory::Private(mapping) => mapping,
+        }
     }
 
     /// Says that no peer can be reading it, so that its pages go back when it is dropped.
@@ -43,18 +60,18 @@ impl SharedWindow {
 
 impl Exposed for SharedWindow {
     fn start(&self) -> *mut u8 {
-        self.block.mapping.start()
+        self.mapping().start()
     }
 
     fn size(&self) -> usize {
-        self.block.mapping.len()
+        self.mapping().len()
     }
 }
 
 impl Drop for SharedWindow {
     fn drop(&mut self) {
-        if *self.is_unreachable.get_mut() {
-            self.block.release();
+        if let (Memory::Shared(block), true) = (&mut self.memory, *self.is_unreachable.get_mut()) {
+            block.release();
         }
     }
 }
