@@ -189,7 +189,10 @@ impl Builder {
             );
             return Err(error(ErrorKind::Join, message));
         }
-        let world = self.join_as(&completed.variables, None).await?;
+        let world = self
+            .join_as(&completed.variables, None)
+            .await
+            .map_err(|error| completed.explain(error))?;
         let joined = &mut *JOINED.lock();
         joined.retain(|(_, engine)| engine.strong_count() > 0);
         joined.extend(place.map(|place| (place, Arc::downgrade(world.group.engine()))));

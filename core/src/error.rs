@@ -4,6 +4,8 @@ use std::{error, fmt, io, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
+use crate::text::printable;
+
 /// The result of a Rankwire call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -115,6 +117,12 @@ pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
     Cause { kind, origin: None, message: message.into() }.into_error(None)
 }
 
+/// `error`, with another sentence at its end.
+pub fn with_remark(error: &Error, remark: &str) -> Error {
+    let (kind, origin) = (error.kind(), error.world_rank());
+    Cause { kind, origin, message: format!("{error}. {remark}") }.into_error(error.rank())
+}
+
 /// An [`ErrorKind::InvalidArgument`].
 pub fn invalid(message: impl Into<String>) -> Error {
     error(ErrorKind::InvalidArgument, message)
@@ -145,6 +153,6 @@ impl Cause {
     /// The error for a group in which the origin has the number `rank`.
     pub fn into_error(self, rank: Option<usize>) -> Error {
         let Self { kind, origin: world_rank, message } = self;
-        Error(Arc::new(Details { kind, rank, world_rank, error: message.into() }))
+        Error(Arc::new(Details { kind, rank, world_rank, error: printable(&message).into() }))
     }
 }

@@ -30,6 +30,7 @@ pub mod scheduler;
 pub mod settings;
 mod span;
 pub mod stream;
+pub mod text;
 pub mod verified;
 
 pub use block_on::block_on;

@@ -32,6 +32,6 @@ pub fn emit(event: impl FnOnce()) {
 #[macro_export]
 macro_rules! log {
     ($level:ident, $($event:tt)+) => {
-        $crate::log::emit(|| $crate::tracing::$level!(target: "rankwire", $($event)+))
+        $crate::log::emit(|| $crate::tracing::$level!(target: "rankwire", "{}", $crate::text::printable(&format!($($event)+))))
     };
 }

@@ -33,6 +33,11 @@ pub fn trace_header() -> String {
     format!("{BEFORE_ORIGIN}{}}}}},", since_epoch().as_nanos())
 }
 
+/// Whether `bytes` begin as a trace does.
+pub fn is_trace(bytes: &[u8]) -> bool {
+    bytes.starts_with(BEFORE_ORIGIN.as_bytes())
+}
+
 /// Exists only if statistics or a trace were asked for.
 pub struct Recorder {
     /// Nanoseconds, by group and operation.
@@ -53,11 +58,7 @@ struct Timeline {
 }
 
 fn quoted(text: &str) -> String {
-    let escape = |letter: char| match letter {
-        '"' | '\\' | ..' ' => format!("\\u{:04x}", letter as u32),
-        _ => letter.to_string(),
-    };
-    format!("\"{}\"", text.chars().map(escape).collect::<String>())
+    format!("\"{}\"", json_escape::escape_str(text))
 }
 
 impl Recorder {

@@ -1,9 +1,9 @@
 //! Running an actor.
 
-use std::{fmt, mem, pin::pin, sync::Arc, thread};
+use std::{fmt, mem, pin::pin, sync::Arc};
 
 use futures_util::future::{Either, select};
-use rankwire_core::{channel::Service, error::Cause, group::Work};
+use rankwire_core::{channel::Service, error::Cause, group::Work, os};
 use tokio::{runtime, sync::oneshot};
 
 use super::{Actor, mailbox::Mailbox};
@@ -47,9 +47,7 @@ impl Comm {
             current.spawn(task);
         } else {
             let own = runtime::Builder::new_current_thread().enable_all().build()?;
-            thread::Builder::new()
-                .name("rankwire actor".into())
-                .spawn(move || own.block_on(task))?;
+            os::spawn_thread("rankwire actor", move || own.block_on(task))?;
         }
         Ok(running)
     }

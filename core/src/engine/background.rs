@@ -4,7 +4,7 @@
 //! unarmed, so that traffic costs neither side a wake-up, and a tick checks that the waiter is
 //! still there. With every link armed and no offer to look after, the thread sleeps.
 
-use std::{cell::Cell, io, mem, sync::Arc, thread, time::Duration};
+use std::{cell::Cell, io, mem, sync::Arc, time::Duration};
 
 use tokio::{
     runtime,
@@ -15,6 +15,7 @@ use tokio::{
 use super::{Engine, Network, State, exit, parked::Key, signal::Chore, waiter::Patience};
 use crate::{
     error::{Cause, ErrorKind},
+    os,
     recorder::Recorder,
 };
 
@@ -33,12 +34,11 @@ pub(super) fn is_library_thread() -> bool {
 /// Runs one rank's `work` on a new thread with a runtime of its own.
 pub fn spawn_library_thread(work: impl Future<Output = ()> + Send + 'static) -> io::Result<()> {
     let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
-    thread::Builder::new().name("rankwire".into()).spawn(move || {
+    os::spawn_thread("rankwire", move || {
         IS_LIBRARY_THREAD.set(true);
         runtime.block_on(work);
         runtime.shutdown_background();
-    })?;
-    Ok(())
+    })
 }
 
 impl Engine {

@@ -106,7 +106,7 @@ impl Engine {
     }
 
     pub(super) async fn dial(self: Arc<Self>, network: Arc<dyn Network>, peer: usize) {
-        let deadline = Instant::now() + self.peer_timeout;
+        let mut deadline = Instant::now() + self.peer_timeout;
         let mut trouble = "it never finished connecting".to_owned();
         let (mut answered, long) = (Instant::now(), self.peer_timeout / 2);
         while Instant::now() < deadline {
@@ -126,6 +126,7 @@ impl Engine {
                     Ok(()) => return,
                     Err(DialError::Absent) => self.inquire(&*network, peer).await,
                     Err(DialError::Interrupted(reason)) => trouble = reason,
+                    Err(DialError::Silent(_)) if self.is_debugging(Some(peer)) => {}
                     // Only this rank gives it up, since a firewall between the two looks the same.
                     Err(DialError::Silent(tried)) => {
                         return self.fail_pair(peer, ErrorKind::PeerLost, &tried);
@@ -137,6 +138,9 @@ impl Engine {
                 }
             }
             time::sleep(RETRY_AFTER).await;
+            if self.is_debugging(Some(peer)) {
+                deadline = Instant::now() + self.peer_timeout;
+            }
         }
         if answered.elapsed() < long {
             return self.give_up_on(peer, &trouble);

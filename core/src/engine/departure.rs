@@ -218,7 +218,7 @@ impl Engine {
             // A link that was still being made may have fallen back.
             self.warned().await;
         };
-        if time::timeout(self.peer_timeout, leaving).await.is_err() {
+        if self.within_peer_timeout(leaving).await.is_none() {
             for &peer in self.lock().links.connected().iter().filter(|&&peer| peer != self.rank) {
                 let who = self.roster.describe(peer);
                 log!(
@@ -235,7 +235,7 @@ impl Engine {
         let confirmed = self.wait(|state, _| {
             if state.links.all_synced() { Step::Done(()) } else { Step::Blocked(Key::Delivery) }
         });
-        let _ = time::timeout(self.peer_timeout, confirmed).await;
+        self.within_peer_timeout(confirmed).await;
         self.warned().await;
     }
 
@@ -245,7 +245,7 @@ impl Engine {
         while *deliveries.borrow_and_update() > 0 {
             // Two ranks that exit must not each wait for the other to receive.
             self.lock().stop_receiving(None);
-            if time::timeout(self.peer_timeout, deliveries.changed()).await.is_err() {
+            if self.within_peer_timeout(deliveries.changed()).await.is_none() {
                 return log!(warn, "rank {} exits with a started send unfinished", self.rank);
             }
         }

@@ -6,7 +6,7 @@
 //!
 //! Time is counted in beats of this thread, so a rank that was stopped itself accuses nobody.
 
-use std::{mem, sync::Arc, time::Duration};
+use std::{mem, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{self, MissedTickBehavior};
@@ -97,6 +97,20 @@ impl Engine {
         }
     }
 
+    /// Gives `waiting` the peer timeout, again and again while a rank is being debugged.
+    pub(super) async fn within_peer_timeout<T>(
+        &self,
+        waiting: impl Future<Output = T>,
+    ) -> Option<T> {
+        let mut waiting = pin!(waiting);
+        loop {
+            match time::timeout(self.peer_timeout, &mut waiting).await {
+                Err(_) if self.is_debugging(None) => {}
+                outcome => return outcome.ok(),
+            }
+        }
+    }
+
     /// Finds out whether it is the rank that is silent, or only the link to it.
     async fn probe(&self, network: &dyn Network, peer: usize) {
         if self.consult(network, peer, || Consultation::Inquire).await.is_some()
@@ -121,6 +135,10 @@ impl State {
         let (ping_after, mut suspects) = (timeout.div_ceil(8), Vec::new());
         for peer in self.links.connected().to_vec() {
             let Some(pulse) = self.links.pulse(peer).filter(|_| peer != rank) else { continue };
+            if engine.is_debugging(Some(peer)) {
+                pulse.quiet_beats = 0;
+                continue;
+            }
             pulse.quiet_beats += 1;
             match pulse.quiet_beats.checked_sub(ping_after) {
                 Some(0) => self.links.tell(peer, &Control::Ping),

@@ -210,6 +210,11 @@ impl Engine {
         }
     }
 
+    /// Whether silence between this rank and `peer`, or any peer, may be a debugger's doing.
+    fn is_debugging(&self, peer: Option<usize>) -> bool {
+        self.launcher.as_ref().is_some_and(|launcher| launcher.is_debugging(peer))
+    }
+
     /// Tells the launcher that a call failed because of another rank.
     pub(crate) fn blame(&self, culprit: usize) {
         if let Some(launcher) = self.launcher.as_ref().filter(|_| culprit != self.rank) {

@@ -87,8 +87,7 @@ async fn start(
     transports: Vec<Arc<dyn Transport>>,
     listener: Option<Listener>,
 ) -> Result<(Arc<Engine>, impl Future<Output = ()>)> {
-    let launcher =
-        settings.launcher.as_ref().and_then(|name| Launcher::connect(name, settings.rank));
+    let launcher = Launcher::connect(&settings);
     os::allow_descriptors(SPARE_DESCRIPTORS + 4 * settings.size as u64);
     let recorder = Recorder::new(&settings, &os::host_name())?;
     let credentials = Credentials {
@@ -100,8 +99,8 @@ async fn start(
     let shares_memory = transports.iter().any(|transport| {
         transport.name() == "shm" && negotiate::is_allowed(&settings, &**transport)
     });
-    let (roster, listener) =
-        rendezvous::meet(&settings, &credentials, shares_memory, listener).await?;
+    let meeting = rendezvous::meet(&settings, &credentials, shares_memory, listener);
+    let (roster, listener) = Launcher::watch_over(launcher.as_ref(), meeting).await?;
     let roster = Arc::new(roster);
     let spin = if roster.members[settings.rank].is_crowded() { Spin::Yield } else { Spin::Busy };
     let timeout = settings.peer_timeout;

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, net::Ipv6Addr, str::FromStr};
 
-use super::{Scope, hostlist};
+use super::{Scope, hostlist, slurm_step};
 use crate::{
     error::{Result, invalid},
     settings::MOST_RANKS,
@@ -33,6 +33,8 @@ pub(super) struct Environment(pub HashMap<String, String>);
 pub(super) struct Placement {
     /// For messages.
     pub launcher: &'static str,
+    /// The variable that tells the size, for messages.
+    pub size_from: &'static str,
     pub rank: usize,
     pub size: usize,
     pub local_rank: Option<usize>,
@@ -62,11 +64,14 @@ pub(super) enum Meeting {
 }
 
 impl Environment {
-    pub fn of_this_process() -> Self {
+    /// It comes with a warning if the variables of a Slurm step were set aside.
+    pub fn of_this_process() -> (Self, Option<String>) {
         let text = std::env::vars_os().filter_map(|(name, value)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         });
-        Self(text.filter(|(_, value)| !value.is_empty()).collect())
+        let mut environment = Self(text.filter(|(_, value)| !value.is_empty()).collect());
+        let warning = slurm_step::review(&mut environment);
+        (environment, warning)
     }
 
     pub fn text(&self, name: &str) -> Option<&str> {
@@ -169,6 +174,7 @@ fn marked_placement(
         other_launcher(
             environment,
             marker,
+            size.filter(|name| has(name)).unwrap_or("RANKWIRE_SIZE"),
             size.and_then(|name| environment.number(name)).or(given_size),
         )
     } else {
@@ -198,6 +204,7 @@ fn torchrun(environment: &Environment) -> Result<Placement> {
     };
     Ok(Placement {
         launcher: "torchrun",
+        size_from: "torchrun's WORLD_SIZE",
         rank,
         size,
         local_rank: environment.number("LOCAL_RANK"),
@@ -230,6 +237,7 @@ fn torch_variables(environment: &Environment) -> Result<Placement> {
     let local_rank = environment.number("LOCAL_RANK");
     Ok(Placement {
         launcher: "RANK and WORLD_SIZE",
+        size_from: "WORLD_SIZE",
         rank,
         size,
         local_rank,
@@ -242,6 +250,7 @@ fn torch_variables(environment: &Environment) -> Result<Placement> {
 fn other_launcher(
     environment: &Environment,
     marker: &'static str,
+    size_from: &'static str,
     size: Option<usize>,
 ) -> Result<Placement> {
     let rank = environment.required(marker, marker)?;
@@ -256,7 +265,7 @@ fn other_launcher(
          Set it to rank 0's host and a free port, or RANKWIRE_SIZE to 1 if each process works alone",
     );
     let (job, scope) = (String::new(), Scope::Network);
-    Ok(Placement { launcher: marker, rank, size, local_rank: None, job, scope, meeting })
+    Ok(Placement { launcher: marker, size_from, rank, size, local_rank: None, job, scope, meeting })
 }
 
 fn open_mpi(environment: &Environment) -> Result<Placement> {
@@ -274,7 +283,16 @@ fn open_mpi(environment: &Environment) -> Result<Placement> {
         ),
     };
     let local_rank = environment.number("OMPI_COMM_WORLD_LOCAL_RANK");
-    Ok(Placement { launcher: "mpirun", rank, size, local_rank, job, scope, meeting })
+    Ok(Placement {
+        launcher: "mpirun",
+        size_from: "Open MPI's OMPI_COMM_WORLD_SIZE",
+        rank,
+        size,
+        local_rank,
+        job,
+        scope,
+        meeting,
+    })
 }
 
 fn pmi(environment: &Environment) -> Result<Placement> {
@@ -288,7 +306,22 @@ fn pmi(environment: &Environment) -> Result<Placement> {
         Some(local_rank) => (Some(local_rank), environment.scope("MPI_LOCALNRANKS", size)),
         None => (environment.number("SLURM_LOCALID"), slurm_scope(environment)),
     };
-    Ok(Placement { launcher: "PMI", rank, size, local_rank, job, scope, meeting: Meeting::Pmi })
+    let size_from = match environment.text("MPI_LOCALRANKID").is_none()
+        && environment.text("SLURM_STEP_ID").is_some()
+    {
+        true => "Slurm's PMI_SIZE",
+        false => "PMI_SIZE",
+    };
+    Ok(Placement {
+        launcher: "PMI",
+        size_from,
+        rank,
+        size,
+        local_rank,
+        job,
+        scope,
+        meeting: Meeting::Pmi,
+    })
 }
 
 fn slurm_scope(environment: &Environment) -> Scope {
@@ -310,14 +343,28 @@ fn slurm(environment: &Environment) -> Result<Placement> {
         }),
     };
     // Under `-m arbitrary` rank 0 may run on any node, so the first node's first task stands in.
-    let keeps = environment.number("SLURM_NODEID") == Some(0) && local_rank == Some(0);
+    // That node is found by name: the list is sorted, and a heterogeneous step's node numbers are not.
+    let is_on_first_node = match (scope, environment.text("SLURMD_NODENAME")) {
+        (Scope::Network, Some(name)) => first_node.as_deref() == Some(name),
+        _ => environment.number("SLURM_NODEID") == Some(0),
+    };
+    let keeps = is_on_first_node && local_rank == Some(0);
     let meeting = match first_node {
         Some(host) => Meeting::Signpost { host, name: job.clone(), keeps },
         None => Meeting::Impossible(
             "SLURM_STEP_NODELIST is missing or unreadable. Use `srun --mpi=pmi2`, or set RANKWIRE_ROOT",
         ),
     };
-    Ok(Placement { launcher: "srun", rank, size, local_rank, job, scope, meeting })
+    Ok(Placement {
+        launcher: "srun",
+        size_from: "Slurm's SLURM_STEP_NUM_TASKS",
+        rank,
+        size,
+        local_rank,
+        job,
+        scope,
+        meeting,
+    })
 }
 
 fn kubernetes(environment: &Environment, size: Option<usize>) -> Result<Placement> {
@@ -331,6 +378,7 @@ fn kubernetes(environment: &Environment, size: Option<usize>) -> Result<Placemen
     })?;
     Ok(Placement {
         launcher: "Kubernetes",
+        size_from: "RANKWIRE_SIZE",
         rank,
         size,
         local_rank: None,

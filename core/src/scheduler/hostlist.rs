@@ -1,5 +1,8 @@
 //! Slurm's notation for many hosts, such as `n[01-04,9],gpu[1-2]-ib`.
 
+/// As in the DNS.
+const LONGEST_NAME: usize = 255;
+
 /// The parts of `list` between those commas that are outside brackets.
 pub fn split(list: &str) -> impl Iterator<Item = &str> {
     let mut inside = false;
@@ -13,7 +16,13 @@ pub fn split(list: &str) -> impl Iterator<Item = &str> {
 pub fn expand(pattern: &str, limit: usize) -> Result<Vec<String>, String> {
     let mut names = vec![String::new()];
     let mut rest = pattern;
+    // All names grow alike, but for a few digits.
+    let check_length = |names: &[String], more: &str| match names[0].len() + more.len() {
+        ..=LONGEST_NAME => Ok(()),
+        _ => Err(format!("a name has at most {LONGEST_NAME} bytes")),
+    };
     while let Some((before, after)) = rest.split_once('[') {
+        check_length(&names, before)?;
         let (ranges, after) = after.split_once(']').ok_or("a `[` is not closed")?;
         let mut numbers = Vec::new();
         for range in ranges.split(',') {
@@ -36,6 +45,7 @@ pub fn expand(pattern: &str, limit: usize) -> Result<Vec<String>, String> {
             .flat_map(|name| numbers.iter().map(move |number| format!("{name}{before}{number}")));
         (names, rest) = (extended.collect(), after);
     }
+    check_length(&names, rest)?;
     Ok(names.into_iter().map(|name| name + rest).collect())
 }
 

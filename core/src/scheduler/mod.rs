@@ -10,6 +10,7 @@ pub mod hostlist;
 mod pmi;
 mod ports;
 mod signpost;
+mod slurm_step;
 #[cfg(test)]
 mod tests;
 mod torch_store;
@@ -21,7 +22,7 @@ pub(crate) use self::ports::lock_port;
 pub use self::ports::{RootPort, Scope};
 use crate::{
     engine::spawn_library_thread,
-    error::{ErrorKind, Result, error, invalid},
+    error::{Error, ErrorKind, Result, error, invalid, with_remark},
     log,
     settings::{Settings, Variables, parse},
 };
@@ -30,27 +31,57 @@ use crate::{
 pub struct Completed {
     /// The variables, with the launcher's part filled in.
     pub variables: Variables,
+    /// Where the size has come from, if a launcher told it.
+    origin: Option<String>,
     /// Until this is dropped, rank 0's port stays reserved and late ranks can learn of it.
     _hold: Option<oneshot::Sender<()>>,
+}
+
+impl Completed {
+    /// Adds the origin of the size to a failure to join, since the user may never have chosen it.
+    pub fn explain(&self, error: Error) -> Error {
+        match &self.origin {
+            Some(origin) if error.kind() == ErrorKind::Join => with_remark(&error, origin),
+            _ => error,
+        }
+    }
 }
 
 /// Adds what this process's launcher knows to `given`, whose own values win. Keep the result until
 /// the job has formed.
 ///
 /// This needs no runtime. Dropping the future gives the attempt up.
-pub async fn complete(mut given: Variables) -> Result<Completed> {
-    let environment = Environment::of_this_process();
+pub async fn complete(given: Variables) -> Result<Completed> {
+    let (environment, warning) = Environment::of_this_process();
     pmi::adopt_socket(&environment);
     let Some(placement) = placement(&given, &environment)? else {
-        return Ok(Completed { variables: given, _hold: None });
+        if let Some(warning) = warning.filter(|_| !given.has("SIZE")) {
+            log::set_filter(Settings::new(&given)?.log);
+            log!(warn, "{warning}");
+        }
+        return Ok(Completed { variables: given, origin: None, _hold: None });
     };
+    let origin = format!(
+        "The job's size, {}, comes from {}; RANKWIRE_SIZE=1 has a process work alone",
+        placement.size, placement.size_from
+    );
+    match find_root(given, placement).await {
+        Ok((variables, _hold)) => Ok(Completed { variables, origin: Some(origin), _hold }),
+        Err(error) => Err(with_remark(&error, &origin)),
+    }
+}
+
+async fn find_root(
+    mut given: Variables,
+    placement: Placement,
+) -> Result<(Variables, Option<oneshot::Sender<()>>)> {
     let names_job = given.has("JOB");
     given.set_default("RANK", placement.rank);
     given.set_default("SIZE", placement.size);
     given.set_default("JOB", &placement.job);
     let settings = Settings::new(&given)?;
     if settings.size == 1 || settings.root.is_some() {
-        return Ok(Completed { variables: given, _hold: None });
+        return Ok((given, None));
     }
     match &placement.meeting {
         Meeting::Impossible(remedy) => {
@@ -58,7 +89,7 @@ pub async fn complete(mut given: Variables) -> Result<Completed> {
         }
         Meeting::At(root) => {
             given.set("ROOT", root);
-            return Ok(Completed { variables: given, _hold: None });
+            return Ok((given, None));
         }
         _ => {}
     }
@@ -87,7 +118,7 @@ pub async fn complete(mut given: Variables) -> Result<Completed> {
     if !names_job {
         given.set("JOB", notice.job);
     }
-    Ok(Completed { variables: given, _hold: Some(hold) })
+    Ok((given, Some(hold)))
 }
 
 /// The launcher's placement, unless `given` describes another job or leaves nothing to add.
@@ -105,12 +136,12 @@ fn placement(given: &Variables, environment: &Environment) -> Result<Option<Plac
 /// The only task of another launcher, such as a shell from `srun --pty`, is free to.
 pub fn started_as_rank() -> bool {
     let given = Variables::from_environment();
-    let placement = placement(&given, &Environment::of_this_process());
+    let placement = placement(&given, &Environment::of_this_process().0);
     given.has("RANK") || placement.map_or(true, |found| found.is_some_and(|found| found.size > 1))
 }
 
 /// This process's number among the ranks of its host, if its launcher tells.
 pub fn local_rank() -> Option<usize> {
     let given = Variables::from_environment().get("LOCAL_RANK", parse::count).ok()?;
-    given.or_else(|| detect::placement(&Environment::of_this_process(), None).ok()??.local_rank)
+    given.or_else(|| detect::placement(&Environment::of_this_process().0, None).ok()??.local_rank)
 }

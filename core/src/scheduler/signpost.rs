@@ -25,6 +25,8 @@ const USUAL_PORTS: RangeInclusive<u16> = 20000..=29999;
 const CANDIDATES: usize = 16;
 /// How long either side waits for the other. A visitor then tries again.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// How long a visitor that got an empty answer listens for another keeper.
+const SECOND_ANSWER: Duration = Duration::from_millis(50);
 const MOST_VISITORS: usize = 128;
 const BACKLOG: i32 = 4096;
 const LONGEST_NOTICE: u16 = 2048;
@@ -92,14 +94,25 @@ impl Signpost {
         };
         let mut attempts: FuturesUnordered<_> =
             addresses.map(|address| time::timeout(PATIENCE, attempt(address))).collect();
-        let mut failure = io::Error::other("its name has no address");
-        while let Some(outcome) = attempts.next().await {
-            match outcome.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-                Ok(text) => return Ok(Notice::parse(&text)),
-                Err(error) => failure = error,
+        let mut outcome = Err(io::Error::other("its name has no address"));
+        // Components of a Slurm step that share a node each have a keeper, and only one has the notice.
+        let mut until = None;
+        while let Some(next) = match until {
+            Some(until) => time::timeout_at(until, attempts.next()).await.ok().flatten(),
+            None => attempts.next().await,
+        } {
+            match next
+                .unwrap_or_else(|elapsed| Err(elapsed.into()))
+                .map(|text| Notice::parse(&text))
+            {
+                Ok(None) => {
+                    (outcome, until) = (Ok(None), Some(time::Instant::now() + SECOND_ANSWER))
+                }
+                Err(error) => outcome = outcome.or(Err(error)),
+                found => return found,
             }
         }
-        Err(failure)
+        outcome
     }
 }
 

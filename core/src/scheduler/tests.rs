@@ -49,6 +49,16 @@ fn srun_meets_on_the_first_node_whichever_rank_is_there() {
 }
 
 #[test]
+fn a_heterogeneous_step_meets_on_the_first_node_by_name() {
+    for (node, keeps) in
+        [("SLURMD_NODENAME=gpu1", false), ("SLURMD_NODENAME=n08 SLURM_NODEID=2", true)]
+    {
+        let expected = Meeting::Signpost { host: "n08".into(), name: "slurm-12.3-1".into(), keeps };
+        assert_eq!(find(&format!("{SRUN} {node}")).unwrap().unwrap().meeting, expected);
+    }
+}
+
+#[test]
 fn a_batch_script_or_an_interactive_step_is_no_rank() {
     assert_eq!(find("SLURM_JOB_ID=12 SLURM_PROCID=0 SLURM_NTASKS=4").unwrap(), None);
     assert_eq!(find(&format!("{SRUN} SLURM_STEP_ID=4294967290")).unwrap(), None);

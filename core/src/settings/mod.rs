@@ -1,14 +1,21 @@
 //! The `RANKWIRE_*` variables and their defaults.
 
+pub mod inheritance;
 pub(crate) mod parse;
 mod spelling;
 
 use std::{ffi::OsString, ops::RangeInclusive, time::Duration};
 
-pub use parse::{Interface, RdmaDevice, Root, bytes as parse_bytes};
+pub use parse::{
+    FOREVER, Interface, RdmaDevice, Root, bytes as parse_bytes, duration as parse_duration,
+    time as parse_time,
+};
 use tracing_subscriber::filter::Targets;
 
-use crate::error::{Result, invalid};
+use crate::{
+    error::{Result, invalid},
+    text::printable_line,
+};
 
 /// The most ranks in a job. One bit for each must fit in a control frame.
 pub const MOST_RANKS: usize = 1 << 14;
@@ -33,6 +40,7 @@ const NAMES: &[&str] = &[
     "BUFFER",
     "LOG",
     "LAUNCHER",
+    "LAUNCHED_WITH",
     "TERMINAL",
     "STATS",
     "TRACE",
@@ -49,9 +57,10 @@ pub struct Variables {
 }
 
 impl Variables {
-    /// The `RANKWIRE_*` variables of this process.
+    /// The `RANKWIRE_*` variables of this process, less those that only a job round it has set.
     pub fn from_environment() -> Self {
-        Self::among(std::env::vars_os())
+        let outer = inheritance::of_outer_job(|name| std::env::var_os(name));
+        Self::among(std::env::vars_os().filter(|(name, _)| outer.iter().all(|outer| name != outer)))
     }
 
     /// The `RANKWIRE_*` variables of `environment`.
@@ -111,7 +120,8 @@ impl Variables {
             None => Err(invalid(format!("{PREFIX}{name} is not valid UTF-8"))),
             Some("") => Ok(None),
             Some(text) => parse(text).map(Some).map_err(|expected| {
-                invalid(format!("{PREFIX}{name}={text:.200} is not valid: {expected}"))
+                let text = printable_line(&text[..text.floor_char_boundary(200)]);
+                invalid(format!("{PREFIX}{name}={text} is not valid: {expected}"))
             }),
         }
     }
@@ -133,7 +143,7 @@ impl Variables {
     pub fn unknown_names(&self) -> Vec<String> {
         let unknown = self.values.iter().filter(|(name, _)| !NAMES.contains(&name.as_str()));
         let warnings = unknown.map(|(name, _)| {
-            let nearest = spelling::nearest(name);
+            let (nearest, name) = (spelling::nearest(name), name.escape_debug());
             format!("{PREFIX}{name} is not a setting and has no effect; the nearest is {PREFIX}{nearest}")
         });
         warnings.collect()
@@ -224,7 +234,8 @@ impl Settings {
 
 fn place(variables: &Variables) -> Result<(usize, usize)> {
     match (variables.get("RANK", parse::count)?, variables.get("SIZE", parse::count)?) {
-        (None, None | Some(1)) => Ok((0, 1)),
+        // A helper that is told to work alone has inherited the number of its parent.
+        (None, None) | (_, Some(1)) => Ok((0, 1)),
         (_, Some(size)) if !(1..=MOST_RANKS).contains(&size) => Err(invalid(format!(
             "RANKWIRE_SIZE={size} is not valid: a job has 1 to {MOST_RANKS} ranks"
         ))),
@@ -250,15 +261,45 @@ mod tests {
 
     #[test]
     fn documented_forms_are_read() {
-        for (text, millis) in [("90", 90_000), ("90s", 90_000), ("500ms", 500), ("2m", 120_000)] {
+        for (text, millis) in [
+            ("90", 90_000),
+            ("0.5", 500),
+            ("90s", 90_000),
+            ("500ms", 500),
+            ("2m", 120_000),
+            ("2M", 120_000),
+            ("5min", 300_000),
+            ("1m30s", 90_000),
+            ("1 h 30 min", 5_400_000),
+            ("1.5h", 5_400_000),
+            ("2 Minutes", 120_000),
+            ("01:30:05", 5_405_000),
+            ("1d", 86_400_000),
+            ("off", 31_536_000_000),
+            ("inf", 31_536_000_000),
+            ("9y", 31_536_000_000),
+        ] {
             let settings = Settings::new(&variables(&[("PEER_TIMEOUT", text)])).unwrap();
             assert_eq!(settings.peer_timeout, Duration::from_millis(millis));
         }
-        for (text, bytes) in
-            [("0", 0), ("256MiB", 256 << 20), ("1.5 KiB", 1536), ("2MB", 2_000_000)]
-        {
+        for (text, bytes) in [
+            ("0", 0),
+            ("256MiB", 256 << 20),
+            ("1.5 KiB", 1536),
+            ("2MB", 2_000_000),
+            ("256Mi", 256 << 20),
+            ("1T", 1 << 40),
+            ("64k", 65536),
+            ("1e6", 1_000_000),
+            ("1_000", 1000),
+        ] {
             assert_eq!(Settings::new(&variables(&[("BUFFER", text)])).unwrap().buffer, bytes);
         }
+        for (text, is_on) in [("y", true), ("N", false), ("Enabled", true), ("FALSE", false)] {
+            assert_eq!(Settings::new(&variables(&[("VERIFY", text)])).unwrap().verify, is_on);
+        }
+        let ports = Settings::new(&variables(&[("PORTS", "40000:40100")])).unwrap().ports;
+        assert_eq!(ports, Some(40000..=40100));
         let root = Settings::new(&variables(&[("ROOT", "[::1]:29500")])).unwrap().root.unwrap();
         assert_eq!((root.host.as_str(), root.port, root.is_loopback()), ("::1", 29500, true));
     }
@@ -285,6 +326,10 @@ mod tests {
             ("JOIN_TIMEOUT", "soon"),
             ("PEER_TIMEOUT", "0"),
             ("PEER_TIMEOUT", "-3s"),
+            ("PEER_TIMEOUT", "1:30"),
+            ("PEER_TIMEOUT", "nan"),
+            ("PEER_TIMEOUT", "1,5s"),
+            ("BUFFER", "1,5M"),
             ("BUFFER", "12 parsecs"),
             ("LOG", "rankwire=loud"),
             ("LOG", "verbose"),

@@ -14,8 +14,8 @@ type Parsed<T> = Result<T, String>;
 
 const TRANSPORTS: [&str; 5] = ["shm", "rdma", "tcp", "quic", "gpu"];
 const LONGEST_JOB_NAME: usize = 255;
-/// Longer waits are cut to this, so that no deadline overflows the clock.
-const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);
+/// What `off` stands for. Longer waits are cut to it, so that no deadline overflows the clock.
+pub const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Where rank 0 listens.
 #[derive(Clone, Debug)]
@@ -99,8 +99,8 @@ pub(crate) fn count(text: &str) -> Parsed<usize> {
 
 pub(super) fn switch(text: &str) -> Parsed<bool> {
     match text.to_ascii_lowercase().as_str() {
-        "1" | "true" | "on" | "yes" => Ok(true),
-        "0" | "false" | "off" | "no" => Ok(false),
+        "1" | "true" | "t" | "on" | "yes" | "y" | "enable" | "enabled" => Ok(true),
+        "0" | "false" | "f" | "off" | "no" | "n" | "disable" | "disabled" => Ok(false),
         _ => Err("give 1 or 0".into()),
     }
 }
@@ -129,7 +129,7 @@ pub(crate) fn root(text: &str) -> Parsed<Root> {
 }
 
 pub(crate) fn ports(text: &str) -> Parsed<RangeInclusive<u16>> {
-    let (low, high) = text.split_once('-').unwrap_or((text, text));
+    let (low, high) = text.split_once(['-', ':']).unwrap_or((text, text));
     match (port(low), port(high)) {
         (Some(low), Some(high)) if low <= high => Ok(low..=high),
         _ => Err("give a range of ports from 1 to 65535, such as 40000-40100".into()),
@@ -137,7 +137,7 @@ pub(crate) fn ports(text: &str) -> Parsed<RangeInclusive<u16>> {
 }
 
 fn list<T>(text: &str, item: impl Fn(&str) -> Option<T>) -> Option<Vec<T>> {
-    let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+    let items = text.split([',', ' ']).map(str::trim).filter(|item| !item.is_empty());
     items.map(item).collect::<Option<Vec<T>>>().filter(|items| !items.is_empty())
 }
 
@@ -166,41 +166,44 @@ pub(super) fn rdma_devices(text: &str) -> Parsed<Vec<RdmaDevice>> {
     list(text, device).ok_or_else(|| "give devices or their ports, such as mlx5_0,mlx5_1:2".into())
 }
 
-/// A number with a unit, in the unit whose factor is 1.
-fn quantity(text: &str, units: &[(&str, f64)]) -> Option<f64> {
-    let number = text.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
-    let (_, factor) =
-        units.iter().find(|(unit, _)| unit.eq_ignore_ascii_case(&text[number.len()..]))?;
-    let value = number.trim().parse::<f64>().ok()? * factor;
-    (value >= 0.0).then_some(value)
+/// Reads a time, which may be zero. A bare number counts seconds.
+pub fn time(text: &str) -> Parsed<Duration> {
+    // To humantime, `M` would be months.
+    let text = text.trim().to_ascii_lowercase();
+    let time = match (text.parse::<f64>(), &text.split(':').collect::<Vec<_>>()[..]) {
+        (_, ["off" | "never" | "none" | "infinite" | "unlimited" | "forever"]) => Some(FOREVER),
+        (Ok(seconds @ 0.0..), _) => {
+            Some(Duration::from_secs_f64(seconds.min(FOREVER.as_secs_f64())))
+        }
+        (_, [_, _]) => {
+            return Err("that may be hours and minutes, or minutes and seconds: \
+                        give units, such as 1h30m or 1m30s"
+                .into());
+        }
+        (_, [hours, minutes, seconds]) => {
+            humantime::parse_duration(&format!("{hours}h {minutes}m {seconds}s")).ok()
+        }
+        _ => humantime::parse_duration(&text).ok(),
+    };
+    time.map(|time| time.min(FOREVER))
+        .ok_or_else(|| "give a time, such as 90, 500ms, 5min or 1m30s, or `off`".into())
 }
 
-pub(super) fn duration(text: &str) -> Parsed<Duration> {
-    quantity(text, &[("", 1.0), ("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 3600.0)])
-        .map(|seconds| Duration::from_secs_f64(seconds.min(FOREVER.as_secs_f64())))
-        .filter(|duration| !duration.is_zero())
-        .ok_or_else(|| "give a time above zero, such as 90, 90s, 500ms or 2m".into())
+/// Reads a time above zero.
+pub fn duration(text: &str) -> Parsed<Duration> {
+    Some(time(text)?)
+        .filter(|time| !time.is_zero())
+        .ok_or_else(|| "give a time above zero, or `off` for no limit".into())
 }
 
-/// Reads a size with an optional unit.
+/// Reads a size. `K` and `Ki` count in powers of 1,024, and `KB` in powers of 1,000.
 pub fn bytes(text: &str) -> Parsed<usize> {
-    const KIB: f64 = 1024.0;
-    let units = [
-        ("", 1.0),
-        ("B", 1.0),
-        ("KB", 1e3),
-        ("MB", 1e6),
-        ("GB", 1e9),
-        ("K", KIB),
-        ("M", KIB * KIB),
-        ("G", KIB * KIB * KIB),
-        ("KiB", KIB),
-        ("MiB", KIB * KIB),
-        ("GiB", KIB * KIB * KIB),
-    ];
-    quantity(text, &units)
-        .map(|bytes| (bytes as usize).min(usize::MAX / 4))
-        .ok_or_else(|| "give a size, such as 65536, 512KiB or 256MiB".into())
+    let units = parse_size::Config::new();
+    let units = if text.ends_with(['b', 'B']) { units } else { units.with_binary() };
+    units
+        .parse_size(text)
+        .map(|bytes| bytes.min(usize::MAX as u64 / 4) as usize)
+        .map_err(|_| "give a size, such as 65536, 512K or 256MiB".into())
 }
 
 pub(super) fn log_filter(text: &str) -> Parsed<Targets> {

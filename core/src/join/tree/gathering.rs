@@ -17,6 +17,8 @@ use crate::{join::request::Request, log, roster::Roster};
 const LINGER: Duration = Duration::from_millis(500);
 /// How often the applicants' wait is renewed with who is still missing.
 const REPORT_EVERY: Duration = Duration::from_millis(200);
+/// A launcher other than ours does not tell if a rank has ended before `init`.
+const WARN_AFTER: Duration = Duration::from_secs(20);
 const OVERLOAD_PAUSE: Duration = Duration::from_millis(10);
 
 struct Gathering<'a> {
@@ -46,7 +48,7 @@ pub(super) async fn gather<L: Line>(
     };
     let mut requests = FuturesUnordered::new();
     let mut reports = time::interval_at(Instant::now() + REPORT_EVERY, REPORT_EVERY);
-    let mut pause = None;
+    let (mut pause, mut warn_at) = (None, Some(Instant::now() + WARN_AFTER));
     let verdict = loop {
         if gathering.conflict.is_none() && gathering.register.is_complete() {
             break Verdict::Welcome(gathering.register.roster());
@@ -58,7 +60,12 @@ pub(super) async fn gather<L: Line>(
                 let late = || timed_out(timeout, &gathering.state());
                 break Verdict::Refused(gathering.conflict.clone().unwrap_or_else(late));
             }
-            _ = reports.tick() => gathering.report(),
+            _ = reports.tick() => {
+                gathering.report();
+                if warn_at.take_if(|at| *at <= Instant::now()).is_some() {
+                    log!(warn, "after {WARN_AFTER:?}, rank 0 still waits for the job to form: {}", gathering.state());
+                }
+            }
             Some(()) = gathering.followers.serve() => {}
             Some(heard) = requests.next() => if let Some((request, line, rank)) = heard {
                 gathering.on_request(request, line, rank);

@@ -1,5 +1,7 @@
 //! Everything in this crate that is particular to Linux.
 
+pub mod processes;
+
 use std::{
     fs, io,
     os::{
@@ -127,6 +129,11 @@ fn socket_peer(stream: &UnixStream) -> io::Result<process::Pid> {
 
 /// The process at the other end of a Unix socket, or 0 if it is in another PID namespace.
 pub fn peer_process(socket: &impl std::os::fd::AsRawFd) -> io::Result<i32> {
+    peer_credentials(socket).map(|(process, _)| process)
+}
+
+/// The same, with that process's user.
+pub fn peer_credentials(socket: &impl std::os::fd::AsRawFd) -> io::Result<(i32, u32)> {
     // rustix's wrapper cannot represent the pid 0.
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
     let mut len = size_of::<libc::ucred>() as libc::socklen_t;
@@ -135,7 +142,7 @@ pub fn peer_process(socket: &impl std::os::fd::AsRawFd) -> io::Result<i32> {
         let peer = (&raw mut peer).cast();
         libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, peer, &mut len)
     };
-    if status == 0 { Ok(peer.pid) } else { Err(io::Error::last_os_error()) }
+    if status == 0 { Ok((peer.pid, peer.uid)) } else { Err(io::Error::last_os_error()) }
 }
 
 /// Holds `name` on this host until the result is dropped. Fails with `AddrInUse` if it is held.
@@ -219,4 +226,27 @@ pub(crate) fn create_private(path: &Path) -> io::Result<fs::File> {
 
 pub(crate) fn is_private(file: &fs::Metadata) -> bool {
     file.mode() & 0o077 == 0
+}
+
+/// Starts a thread that takes none of the signals that are sent to the process.
+///
+/// They are the program's: it may block one in its own threads, to collect it with `sigwait`.
+pub fn spawn_thread(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    use libc::{SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGSYS, SIGTRAP};
+    // SAFETY: zeroes are a valid `sigset_t`, and the calls touch only these two.
+    let former = unsafe {
+        let [mut blocked, mut former]: [libc::sigset_t; 2] = std::mem::zeroed();
+        libc::sigfillset(&mut blocked);
+        // These concern the thread that they come to.
+        for signal in [SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGSYS, SIGTRAP] {
+            libc::sigdelset(&mut blocked, signal);
+        }
+        libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut former);
+        former
+    };
+    // The thread inherits the mask, so there is no moment at which it lacks it.
+    let spawned = std::thread::Builder::new().name(name.into()).spawn(work);
+    // SAFETY: the call only reads `former`.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &former, std::ptr::null_mut()) };
+    spawned.map(drop)
 }
