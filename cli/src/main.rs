@@ -1,6 +1,7 @@
 //! The `rankwire` program.
 
 mod bench;
+mod command_line;
 mod doctor;
 #[cfg(feature = "cuda")]
 mod gpu;
@@ -10,11 +11,14 @@ mod progress;
 mod run;
 mod status;
 
-use std::io::{self, Write};
+use std::env;
+use std::ffi::OsString;
 use std::process::ExitCode;
 
+use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
+use rankwire_core::text::printable_line;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -43,7 +47,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Start a program as many ranks, and wait for them
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Time an operation over a range of sizes, and check its results
     Bench(bench::Args),
     /// Check this host, or every pair of ranks in a job, and say what to mend
@@ -74,9 +78,42 @@ fn print_completions(shell: Shell) -> anyhow::Result<ExitCode> {
     output::print(|out| out.write_all(&script)).map(|_| ExitCode::SUCCESS)
 }
 
+/// Exits with 2 for a command line that is wrong. Each further program of a `run` is another command.
+fn parse() -> Vec<Command> {
+    let lines = command_line::rewrite(Cli::command(), env::args_os()).unwrap_or_else(|message| {
+        clap::Error::raw(ErrorKind::UnknownArgument, printable_line(&message) + "\n").exit()
+    });
+    let parse_line = |(index, line): (usize, Vec<OsString>)| {
+        let parsed = Cli::try_parse_from(&line).and_then(|cli| match index {
+            0 => Ok(cli),
+            _ => run::refuse_flags_of_job(&Cli::command().get_matches_from(&line)).map(|()| cli),
+        });
+        let refuse = |error: clap::Error| {
+            // clap quotes a bad value as it is.
+            let shown = line.iter().map(|word| printable_line(&word.to_string_lossy()));
+            if line.iter().zip(shown.clone()).any(|(word, shown)| word.to_string_lossy() != shown) {
+                Cli::parse_from(shown);
+            }
+            error.exit()
+        };
+        parsed.unwrap_or_else(refuse).command
+    };
+    lines.into_iter().enumerate().map(parse_line).collect()
+}
+
 fn main() -> ExitCode {
-    let result = match Cli::parse().command {
-        Command::Run(args) => run::main(args),
+    os::signals::reset_inherited();
+    // A write beyond `ulimit -f` is then an error that says what was written.
+    os::signals::outlive([libc::SIGXFSZ]);
+    let mut commands = parse();
+    let result = match commands.remove(0) {
+        Command::Run(args) => {
+            let others = commands.into_iter().filter_map(|other| match other {
+                Command::Run(other) => Some(*other),
+                _ => None,
+            });
+            run::main(*args, others.collect())
+        }
         Command::Bench(args) => bench::main(args),
         Command::Doctor(args) => doctor::main(args),
         Command::Status(args) => status::main(args),
@@ -86,8 +123,7 @@ fn main() -> ExitCode {
         Command::GpuRank { round } => gpu::rank(round),
     };
     result.unwrap_or_else(|error| {
-        // `eprintln!` would panic on a closed pipe.
-        let _ = writeln!(io::stderr(), "rankwire: {error:#}");
+        output::notice(&format!("{error:#}"));
         ExitCode::FAILURE
     })
 }

@@ -1,8 +1,9 @@
-//! Writing to standard output.
+//! Writing to standard output and error.
 
 use std::io::{self, BufWriter, Write};
 
 use anyhow::{Context, Result};
+use rankwire_core::text::printable;
 
 /// Returns whether anybody still reads. A reader that has seen enough is no error.
 pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<bool> {
@@ -11,4 +12,10 @@ pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<boo
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
         outcome => outcome.map(|()| true).context("cannot write to standard output"),
     }
+}
+
+/// Prints a line of the program's own on standard error.
+pub fn notice(text: &str) {
+    // `eprintln!` would panic on a closed pipe.
+    let _ = writeln!(io::stderr(), "rankwire: {}", printable(text));
 }

@@ -64,6 +64,9 @@ fn bad_arguments_are_refused_with_the_remedy() {
         (&["allreduce", "-b", "2M", "-e", "1M"], "give the smaller size first"),
         (&["allreduce", "-b", "lots"], "such as 8, 64K or 16M"),
         (&["allreduce", "-f", "1"], "from 1.01 up"),
+        (&["allreduce", "-o", "avg", "-d", "int32"], "applies to floats"),
+        (&["allreduce", "-o", "mulsum"], "max, avg, or all"),
+        (&["reduce", "-r", "2"], "from 0 to 1"),
     ] {
         let output = bench(args);
         assert!(!output.status.success());
@@ -86,5 +89,45 @@ fn device_buffers_are_checked_too_on_the_stand_in_driver() {
     assert!(
         !refusal.status.success()
             && String::from_utf8_lossy(&refusal.stderr).contains("host buffers only")
+    );
+}
+
+#[test]
+fn every_type_operator_and_root_gives_right_results() {
+    let on_device = cfg!(feature = "cuda").then_some(("allreduce -n 2 --device cuda", 44));
+    let cases = [
+        ("reduce -n 5 -r all", 220),
+        ("exclusive-scan -n 3", 44),
+        ("step", 44),
+        ("reduce-scatter -n 3 --buffer", 44),
+        ("gather -n 3 -r all", 30),
+    ];
+    for (words, rows) in cases.into_iter().chain(on_device) {
+        let words = format!("{words} -o all -d all -w 2 --iters 2 -b 240 -e 240 --json");
+        let report: Value =
+            serde_json::from_str(&succeed(&Vec::from_iter(words.split(' ')))).unwrap();
+        let results = report["results"].as_array().unwrap();
+        assert_eq!(results.len(), rows, "{words}");
+        assert!(
+            results.iter().all(|row| row["wrong"] == 0 && row["iters"] == 2 && row["size"] == 240)
+        );
+    }
+    let table = succeed(&[
+        "reduce", "-o", "MAX", "-d", "half", "-r", "1", "--iters", "1", "-b", "8", "-e", "8",
+    ]);
+    let [heading, row] = table.lines().skip(3).collect::<Vec<_>>()[..] else { panic!("{table}") };
+    assert_eq!(
+        (heading, &Vec::from_iter(row.split_whitespace())[..3]),
+        ("# max, root 1", &["8", "4", "f16"][..])
+    );
+}
+
+#[test]
+fn another_number_of_ranks_than_the_launchers_is_an_error() {
+    let program = env!("CARGO_BIN_EXE_rankwire");
+    let words = ["120", program, "run", "-n", "2", program, "bench", "barrier", "-n", "20"];
+    let output = Command::new("timeout").args(words).output().unwrap();
+    assert!(
+        !output.status.success() && String::from_utf8_lossy(&output.stderr).contains("--iters")
     );
 }

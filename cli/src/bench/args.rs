@@ -3,10 +3,15 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use clap::ValueEnum;
 use rankwire_core::settings::parse_bytes;
 
-use super::operation::Operation;
-use crate::run::{Bind, parse_ranks};
+use super::{
+    element::{Datatype, Redop},
+    operation::Operation,
+    workload::Case,
+};
+use crate::run::{Cores, parse_ranks};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -14,6 +19,7 @@ Examples:
   rankwire bench step -n 4 -b 1M -e 64M --buffer    A training step on shared buffers
   rankwire bench allreduce --device cuda            On GPUs
   rankwire bench alltoall -n 4 --plot alltoall.svg  With a plot
+  rankwire bench reduce -o max -d half -r 1 -w 5 --iters 20
   RANKWIRE_TRANSPORTS=tcp rankwire bench pingpong -b 8 -e 8 --json
 
 Under a launcher, such as `rankwire run`, srun or mpirun, it is one rank of that job and starts none.";
@@ -25,9 +31,9 @@ pub struct Args {
     #[arg(value_enum, value_name = "OP")]
     pub operation: Operation,
 
-    /// How many ranks to start
-    #[arg(short = 'n', long, value_name = "N", default_value = "2", value_parser = parse_ranks)]
-    pub ranks: usize,
+    /// How many ranks to start [default: 2, or as many as the launcher has]
+    #[arg(short = 'n', long, alias = "np", value_name = "N", value_parser = parse_ranks)]
+    pub ranks: Option<usize>,
 
     /// The first size: a rank's largest buffer, in bytes or with K, M or G
     #[arg(short = 'b', long = "minbytes", value_name = "MIN", value_parser = parse_size)]
@@ -41,6 +47,32 @@ pub struct Args {
     #[arg(short = 'f', long = "stepfactor", value_name = "FACTOR", default_value = "2", value_parser = parse_factor)]
     factor: f64,
 
+    /// The operator: sum, prod, min, max, avg, or all
+    #[arg(short = 'o', long, value_name = "OPERATOR", default_value = "sum", value_parser = parse_choice::<Redop>)]
+    op: Choice<Redop>,
+
+    /// The type: int8, uint8, int32, uint32, int64, uint64, half, bfloat16, float, double, or all
+    #[arg(short = 'd', long, value_name = "TYPE", default_value = "float", value_parser = parse_choice::<Datatype>)]
+    datatype: Choice<Datatype>,
+
+    /// The root, or all
+    #[arg(short = 'r', long, value_name = "RANK", default_value = "0", allow_negative_numbers = true, value_parser = parse_root)]
+    root: Choice<usize>,
+
+    /// How many calls go untimed at each size
+    #[arg(
+        short = 'w',
+        long = "warmup_iters",
+        alias = "warmup-iters",
+        value_name = "N",
+        default_value = "6"
+    )]
+    pub warmup_iters: u32,
+
+    /// How many calls are timed at each size, as -n of nccl-tests [default: nine batches of 20 ms]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub iters: Option<u32>,
+
     /// Use a `Buffer`, which peers read in place, instead of a `Vec`
     #[arg(long, conflicts_with = "device")]
     pub buffer: bool,
@@ -53,10 +85,6 @@ pub struct Args {
     #[arg(long, value_enum, default_value = "multi-thread")]
     pub runtime: Runtime,
 
-    /// Which cores each rank may use
-    #[arg(long, value_name = "HOW", value_enum, default_value_t)]
-    pub bind: Bind,
-
     /// Print one JSON object instead of a table
     #[arg(long)]
     pub json: bool,
@@ -68,6 +96,24 @@ pub struct Args {
     /// For the ranks of `-n`, whose own output is a pipe
     #[arg(long, hide = true)]
     pub to_terminal: bool,
+
+    #[command(flatten)]
+    pub cores: Cores,
+}
+
+/// One value, or with `None` each in turn.
+#[derive(Clone, Copy)]
+struct Choice<T>(Option<T>);
+
+impl<T> Choice<T> {
+    /// `None` alone if the choice does not apply.
+    fn among(self, applies: bool, all: impl IntoIterator<Item = T>) -> Vec<Option<T>> {
+        match self.0 {
+            _ if !applies => vec![None],
+            None => all.into_iter().map(Some).collect(),
+            one => vec![one],
+        }
+    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -96,6 +142,39 @@ impl Args {
         }
     }
 
+    /// Each combination of type, operator and root, in a job of `ranks`.
+    pub fn cases(&self, ranks: usize) -> Result<Vec<Case>> {
+        let operation = self.operation;
+        operation.check_ranks(ranks)?;
+        let root = self.root.0.unwrap_or(0);
+        ensure!(root < ranks, "-r {root} is not a rank: give one from 0 to {}", ranks - 1);
+        let mut cases = Vec::new();
+        for datatype in
+            self.datatype.among(true, Datatype::value_variants().to_vec()).into_iter().flatten()
+        {
+            let mut redops = self.op.among(operation.reduces(), Redop::value_variants().to_vec());
+            redops.retain(|&redop| redop != Some(Redop::Avg) || datatype.is_float());
+            for redop in redops {
+                let roots = self.root.among(operation.has_root(), 0..ranks);
+                cases.extend(roots.into_iter().map(|root| Case {
+                    operation,
+                    datatype,
+                    redop,
+                    root,
+                }));
+            }
+        }
+        ensure!(
+            !cases.is_empty(),
+            "-o avg applies to floats: give -d half, bfloat16, float or double"
+        );
+        ensure!(
+            cases.len() == 1 || self.plot.is_none(),
+            "--plot draws one type, operator and root: leave out `all`"
+        );
+        Ok(cases)
+    }
+
     pub fn sizes(&self) -> Result<Vec<usize>> {
         if self.operation == Operation::Barrier {
             return Ok(vec![0]);
@@ -104,9 +183,29 @@ impl Args {
         let max = self.max.unwrap_or(min.max(64 << 20));
         ensure!(min <= max, "-b {min} is above -e {max}: give the smaller size first");
         let next = |&size: &usize| {
-            Some(((size as f64 * self.factor) as usize).max(size + size_of::<f32>()))
+            Some(
+                ((size as f64 * self.factor) as usize)
+                    .max(size + self.datatype.0.map_or(1, |it| it.layout().1)),
+            )
         };
         Ok(std::iter::successors(Some(min), next).take_while(|&size| size <= max).collect())
+    }
+}
+
+fn parse_choice<T: ValueEnum>(text: &str) -> Result<Choice<T>, String> {
+    if text.eq_ignore_ascii_case("all") {
+        return Ok(Choice(None));
+    }
+    T::from_str(text, true).map(|one| Choice(Some(one))).map_err(|_| {
+        let values = T::value_variants().iter().filter_map(T::to_possible_value);
+        format!("give {}or all", String::from_iter(values.map(|it| format!("{}, ", it.get_name()))))
+    })
+}
+
+fn parse_root(text: &str) -> Result<Choice<usize>, String> {
+    match text {
+        "all" | "-1" => Ok(Choice(None)),
+        _ => text.parse().map(|root| Choice(Some(root))).map_err(|_| "give a rank, or all".into()),
     }
 }
 

@@ -92,6 +92,19 @@ impl Operation {
         }
     }
 
+    pub fn reduces(self) -> bool {
+        use Pattern::*;
+        self != Self::Barrier
+            && matches!(self.pattern(), Allreduce | Reduce | ReduceScatter | Scan | ExclusiveScan)
+    }
+
+    pub fn has_root(self) -> bool {
+        matches!(
+            self.pattern(),
+            Pattern::Reduce | Pattern::Broadcast | Pattern::Gather | Pattern::Scatter
+        )
+    }
+
     /// The reported time is that of one call, divided by this.
     pub fn messages(self) -> usize {
         match self {

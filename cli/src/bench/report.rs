@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Args, plot::Plot};
+use super::{Args, element::Redop, plot::Plot};
 use crate::{
     output::print,
     progress::{Progress, Stream},
@@ -15,6 +15,10 @@ pub struct Row {
     pub size: usize,
     pub count: usize,
     pub r#type: &'static str,
+    pub redop: Option<Redop>,
+    pub root: Option<usize>,
+    /// How many calls `time_us` is taken from.
+    pub iters: usize,
     pub time_us: f64,
     pub algbw_gbs: f64,
     pub busbw_gbs: f64,
@@ -76,10 +80,20 @@ impl Report {
         let [time, p50, p99] =
             [row.time_us, row.p50_us, row.p99_us].map(|micros| format!("{micros:.3}"));
         let [algbw, busbw] = [row.algbw_gbs, row.busbw_gbs].map(|rate| format!("{rate:.2}"));
-        let text = line([&size, &count, row.r#type, &time, &algbw, &busbw, &p50, &p99, &wrong]);
+        let mut text = " ".to_owned()
+            + &line([&size, &count, row.r#type, &time, &algbw, &busbw, &p50, &p99, &wrong]);
+        let variant = |row: &Row| {
+            (row.redop.filter(|&redop| redop != Redop::Sum), row.root.filter(|&root| root != 0))
+        };
+        if self.results.last().map_or((None, None), variant) != variant(&row) {
+            let redop = row.redop.map(|redop| format!("{redop:?}").to_lowercase());
+            let words: Vec<_> =
+                redop.into_iter().chain(row.root.map(|root| format!("root {root}"))).collect();
+            text = format!("# {}\n{text}", words.join(", "));
+        }
         self.results.push(row);
         self.progress.step();
-        let is_read = self.json || self.progress.aside(|| print(|out| writeln!(out, " {text}")))?;
+        let is_read = self.json || self.progress.aside(|| print(|out| writeln!(out, "{text}")))?;
         Ok(is_read || self.plot.is_some())
     }
 

@@ -12,13 +12,13 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rankwire_core::scheduler::started_as_rank;
 
 use self::{host::Occasion, render::Palette};
 use crate::{
     output::print,
-    run::{self, Bind, Job, parse_ranks},
+    run::{self, Binding, Job, parse_ranks},
 };
 
 const EXAMPLES: &str = "\
@@ -64,23 +64,10 @@ pub fn main(args: Args) -> Result<ExitCode> {
     }
     let is_sound = match args.ranks {
         _ if started_as_rank() => take_part(&args)?,
-        Some(ranks) => return start_local_job(ranks),
+        Some(ranks) => return run::launch(Job::of_this_command(ranks, Binding::default())?),
         None => examine_host(&args, Occasion::Alone)?,
     };
     Ok(if is_sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-fn start_local_job(ranks: usize) -> Result<ExitCode> {
-    let to_terminal = io::stdout().is_terminal().then(|| "--to-terminal".into());
-    run::launch(Job {
-        ranks,
-        program: env::current_exe().context("cannot find this program's own file")?.into(),
-        args: env::args_os().skip(1).chain(to_terminal).collect(),
-        bind: Bind::default(),
-        keep_going: false,
-        labels: false,
-        trace: None,
-    })
 }
 
 fn examine_host(args: &Args, occasion: Occasion) -> Result<bool> {

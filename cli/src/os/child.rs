@@ -40,7 +40,7 @@ pub fn die_with_parent(command: &mut Command) {
     unsafe { command.pre_exec(hook) };
 }
 
-/// Confines the child to `cpus`, which come from [`super::cores::usable`].
+/// Confines the child to `cpus`, which come from [`super::topology::Topology::usable`].
 pub fn bind_to(command: &mut Command, cpus: &[usize]) {
     let mut set = CpuSet::new();
     cpus.iter().for_each(|&cpu| set.set(cpu));

@@ -2,8 +2,9 @@
 
 pub mod abstract_socket;
 pub mod child;
-pub mod cores;
+
 pub mod devices;
 pub mod environments;
 pub mod process_tree;
 pub mod signals;
+pub mod topology;

@@ -25,6 +25,16 @@ pub fn descendant_ids() -> HashSet<Pid> {
     descendants().iter().map(|process| process.pid).collect()
 }
 
+/// For each of `ancestors`, itself and its descendants.
+pub fn families(ancestors: impl Iterator<Item = Pid>) -> HashMap<Pid, Vec<Pid>> {
+    let mut by_parent = by_parent();
+    let family = |ancestor| {
+        let descendants = descendants_of(ancestor, &mut by_parent).into_iter();
+        (ancestor, descendants.map(|process| process.pid).chain([ancestor]).collect())
+    };
+    ancestors.map(family).collect()
+}
+
 /// Signals the process group of every descendant, except our own. Going by groups also reaches
 /// children that are forked during the search.
 pub fn signal_descendants(signal: Signal) {
@@ -66,10 +76,18 @@ pub fn kill_children(spared: &HashSet<Pid>) -> io::Result<()> {
     }
 }
 
-fn descendants() -> Vec<Process> {
+fn by_parent() -> HashMap<Pid, Vec<Process>> {
     let mut by_parent = HashMap::<Pid, Vec<Process>>::new();
     all().for_each(|process| by_parent.entry(process.parent).or_default().push(process));
-    let mut unvisited = by_parent.remove(&process::getpid()).unwrap_or_default();
+    by_parent
+}
+
+fn descendants() -> Vec<Process> {
+    descendants_of(process::getpid(), &mut by_parent())
+}
+
+fn descendants_of(ancestor: Pid, by_parent: &mut HashMap<Pid, Vec<Process>>) -> Vec<Process> {
+    let mut unvisited = by_parent.remove(&ancestor).unwrap_or_default();
     let mut found = Vec::new();
     while let Some(process) = unvisited.pop() {
         unvisited.extend(by_parent.remove(&process.pid).unwrap_or_default());

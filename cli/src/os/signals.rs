@@ -1,26 +1,79 @@
-//! Signal dispositions and masks.
+//! Signal dispositions and masks. A signal is its number here, since real-time ones have no name.
 
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::{mem, ptr};
 
-use rustix::process::Signal;
+use rustix::process::Pid;
 
 /// Whether `signal` is ignored, as `nohup` arranges for SIGHUP.
-pub fn is_ignored(signal: Signal) -> bool {
+pub fn is_ignored(signal: i32) -> bool {
     // SAFETY: all zeroes is a valid `sigaction`, and with no new action the call only fills it in.
     unsafe {
         let mut action: libc::sigaction = mem::zeroed();
-        libc::sigaction(signal.as_raw(), ptr::null(), &mut action) == 0
+        libc::sigaction(signal, ptr::null(), &mut action) == 0
             && action.sa_sigaction == libc::SIG_IGN
     }
 }
 
-/// Blocks `signal` for the calling thread.
-pub fn block_in_this_thread(signal: Signal) {
+fn change_mask(how: i32, signal: Option<i32>) {
     // SAFETY: the set is initialised before it is read, and outlives the calls.
     unsafe {
         let mut set: libc::sigset_t = mem::zeroed();
         libc::sigemptyset(&mut set);
-        libc::sigaddset(&mut set, signal.as_raw());
-        libc::pthread_sigmask(libc::SIG_BLOCK, &set, ptr::null_mut());
+        signal.map(|signal| libc::sigaddset(&mut set, signal));
+        libc::pthread_sigmask(how, &set, ptr::null_mut());
     }
+}
+
+/// Blocks `signal` for the calling thread.
+pub fn block_in_this_thread(signal: i32) {
+    change_mask(libc::SIG_BLOCK, Some(signal));
+}
+
+fn restore_default(signal: i32) {
+    // SAFETY: no handler is involved.
+    unsafe { libc::signal(signal, libc::SIG_DFL) };
+}
+
+/// Undoes what this process's parent has blocked or ignored, which the ranks would inherit in turn.
+///
+/// SIGHUP and SIGTSTP stay ignored: that is how `nohup`, and a shell with no job control, ask for it.
+pub fn reset_inherited() {
+    let kept = [libc::SIGHUP, libc::SIGTSTP, libc::SIGPIPE];
+    let others = (1..=libc::SIGRTMAX()).filter(|signal| !kept.contains(signal));
+    others.filter(|&signal| is_ignored(signal)).for_each(restore_default);
+    change_mask(libc::SIG_SETMASK, None);
+}
+
+/// Has `signals` do nothing to this process. Unlike ignoring them, that does not pass to children.
+pub fn outlive(signals: impl IntoIterator<Item = i32>) {
+    extern "C" fn do_nothing(_: i32) {}
+    for signal in signals.into_iter().filter(|&signal| !is_ignored(signal)) {
+        // SAFETY: the handler touches nothing.
+        unsafe { libc::signal(signal, do_nothing as *const () as libc::sighandler_t) };
+    }
+}
+
+/// Starts the child with `signals` ignored.
+pub fn ignore_in(command: &mut Command, signals: Vec<i32>) {
+    // SAFETY: the hook makes only system calls, and neither allocates nor locks.
+    unsafe {
+        command.pre_exec(move || {
+            signals.iter().for_each(|&signal| _ = libc::signal(signal, libc::SIG_IGN));
+            Ok(())
+        })
+    };
+}
+
+/// Sends `signal` to a process, which may have ended.
+pub fn send(process: Pid, signal: i32) {
+    // SAFETY: the call takes no memory.
+    unsafe { libc::kill(process.as_raw_pid(), signal) };
+}
+
+/// Ends this process by `signal`. It returns in the first process of a container, which cannot be.
+pub fn die_by(signal: i32) {
+    restore_default(signal);
+    send(rustix::process::getpid(), signal);
 }

@@ -1,24 +1,40 @@
 //! The launcher's connections to the agents of all hosts.
 
-use std::time::{Duration, Instant};
+use std::collections::HashMap;
+use std::io::Write;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::time::Instant;
 
 use super::hearing::{self, News};
-use super::hosts::Host;
-use super::link::{self, Sender};
+use super::hosts::{self, Address, Host};
+use super::link::{self, Queue, Sender};
 use super::local_agent::LocalAgent;
 use super::protocol::{Assignment, Event, Request};
+use super::sleep_until;
 use super::ssh::{Connection, Ssh};
 
 /// How long another host has to confirm that its ranks are gone, once it has been told to kill them.
 const REMOTE_PATIENCE: Duration = Duration::from_secs(3);
+/// A jump host's sshd begins to drop logins at 10 that are under way.
+const LOGINS_AT_ONCE: usize = 8;
+/// A larger job has more under way, until one is dropped.
+const MOST_WAVES: usize = 16;
+const MOST_ATTEMPTS: u32 = 8;
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const NO_THREAD: &str = "cannot start a thread; allow more processes (`ulimit -u`)";
 
-pub struct Agents {
+pub struct Agents<'a> {
     members: Vec<Agent>,
+    ssh: Option<&'a Ssh>,
     local: Option<LocalAgent>,
     news: UnboundedReceiver<(usize, News)>,
+    teller: UnboundedSender<(usize, News)>,
+    logins_at_once: usize,
+    /// When a host has last answered.
+    progress: Instant,
     /// Once rank 0's host has told it.
     root: Option<String>,
     /// Hosts mostly share their start-up files, so one warning will do.
@@ -28,97 +44,203 @@ pub struct Agents {
 pub struct Agent {
     pub host: Host,
     pub sender: Sender<Request>,
+    /// These two wait for the greeting. A start-up file could read what came sooner, secret and all.
+    queue: Option<Queue<Request>>,
+    requests: Option<Box<dyn Write + Send>>,
     /// `None` on the launcher's own host.
     ssh: Option<Connection>,
+    attempts: u32,
+    machine: Option<String>,
     phase: Phase,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
+    /// For its turn to log in, which is not before then.
+    Waiting(Instant),
     Connecting,
     Preparing,
     Ready,
     Ended,
 }
 
-impl Agents {
-    /// Starts an agent for each host. No rank starts yet.
-    pub fn connect(mut hosts: Vec<Host>, ssh: Option<&Ssh>) -> Result<Self> {
-        let size = hosts.iter().map(|host| host.ranks.len()).sum();
-        let (teller, news) = unbounded_channel();
-        let mut agents =
-            Self { members: Vec::new(), local: None, news, root: None, warned_of_chatter: false };
-        // The local agent comes last, so that cleaning up after it spares every ssh.
-        hosts.sort_by_key(|host| host.is_local);
-        for (index, host) in hosts.into_iter().enumerate() {
-            let (ssh, events, requests) = match ssh.filter(|_| !host.is_local) {
-                Some(ssh) => {
-                    let (connection, events, requests) = ssh.connect(&host.destination)?;
-                    (Some(connection), events, requests)
-                }
-                None => {
-                    let (agent, events, requests) = LocalAgent::start()?;
-                    agents.local = Some(agent);
-                    (None, events, requests)
-                }
-            };
-            let no_thread = "cannot start a thread; allow more processes (`ulimit -u`)";
-            hearing::start(events, index, size, teller.clone()).context(no_thread)?;
-            let (sender, _) = link::start_writer(requests).context(no_thread)?;
-            agents.members.push(Agent { host, sender, ssh, phase: Phase::Connecting });
+impl<'a> Agents<'a> {
+    /// Nothing is started yet.
+    pub fn new(hosts: Vec<Host>, ssh: Option<&'a Ssh>) -> Self {
+        let ((teller, news), now) = (unbounded_channel(), Instant::now());
+        let logins_at_once = LOGINS_AT_ONCE.max(hosts.len() / MOST_WAVES);
+        let agent = |host| {
+            let (sender, queue) = link::queue();
+            let (requests, ssh, attempts, machine) = Default::default();
+            Agent {
+                host,
+                sender,
+                queue: Some(queue),
+                requests,
+                ssh,
+                attempts,
+                machine,
+                phase: Phase::Waiting(now),
+            }
+        };
+        let members = hosts.into_iter().map(agent).collect();
+        Self {
+            members,
+            ssh,
+            local: None,
+            news,
+            teller,
+            logins_at_once,
+            progress: now,
+            root: None,
+            warned_of_chatter: false,
         }
-        Ok(agents)
     }
 
-    /// Hands each agent its assignment, and returns the value of `RANKWIRE_ROOT` once all are ready.
-    /// Cancel safe.
+    /// Starts the agents whose turn has come, and returns when the next retry is due.
+    fn connect(&mut self) -> Result<Option<Instant>> {
+        let size = self.members.iter().map(|agent| agent.host.ranks.len()).sum();
+        let is_connecting = |agent: &&Agent| agent.phase == Phase::Connecting;
+        let mut room =
+            self.logins_at_once.saturating_sub(self.members.iter().filter(is_connecting).count());
+        // The local agent comes last, so that cleaning up after it spares every ssh.
+        let is_last =
+            self.members.iter().all(|agent| agent.host.address.is_local || agent.queue.is_none());
+        let (now, mut retry) = (Instant::now(), None::<Instant>);
+        for (index, agent) in self.members.iter_mut().enumerate() {
+            let Phase::Waiting(due) = agent.phase else { continue };
+            let streams = match self.ssh.filter(|_| !agent.host.address.is_local) {
+                _ if due > now => {
+                    retry = Some(retry.map_or(due, |earlier| earlier.min(due)));
+                    continue;
+                }
+                Some(ssh) if room > 0 => {
+                    let (connection, streams) = ssh.connect(&agent.host.address)?;
+                    (agent.ssh, agent.attempts, room) =
+                        (Some(connection), agent.attempts + 1, room - 1);
+                    streams
+                }
+                None if is_last => {
+                    let (local, streams) = LocalAgent::start()?;
+                    self.local = Some(local);
+                    streams
+                }
+                _ => continue,
+            };
+            (agent.requests, agent.phase) = (Some(streams.requests), Phase::Connecting);
+            hearing::start(streams.events, index, size, self.teller.clone()).context(NO_THREAD)?;
+        }
+        Ok(retry)
+    }
+
+    /// Starts an agent on each host, and waits until all are ready for their assignments. It fails if
+    /// no host answers for as long as `patience`. Cancel safe.
     pub async fn prepare(
         &mut self,
         assign: impl Fn(&Host) -> Assignment,
         notice: impl Fn(String),
-    ) -> Result<String> {
-        while self.unready().next().is_some()
-            && let Some((index, news)) = self.next().await
-        {
-            let agent = &mut self.members[index];
-            match news {
-                News::Greeted { chatter } => {
-                    if !chatter.is_empty() && !std::mem::replace(&mut self.warned_of_chatter, true)
-                    {
-                        notice(agent.locate(format!(
-                            "a shell start-up file prints `{chatter}`, which is ignored; have it print only in interactive shells"
-                        )));
-                    }
-                    // Only now: a start-up file could have read it, secret and all.
-                    agent.sender.send(Request::Prepare(assign(&agent.host)));
-                    agent.phase = Phase::Preparing;
+        patience: Duration,
+    ) -> Result<()> {
+        while self.members.iter().any(|agent| agent.phase != Phase::Ready) {
+            let retry = self.connect()?;
+            let deadline = self.any_remote().then(|| self.progress + patience);
+            tokio::select! {
+                biased;
+                Some((index, news)) = self.news.recv() => self.on_early_news(index, news, &assign, &notice)?,
+                () = sleep_until(deadline) => {
+                    let is_silent = |agent: &&Agent| agent.attempts > 0 && agent.phase != Phase::Ready;
+                    let silent = self.members.iter().filter(is_silent).map(|agent| &*agent.host.address.destination);
+                    bail!(
+                        "no answer within {patience:?} from {}. Check that ssh gets there, and that no shell \
+                         start-up file waits for input, or raise RANKWIRE_JOIN_TIMEOUT",
+                        silent.collect::<Vec<_>>().join(", ")
+                    );
                 }
-                News::Event(Event::Ready { root: reserved }) => {
-                    (self.root, agent.phase) = (self.root.take().or(reserved), Phase::Ready);
-                }
-                News::Event(Event::Failed(reason)) => bail!(agent.locate(reason)),
-                News::Event(_) => {}
-                News::Ended(garbled) => {
-                    let destination = &agent.host.destination;
-                    let explained = || Some(agent.ssh.as_mut()?.explain_failed_start(destination));
-                    let reason = garbled
-                        .or_else(explained)
-                        .context("the agent process ended at its start")?;
-                    bail!("cannot start ranks on {destination}: {reason}");
-                }
+                () = sleep_until(retry) => {}
             }
         }
-        self.root.take().ok_or_else(|| anyhow!("rank 0's host has reserved no port"))
+        Ok(())
+    }
+
+    /// Gives the hosts their whole time again.
+    pub fn renew_patience(&mut self) {
+        self.progress = Instant::now();
+    }
+
+    fn on_early_news(
+        &mut self,
+        index: usize,
+        news: News,
+        assign: impl Fn(&Host) -> Assignment,
+        notice: impl Fn(String),
+    ) -> Result<()> {
+        let agent = &mut self.members[index];
+        match news {
+            News::Greeted { chatter } => {
+                if !chatter.is_empty() && !std::mem::replace(&mut self.warned_of_chatter, true) {
+                    notice(agent.locate(format!(
+                        "a shell start-up file prints `{chatter}`, which is ignored; have it print only in interactive shells"
+                    )));
+                }
+                if let Some((queue, requests)) = agent.queue.take().zip(agent.requests.take()) {
+                    queue.write_to(requests).context(NO_THREAD)?;
+                }
+                agent.sender.send(Request::Prepare(Box::new(assign(&agent.host))));
+                (agent.phase, self.progress) = (Phase::Preparing, Instant::now());
+            }
+            News::Event(Event::Ready { root, machine }) => {
+                (self.root, agent.machine, agent.phase) =
+                    (self.root.take().or(root), machine, Phase::Ready);
+            }
+            News::Event(Event::Failed(reason)) => bail!(agent.locate(reason)),
+            News::Event(_) => {}
+            News::Ended(None)
+                if agent.phase == Phase::Connecting
+                    && agent.attempts < MOST_ATTEMPTS
+                    && agent.ssh.as_mut().is_some_and(Connection::was_turned_away) =>
+            {
+                let pause = FIRST_RETRY
+                    .mul_f64(f64::from(1 << agent.attempts.min(5)) * (0.5 + fastrand::f64()));
+                (agent.ssh, agent.requests, agent.phase) =
+                    (None, None, Phase::Waiting(Instant::now() + pause));
+                self.logins_at_once = (self.logins_at_once * 3 / 4).max(2);
+            }
+            News::Ended(garbled) => {
+                let destination = &agent.host.address.destination;
+                let explained = || Some(agent.ssh.as_mut()?.explain_failed_start(destination));
+                let reason =
+                    garbled.or_else(explained).context("the agent process ended at its start")?;
+                bail!("cannot start ranks on {destination}: {reason}");
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts the ranks. Hosts that have turned out to be one machine number theirs together.
+    pub fn start_ranks(&mut self) -> Result<()> {
+        let root = self.root.take().ok_or_else(|| anyhow!("rank 0's host has reserved no port"))?;
+        let mut by_machine = HashMap::<_, Vec<usize>>::new();
+        for Agent { machine, host, .. } in &self.members {
+            machine
+                .iter()
+                .for_each(|machine| by_machine.entry(machine).or_default().extend(&host.ranks));
+        }
+        by_machine.values_mut().for_each(|ranks| ranks.sort_unstable());
+        for Agent { machine, host, sender, .. } in &self.members {
+            let neighbours =
+                machine.as_ref().map_or(&host.ranks, |machine| &by_machine[machine]).clone();
+            sender.send(Request::Start { root: root.clone(), neighbours });
+        }
+        Ok(())
     }
 
     pub fn any_remote(&self) -> bool {
-        self.members.iter().any(|agent| !agent.host.is_local)
+        self.members.iter().any(|agent| !agent.host.address.is_local)
     }
 
-    /// The hosts that [`Self::prepare`] waits for.
-    pub fn unready(&self) -> impl Iterator<Item = &str> {
-        let unready = self.members.iter().filter(|agent| agent.phase != Phase::Ready);
-        unready.map(|agent| agent.host.destination.as_str())
+    /// The name of each rank's host.
+    pub fn names_by_rank(&self) -> Vec<&str> {
+        hosts::by_rank(self.members.iter().map(|agent| &agent.host))
     }
 
     /// The next news with its agent's index, or `None` once all have ended. Cancel safe.
@@ -141,12 +263,9 @@ impl Agents {
         &mut self.members[index]
     }
 
-    /// The way to the agent that runs rank 0.
-    pub fn sender_to_first(&self) -> Option<Sender<Request>> {
-        self.members
-            .iter()
-            .find(|agent| agent.host.ranks.contains(&0))
-            .map(|agent| agent.sender.clone())
+    /// The agent that runs `rank`.
+    pub fn of_rank(&self, rank: usize) -> Option<&Agent> {
+        self.members.iter().find(|agent| agent.host.ranks.contains(&rank))
     }
 
     pub fn senders(&self) -> Vec<Sender<Request>> {
@@ -162,9 +281,10 @@ impl Agents {
         for agent in &mut self.members {
             // A host that has not answered has no ranks, and may never answer.
             agent.ssh.take_if(|_| agent.phase == Phase::Connecting);
+            agent.requests = None;
             agent.sender.close();
         }
-        let deadline = Instant::now() + REMOTE_PATIENCE;
+        let deadline = std::time::Instant::now() + REMOTE_PATIENCE;
         for mut connection in self.members.iter_mut().filter_map(|agent| agent.ssh.take()) {
             connection.wait(deadline);
         }
@@ -180,13 +300,14 @@ impl Agents {
 impl Agent {
     /// `text`, with the host's name unless that is the launcher's own.
     pub fn locate(&self, text: String) -> String {
-        if self.host.is_local { text } else { format!("on {}: {text}", self.host.destination) }
+        let Address { is_local, destination, .. } = &self.host.address;
+        if *is_local { text } else { format!("on {destination}: {text}") }
     }
 
     /// Why another host's agent has ended before its ranks. `None` for the local one.
     pub fn explain_loss(&mut self, garbled: Option<String>) -> Option<String> {
         let connection = self.ssh.as_mut()?;
         let reason = garbled.unwrap_or_else(|| connection.last_words().0);
-        Some(format!("lost the connection to {}: {reason}", self.host.destination))
+        Some(format!("lost the connection to {}: {reason}", self.host.address.destination))
     }
 }

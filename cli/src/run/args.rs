@@ -2,18 +2,22 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::io::{self, Write};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use rankwire_core::settings::MOST_RANKS;
+use clap::parser::ValueSource;
+use rankwire_core::settings::{MOST_RANKS, parse_duration, parse_time};
 
-use super::hosts::{self, Host};
+use super::hosts::{self, Address, Entry, Host, Sharing};
+use super::job::{GRACE, Job, Program, Variable, Wrapper};
 use super::limits::MAX_RANKS;
+use super::placement::Placement;
 use super::ssh::Ssh;
-use super::{Bind, Job, cargo, launch_on};
+use super::{cargo, dry_run, launch_on};
 
 /// The closing section of `--help`.
 const EXAMPLES: &str = "\
@@ -22,18 +26,87 @@ Examples:
   rankwire run -n 4 --example train            Build a Cargo example, then run it
   rankwire run -n 8 --bin solver -- --fast     The same for a binary, with arguments
   rankwire run -n 4 --label ./solver > log     Mark each line with its rank
-  rankwire run --hosts a:4,b:4 ./solver        Four ranks on each of two hosts, over ssh";
+  rankwire run --hosts a:4,b:4 ./solver        Four ranks on each of two hosts, over ssh
+  rankwire run -n 1 ./ocean : -n 2 ./air       Two programs in one job
+  rankwire run -n 2 --cores-per-rank 8 ./fft   Eight cores for each rank's threads
+  rankwire run -n 4 --wrap 2=gdb --stdin 2 ./solver
+
+mpirun's spellings work too: -np, -hostfile, -machinefile, -host, -ppn, -wdir, -genv and others.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, override_usage = "\
-rankwire run [OPTIONS] -n <N> <PROGRAM> [ARG]...
+rankwire run [OPTIONS] -n <N> <PROGRAM> [ARG]... [: -n <N> <PROGRAM> [ARG]...]...
        rankwire run [OPTIONS] -n <N> --example <NAME> [-- <ARG>...]
        rankwire run [OPTIONS] -n <N> --bin <NAME> [-- <ARG>...]
        rankwire run [OPTIONS] [-n <N>] --hostfile <FILE> <PROGRAM> [ARG]...")]
+#[group(skip)]
 pub struct Args {
+    #[command(flatten)]
+    program: ProgramArgs,
+
+    /// Let the other ranks run on when one fails
+    #[arg(long)]
+    keep_going: bool,
+
+    /// How long ranks get to end after a signal, and what they leave running gets to finish [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    grace: Option<Duration>,
+
+    /// End the job after this long, with the status 124
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+
+    /// Print each rank's host and cores, and start nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Start each line with its rank, also when output is not a terminal
+    #[arg(short = 'l', long, aliases = ["tag-output", "prepend-rank"])]
+    label: bool,
+
+    /// Also keep each rank's output in FOLDER/rankR.out and FOLDER/rankR.err
+    #[arg(long, value_name = "FOLDER", help_heading = "Debugging")]
+    output_dir: Option<PathBuf>,
+
+    /// Run these ranks under a command, as in 2=gdb or "0,4-7=valgrind -q" or all=strace
+    #[arg(long, value_name = "RANK=COMMAND", value_parser = parse_wrapper, help_heading = "Debugging")]
+    wrap: Vec<Wrapper>,
+
+    /// The rank that reads standard input, or `none`
+    #[arg(long, value_name = "RANK", default_value = "0", value_parser = parse_reader, help_heading = "Debugging")]
+    stdin: Reader,
+
+    /// Write one timeline of every rank's calls, for ui.perfetto.dev
+    #[arg(long, value_name = "FILE", help_heading = "Debugging")]
+    trace: Option<PathBuf>,
+
+    /// The command that reaches a host, such as "ssh -p 2222"
+    #[arg(long, value_name = "COMMAND", default_value = "ssh", help_heading = "Other hosts")]
+    ssh: String,
+
+    /// The rankwire program on the hosts [default: at the same path as here, else in PATH]
+    #[arg(long, value_name = "PATH", help_heading = "Other hosts")]
+    remote_rankwire: Option<String>,
+
+    /// Print each rank's cores as it starts
+    #[arg(long, help_heading = "Placement")]
+    report_bindings: bool,
+
+    /// Open MPI asks root for this. Rankwire does not
+    #[arg(long, hide = true)]
+    allow_run_as_root: bool,
+
+    #[command(flatten)]
+    placement: Placement,
+}
+
+/// What each program of a job has of its own.
+#[derive(clap::Args)]
+#[group(skip)]
+struct ProgramArgs {
     /// How many ranks to start [default with hosts: one for each slot]
-    #[arg(short = 'n', long, value_name = "N", value_parser = parse_job_size, allow_negative_numbers = true)]
-    #[arg(required_unless_present_any = ["hostfile", "hosts"])]
+    #[arg(short = 'n', long, alias = "np", value_name = "N", value_parser = parse_job_size, allow_negative_numbers = true)]
+    #[arg(required_unless_present_any = ["hostfile", "hosts", "ppn", "map_by"])]
     ranks: Option<usize>,
 
     /// Build this Cargo example in release mode, and run it
@@ -44,74 +117,158 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     bin: Option<String>,
 
-    /// Which cores each rank may use
-    #[arg(long, value_name = "HOW", value_enum, default_value_t)]
-    bind: Bind,
-
-    /// Let the other ranks run on when one fails
-    #[arg(long)]
-    keep_going: bool,
-
-    /// Start each line with its rank, also when output is not a terminal
-    #[arg(long)]
-    label: bool,
-
-    /// Write one timeline of every rank's calls, for ui.perfetto.dev
-    #[arg(long, value_name = "FILE")]
-    trace: Option<PathBuf>,
-
     /// Give the ranks this variable, with your value or with VALUE
     #[arg(short = 'x', value_name = "NAME[=VALUE]")]
     exports: Vec<OsString>,
 
-    /// Print each rank's host, and start nothing
-    #[arg(long)]
-    dry_run: bool,
+    /// Run the program in this directory
+    #[arg(long, alias = "wd", value_name = "FOLDER")]
+    wdir: Option<OsString>,
 
     /// Run on the hosts in this file: one on each line, as HOST, HOST:SLOTS or HOST slots=SLOTS
-    #[arg(long, value_name = "FILE", conflicts_with = "hosts", help_heading = "Other hosts")]
+    #[arg(
+        short = 'f',
+        long,
+        alias = "machinefile",
+        value_name = "FILE",
+        conflicts_with = "hosts",
+        help_heading = "Other hosts"
+    )]
     hostfile: Option<PathBuf>,
 
     /// Run on these hosts, such as a:4,b:4 or n[01-04]
-    #[arg(long, value_name = "LIST", allow_hyphen_values = true, help_heading = "Other hosts")]
-    hosts: Option<String>,
-
-    /// The command that reaches a host, such as "ssh -p 2222"
-    #[arg(long, value_name = "COMMAND", default_value = "ssh", help_heading = "Other hosts")]
-    ssh: String,
-
-    /// The rankwire program on the hosts [default: at the same path as here, else in PATH]
-    #[arg(long, value_name = "PATH", help_heading = "Other hosts")]
-    remote_rankwire: Option<String>,
+    #[arg(
+        short = 'H',
+        long,
+        alias = "host",
+        value_name = "LIST",
+        allow_hyphen_values = true,
+        help_heading = "Other hosts"
+    )]
+    hosts: Vec<String>,
 
     /// The program and its arguments; with --example or --bin, only the arguments
     #[arg(value_name = "PROGRAM", trailing_var_arg = true, required_unless_present_any = ["example", "bin", "dry_run"])]
     words: Vec<OsString>,
 }
 
-/// Carries out `rankwire run`.
-pub fn main(args: Args) -> Result<ExitCode> {
-    let hosts = match (&args.hostfile, &args.hosts) {
-        (Some(path), _) => hosts::place(&hosts::read_file(path)?, args.ranks)?,
-        (_, Some(list)) => hosts::place(&hosts::read_list(list)?, args.ranks)?,
-        (None, None) => vec![Host::local(args.ranks.context("give a number of ranks with -n")?)],
+#[derive(Clone)]
+struct Reader(Option<usize>);
+
+/// Fails if the `matches` of a program after `:` hold a flag that is the whole job's.
+pub fn refuse_flags_of_job(matches: &clap::ArgMatches) -> Result<(), clap::Error> {
+    let own = <ProgramArgs as clap::Args>::augment_args(clap::Command::new("program"));
+    let Some((_, given)) = matches.subcommand() else { return Ok(()) };
+    let is_of_job = |id: &&clap::Id| {
+        given.value_source(id.as_str()) == Some(ValueSource::CommandLine)
+            && own.get_arguments().all(|flag| flag.get_id() != *id)
     };
-    let exported = args.exports.iter().map(|export| variable(export)).collect::<Result<_>>()?;
-    let ssh = Ssh::new(&args.ssh, args.remote_rankwire.as_deref())?;
-    let by_rank = hosts::by_rank(&hosts);
-    if args.dry_run {
-        let lines =
-            by_rank.iter().enumerate().map(|(rank, host)| format!("rank {rank} on {host}\n"));
-        return match io::stdout().write_all(lines.collect::<String>().as_bytes()) {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(ExitCode::SUCCESS),
-        };
+    given.ids().find(is_of_job).map_or(Ok(()), |id| {
+        let flag = id.as_str().replace('_', "-");
+        let message =
+            format!("--{flag} holds for the whole job: give it before the first program\n");
+        Err(clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, message))
+    })
+}
+
+/// Carries out `rankwire run`. `others` are the programs after each `:`.
+pub fn main(args: Args, others: Vec<Args>) -> Result<ExitCode> {
+    let (sharing, binding) = args.placement.resolve()?;
+    let parts: Vec<_> =
+        [args.program].into_iter().chain(others.into_iter().map(|other| other.program)).collect();
+    let (hosts, ranks) = place(&parts, sharing)?;
+    let size = ranks.last().map_or(0, |ranks| ranks.end);
+    let wrapped =
+        args.wrap.iter().flat_map(|wrapper| &wrapper.ranks).filter(|ranks| ranks.end != usize::MAX);
+    for (flag, rank) in wrapped
+        .map(|ranks| ("--wrap", ranks.end - 1))
+        .chain(args.stdin.0.map(|rank| ("--stdin", rank)))
+    {
+        ensure!(
+            rank < size,
+            "{flag} names rank {rank}, and the job has the ranks 0 to {}",
+            size - 1
+        );
     }
-    launch_on(args.into_job(by_rank.len())?, hosts, Some(&ssh), exported)
+    let env = parts[0].variables()?;
+    let ssh = Ssh::new(&args.ssh, args.remote_rankwire.as_deref())?;
+    if args.dry_run {
+        return dry_run::print(&hosts, binding);
+    }
+    let programs = parts.into_iter().zip(ranks).map(|(part, ranks)| part.into_program(ranks));
+    let job = Job {
+        programs: programs.collect::<Result<_>>()?,
+        wrappers: args.wrap,
+        env,
+        binding,
+        reports_bindings: args.report_bindings,
+        keep_going: args.keep_going,
+        labels: args.label,
+        trace: args.trace,
+        output_dir: args.output_dir,
+        input_rank: args.stdin.0,
+        grace: args.grace.unwrap_or(GRACE),
+        timeout: args.timeout,
+    };
+    launch_on(job, hosts, Some(&ssh))
+}
+
+/// The hosts, and each program's ranks. A program that names no hosts shares those of the first.
+fn place(parts: &[ProgramArgs], sharing: Sharing) -> Result<(Vec<Host>, Vec<Range<usize>>)> {
+    let mut named = parts.iter().map(ProgramArgs::entries).collect::<Result<Vec<_>>>()?;
+    let local = || vec![Entry { address: Address::local(), ..Entry::default() }];
+    let has_hosts = named[0].is_some();
+    let common = named[0].take().unwrap_or_else(local);
+    let sharers: Vec<_> = parts.iter().zip(&named).filter(|(_, own)| own.is_none()).collect();
+    let count: Option<usize> = sharers.iter().map(|(part, _)| part.ranks).sum();
+    ensure!(
+        count.is_some() || sharers.len() == 1 && (has_hosts || sharing.per_host.is_some()),
+        "give each program its number of ranks with -n"
+    );
+    let mut shared = hosts::place(&common, count, sharing)?.into_iter();
+    let (mut by_rank, mut ranks) = (Vec::new(), Vec::new());
+    for (part, own) in parts.iter().zip(named) {
+        let first = by_rank.len();
+        match own {
+            Some(own) => by_rank.extend(hosts::place(&own, part.ranks, sharing)?),
+            None => by_rank.extend(shared.by_ref().take(part.ranks.unwrap_or(usize::MAX))),
+        }
+        ranks.push(first..by_rank.len());
+    }
+    Ok((hosts::gather(by_rank)?, ranks))
+}
+
+impl ProgramArgs {
+    fn entries(&self) -> Result<Option<Vec<Entry>>> {
+        let mut entries = match &self.hostfile {
+            Some(path) => hosts::read_file(path)?,
+            None if self.hosts.is_empty() => return Ok(None),
+            None => hosts::read_list(&self.hosts.join(","))?,
+        };
+        hosts::mark_this_machine(&mut entries);
+        Ok(Some(entries))
+    }
+
+    fn variables(&self) -> Result<Vec<Variable>> {
+        self.exports.iter().map(|export| variable(export)).collect()
+    }
+
+    /// Builds the program if it is a Cargo target.
+    fn into_program(self, ranks: Range<usize>) -> Result<Program> {
+        // Those of the first program are the whole job's, as for Open MPI.
+        let env = if ranks.start == 0 { Vec::new() } else { self.variables()? };
+        let mut words = self.words.into_iter();
+        let path = match (&self.example, &self.bin) {
+            (Some(name), _) => cargo::build("example", name)?.into(),
+            (_, Some(name)) => cargo::build("bin", name)?.into(),
+            (None, None) => words.next().context("name a program to run")?,
+        };
+        Ok(Program { ranks, path, args: words.collect(), env, directory: self.wdir })
+    }
 }
 
 /// The name and value that an argument of `-x` stands for.
-fn variable(export: &OsStr) -> Result<(OsString, OsString)> {
+fn variable(export: &OsStr) -> Result<Variable> {
     let mut parts = export.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
     let name = parts.next().unwrap_or_default();
     ensure!(!name.is_empty(), "-x needs a variable's name: write -x NAME or -x NAME=VALUE");
@@ -125,25 +282,34 @@ fn variable(export: &OsStr) -> Result<(OsString, OsString)> {
     Ok((name.into(), value))
 }
 
-impl Args {
-    /// The job that these arguments describe. Builds the program if they name a Cargo target.
-    fn into_job(self, ranks: usize) -> Result<Job> {
-        let mut words = self.words.into_iter();
-        let program = match (&self.example, &self.bin) {
-            (Some(name), _) => cargo::build("example", name)?.into(),
-            (_, Some(name)) => cargo::build("bin", name)?.into(),
-            (None, None) => words.next().context("name a program to run")?,
-        };
-        Ok(Job {
-            ranks,
-            program,
-            args: words.collect(),
-            bind: self.bind,
-            keep_going: self.keep_going,
-            labels: self.label,
-            trace: self.trace,
-        })
+fn parse_reader(text: &str) -> Result<Reader, String> {
+    match text.parse() {
+        _ if text.eq_ignore_ascii_case("none") => Ok(Reader(None)),
+        Ok(rank) => Ok(Reader(Some(rank))),
+        Err(_) => Err("give one rank, or `none`".into()),
     }
+}
+
+fn parse_wrapper(text: &str) -> Result<Wrapper, String> {
+    let range = |text: &str| {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        let range = first.trim().parse().ok()?..usize::from(last.trim().parse::<u16>().ok()?) + 1;
+        Some(range).filter(|range| !range.is_empty())
+    };
+    let parsed = text.split_once('=').and_then(|(ranks, command)| {
+        let ranks =
+            ranks.split(',').map(|it| if it == "all" { Some(0..usize::MAX) } else { range(it) });
+        let mut words = shlex::split(command)?;
+        // Without this, gdb takes the program's first argument for a core file.
+        let is_gdb = Path::new(words.first()?).file_name()?.as_bytes().ends_with(b"gdb");
+        if is_gdb && !words.iter().any(|word| word == "--args" || word == "-args") {
+            words.push("--args".into());
+        }
+        Some(Wrapper { ranks: ranks.collect::<Option<_>>()?, words })
+    });
+    parsed.ok_or_else(|| {
+        "write RANK=COMMAND, such as 2=gdb or \"0,1=valgrind -q\", with its quotes closed".into()
+    })
 }
 
 fn parse_job_size(text: &str) -> Result<usize, String> {

@@ -9,11 +9,10 @@ use anyhow::{Context, Result};
 use rankwire_core::scheduler::Scope;
 
 use super::hosts::Host;
+use super::job::{Job, Variable};
 use super::protocol::Assignment;
 use super::trace::Trace;
-use super::{Job, page, token};
-
-type Variable = (OsString, OsString);
+use super::{input, page, token};
 
 pub struct Assigner<'a> {
     job: &'a Job,
@@ -22,55 +21,69 @@ pub struct Assigner<'a> {
     /// `None` if no other host needs it.
     directory: Option<PathBuf>,
     common: Vec<Variable>,
+    can_hand_input_over: bool,
 }
 
 impl<'a> Assigner<'a> {
-    pub fn new(
-        job: &'a Job,
-        hosts: &[Host],
-        trace: Option<&'a Trace>,
-        mut common: Vec<Variable>,
-    ) -> Result<Self> {
+    pub fn new(job: &'a Job, hosts: &[Host], trace: Option<&'a Trace>) -> Result<Self> {
+        let mut common = job.env.clone();
+        if !job.wrappers.is_empty() {
+            // A debugger may wait at its prompt before the program has even started.
+            common.push(("RANKWIRE_JOIN_TIMEOUT".into(), "off".into()));
+        }
         common.extend([
             ("RANKWIRE_SECRET".into(), token::random_hex::<32>()?.into()),
             ("RANKWIRE_JOB".into(), token::random_hex::<8>()?.into()),
         ]);
         let scope = if hosts.len() == 1 { Scope::Host } else { Scope::Network };
         let directory =
-            hosts.iter().any(|host| !host.is_local).then(working_directory).transpose()?;
-        Ok(Self { job, trace, scope, directory, common })
+            hosts.iter().any(|host| !host.address.is_local).then(working_directory).transpose()?;
+        // A rank is outside the terminal's job control, so in the background it would take the shell's keys.
+        let can_hand_input_over = !io::stdin().is_terminal() || input::is_in_foreground();
+        Ok(Self { job, trace, scope, directory, common, can_hand_input_over })
     }
 
     pub fn assign(&self, host: &Host) -> Assignment {
-        let directory = self.directory.clone().filter(|_| !host.is_local);
+        let directory = self.directory.clone().filter(|_| !host.address.is_local);
         let mut env = Vec::new();
         if let Some(directory) = &directory {
-            env.extend(
-                env::vars_os()
-                    .filter(|(name, _)| name.as_encoded_bytes().starts_with(b"RANKWIRE_")),
-            );
+            env.extend(env::vars_os().filter(|(name, _)| {
+                name.as_encoded_bytes().starts_with(b"RANKWIRE_") && name != "RANKWIRE_TRACE"
+            }));
             env.push(("PWD".into(), directory.into()));
         }
         env.extend(self.common.iter().cloned());
-        let own_trace = self.trace.filter(|_| host.is_local);
+        let own_trace = self.trace.filter(|_| host.address.is_local);
         env.extend(own_trace.map(|trace| ("RANKWIRE_TRACE".into(), trace.path().into())));
         Assignment {
             ranks: host.ranks.clone(),
-            size: self.job.ranks,
+            size: self.job.size(),
             scope: self.scope,
-            program: self.job.program.clone(),
-            args: self.job.args.clone(),
+            programs: self.job.programs.clone(),
+            wrappers: self.job.wrappers.clone(),
             env,
+            interface: host.address.interface.clone(),
+            grace: self.job.grace,
+            input_rank: self.job.input_rank.filter(|rank| host.ranks.contains(rank)),
+            inherits_input: self.hands_input_over(host),
             directory: directory.map(OsString::from),
             trace_header: self
                 .trace
-                .filter(|_| !host.is_local)
+                .filter(|_| !host.address.is_local)
                 .map(|trace| trace.header().to_owned()),
-            bind: self.job.bind,
+            binding: self.job.binding,
+            reports_bindings: self.job.reports_bindings,
             stdout_is_terminal: io::stdout().is_terminal(),
             stderr_is_terminal: io::stderr().is_terminal(),
-            one_terminal: io::stdout().is_terminal() && page::streams_are_merged(),
+            one_terminal: io::stdout().is_terminal()
+                && page::streams_are_merged()
+                && self.job.output_dir.is_none(),
         }
+    }
+
+    /// Whether a rank on `host` reads the launcher's input itself, and so leaves what it does not need.
+    pub fn hands_input_over(&self, host: &Host) -> bool {
+        host.address.is_local && self.can_hand_input_over
     }
 }
 

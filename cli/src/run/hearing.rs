@@ -1,6 +1,6 @@
 //! Reads what one agent says, on a thread of its own.
 
-use std::io::{self, BufRead, BufReader, PipeReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::thread;
 
 use tokio::sync::mpsc::UnboundedSender;
@@ -25,7 +25,7 @@ pub enum News {
 
 /// `index` stands for the agent in `news`, and `size` is the job's.
 pub fn start(
-    from: PipeReader,
+    from: impl Read + Send + 'static,
     index: usize,
     size: usize,
     news: UnboundedSender<(usize, News)>,

@@ -17,7 +17,7 @@ const DESCRIPTORS_PER_HOST: u64 = 3;
 
 /// Checks that this host can hold its ranks, and that the launcher has descriptors for itself.
 pub fn prepare_launcher(hosts: &[Host]) -> Result<()> {
-    let (local, remote): (Vec<_>, Vec<_>) = hosts.iter().partition(|host| host.is_local);
+    let (local, remote): (Vec<_>, Vec<_>) = hosts.iter().partition(|host| host.address.is_local);
     local.iter().try_for_each(|host| check(host.ranks.len()).map(drop))?;
     let needed = OWN_DESCRIPTORS + DESCRIPTORS_PER_HOST * remote.len() as u64;
     let limit = getrlimit(Resource::Nofile);

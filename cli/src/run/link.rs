@@ -22,6 +22,16 @@ pub struct Link<Out, In> {
 /// Queues messages without waiting.
 pub struct Sender<Out>(UnboundedSender<Option<Out>>);
 
+/// The far end of a [`Sender`].
+pub struct Queue<Out>(UnboundedReceiver<Option<Out>>);
+
+/// The launcher's ends of an agent's streams.
+pub struct Streams {
+    pub events: Box<dyn Read + Send>,
+    /// Dropping it ends the agent's input.
+    pub requests: Box<dyn Write + Send>,
+}
+
 impl<Out, In> Link<Out, In>
 where
     Out: Serialize + Send + 'static,
@@ -38,8 +48,8 @@ where
                 && received.send(message).is_ok()
             {}
         })?;
-        let (sender, writer) = start_writer(to)?;
-        Ok(Self { sender, receiver, writer })
+        let (sender, queue) = queue();
+        Ok(Self { sender, receiver, writer: queue.write_to(to)? })
     }
 
     /// Closes the outgoing stream, and waits until the queued messages are written.
@@ -54,18 +64,22 @@ pub fn read<In: DeserializeOwned>(from: &mut impl BufRead) -> Option<In> {
     bincode::serde::decode_from_std_read(from, encoding()).ok()
 }
 
-/// A sender, and the thread that writes its messages.
-pub fn start_writer<Out: Serialize + Send + 'static>(
-    mut to: impl Write + Send + 'static,
-) -> io::Result<(Sender<Out>, JoinHandle<()>)> {
-    let (sender, mut queued) = mpsc::unbounded_channel::<Option<Out>>();
-    let writer = thread::Builder::new().spawn(move || {
-        while let Some(Some(message)) = queued.blocking_recv()
-            && let Ok(bytes) = bincode::serde::encode_to_vec(&message, encoding())
-            && to.write_all(&bytes).is_ok()
-        {}
-    })?;
-    Ok((Sender(sender), writer))
+/// A sender whose messages wait until there is a stream for them.
+pub fn queue<Out>() -> (Sender<Out>, Queue<Out>) {
+    let (sender, queued) = mpsc::unbounded_channel();
+    (Sender(sender), Queue(queued))
+}
+
+impl<Out: Serialize + Send + 'static> Queue<Out> {
+    /// Starts the thread that writes the messages.
+    pub fn write_to(mut self, mut to: impl Write + Send + 'static) -> io::Result<JoinHandle<()>> {
+        thread::Builder::new().spawn(move || {
+            while let Some(Some(message)) = self.0.blocking_recv()
+                && let Ok(bytes) = bincode::serde::encode_to_vec(&message, encoding())
+                && to.write_all(&bytes).is_ok()
+            {}
+        })
+    }
 }
 
 impl<Out> Sender<Out> {

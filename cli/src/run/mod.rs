@@ -8,15 +8,21 @@ pub mod agent;
 mod agents;
 mod args;
 mod assigner;
+mod binding;
 mod cargo;
+mod dry_run;
 mod hearing;
 mod hosts;
 mod input;
+mod job;
 mod limits;
 mod link;
 mod local_agent;
+mod logs;
 mod page;
+mod placement;
 mod printer;
+mod program_path;
 mod protocol;
 mod signals;
 mod ssh;
@@ -25,77 +31,72 @@ mod token;
 mod trace;
 mod verdict;
 
-use std::ffi::OsString;
-use std::path::PathBuf;
+use std::io;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use rankwire_core::settings::Variables;
+use rustix::termios::{self, OptionalActions};
 
 use self::agents::Agents;
-pub use self::args::{Args, main, parse_ranks};
+pub use self::args::{Args, main, parse_ranks, refuse_flags_of_job};
 use self::assigner::Assigner;
-use self::hosts::Host;
-pub use self::protocol::Bind;
+pub use self::binding::Binding;
+use self::hosts::{Address, Host};
+pub use self::job::Job;
+use self::logs::Logs;
+pub use self::placement::Cores;
+pub use self::program_path::is_program;
 use self::signals::Signals;
 use self::ssh::Ssh;
-use self::supervisor::Supervisor;
+use self::supervisor::{Ending, Supervisor};
 use self::trace::Trace;
-use self::verdict::Verdict;
-
-/// What to run, and how.
-pub struct Job {
-    /// The number of processes.
-    pub ranks: usize,
-    /// A path, or a name to look up in `PATH`.
-    pub program: OsString,
-    /// The arguments of every rank.
-    pub args: Vec<OsString>,
-    /// Which cores each rank may use.
-    pub bind: Bind,
-    /// Whether the other ranks run on after one fails.
-    pub keep_going: bool,
-    /// Whether lines carry their rank even where they do not go to a terminal.
-    pub labels: bool,
-    /// Where the ranks write their timeline.
-    pub trace: Option<PathBuf>,
-}
+use crate::{os, output};
 
 /// Runs `job` to its end, and returns the status to exit with. A rank's failure is reported on
 /// stderr and is a status; `Err` means that the launcher itself could not go on.
 ///
 /// Call it from outside any async runtime, as the last thing a subcommand does: it takes over
-/// standard input and the termination signals for the rest of the process's life.
+/// standard input and the signals for the rest of the process's life.
 pub fn launch(job: Job) -> Result<ExitCode> {
-    let hosts = vec![Host::local(job.ranks)];
-    launch_on(job, hosts, None, Vec::new())
+    let hosts = vec![Host { address: Address::local(), ranks: (0..job.size()).collect() }];
+    launch_on(job, hosts, None)
 }
 
-/// As [`launch`], on `hosts`. The ranks get the variables in `exported` too.
-fn launch_on(
-    job: Job,
-    hosts: Vec<Host>,
-    ssh: Option<&Ssh>,
-    exported: Vec<(OsString, OsString)>,
-) -> Result<ExitCode> {
+/// As [`launch`], on `hosts`.
+fn launch_on(job: Job, hosts: Vec<Host>, ssh: Option<&Ssh>) -> Result<ExitCode> {
     limits::prepare_launcher(&hosts)?;
     let mut variables = Variables::from_environment();
-    variables.extend(Variables::among(exported.iter().cloned()));
+    variables.extend(Variables::among(job.env.iter().cloned()));
     let patience = variables.join_timeout()?;
-    let trace = job.trace.as_deref().map(Trace::start).transpose()?;
-    let assigner = Assigner::new(&job, &hosts, trace.as_ref(), exported)?;
-    let status = runtime()?.block_on(async {
-        let signals = Signals::catch_termination_and_suspension()?;
-        let mut verdict = Verdict::new(job.ranks, job.keep_going);
-        if hosts.iter().any(|host| !host.is_local) {
-            verdict.name_hosts(&hosts::by_rank(&hosts));
+    let logs = job.output_dir.as_deref().map(|folder| Logs::at(folder, job.size())).transpose()?;
+    // A debugger that is killed at its prompt may leave the terminal without echo.
+    let terminal = job.prompting_rank().and_then(|_| termios::tcgetattr(io::stdin()).ok());
+    let (ending, traced) = runtime()?.block_on(async {
+        let signals = Signals::catch_all()?;
+        let trace = job.trace.as_deref().map(Trace::start).transpose()?;
+        let assigner = Assigner::new(&job, &hosts, trace.as_ref())?;
+        let supervisor =
+            Supervisor::new(&job, Agents::new(hosts, ssh), signals, trace.as_ref(), logs)?;
+        let ending = supervisor.run(&assigner, patience).await;
+        let has_run = ending.is_ok();
+        anyhow::Ok((ending, trace.map(|trace| trace.finish(has_run)).transpose()))
+    })?;
+    if let Some(terminal) = terminal.filter(|_| input::is_in_foreground()) {
+        let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, &terminal);
+    }
+    let traced = traced.inspect_err(|error| output::notice(&format!("{error:#}")));
+    Ok(match ending? {
+        Ending::Status(0) if traced.is_err() => ExitCode::FAILURE,
+        Ending::Status(status) => status.into(),
+        Ending::Signal(signal) => {
+            // A shell ends its own loop or script only if Ctrl-C has killed the command.
+            if signal == libc::SIGINT {
+                os::signals::die_by(signal);
+            }
+            (128 | signal as u8).into()
         }
-        let agents = Agents::connect(hosts, ssh)?;
-        let supervisor = Supervisor::new(agents, signals, verdict, job.labels, trace.as_ref())?;
-        supervisor.run(&assigner, patience).await.map(ExitCode::from)
-    });
-    trace.map(Trace::finish).transpose()?;
-    status
+    })
 }
 
 fn runtime() -> Result<tokio::runtime::Runtime> {

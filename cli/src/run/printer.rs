@@ -5,9 +5,11 @@ use std::sync::mpsc;
 use std::time::Instant;
 use std::{io, thread};
 
+use rankwire_core::text::printable;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::link::Sender;
+use super::logs::Logs;
 use super::page::Page;
 use super::protocol::{FLOOR_PATIENCE, LONG_LINE, Output, Request};
 
@@ -21,6 +23,8 @@ enum Item {
     /// With the index of the agent that sent it.
     Output(usize, Output),
     Notice(String),
+    /// The ranks have started.
+    Begin,
 }
 
 impl Printer {
@@ -29,6 +33,7 @@ impl Printer {
         size: usize,
         always_label: bool,
         agents: Vec<Sender<Request>>,
+        logs: Option<Logs>,
     ) -> io::Result<Self> {
         let (queue, items) = mpsc::channel();
         let (failed, errors) = unbounded_channel();
@@ -38,7 +43,8 @@ impl Printer {
             while let Some(item) = turns.next() {
                 match item {
                     Item::Output(agent, output) => {
-                        if let Err(error) = page.print(&output) {
+                        let logged = logs.iter().try_for_each(|logs| logs.append(&output));
+                        if let Err(error) = logged.and(page.print(&output)) {
                             let _ = failed.send(error);
                         }
                         let length = output.bytes.len();
@@ -47,7 +53,12 @@ impl Printer {
                         turns.floor =
                             is_unfinished.then(|| (agent, Instant::now() + FLOOR_PATIENCE));
                     }
-                    Item::Notice(text) => page.print_notice(&text),
+                    Item::Notice(text) => page.print_notice(&printable(&text)),
+                    Item::Begin => {
+                        if let Some(Err(error)) = logs.as_ref().map(Logs::begin) {
+                            let _ = failed.send(error);
+                        }
+                    }
                 }
             }
             page.finish();
@@ -57,6 +68,11 @@ impl Printer {
 
     pub fn output(&self, agent: usize, output: Output) {
         self.enqueue(Item::Output(agent, output));
+    }
+
+    /// Call it once, before the first output.
+    pub fn begin(&self) {
+        self.enqueue(Item::Begin);
     }
 
     /// Prints a line of the launcher's own on stderr.

@@ -10,8 +10,9 @@ use std::time::Duration;
 use rankwire_core::scheduler::Scope;
 use serde::{Deserialize, Serialize};
 
-/// How long ranks have between the signal of [`Request::Stop`] and SIGKILL.
-pub const GRACE: Duration = Duration::from_secs(2);
+use super::binding::Binding;
+use super::job::{Program, Variable, Wrapper};
+
 /// An unfinished line is held up to this length, and then sent in pieces.
 pub const LONG_LINE: usize = 1 << 20;
 /// How long other output waits for the next piece of a long line.
@@ -26,12 +27,14 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     /// The first message, which is answered with [`Event::Ready`].
-    Prepare(Assignment),
+    Prepare(Box<Assignment>),
     /// The second, once every host is ready.
     Start {
         root: String,
+        /// The ranks of all agents on that machine, in rising order.
+        neighbours: Vec<usize>,
     },
-    /// Bytes for rank 0. More follow only after [`Event::InputTaken`].
+    /// Bytes for the rank that reads. More follow only after [`Event::InputTaken`].
     Input(#[serde(with = "serde_bytes")] Vec<u8>),
     EndOfInput,
     /// An [`Output`] of this length has left the launcher's memory.
@@ -42,6 +45,26 @@ pub enum Request {
     /// Freeze the ranks, and answer with [`Event::Paused`].
     Pause,
     Resume,
+    /// Pass this signal on to the ranks.
+    Signal {
+        signal: i32,
+    },
+    /// Send SIGINT to this rank's debugger alone.
+    Interrupt {
+        rank: usize,
+    },
+    /// This rank has ended, having joined that many jobs. Nobody can join another.
+    Absent {
+        rank: usize,
+        joins: usize,
+    },
+    /// As in [`Event::Held`], from any host.
+    Held {
+        rank: usize,
+        is_held: bool,
+    },
+    /// Every rank has ended, so what they have left running has the grace period from now.
+    Conclude,
     /// End the ranks, starting with this signal.
     Stop {
         signal: i32,
@@ -54,16 +77,33 @@ pub enum Event {
     /// Rank 0's host tells the value of `RANKWIRE_ROOT`.
     Ready {
         root: Option<String>,
+        /// The same for agents on one machine.
+        machine: Option<String>,
     },
+    /// All of this host's ranks run.
+    Started,
+    /// A line for the user.
+    Notice(String),
     Output(Output),
-    InputTaken,
+    /// The rank has read this much of the last [`Request::Input`].
+    InputTaken {
+        length: usize,
+        wants_more: bool,
+    },
     Paused,
+    /// A debugger has stopped this rank, or has let it go on.
+    Held {
+        rank: usize,
+        is_held: bool,
+    },
+    /// No process is left on this host, only output.
+    Draining,
     Exited(Exit),
     /// The agent cannot go on, for this reason, and is ending its ranks.
     Failed(String),
     /// Whole events for the trace. More follow only after [`Request::TraceTaken`].
     Trace(#[serde(with = "serde_bytes")] Vec<u8>),
-    /// The last message: no process of the job is left on this host.
+    /// The last message.
     Finished,
 }
 
@@ -87,29 +127,27 @@ pub struct Assignment {
     /// The number of ranks in the whole job.
     pub size: usize,
     pub scope: Scope,
-    pub program: OsString,
-    pub args: Vec<OsString>,
-    pub env: Vec<(OsString, OsString)>,
+    pub programs: Vec<Program>,
+    pub wrappers: Vec<Wrapper>,
+    pub env: Vec<Variable>,
+    /// The hostfile's name for the interface to use.
+    pub interface: Option<String>,
+    pub grace: Duration,
+    /// The rank that reads the launcher's input, if it is one of these.
+    pub input_rank: Option<usize>,
+    /// Whether that input is the agent's own, and so needs no [`Request::Input`].
+    pub inherits_input: bool,
     /// Where the ranks run, if not in the agent's own working directory.
     pub directory: Option<OsString>,
     /// The first line of the trace, if the agent is to collect its host's part.
     pub trace_header: Option<String>,
-    pub bind: Bind,
+    pub binding: Binding,
+    pub reports_bindings: bool,
     pub stdout_is_terminal: bool,
     pub stderr_is_terminal: bool,
     /// Whether both streams lead to the same terminal. A rank then writes both to one pipe, since
     /// nothing tells in which order two pipes were written.
     pub one_terminal: bool,
-}
-
-/// Which cores each rank may use.
-#[derive(Clone, Copy, Default, Serialize, Deserialize, clap::ValueEnum)]
-pub enum Bind {
-    /// An equal share each, if there are at least as many cores as ranks
-    #[default]
-    Cores,
-    /// All that the launcher may use
-    None,
 }
 
 /// Whole lines from a rank, or the part of a line that could not wait for its end. Never empty.
@@ -134,6 +172,8 @@ pub struct Exit {
     pub status: Status,
     /// The ranks that made its calls fail, earliest first.
     pub blames: Vec<usize>,
+    /// How many times its `init` has succeeded.
+    pub joins: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

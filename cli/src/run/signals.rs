@@ -1,59 +1,61 @@
-//! Catches signals, and names them.
+//! What each signal means to a job. Catches signals, and names them.
 
 use std::future::poll_fn;
 use std::task::Poll;
 
 use anyhow::{Context, Result};
-use rustix::process::Signal;
+use libc::*;
 use tokio::signal::unix::{self, SignalKind};
 
 use crate::os;
 
-const TERMINATION: [Signal; 4] = [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT];
+/// These end the job.
+pub const TERMINATION: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
 
-const NAMES: [(Signal, &str); 16] = [
-    (Signal::ABORT, "SIGABRT"),
-    (Signal::ALARM, "SIGALRM"),
-    (Signal::BUS, "SIGBUS"),
-    (Signal::FPE, "SIGFPE"),
-    (Signal::HUP, "SIGHUP"),
-    (Signal::ILL, "SIGILL"),
-    (Signal::INT, "SIGINT"),
-    (Signal::KILL, "SIGKILL"),
-    (Signal::PIPE, "SIGPIPE"),
-    (Signal::QUIT, "SIGQUIT"),
-    (Signal::SEGV, "SIGSEGV"),
-    (Signal::SYS, "SIGSYS"),
-    (Signal::TERM, "SIGTERM"),
-    (Signal::TRAP, "SIGTRAP"),
-    (Signal::XCPU, "SIGXCPU"),
-    (Signal::XFSZ, "SIGXFSZ"),
-];
+/// The ranks get these, and what becomes of the job is up to them.
+///
+/// That leaves those which cannot be caught, or tell of the launcher's own faults, children and files.
+pub fn forwarded() -> impl Iterator<Item = i32> {
+    let named = [
+        SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGPROF, SIGXCPU, SIGABRT, SIGPWR, SIGIO, SIGURG,
+        SIGSTKFLT, SIGWINCH, SIGCONT,
+    ];
+    named.into_iter().chain(SIGRTMIN()..=SIGRTMAX())
+}
+
+macro_rules! with_names {
+    ($($signal:ident)*) => { &[$(($signal, stringify!($signal))),*] };
+}
+
+const NAMES: &[(i32, &str)] = with_names!(
+    SIGABRT SIGALRM SIGBUS SIGFPE SIGHUP SIGILL SIGINT SIGIO SIGKILL SIGPIPE SIGPROF SIGPWR SIGQUIT SIGSEGV
+    SIGSTKFLT SIGSYS SIGTERM SIGTRAP SIGUSR1 SIGUSR2 SIGVTALRM SIGXCPU SIGXFSZ
+);
 
 /// Signals that no longer have their default effect on this process.
-pub struct Signals(Vec<(Signal, unix::Signal)>);
+pub struct Signals(Vec<(i32, unix::Signal)>);
 
 impl Signals {
     pub fn catch_termination() -> Result<Self> {
         Self::catch(TERMINATION.into_iter())
     }
 
-    pub fn catch_termination_and_suspension() -> Result<Self> {
-        Self::catch(TERMINATION.into_iter().chain([Signal::TSTP]))
+    pub fn catch_all() -> Result<Self> {
+        // A warning that comes along with the end gets to the ranks first.
+        Self::catch(forwarded().chain(TERMINATION).chain([SIGTSTP]))
     }
 
-    fn catch(signals: impl Iterator<Item = Signal>) -> Result<Self> {
-        let under_nohup = os::signals::is_ignored(Signal::HUP);
+    fn catch(signals: impl Iterator<Item = i32>) -> Result<Self> {
         signals
-            .filter(|&signal| !(under_nohup && signal == Signal::HUP))
-            .map(|signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?)))
+            .filter(|&signal| !os::signals::is_ignored(signal))
+            .map(|signal| Ok((signal, unix::signal(SignalKind::from_raw(signal))?)))
             .collect::<Result<_>>()
             .map(Self)
             .context("cannot catch signals")
     }
 
     /// The next signal to arrive. Cancel safe.
-    pub async fn next(&mut self) -> Signal {
+    pub async fn next(&mut self) -> i32 {
         poll_fn(|context| {
             let mut caught = self.0.iter_mut();
             let arrived = caught.find_map(|(signal, stream)| {
@@ -67,7 +69,7 @@ impl Signals {
 
 /// For example `signal 9 (SIGKILL)`.
 pub fn describe(number: i32) -> String {
-    match NAMES.iter().find(|(signal, _)| signal.as_raw() == number) {
+    match NAMES.iter().find(|(signal, _)| *signal == number) {
         Some((_, name)) => format!("signal {number} ({name})"),
         None => format!("signal {number}"),
     }

@@ -4,7 +4,7 @@
 //! Everything else travels in the [protocol](super::protocol).
 
 use std::env;
-use std::io::{self, PipeReader, PipeWriter, Read};
+use std::io::{self, PipeReader, Read};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::{Arc, Mutex};
@@ -14,18 +14,19 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::agent;
+use super::hosts::Address;
+use super::link::Streams;
+use super::{agent, signals};
 use crate::os;
 
 /// Many connections cannot share one terminal for their questions, and a host may fall silent. For
 /// OpenSSH the first value of an option holds, so those in `--ssh` win.
-const OPENSSH_OPTIONS: [&str; 6] = [
+const OPENSSH_OPTIONS: [&str; 5] = [
     "-T",
     "-oBatchMode=yes",
     "-oConnectTimeout=30",
     "-oServerAliveInterval=10",
     "-oServerAliveCountMax=3",
-    "--",
 ];
 /// How much of the end of ssh's stderr is kept for a message.
 const KEPT: usize = 2000;
@@ -37,6 +38,7 @@ const STDERR_PATIENCE: Duration = Duration::from_millis(500);
 pub struct Ssh {
     /// The program and its options. Never empty.
     words: Vec<String>,
+    is_openssh: bool,
     remote_command: String,
 }
 
@@ -45,7 +47,8 @@ impl Ssh {
         let mut words = shlex::split(command).filter(|words| !words.is_empty()).with_context(|| {
             format!("--ssh `{command}` is not a command: write one such as `ssh -p 2222`, with its quotes closed")
         })?;
-        if Path::new(&words[0]).ends_with("ssh") {
+        let is_openssh = Path::new(&words[0]).ends_with("ssh");
+        if is_openssh {
             words.extend(OPENSSH_OPTIONS.map(String::from));
         }
         let run = |program: &str| format!("exec {program} {} --guarded", agent::SUBCOMMAND);
@@ -57,18 +60,24 @@ impl Ssh {
             }
             (None, None) => run("rankwire"),
         };
-        Ok(Self { words, remote_command })
+        Ok(Self { words, is_openssh, remote_command })
     }
 
-    /// Returns the connection with the agent's output and input.
-    pub fn connect(&self, destination: &str) -> Result<(Connection, PipeReader, PipeWriter)> {
+    pub fn connect(&self, address: &Address) -> Result<(Connection, Streams)> {
         let ((stdin, requests), (events, stdout)) = (io::pipe()?, io::pipe()?);
         let (stderr_reader, stderr) = io::pipe()?;
         let mut command = Command::new(&self.words[0]);
-        command.args(&self.words[1..]).args([destination, &self.remote_command]);
+        command.args(&self.words[1..]);
+        command.args(address.port.iter().flat_map(|port| ["-p".into(), port.to_string()]));
+        command
+            .args(self.is_openssh.then_some("--"))
+            .args([&address.destination, &self.remote_command]);
         command.stdin(stdin).stdout(stdout).stderr(stderr);
         // Ctrl-C must not cut the connection over which the ranks are told to end.
         os::child::start_own_session(&mut command);
+        // Nor must a scheduler that signals every process.
+        let ignored = signals::forwarded().chain([libc::SIGINT, libc::SIGTERM, libc::SIGQUIT]);
+        os::signals::ignore_in(&mut command, ignored.filter(|&it| it != libc::SIGALRM).collect());
         // The agent then finds its input closed, and kills its ranks.
         os::child::die_with_parent(&mut command);
         let process = command.spawn().with_context(|| {
@@ -76,18 +85,20 @@ impl Ssh {
         })?;
         let said = Arc::default();
         let listener = keep_the_end(stderr_reader, Arc::clone(&said))?;
-        Ok((Connection { process, said, listener }, events, requests))
+        Ok((
+            Connection { process, said, listener },
+            Streams { events: Box::new(events), requests: Box::new(requests) },
+        ))
     }
 }
 
-/// `path` as one word of sh, csh and fish alike.
+/// `path` as one word of a shell.
 fn quoted(path: &str) -> Result<String> {
-    let is_special = |letter: char| letter.is_control() || r"'\!".contains(letter);
     ensure!(
-        !path.is_empty() && !path.starts_with('-') && !path.contains(is_special),
-        r"--remote-rankwire {path:?} cannot pass safely through a shell: give a path without ', \ or !, and with no - at its start"
+        !path.is_empty() && !path.starts_with('-'),
+        "--remote-rankwire {path:?} is not a program: give a path, with no - at its start"
     );
-    Ok(format!("'{path}'"))
+    Ok(shlex::try_quote(path)?.into_owned())
 }
 
 fn keep_the_end(mut from: PipeReader, said: Arc<Mutex<Vec<u8>>>) -> io::Result<JoinHandle<()>> {
@@ -137,7 +148,29 @@ impl Connection {
         (words, status.and_then(|status| status.code()))
     }
 
-    /// The same with a remedy, for a connection whose agent has never spoken.
+    /// Whether the server has hung up before the login, as a busy sshd does beyond its `MaxStartups`.
+    pub fn was_turned_away(&mut self) -> bool {
+        let (words, code) = self.last_words();
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
+        code == Some(255)
+            && says(&[
+                "exchange_identification",
+                "Connection reset",
+                "Connection closed",
+                "banner exchange",
+                "MaxStartups",
+                "session request failed",
+            ])
+            && !says(&[
+                "Permission denied",
+                "Host key verification",
+                "Could not resolve",
+                "connect failed",
+                "timed out",
+            ])
+    }
+
+    /// Its last words with a remedy, for a connection whose agent has never spoken.
     pub fn explain_failed_start(&mut self, destination: &str) -> String {
         let (words, code) = self.last_words();
         let remedy = match code {

@@ -1,119 +1,172 @@
 //! The launcher's event loop: it hears the agents and the user, and decides when the job ends.
 
 use std::collections::HashSet;
-use std::io;
+use std::io::{self, IsTerminal};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
-use rustix::process::{self, Signal};
+use anyhow::{Result, anyhow};
+use libc::{SIGHUP, SIGINT, SIGPIPE, SIGSTOP, SIGTERM, SIGTSTP};
 use tokio::time::Instant;
 
 use super::agents::Agents;
 use super::assigner::Assigner;
 use super::hearing::News;
 use super::input::Input;
+use super::job::Job;
+use super::logs::Logs;
 use super::printer::Printer;
-use super::protocol::{Event, Exit, GRACE, Request, Status};
-use super::signals::{self, Signals};
+use super::protocol::{Event, Exit, Request, Status};
+use super::signals::{self, Signals, TERMINATION};
 use super::sleep_until;
 use super::trace::Trace;
 use super::verdict::Verdict;
+use crate::os;
 
 /// After a signal, how much longer than the ranks a stalled reader of the output is waited for.
-const OUTPUT_GRACE: Duration = Duration::from_secs(1);
+const OUTPUT_GRACE: Duration = Duration::from_secs(3);
+/// `timeout`, schedulers and wrappers deliver one request twice. A person takes longer than this.
+const ECHO: Duration = Duration::from_millis(200);
+/// As of `timeout`.
+const TIMED_OUT: u8 = 124;
+
+/// How the launcher is to end.
+pub enum Ending {
+    Status(u8),
+    /// It has been told to, by this signal.
+    Signal(i32),
+}
 
 pub struct Supervisor<'a> {
-    agents: Agents,
+    job: &'a Job,
+    agents: Agents<'a>,
     signals: Signals,
-    /// From the start of the ranks on.
+    /// From the start of the ranks on, if the input has to be passed on.
     input: Option<Input>,
     printer: Printer,
     verdict: Verdict,
     trace: Option<&'a Trace>,
+    /// Whether any rank is known to have started.
+    has_begun: bool,
+    /// The fewest jobs that a rank which has ended had joined.
+    fewest_joins: usize,
     /// After Ctrl-Z, the agents whose ranks are not frozen yet.
     pausing: HashSet<usize>,
+    /// The agents that may still have processes.
+    busy: HashSet<usize>,
     /// The first reason to end the job early. Exits after it are the launcher's own doing.
     outcome: Option<Result<u8>>,
-    /// Set by a signal: when to stop waiting for anything.
+    /// The first signal to end the job, and when it came.
+    signalled: Option<(i32, Instant)>,
+    /// When to stop waiting for anything.
     give_up_at: Option<Instant>,
 }
 
 impl<'a> Supervisor<'a> {
     pub fn new(
-        agents: Agents,
+        job: &'a Job,
+        agents: Agents<'a>,
         signals: Signals,
-        verdict: Verdict,
-        labels: bool,
         trace: Option<&'a Trace>,
+        logs: Option<Logs>,
     ) -> Result<Self> {
-        let printer = Printer::start(verdict.size(), labels, agents.senders())?;
+        let mut verdict = Verdict::new(job.size(), job.keep_going);
+        if agents.any_remote() {
+            verdict.name_hosts(&agents.names_by_rank());
+        }
         Ok(Self {
+            job,
+            printer: Printer::start(job.size(), job.labels, agents.senders(), logs)?,
             agents,
             signals,
             input: None,
-            printer,
             verdict,
             trace,
+            has_begun: false,
+            fewest_joins: usize::MAX,
             pausing: HashSet::new(),
+            busy: HashSet::new(),
             outcome: None,
+            signalled: None,
             give_up_at: None,
         })
     }
 
-    /// Returns the job's exit status once its processes are gone and its output is written.
+    /// Returns once the job's processes are gone and its output is written.
     ///
     /// The hosts have `patience` to get ready.
-    pub async fn run(mut self, assigner: &Assigner<'_>, patience: Duration) -> Result<u8> {
+    pub async fn run(mut self, assigner: &Assigner<'_>, patience: Duration) -> Result<Ending> {
         match self.start(assigner, patience).await {
             Ok(()) if self.outcome.is_none() => self.follow_agents().await,
             Ok(()) => {}
             Err(error) => self.outcome = Some(Err(error)),
         }
         let agent_result = self.agents.dismiss();
+        self.busy.clear();
+        // Even an impatient user is told why the job has ended.
+        self.give_up_at = self.give_up_at.map(|at| at.max(Instant::now() + ECHO));
         self.finish_printing().await;
-        match self.outcome {
-            Some(outcome) => outcome.and_then(|code| agent_result.map(|()| code)),
-            None => agent_result.map(|()| self.verdict.exit_code()),
+        let outcome = self.outcome.unwrap_or(Ok(self.verdict.exit_code()));
+        match self.signalled {
+            Some((signal, _)) => Ok(Ending::Signal(signal)),
+            None => outcome.and_then(|code| agent_result.map(|()| Ending::Status(code))),
         }
     }
 
-    /// Starts the ranks once every host is ready, unless a signal comes first.
+    /// Starts the ranks once every host is ready, unless a signal ends the job first.
     async fn start(&mut self, assigner: &Assigner<'_>, patience: Duration) -> Result<()> {
-        let mut deadline = Some(Instant::now() + patience).filter(|_| self.agents.any_remote());
-        let root = loop {
-            let preparing =
-                self.agents.prepare(|host| assigner.assign(host), |text| self.printer.notice(text));
+        let mut early = Vec::new();
+        loop {
+            let preparing = self.agents.prepare(
+                |host| assigner.assign(host),
+                |text| self.printer.notice(text),
+                patience,
+            );
             tokio::select! {
-                root = preparing => break root?,
-                signal = self.signals.next() => {
-                    if signal != Signal::TSTP {
-                        self.on_signal(signal);
+                prepared = preparing => break prepared?,
+                signal = self.signals.next() => match signal {
+                    SIGTSTP => {
+                        suspend();
+                        self.agents.renew_patience();
+                    }
+                    _ if TERMINATION.contains(&signal) => {
+                        self.on_termination(signal);
                         return Ok(());
                     }
-                    suspend();
-                    deadline = deadline.map(|_| Instant::now() + patience);
-                }
-                () = sleep_until(deadline) => bail!(
-                    "no answer within {patience:?} from {}. Check that ssh gets there, and that no shell \
-                     start-up file waits for input, or raise RANKWIRE_JOIN_TIMEOUT",
-                    self.agents.unready().collect::<Vec<_>>().join(", ")
-                ),
+                    libc::SIGCONT | libc::SIGWINCH | libc::SIGURG => {}
+                    _ => early.push(signal),
+                },
             }
-        };
-        self.agents.tell_all(|| Request::Start { root: root.clone() });
-        self.input = self.agents.sender_to_first().map(Input::start).transpose()?;
+        }
+        for signal in early {
+            self.printer.notice(format!(
+                "{} came before any rank had started, and is dropped",
+                signals::describe(signal)
+            ));
+        }
+        self.agents.start_ranks()?;
+        self.busy = self.agents.running().collect();
+        let reader = self.job.input_rank.and_then(|rank| self.agents.of_rank(rank));
+        let reader = reader.filter(|agent| !assigner.hands_input_over(&agent.host));
+        self.input = reader.map(|agent| Input::start(agent.sender.clone())).transpose()?;
         Ok(())
     }
 
     async fn follow_agents(&mut self) {
+        let time_limit = self.job.timeout.map(|timeout| Instant::now() + timeout);
         loop {
-            let blame_deadline = self.verdict.deadline().filter(|_| self.outcome.is_none());
+            let [blame_deadline, time_limit] = [self.verdict.deadline(), time_limit]
+                .map(|at| at.filter(|_| self.outcome.is_none()));
             tokio::select! {
                 biased;
                 signal = self.signals.next() => self.on_signal(signal),
                 () = sleep_until(self.give_up_at) => return,
                 Some(error) = self.printer.next_error() => self.on_output_error(error),
                 () = sleep_until(blame_deadline) => self.report_failures(),
+                () = sleep_until(time_limit.filter(|_| !self.busy.is_empty())) => {
+                    let timeout = self.job.timeout.unwrap_or_default();
+                    self.printer.notice(format!("ending the job at its --timeout of {timeout:?}"));
+                    self.stop(SIGTERM, Ok(TIMED_OUT));
+                }
                 news = self.agents.next() => match news {
                     Some((agent, News::Event(event))) => self.on_event(agent, event),
                     Some((agent, News::Ended(garbled))) => self.on_end(agent, garbled),
@@ -128,39 +181,63 @@ impl<'a> Supervisor<'a> {
         self.printer.close();
         loop {
             tokio::select! {
+                biased;
                 signal = self.signals.next() => match signal {
-                    Signal::TSTP => suspend(),
+                    SIGTSTP => suspend(),
                     _ => self.on_signal(signal),
                 },
-                () = sleep_until(self.give_up_at) => return,
                 error = self.printer.next_error() => match error {
                     Some(error) => self.on_output_error(error),
                     None => return,
                 },
+                () = sleep_until(self.give_up_at) => return,
             }
         }
     }
 
     fn on_event(&mut self, agent: usize, event: Event) {
+        let shows_a_rank = matches!(event, Event::Started | Event::Output(_) | Event::Exited(_));
+        if shows_a_rank && !std::mem::replace(&mut self.has_begun, true) {
+            self.printer.begin();
+        }
         match event {
             Event::Output(output) => self.printer.output(agent, output),
-            Event::InputTaken => self.input.iter().for_each(Input::chunk_taken),
-            Event::Paused => self.on_paused(agent),
-            Event::Exited(exit) if self.outcome.is_none() => {
-                self.verdict.record(exit, Instant::now());
-                self.report_failures();
+            Event::Notice(text) => self.printer.notice(self.agents.get(agent).locate(text)),
+            Event::InputTaken { length, wants_more } => {
+                self.input.iter().for_each(|input| input.consume(length, wants_more))
             }
+            Event::Paused => self.on_paused(agent),
+            Event::Held { rank, is_held } => {
+                self.agents.tell_all(|| Request::Held { rank, is_held })
+            }
+            Event::Draining => self.on_idle(agent),
+            Event::Exited(exit) if self.outcome.is_none() => self.on_exit(exit),
             Event::Failed(reason) => {
                 let reason = self.agents.get(agent).locate(reason);
-                self.stop(Signal::TERM, Err(anyhow!(reason)));
+                self.stop(SIGTERM, Err(anyhow!(reason)));
             }
             Event::Trace(events) => {
                 if let Some(Err(error)) = self.trace.map(|trace| trace.append(&events)) {
-                    self.stop(Signal::TERM, Err(error));
+                    self.stop(SIGTERM, Err(error));
                 }
                 self.agents.get(agent).sender.send(Request::TraceTaken);
+                self.set_time_to_give_up();
             }
-            Event::Exited(_) | Event::Ready { .. } | Event::Finished => {}
+            Event::Exited(_) | Event::Ready { .. } | Event::Started | Event::Finished => {}
+        }
+    }
+
+    fn on_exit(&mut self, exit: Exit) {
+        let Exit { rank, joins, .. } = exit;
+        // How often a lost rank had joined is not known.
+        if joins < self.fewest_joins && exit.status != Status::Lost {
+            self.fewest_joins = joins;
+            self.agents.tell_all(|| Request::Absent { rank, joins });
+        }
+        self.verdict.record(exit, Instant::now());
+        self.report_failures();
+        if self.verdict.have_all_exited() {
+            self.agents.tell_all(|| Request::Conclude);
         }
     }
 
@@ -171,8 +248,15 @@ impl<'a> Supervisor<'a> {
         }
     }
 
+    fn on_idle(&mut self, agent: usize) {
+        if self.busy.remove(&agent) {
+            self.set_time_to_give_up();
+        }
+    }
+
     fn on_end(&mut self, index: usize, garbled: Option<String>) {
         self.on_paused(index);
+        self.on_idle(index);
         let agent = self.agents.get(index);
         let mut lost = agent.host.ranks.clone();
         lost.retain(|&rank| !self.verdict.has_exited(rank));
@@ -183,19 +267,15 @@ impl<'a> Supervisor<'a> {
             Some(reason) if self.verdict.keeps_going() => {
                 self.printer.notice(reason);
                 for rank in lost {
-                    self.verdict.record(
-                        Exit { rank, status: Status::Lost, blames: Vec::new() },
-                        Instant::now(),
-                    );
+                    self.on_exit(Exit { rank, status: Status::Lost, blames: Vec::new(), joins: 0 });
                 }
-                self.report_failures();
             }
-            Some(reason) => self.stop(Signal::TERM, Err(anyhow!(reason))),
+            Some(reason) => self.stop(SIGTERM, Err(anyhow!(reason))),
             None => {
                 let waited = self.agents.wait_for_local();
                 let early =
                     anyhow!("the agent process ended before its ranks, so the job was killed");
-                self.stop(Signal::TERM, waited.and(Err(early)));
+                self.stop(SIGTERM, waited.and(Err(early)));
             }
         }
     }
@@ -205,42 +285,74 @@ impl<'a> Supervisor<'a> {
             self.printer.notice(report);
         }
         if self.verdict.ends_job() {
-            self.stop(Signal::TERM, Ok(self.verdict.exit_code()));
+            self.stop(SIGTERM, Ok(self.verdict.exit_code()));
         }
     }
 
-    fn on_signal(&mut self, signal: Signal) {
-        if signal == Signal::TSTP {
-            self.pausing = self.agents.running().collect();
-            self.agents.tell_all(|| Request::Pause);
-        } else if self.give_up_at.is_none() {
-            self.printer
-                .notice(format!("ending the job on {}", signals::describe(signal.as_raw())));
-            self.stop(signal, Ok(Status::Signal(signal.as_raw()).exit_code()));
-            self.give_up_at = Some(Instant::now() + GRACE + OUTPUT_GRACE);
-        } else if signal == Signal::INT {
-            // Only a second Ctrl-C is impatience: `timeout` and its like send their signal twice.
-            self.give_up_at = Some(Instant::now());
+    fn on_signal(&mut self, signal: i32) {
+        let debugged = self.job.prompting_rank().filter(|&rank| {
+            io::stdin().is_terminal() && self.outcome.is_none() && !self.verdict.has_exited(rank)
+        });
+        match (signal, debugged) {
+            (SIGTSTP, _) => {
+                self.pausing = self.agents.running().collect();
+                self.agents.tell_all(|| Request::Pause);
+            }
+            (SIGINT, Some(rank)) => self.agents.tell_all(|| Request::Interrupt { rank }),
+            _ if TERMINATION.contains(&signal) => self.on_termination(signal),
+            _ => self.agents.tell_all(|| Request::Signal { signal }),
         }
+    }
+
+    fn on_termination(&mut self, signal: i32) {
+        match self.signalled {
+            None => {
+                if let Some(Err(error)) = &self.outcome {
+                    self.printer.notice(format!("{error:#}"));
+                }
+                self.printer.notice(format!("ending the job on {}", signals::describe(signal)));
+                self.stop(signal, Ok(Status::Signal(signal).exit_code()));
+                self.signalled = Some((signal, Instant::now()));
+                self.set_time_to_give_up();
+            }
+            // A terminal that closes is no reason to break a checkpoint off.
+            Some((_, first)) if signal == SIGHUP || first.elapsed() < ECHO => {}
+            Some(_) => {
+                self.printer
+                    .notice(format!("killing the job on another {}", signals::describe(signal)));
+                self.give_up_at = Some(Instant::now());
+            }
+        }
+    }
+
+    /// After a signal, the launcher waits for processes, and only briefly for anything else.
+    fn set_time_to_give_up(&mut self) {
+        let Some((_, since)) = self.signalled else { return };
+        let processes_end = if self.busy.is_empty() {
+            Instant::now()
+        } else {
+            Instant::now().max(since + self.job.grace)
+        };
+        self.give_up_at = Some(processes_end + OUTPUT_GRACE);
     }
 
     fn on_output_error(&mut self, error: io::Error) {
         let outcome = match error.kind() {
-            io::ErrorKind::BrokenPipe => Ok(Status::Signal(Signal::PIPE.as_raw()).exit_code()),
+            io::ErrorKind::BrokenPipe => Ok(Status::Signal(SIGPIPE).exit_code()),
             _ => Err(anyhow!(error).context("cannot write the job's output")),
         };
-        self.stop(Signal::TERM, outcome);
+        self.stop(SIGTERM, outcome);
     }
 
-    fn stop(&mut self, signal: Signal, outcome: Result<u8>) {
+    fn stop(&mut self, signal: i32, outcome: Result<u8>) {
         if self.outcome.is_none() {
             self.outcome = Some(outcome);
-            self.agents.tell_all(|| Request::Stop { signal: signal.as_raw() });
+            self.agents.tell_all(|| Request::Stop { signal });
         }
     }
 }
 
 /// Does what Ctrl-Z would have done, and returns after `fg` or `bg`.
 fn suspend() {
-    let _ = process::kill_process(process::getpid(), Signal::STOP);
+    os::signals::send(rustix::process::getpid(), SIGSTOP);
 }

@@ -1,15 +1,20 @@
 //! The file of `--trace`: a JSON array to which every rank appends its events, one per line.
+//!
+//! It grows under another name, and takes the place of an earlier trace only when it is finished.
 
 use std::{
-    fs::{self, File},
-    io::{self, BufRead, BufReader, Write},
-    os::unix::fs::FileExt,
+    fs::{self, File, Permissions},
+    io::{self, BufRead, BufReader, Read, Write},
+    os::unix::fs::{FileExt, PermissionsExt},
     path::{self, Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
-use rankwire_core::recorder::trace_header;
+use rankwire_core::recorder::{is_trace, trace_header};
 use serde::de::IgnoredAny;
+use tempfile::NamedTempFile;
+
+use crate::output::notice;
 
 /// Each event ends in a comma, so it takes one more to close the array.
 const END: &str = r#"
@@ -18,6 +23,7 @@ const END: &str = r#"
 
 pub struct Trace {
     path: PathBuf,
+    draft: NamedTempFile,
     header: String,
 }
 
@@ -25,20 +31,33 @@ impl Trace {
     pub fn start(path: &Path) -> Result<Self> {
         let failure = || format!("cannot write the trace {}", path.display());
         // Ranks may change their directory.
-        let path = path::absolute(path).with_context(failure)?;
+        let path =
+            fs::canonicalize(path).or_else(|_| path::absolute(path)).with_context(failure)?;
         ensure!(
             path.to_str().is_some(),
             "{}: its path is not valid UTF-8; choose another",
             failure()
         );
-        ensure!(path.is_file() || !path.exists(), "{}: name a regular file", failure());
+        check_replaceable(&path).with_context(failure)?;
+        let permissions =
+            fs::metadata(&path).map_or(Permissions::from_mode(0o666), |it| it.permissions());
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let prefix = format!("{}.", &name[..name.floor_char_boundary(200)]);
         let header = trace_header();
-        fs::write(&path, &header).with_context(failure)?;
-        Ok(Self { path, header })
+        let draft = tempfile::Builder::new()
+            .prefix(&prefix)
+            .suffix(".partial")
+            .permissions(permissions)
+            .append(true)
+            .tempfile_in(path.parent().unwrap_or(&path))
+            .and_then(|mut draft| draft.write_all(header.as_bytes()).map(|()| draft))
+            .with_context(failure)?;
+        Ok(Self { path, draft, header })
     }
 
+    /// Where the ranks append.
     pub fn path(&self) -> &Path {
-        &self.path
+        self.draft.path()
     }
 
     /// The first line, which tells ranks the time to count from.
@@ -48,17 +67,47 @@ impl Trace {
 
     /// Adds the events of another host.
     pub fn append(&self, events: &[u8]) -> Result<()> {
-        let appended = File::options()
-            .append(true)
-            .open(&self.path)
-            .and_then(|mut file| file.write_all(events));
+        let appended = self.draft.as_file().write_all(events);
         appended.with_context(|| format!("cannot write the trace {}", self.path.display()))
     }
 
-    pub fn finish(self) -> Result<()> {
-        close_array(&self.path)
-            .with_context(|| format!("cannot finish the trace {}", self.path.display()))
+    /// A trace without events replaces nothing, and is kept at all only if the job `has_run`.
+    pub fn finish(self, has_run: bool) -> Result<()> {
+        let (name, length) =
+            (self.path.display(), |path| fs::metadata(path).map_or(0, |it| it.len()));
+        if length(self.draft.path()) <= self.header.len() as u64 {
+            if !has_run {
+                return Ok(());
+            } else if length(&self.path) > 0 {
+                notice(&format!("no rank has recorded a call, so the earlier trace {name} stays"));
+                return Ok(());
+            }
+        }
+        let draft = self.draft.into_temp_path().keep()?;
+        // The job itself may have written a file of that name meanwhile.
+        let finish = || {
+            close_array(&draft)?;
+            check_replaceable(&self.path)?;
+            anyhow::Ok(fs::rename(&draft, &self.path)?)
+        };
+        finish().with_context(|| {
+            format!("cannot finish the trace {name}, whose events stay in {}", draft.display())
+        })
     }
+}
+
+fn check_replaceable(path: &Path) -> Result<()> {
+    if !path.exists() {
+        return Ok(());
+    }
+    ensure!(path.is_file(), "name a regular file");
+    let mut start = Vec::new();
+    File::open(path)?.take(256).read_to_end(&mut start)?;
+    ensure!(
+        start.is_empty() || is_trace(&start),
+        "that file is not a trace, and stays as it is. Give --trace a name of its own, as in `--trace trace.json PROGRAM`"
+    );
+    Ok(rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?)
 }
 
 /// A rank that is killed while it writes leaves part of an event, which becomes white space here.

@@ -16,6 +16,7 @@ const BLAME_WAIT: Duration = Duration::from_secs(1);
 
 pub struct Verdict {
     keep_going: bool,
+    running: usize,
     /// By rank; `None` while it runs.
     exits: Vec<Option<Exit>>,
     /// Failed ranks that are not reported yet, each with the time when its wait ends.
@@ -29,6 +30,7 @@ impl Verdict {
     pub fn new(size: usize, keep_going: bool) -> Self {
         Self {
             keep_going,
+            running: size,
             exits: (0..size).map(|_| None).collect(),
             held: VecDeque::new(),
             first_reported: None,
@@ -48,8 +50,8 @@ impl Verdict {
         self.exits[rank].is_some()
     }
 
-    pub fn size(&self) -> usize {
-        self.exits.len()
+    pub fn have_all_exited(&self) -> bool {
+        self.running == 0
     }
 
     pub fn record(&mut self, exit: Exit, now: Instant) {
@@ -57,7 +59,7 @@ impl Verdict {
         if exit.status.is_failure() {
             self.held.push_back((rank, now + BLAME_WAIT));
         }
-        self.exits[rank] = Some(exit);
+        self.running -= usize::from(self.exits[rank].replace(exit).is_none());
     }
 
     /// When [`Self::next_report`] stops waiting for a blamed rank.
@@ -150,7 +152,7 @@ mod tests {
         let (mut verdict, now) = (Verdict::new(4, keep_going), Instant::now());
         let mut reported = Vec::new();
         for &(rank, status, blames) in exits {
-            verdict.record(Exit { rank, status, blames: blames.to_vec() }, now);
+            verdict.record(Exit { rank, status, blames: blames.to_vec(), joins: 1 }, now);
             while let Some(report) = verdict.next_report(now) {
                 reported.push(report.split(' ').nth(1).unwrap().parse().unwrap());
             }
@@ -179,7 +181,7 @@ mod tests {
     #[test]
     fn the_wait_for_a_blamed_rank_ends() {
         let (mut verdict, now) = (Verdict::new(2, false), Instant::now());
-        verdict.record(Exit { rank: 0, status: Code(1), blames: vec![1] }, now);
+        verdict.record(Exit { rank: 0, status: Code(1), blames: vec![1], joins: 1 }, now);
         assert_eq!(verdict.next_report(now), None);
         assert!(!verdict.ends_job());
         assert!(verdict.next_report(verdict.deadline().unwrap()).is_some());

@@ -1,5 +1,6 @@
 //! Jobs under the real launchers, on two test hosts. `tests/slow launchers` installs and runs them.
 
+mod debugging;
 #[allow(dead_code, reason = "shared with the tests of `rankwire run`")]
 #[path = "../run/harness.rs"]
 mod harness;
@@ -13,3 +14,4 @@ mod slurm;
 mod ssh;
 mod testbed;
 mod torchrun;
+mod users;

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::harness::{Launch, wait_until};
+use crate::harness::{Launch, RANKWIRE, wait_until};
 use crate::reports::Reports;
 use crate::testbed::{
     HOSTS, Testbed, expect_bench, expect_job, expect_places, installed, on_two_hosts,
@@ -111,5 +111,105 @@ fn an_mpi_launcher_inside_an_allocation_wins() {
         // It starts one proxy on each node with srun, and the ranks inherit that step's variables.
         let salloc = slurm.command("salloc -N2 --ntasks-per-node=2");
         expect_job(salloc.with(|command| command.arg(mpiexec).args(["-n", "4"])), &BLOCKS);
+    });
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_heterogeneous_step_forms_whatever_the_order_of_its_nodes() {
+    on_two_hosts(|testbed| {
+        let slurm = Slurm::start(testbed);
+        for (start, hosts) in
+            [("srun", ["h2", "h1"]), ("salloc -N2 srun", ["h2", "h1"]), ("srun", ["h1", "h2"])]
+        {
+            let (reports, mut launch) = (Reports::new(), slurm.command(start));
+            launch.command.args(["-N1", "-n1", "-w", hosts[0]]).args(reports.rank());
+            launch.command.args([":", "-N1", "-n1", "-w", hosts[1]]).args(reports.rank());
+            launch.start().settle().expect_code(0);
+            expect_places(reports, &hosts);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn variables_that_are_not_a_processs_own_do_not_count() {
+    on_two_hosts(|testbed| {
+        let slurm = Slurm::start(testbed);
+        let first_task = "srun -w h1 -n2 sh -c '[ $SLURM_PROCID = 1 ] ||";
+        for (script, reason) in [
+            (
+                "echo './rank; exit' | script -qec 'srun -w h1 -n4 --pty bash --norc' log",
+                "interactive shell",
+            ),
+            (
+                "echo './rank; exit' | script -qec 'srun -w h1 -n4 --mpi=pmi2 --pty dash' log",
+                "interactive shell",
+            ),
+            (
+                &format!("{first_task} sbatch --wait -w h2 -n1 -o log ./rank'; cat log"),
+                "submitted this job",
+            ),
+            (&format!("{first_task} salloc -w h2 -n1 ./rank'"), "submitted this job"),
+            (
+                &format!("{first_task} export -p | grep SLURM_ > saved'; . ./saved; ./rank"),
+                "has ended",
+            ),
+        ] {
+            let reports = Reports::new();
+            let rank = reports.rank();
+            let rank = shlex::try_join(rank.iter().map(|word| word.to_str().unwrap())).unwrap();
+            let launch = slurm.command("sh -c").write("rank", format!("#!/bin/sh\n{rank}"));
+            let job = launch
+                .with(|it| it.arg(format!("chmod +x rank; {script}")))
+                .start()
+                .settle()
+                .expect_code(0);
+            assert!(
+                format!("{}{}", job.text(), job.stderr).contains(reason),
+                "{script}: {}",
+                job.text()
+            );
+            reports.read(1);
+        }
+        // Those of a step that is started from such a place do.
+        let typed = format!("'srun --overlap -n3 {RANKWIRE} bench barrier --json; exit'");
+        let script = format!("echo {typed} | script -qec 'srun -w h1 -n4 --pty bash --norc' log");
+        let job = slurm.command("sh -c").with(|command| command.arg(script)).start().settle();
+        assert!(job.text().contains(r#""ranks":3"#), "{}", job.text());
+    });
+}
+
+#[test]
+#[ignore = "needs root, Slurm and Open MPI"]
+fn a_step_that_a_rank_starts_is_a_job_of_its_own() {
+    on_two_hosts(|testbed| {
+        let slurm = Slurm::start(testbed);
+        let mpirun =
+            format!("{} --allow-run-as-root", installed("openmpi").join("bin/mpirun").display());
+        for outer in
+            [format!("{RANKWIRE} run"), format!("srun -w h1 -n1 --overlap {RANKWIRE} run"), mpirun]
+        {
+            let start = if outer.starts_with("srun") { "salloc -N2 " } else { "" };
+            let inner = "srun --overlap --mpi=none -N2 -n4 --ntasks-per-node=2 -w h1,h2";
+            expect_job(slurm.command(&format!("{start}{outer} -n 1 {inner}")), &BLOCKS);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_job_checkpoints_when_slurm_warns_it_and_when_it_is_cancelled() {
+    on_two_hosts(|testbed| {
+        let rank = "trap 'touch warned$RANKWIRE_RANK' USR1
+            trap 'trap \"\" TERM; sleep 3; touch saved$RANKWIRE_RANK; exit' TERM
+            touch ready$RANKWIRE_RANK; while :; do sleep 0.05; done";
+        let script = format!(
+            r#"await() {{ until [ -e ${{1}}0 -a -e ${{1}}1 ]; do sleep 0.05; done; }}
+            id=$(sbatch --parsable -n2 --wrap 'exec {RANKWIRE} run -n 2 sh rank')
+            await ready; scancel --batch --signal USR1 $id; await warned; scancel $id; await saved"#
+        );
+        let launch = Slurm::start(testbed).command("sh -c").write("rank", rank);
+        launch.with(|command| command.arg(script)).start().settle().expect_code(0);
     });
 }

@@ -28,6 +28,9 @@ with_openssh! {
     the_secret_is_on_no_command_line
     lines_stay_whole
     input_goes_to_rank_0
+    input_that_the_rank_does_not_read_stays
+    a_warning_to_every_process_leaves_the_job_running
+    a_hosts_leftovers_wait_for_the_other_hosts
     a_failed_rank_is_named_with_its_host
     nothing_is_left
     keeping_going_survives_a_lost_host
@@ -129,5 +132,48 @@ fn a_host_that_falls_silent_ends_the_job() {
         // The host now learns that the connection was closed, and cleans up.
         testbed.shell("login", "ip link set port2 master switch");
         job.settle().expect_error(&["lost the connection to h2", "not responding"]);
+    });
+}
+
+#[test]
+#[ignore = "needs root and sshd"]
+fn a_host_under_two_spellings_is_one_host() {
+    over_ssh(|testbed, remote| {
+        expect_job(remote.run("--hosts h1,alias,root@10.77.0.1,h2"), &["h1", "h1", "h1", "h2"]);
+        let script = "grep Cpus_allowed_list /proc/self/status";
+        let cores = |hosts| {
+            remote.script(&format!("--bind-to hwthread -H {hosts}"), script).run().expect_code(0)
+        };
+        assert_eq!(cores("h1,alias").sorted_lines(), cores("h1:2").sorted_lines());
+
+        testbed.shell("login", "echo 10.77.0.254 head.example.org >> hosts");
+        let launch = Launch::rankwire("run --ssh false --hosts head.example.org,10.77.0.254,login");
+        expect_job(launch, &["login"; 3]);
+    });
+}
+
+#[test]
+#[ignore = "needs root and sshd"]
+fn forty_hosts_behind_one_jump_host_all_log_in() {
+    over_ssh(|testbed, remote| {
+        // A second sshd, on another port, that drops logins sooner than by default.
+        testbed.serve(
+            "h1",
+            "exec /usr/sbin/sshd -D -e -f /dev/null -p 2222 -h $PWD/host_key -o MaxStartups=4 \
+             -o AuthorizedKeysFile=$PWD/id.pub -o StrictModes=no -o PidFile=none -o UsePAM=no",
+        );
+        wait_until("sshd", || std::net::TcpStream::connect(("h1", 2222)).is_ok());
+        testbed.shell(
+            "login",
+            r#"printf '%s\n' 'Host n*' 'HostName h2' "ProxyCommand $PWD/ssh -p 2222 -W %h:22 h1" >> ssh_config"#,
+        );
+        let job = remote.script("--hosts n[1-40]", "echo $rank").start().settle().expect_code(0);
+        assert_eq!(job.text().lines().count(), 40);
+        assert!(testbed.shell("login", "cat servers.log").contains("MaxStartups"));
+
+        let launch =
+            remote.script("--hostfile hosts", "echo ${SSH_CONNECTION##* } $RANKWIRE_INTERFACES");
+        let job = launch.write("hosts", "h1 port=2222 ifhn=h1").run().expect_code(0);
+        assert_eq!(job.text(), "2222 10.77.0.1\n");
     });
 }

@@ -17,7 +17,7 @@ fn a_missing_program() {
     Launch::rankwire("run -n 4 solver")
         .write("solver", "")
         .run()
-        .expect_error(&["write `./solver`"]);
+        .expect_error(&["not in PATH", "chmod +x solver"]);
 }
 
 #[test]
@@ -89,4 +89,49 @@ fn help_and_version_are_printed_and_survive_a_closed_pipe() {
             ""
         );
     }
+}
+
+#[test]
+fn escape_sequences_stay_text() {
+    const SEQUENCE: &str = "\x1b]0;title\x07\r";
+    let check = |launch: Launch| {
+        let job = launch.with(|command| command.env("CLICOLOR_FORCE", "1")).run();
+        let text = format!("{}{}", job.text(), job.stderr);
+        assert!(
+            text.contains("title") && !text.contains("\x1b]") && !text.contains(['\x07', '\r']),
+            "{text:?}"
+        );
+    };
+    for words in ["bench barrier", "doctor"] {
+        check(Launch::rankwire(words).with(|it| it.env("RANKWIRE_BUFFER", format!("{SEQUENCE}x"))));
+        check(
+            Launch::rankwire(words)
+                .with(|it| it.env(format!("RANKWIRE_A_NAME_THAT_IS_FAR_OFF{SEQUENCE}"), "1")),
+        );
+    }
+    check(Launch::rankwire("doctor").with(|it| it.env("RANKWIRE_JOB", format!("{SEQUENCE}x"))));
+    for words in ["run -n", "run -n 1", "run --hostfile", "run -n 1 --wdir", "run --hosts"] {
+        check(Launch::rankwire(words).with(|command| command.args([SEQUENCE, "true"])));
+    }
+}
+
+#[test]
+fn an_actors_panic_text_stays_text() {
+    struct Hostile;
+
+    impl rankwire::Actor for Hostile {
+        type Message = ();
+        type Reply = ();
+
+        async fn handle(&mut self, _: usize, (): ()) {
+            std::panic::resume_unwind(Box::new("\x1b[2J gone"));
+        }
+    }
+
+    let asking = rankwire::local(1, |world| async move {
+        let _running = world.spawn_actor("hostile", Hostile)?;
+        world.actor::<Hostile>(0, "hostile")?.ask(&()).await
+    });
+    let message = rankwire::block_on(asking).unwrap_err().to_string();
+    assert!(message.contains(r"\u{1b}[2J gone"), "{message:?}");
 }

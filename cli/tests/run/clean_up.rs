@@ -13,7 +13,7 @@ const STUBBORN: &str = r#"trap '' INT TERM HUP
     echo $PPID > agent$rank; wait"#;
 
 fn start_stubborn_job() -> Running {
-    let job = Launch::script("-n 2", STUBBORN)
+    let job = Launch::script("-n 2 --grace 300ms", STUBBORN)
         .with(|command| command.env("TMPDIR", ".").env("HOME", "."))
         .start();
     job.await_line("agent0");
@@ -37,9 +37,12 @@ fn await_nothing_left(job: Running) -> Finished {
 fn ctrl_c_leaves_nothing() {
     let job = start_stubborn_job();
     kill_process_group(job.pid(), Signal::INT).unwrap();
-    assert_eq!(
-        await_nothing_left(job).expect_code(130).notices(),
-        ["ending the job on signal 2 (SIGINT)"]
+    let job = await_nothing_left(job).expect_death_by_ctrl_c();
+    let [ending, killing] = job.notices()[..] else { panic!("{}", job.stderr) };
+    assert_eq!(ending, "ending the job on signal 2 (SIGINT)");
+    assert!(
+        killing.starts_with("killing rank 0 (process ") && killing.contains("--grace"),
+        "{killing}"
     );
 }
 
@@ -85,8 +88,11 @@ fn ranks_die_when_launcher_and_agent_are_killed_together() {
 }
 
 #[test]
-fn a_successful_job_takes_its_daemons_along() {
-    Launch::script("-n 2", "setsid sleep 600 & sleep 600 &").run().expect_code(0);
+fn what_a_rank_leaves_running_finishes_or_fails_the_job() {
+    let script = "(until grep -q 'left running' stderr; do sleep 0.05; done; echo compressed) &";
+    assert_eq!(Launch::script("-n 1", script).run().expect_code(0).text(), "compressed\n");
+    let job = Launch::script("-n 2 --grace 200ms", "setsid sleep 600 &").run();
+    job.expect_error(&["`sleep 600` (process ", "unfinished", "--grace"]);
 }
 
 #[test]
@@ -95,7 +101,7 @@ fn ranks_get_the_launchers_signal_and_time_to_act_on_it() {
     let job = Launch::script("-n 1", script).start();
     job.await_line("ready");
     kill_process(job.pid(), Signal::INT).unwrap();
-    assert_eq!(job.finish().expect_code(130).text(), "saved\n");
+    assert_eq!(job.finish().expect_death_by_ctrl_c().text(), "saved\n");
 }
 
 #[test]

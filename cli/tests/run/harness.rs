@@ -1,7 +1,7 @@
 //! Starts launchers under a time limit, and checks that they leave no process.
 
 use std::fs::{self, File};
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -30,6 +30,8 @@ impl Launch {
         let file = |name| File::create(directory.path().join(name)).unwrap();
         let mut command = Command::new(program);
         command.current_dir(&directory).env(MARK, directory.path()).env_remove("RANKWIRE_PORTS");
+        // The made-up names of hosts must reach no name server.
+        command.env("RES_OPTIONS", "attempts:0");
         command.stdin(Stdio::null()).stdout(file("stdout")).stderr(file("stderr"));
         Self { command, directory }
     }
@@ -162,6 +164,12 @@ impl Finished {
     #[track_caller]
     pub fn expect_code(self, code: i32) -> Self {
         assert_eq!(self.status.code(), Some(code), "stderr: {}", self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn expect_death_by_ctrl_c(self) -> Self {
+        assert_eq!(self.status.signal(), Some(Signal::INT.as_raw()), "stderr: {}", self.stderr);
         self
     }
 

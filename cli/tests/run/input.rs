@@ -29,3 +29,23 @@ fn input_that_never_ends_does_not_keep_the_job_alive() {
         .expect_code(0);
     Launch::shell(r#"yes | "$0" run -n 2 sleep 0.2"#).run().expect_code(0);
 }
+
+#[test]
+fn a_loop_over_a_list_of_jobs_keeps_its_list() {
+    let jobs = r#"while read -r job; do "$0" run -n 2 sh -c "sleep 0.05; echo $job"; done"#;
+    for script in [format!("{jobs} < list"), format!("cat list | {jobs}")] {
+        let job = Launch::shell(&script).write("list", "a\nb\nc\n").run().expect_code(0);
+        assert_eq!(job.text(), "a\na\nb\nb\nc\nc\n");
+    }
+}
+
+#[test]
+fn another_rank_or_none_may_have_the_input() {
+    for (reader, expected) in [("2", ["0 ", "1 ", "2 text"]), ("none", ["0 ", "1 ", "2 "])] {
+        let script = format!(
+            r#"echo text | "$0" run -n 3 --stdin {reader} sh -c 'echo "$RANKWIRE_RANK $(cat)"'"#
+        );
+        assert_eq!(Launch::shell(&script).run().expect_code(0).sorted_lines(), expected);
+    }
+    Launch::rankwire("run -n 2 --stdin 2 true").run().expect_error(&["--stdin names rank 2"]);
+}

@@ -112,3 +112,27 @@ fn output_that_cannot_be_written_is_an_error() {
     let job = Launch::rankwire("run -n 2 echo lost").with(|command| command.stdout(full)).run();
     job.expect_error(&["cannot write the job's output", "No space left"]);
 }
+
+#[test]
+fn a_progress_bar_reaches_a_log_file_before_its_line_ends() {
+    for bar in [r"\r10%%", r"10%%\r"] {
+        let script = format!("printf '{bar}'; until [ -s stdout ]; do sleep 0.02; done; echo done");
+        let job = Launch::script("-n 1", &script).run().expect_code(0);
+        assert_eq!(job.text(), bar.replace(r"\r", "\r").replace("%%", "%") + "done\n");
+    }
+}
+
+#[test]
+fn each_ranks_output_is_kept_and_a_failed_launch_leaves_it() {
+    let script = r#"run() { "$0" run -n 2 --label --output-dir logs/a "$@"; }
+        run echo old >/dev/null
+        run sh -c 'printf "out $RANKWIRE_RANK"; echo err $RANKWIRE_RANK >&2' >shown 2>&1
+        run ./absent 2>/dev/null
+        wc -l <shown; cd logs/a; grep '' *"#;
+    assert_eq!(
+        Launch::shell(script).run().expect_code(0).text().trim_start_matches(['3', '4']),
+        "\nrank0.err:err 0\nrank0.out:out 0\nrank1.err:err 1\nrank1.out:out 1\n"
+    );
+    let launch = Launch::rankwire("run -n 1 --output-dir taken true").write("taken", "");
+    launch.run().expect_error(&["taken", "--output-dir"]);
+}

@@ -27,6 +27,9 @@ with_the_stand_in! {
     the_secret_is_on_no_command_line
     lines_stay_whole
     input_goes_to_rank_0
+    input_that_the_rank_does_not_read_stays
+    a_warning_to_every_process_leaves_the_job_running
+    a_hosts_leftovers_wait_for_the_other_hosts
     a_failed_rank_is_named_with_its_host
     nothing_is_left
     keeping_going_survives_a_lost_host
@@ -81,7 +84,7 @@ fn a_shell_that_waits_for_input_is_given_up_or_interrupted() {
     let job = after_startup("echo > $LAUNCH_TEST_DIRECTORY/asking; read answer").start();
     job.await_line("asking");
     kill_process(job.pid(), Signal::INT).unwrap();
-    job.finish().expect_code(130);
+    job.finish().expect_death_by_ctrl_c();
 }
 
 #[test]
@@ -103,4 +106,23 @@ fn text_in_the_middle_of_a_connection_ends_the_job() {
         .script("--hosts h1", "touch running; exec sleep 600")
         .with(|command| command.env("STARTUP", startup));
     job.run().expect_error(&["lost the connection to h1", "start-up files leave running"]);
+}
+
+#[test]
+fn logins_are_paced_and_those_that_are_dropped_retried() {
+    let startup = r#"cd $LAUNCH_TEST_DIRECTORY; mkdir -p now; touch now/$HOST; ls now | wc -l >> counts; sleep 0.05; rm now/$HOST
+        if [ $HOST = n3 ] && mkdir dropped 2>/dev/null; then echo kex_exchange_identification: Connection closed >&2; exit 255; fi"#;
+    let launch = REMOTE.script("--hosts n[1-24]", "[ $rank != 0 ] || sort -n counts");
+    let job = launch.with(|command| command.env("STARTUP", startup)).run().expect_code(0);
+    let counts: Vec<usize> = job.text().lines().map(|line| line.parse().unwrap()).collect();
+    assert!(counts.len() == 25 && counts[24] <= 8, "{counts:?}");
+}
+
+#[test]
+fn a_remote_path_stays_text() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join(r"it's $(false) \! rankwire");
+    std::os::unix::fs::symlink(crate::harness::RANKWIRE, &path).unwrap();
+    let launch = REMOTE.run("--hosts h1 --remote-rankwire");
+    launch.with(|command| command.arg(path).arg("true")).run().expect_code(0);
 }

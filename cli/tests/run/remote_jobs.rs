@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use rustix::process::{Signal, kill_process, kill_process_group};
 use serde_json::Value;
@@ -104,6 +105,48 @@ impl Remote<'_> {
         assert_eq!(job.stderr, "0\n0\n");
     }
 
+    pub fn input_that_the_rank_does_not_read_stays(&self) {
+        let launcher = self.run("--hosts h1,h2 --stdin 1").command;
+        for feed in ["exec < list; jobs", "cat list | jobs"] {
+            let script = format!(
+                r#"jobs() {{ "${{run[@]}}" true; "${{run[@]}}" sh -c 'read -r line; echo $line'; cat; }}; run=("$@"); {feed}"#
+            );
+            let shell = Launch::shell(&script).write("list", "first\nsecond\n");
+            let job =
+                shell.with(|it| it.arg(RANKWIRE).args(launcher.get_args())).run().expect_code(0);
+            assert!(
+                ["\nfirst\nsecond\n", "first\n\nsecond\n"].contains(&job.text()),
+                "{:?}",
+                job.text()
+            );
+        }
+    }
+
+    pub fn a_warning_to_every_process_leaves_the_job_running(&self) {
+        let script = "trap 'echo > warned$rank' USR1; trap 'sleep 0.3; echo saved; exit' TERM
+            echo > ready$rank; while :; do sleep 0.02; done 2>/dev/null";
+        let job = self.script("--hosts h1,h2", script).start();
+        job.await_line("ready0");
+        job.await_line("ready1");
+        let ours = || {
+            job.processes().into_iter().filter(|&process| {
+                let name = fs::read_to_string(format!("/proc/{}/comm", process.as_raw_nonzero()));
+                name.is_ok_and(|name| name != "sleep\n")
+            })
+        };
+        ours().for_each(|process| _ = kill_process(process, Signal::USR1));
+        job.await_line("warned0");
+        job.await_line("warned1");
+        kill_process(job.pid(), Signal::TERM).unwrap();
+        assert_eq!(job.finish().expect_code(143).text(), "saved\nsaved\n");
+    }
+
+    pub fn a_hosts_leftovers_wait_for_the_other_hosts(&self) {
+        let script = "if [ $rank = 0 ]; then sleep 1.5; touch done; else (until [ -e done ]; do sleep 0.02; done; echo late) & fi";
+        let job = self.script("--hosts h1,h2 --grace 1s", script).run().expect_code(0);
+        assert_eq!(job.text(), "late\n");
+    }
+
     pub fn a_failed_rank_is_named_with_its_host(&self) {
         for (end, code, notice) in [
             ("exit 3", 3, "rank 1 on h2 exited with status 3"),
@@ -121,7 +164,8 @@ impl Remote<'_> {
     fn start_stubborn_job(&self) -> Running {
         let script = r#"trap '' INT TERM HUP; sleep 600 & setsid sleep 600 & (setsid sleep 600 &)
             echo $PPID > agent$rank; wait"#;
-        let job = self.script("--hosts h1,h2 --trace trace -x TMPDIR=.", script).start();
+        let job =
+            self.script("--hosts h1,h2 --grace 300ms --trace trace -x TMPDIR=.", script).start();
         job.await_line("agent0");
         job.await_line("agent1");
         job
@@ -140,11 +184,27 @@ impl Remote<'_> {
             let mut files: Vec<_> =
                 fs::read_dir(job.path("")).unwrap().map(|file| file.unwrap().file_name()).collect();
             files.sort();
-            assert_eq!(files, ["agent0", "agent1", "stderr", "stdout", "trace"]);
+            // Only a launcher that is killed leaves its trace unfinished.
+            let traces = files.split_off(4);
+            assert_eq!(files, ["agent0", "agent1", "stderr", "stdout"]);
+            let extensions: Vec<_> =
+                traces.iter().map(|name| Path::new(name).extension()).collect();
             match victim {
-                "terminal" => drop(job.finish().expect_code(130)),
+                "terminal" => assert_eq!(traces, ["trace"]),
+                "launcher" => assert_eq!(extensions, [Some("partial".as_ref())]),
+                _ => assert!(traces.is_empty(), "{traces:?}"),
+            }
+            match victim {
+                "terminal" => drop(job.finish().expect_death_by_ctrl_c()),
                 "launcher" => assert_eq!(job.finish().status.code(), None),
-                _ => job.finish().expect_error(&["lost the connection to h2", "SIGKILL"]),
+                _ => {
+                    let job = job.finish().expect_code(1);
+                    let last = job.notices().pop().unwrap();
+                    assert!(
+                        last.contains("lost the connection to h2") && last.contains("SIGKILL"),
+                        "{last}"
+                    );
+                }
             }
         }
     }

@@ -76,19 +76,19 @@ fn rankwire_run_wins_over_an_outer_launcher() {
 
 #[test]
 fn bench_is_a_rank_of_a_step_and_a_launcher_in_a_step_of_one() {
-    let bench = |words: &str| {
-        let options = ["bench", "barrier", "-n", "3", "--bind", "none", "--json"];
+    let bench = |words: &str, ranks| {
+        let options = ["bench", "barrier", "-n", ranks, "--bind", "none", "--json"];
         process_with(words).with(|command| command.arg(RANKWIRE).args(options)).start()
     };
     let ranks_of =
         |job: &Finished| serde_json::from_str::<Value>(job.text()).unwrap()["ranks"].clone();
     let step = [0, 1].map(|rank| {
-        bench(&format!("{} RANKWIRE_PORTS=21400-21419 RANKWIRE_LOG=info", srun(13, rank)))
+        bench(&format!("{} RANKWIRE_PORTS=21400-21419 RANKWIRE_LOG=info", srun(13, rank)), "2")
     });
     let [first, second] = step.map(|rank| rank.finish().expect_code(0));
     assert_eq!((ranks_of(&first), second.text()), (2.into(), ""));
     assert!(first.stderr.contains("rank 0 listens at 127.0.0.1:214"), "{}", first.stderr);
-    let alone = bench(&format!("{} SLURM_STEP_NUM_TASKS=1", srun(14, 0)));
+    let alone = bench(&format!("{} SLURM_STEP_NUM_TASKS=1", srun(14, 0)), "3");
     assert_eq!(ranks_of(&alone.finish().expect_code(0)), 3);
 }
 
@@ -121,6 +121,6 @@ fn a_rank_that_cannot_find_rank_0_says_what_to_do() {
         let words = format!("{words} RANKWIRE_JOIN_TIMEOUT=200ms");
         let rank =
             process_with(&words).with(|command| command.args([RANKWIRE, "bench", "barrier"]));
-        rank.run().expect_error(&[phrase, "RANKWIRE_ROOT"]);
+        rank.run().expect_error(&[phrase, "RANKWIRE_ROOT", "The job's size, 2, comes from"]);
     }
 }

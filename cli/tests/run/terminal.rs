@@ -117,7 +117,40 @@ fn typing_ctrl_c_twice_kills_ranks_that_ignore_it() {
         Terminal::start(r#"exec "$0" run -n 1 sh -c 'trap "" INT TERM; echo ready; sleep 600'"#);
     terminal.await_text("ready");
     terminal.type_text("\x03");
-    terminal.await_text("ending the job");
+    terminal.await_text("waiting up to 30s for rank 0");
     terminal.type_text("\x03");
-    job.finish().expect_code(130);
+    terminal.await_text("killing the job on another signal 2");
+    job.finish().expect_death_by_ctrl_c();
+}
+
+#[test]
+fn ctrl_c_ends_a_shells_loop_of_jobs() {
+    let script = r#"for job in 1 2; do "$0" run -n 2 sh -c "echo job $job; sleep 600"; done"#;
+    let (mut terminal, job) = Terminal::start(script);
+    terminal.await_text("job 1");
+    terminal.type_text("\x03");
+    job.finish().expect_death_by_ctrl_c();
+}
+
+#[test]
+fn what_is_typed_ahead_stays_for_the_shell() {
+    let script = r#""$0" run -n 1 sh -c 'echo ready; until [ -e go ]; do sleep 0.02; done'; read next; echo "<$next>""#;
+    let (mut terminal, job) = Terminal::start(script);
+    terminal.type_text("ls\n");
+    terminal.await_text("ready");
+    job.create("go");
+    terminal.await_text("<ls>");
+    job.finish().expect_code(0);
+}
+
+#[test]
+fn ctrl_c_goes_to_a_debugger_that_has_the_input() {
+    let script = r#"exec "$0" run -n 2 --wrap 1=env --stdin 1 sh -c '
+        trap "echo interrupted $RANKWIRE_RANK; touch go" INT; echo ready $RANKWIRE_RANK
+        until [ -e go ]; do sleep 0.02; done'"#;
+    let (mut terminal, job) = Terminal::start(script);
+    terminal.await_text("ready 1");
+    terminal.type_text("\x03");
+    terminal.await_text("interrupted 1");
+    job.finish().expect_code(0);
 }

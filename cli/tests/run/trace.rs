@@ -37,7 +37,7 @@ fn finish(job: Running, ranks: usize) -> Vec<Event> {
     // The job's directory goes with it.
     let kept = tempfile::tempdir().unwrap();
     let copy: PathBuf = kept.path().join("trace.json");
-    wait_until("the trace", || fs::hard_link(job.path("trace.json"), &copy).is_ok());
+    wait_until("the trace", || fs::copy(job.path("trace.json"), &copy).is_ok());
     job.finish().expect_code(0);
     let events: Vec<Event> = serde_json::from_slice(&fs::read(copy).unwrap()).unwrap();
     for rank in 0..ranks {
@@ -103,7 +103,9 @@ fn the_trace_shows_a_killed_rank_and_the_recovery() {
     .start();
     let victim = job.await_pid("pid1");
     wait_until("rank 1's first calls", || {
-        let trace = fs::read_to_string(job.path("trace.json")).unwrap();
+        let mut files = fs::read_dir(job.path("")).unwrap().map(|file| file.unwrap().path());
+        let draft = files.find(|path| path.extension().is_some_and(|it| it == "partial"));
+        let trace = fs::read_to_string(draft.unwrap()).unwrap();
         trace.contains(r#""name":"barrier","pid":1"#)
     });
     kill_process(victim, Signal::KILL).unwrap();
@@ -135,4 +137,21 @@ fn a_path_that_cannot_be_written_is_an_error_before_any_rank_starts() {
         assert_eq!(job.text(), "");
         job.expect_error(&["cannot write the trace", path, reason]);
     }
+}
+
+#[test]
+fn only_a_trace_is_replaced_and_only_by_a_finished_one() {
+    let job = Launch::shell(r#""$0" run -n 1 --trace ./solver input.dat; cat solver"#);
+    let job = job.write("solver", "#!/bin/sh").run();
+    assert!(job.text() == "#!/bin/sh" && job.stderr.contains("is not a trace"), "{}", job.stderr);
+
+    let script = r#"set -e; run() { "$0" run -n 1 --trace link "$@"; }
+        touch real; ln -s real link
+        run "$0" bench barrier --iters 1 >/dev/null; cp real first
+        run ./absent || run true; run sh -c 'cmp real first; kill -KILL $$' || cmp real first
+        run "$0" bench barrier --iters 1 >/dev/null; cmp -s real first || ls -F"#;
+    assert_eq!(
+        Launch::shell(script).run().expect_code(0).text(),
+        "first\nlink@\nreal\nstderr\nstdout\n"
+    );
 }

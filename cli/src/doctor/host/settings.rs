@@ -112,7 +112,14 @@ pub fn findings(settings: &Settings, mistakes: Vec<Finding>, occasion: Occasion)
     let in_force = values.into_iter().chain(if_set).map(|(name, value)| {
         let name = format!("{PREFIX}{name}");
         let is_set = env::var_os(&name).is_some_and(|text| !text.is_empty());
-        Finding::fact(name, if is_set { value } else { format!("{value} (default)") })
+        Finding::fact(
+            name,
+            if is_set {
+                rankwire_core::text::printable_line(&value)
+            } else {
+                format!("{value} (default)")
+            },
+        )
     });
     let is_good = |fact: &Finding| mistakes.iter().all(|bad| bad.subject != fact.subject);
     let mut findings: Vec<_> = in_force.filter(is_good).collect();

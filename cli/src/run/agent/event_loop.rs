@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rankwire_core::os::processes::Process;
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 use tokio::signal::unix::{self, SignalKind};
@@ -11,24 +12,31 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::yield_now;
 use tokio::time::Instant;
 
-use super::blames::Blames;
 use super::input::InputFeed;
+use super::lifelines::Lifelines;
 use super::output::OutputPumps;
+use super::processes::{self, describe_remaining};
 use super::spawn::Spawner;
-use crate::os::process_tree;
+use crate::os::{self, process_tree};
+use crate::run::job::Wrapper;
 use crate::run::link::Sender;
-use crate::run::protocol::{Assignment, Event, Exit, GRACE, Request, Status, Stream};
+use crate::run::protocol::{Event, Exit, Request, Status, Stream};
 use crate::run::signals::{self, Signals};
 use crate::run::sleep_until;
 
-/// How long processes that outlive the last rank, such as its `tee`, have to end by themselves.
-const LINGER: Duration = Duration::from_millis(500);
+/// A wait for processes to end is explained once it has lasted this long.
+const EXPLAIN_AFTER: Duration = Duration::from_secs(2);
+/// Between SIGTERM and SIGKILL, for processes that have had the grace period already.
+const LAST_CHANCE: Duration = Duration::from_secs(2);
+/// How often the ranks are checked for a debugger, and how much longer that is for each of them.
+const WATCH_EVERY: Duration = Duration::from_millis(250);
+const WATCH_PER_RANK: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
     Running,
     Paused,
-    /// The ranks have ended; their descendants have until then.
+    /// The ranks of all hosts have ended; their descendants have until then.
     Lingering(Instant),
     /// All have been signalled, and are killed then.
     Stopping(Instant),
@@ -38,34 +46,42 @@ enum Phase {
 
 pub struct EventLoop {
     phase: Phase,
+    explain_at: Option<Instant>,
     unstarted: VecDeque<usize>,
     running: HashMap<Pid, usize>,
+    /// The ranks that a debugger has stopped.
+    held: HashSet<usize>,
+    has_abandoned: bool,
     spawner: Spawner,
-    blames: Blames,
+    lifelines: Lifelines,
     input: InputFeed,
     output: OutputPumps,
     events: Sender<Event>,
 }
 
 impl EventLoop {
-    pub fn new(assignment: Assignment, events: Sender<Event>) -> Result<Self> {
-        let blames = Blames::listen(assignment.size)?;
-        Ok(Self {
+    pub fn new(spawner: Spawner, lifelines: Lifelines, events: Sender<Event>) -> Self {
+        Self {
             phase: Phase::Running,
-            unstarted: assignment.ranks.iter().copied().collect(),
+            explain_at: None,
+            unstarted: spawner.assignment.ranks.iter().copied().collect(),
             running: HashMap::new(),
+            held: HashSet::new(),
+            has_abandoned: false,
             input: InputFeed::new(events.clone()),
-            output: OutputPumps::new(&assignment, events.clone()),
-            spawner: Spawner::new(assignment, blames.socket_name())?,
-            blames,
+            output: OutputPumps::new(&spawner.assignment, events.clone()),
+            spawner,
+            lifelines,
             events,
-        })
+        }
     }
 
     /// Returns when the job has ended, or as soon as the launcher has gone.
     pub async fn run(&mut self, requests: &mut UnboundedReceiver<Request>) -> Result<()> {
         let mut signals = Signals::catch_termination()?;
         let mut child_ended = unix::signal(SignalKind::child()).context("cannot catch SIGCHLD")?;
+        let period = WATCH_EVERY + WATCH_PER_RANK * self.unstarted.len() as u32;
+        let mut watch_at = Instant::now() + period;
         loop {
             let deadline = match self.phase {
                 Phase::Lingering(deadline) | Phase::Stopping(deadline) => Some(deadline),
@@ -78,9 +94,9 @@ impl EventLoop {
                     None => return Ok(()),
                 },
                 signal = signals.next() => {
-                    let signal_name = signals::describe(signal.as_raw());
+                    let signal_name = signals::describe(signal);
                     self.events.send(Event::Failed(format!("the agent process got {signal_name}, and ended the job")));
-                    self.stop(signal);
+                    self.stop(signal, self.grace());
                 }
                 // One rank per turn, so that a large job can be interrupted while it starts.
                 () = yield_now(), if starting => self.start_next_rank()?,
@@ -89,7 +105,13 @@ impl EventLoop {
                     yield_now().await;
                     self.reap()?;
                 }
-                result = self.blames.serve() => result?,
+                result = self.lifelines.serve() => result?,
+                () = self.input.feed() => {}
+                () = sleep_until(Some(watch_at)) => {
+                    self.look_for_debuggers();
+                    watch_at = Instant::now() + period;
+                }
+                () = sleep_until(self.explain_at) => self.explain_wait(),
                 () = sleep_until(deadline) => self.escalate()?,
                 () = self.output.drain(), if self.phase == Phase::Draining => return Ok(()),
             }
@@ -98,6 +120,10 @@ impl EventLoop {
                 self.reap()?;
             }
         }
+    }
+
+    fn grace(&self) -> Duration {
+        self.spawner.assignment.grace
     }
 
     fn on_request(&mut self, request: Request) {
@@ -119,14 +145,30 @@ impl EventLoop {
                 }
                 process_tree::signal_descendants(Signal::CONT);
             }
-            Request::Stop { signal } => {
-                self.stop(Signal::from_named_raw(signal).unwrap_or(Signal::TERM))
+            Request::Signal { signal } => {
+                let joined = self.lifelines.members().map(|(process, _)| process).collect();
+                processes::forward(signal, &self.running, &joined);
             }
+            Request::Interrupt { rank } => {
+                let own = self.running.iter().filter(|&(_, &known)| known == rank);
+                own.for_each(|(&process, _)| os::signals::send(process, libc::SIGINT));
+            }
+            Request::Absent { rank, joins } => self.lifelines.announce_absence(rank, joins),
+            Request::Held { rank, is_held } => self.lifelines.announce_hold(rank, is_held),
+            Request::Conclude if matches!(self.phase, Phase::Running | Phase::Paused) => {
+                self.phase = Phase::Lingering(Instant::now() + self.grace());
+                self.explain_at = Some(Instant::now() + EXPLAIN_AFTER);
+            }
+            Request::Conclude => {}
+            Request::Stop { signal } => self.stop(signal, self.grace()),
         }
     }
 
     fn start_next_rank(&mut self) -> Result<()> {
         let Some(rank) = self.unstarted.pop_front() else { return Ok(()) };
+        if self.spawner.assignment.reports_bindings {
+            self.events.send(Event::Notice(self.spawner.describe_binding(rank)));
+        }
         let process = self.spawner.spawn(rank)?;
         self.running.insert(process.pid, rank);
         if let Some(stdin) = process.stdin {
@@ -136,7 +178,30 @@ impl EventLoop {
         if let Some(stderr) = process.stderr {
             self.output.connect(rank, Stream::Stderr, stderr)?;
         }
+        if self.unstarted.is_empty() {
+            self.events.send(Event::Started);
+        }
         Ok(())
+    }
+
+    fn is_wrapped(&self, rank: usize) -> bool {
+        Wrapper::of(&self.spawner.assignment.wrappers, rank).is_some()
+    }
+
+    /// A wrapped rank counts as held for as long as it runs.
+    fn look_for_debuggers(&mut self) {
+        let is_stopped = |process: Pid| {
+            Process::with_id(process.as_raw_pid()).is_some_and(|it| it.is_stopped_by_tracer())
+        };
+        let members = self
+            .lifelines
+            .members()
+            .filter(|&(process, rank)| !self.is_wrapped(rank) && is_stopped(process));
+        let held: HashSet<_> = members.map(|(_, rank)| rank).collect();
+        for &rank in held.symmetric_difference(&self.held) {
+            self.events.send(Event::Held { rank, is_held: held.contains(&rank) });
+        }
+        self.held = held;
     }
 
     fn reap(&mut self) -> Result<()> {
@@ -148,14 +213,17 @@ impl EventLoop {
                 Err(error) => return Err(error).context("cannot wait for the ranks"),
             }
         };
-        if self.running.is_empty() && self.unstarted.is_empty() {
-            self.phase = match self.phase {
-                _ if !has_children => Phase::Draining,
-                Phase::Running | Phase::Paused => Phase::Lingering(Instant::now() + LINGER),
-                phase => phase,
-            };
+        if !has_children && self.unstarted.is_empty() {
+            self.drain();
         }
         Ok(())
+    }
+
+    fn drain(&mut self) {
+        if std::mem::replace(&mut self.phase, Phase::Draining) != Phase::Draining {
+            self.input.settle();
+            self.events.send(Event::Draining);
+        }
     }
 
     fn report_exit(&mut self, pid: Pid, status: WaitStatus) -> Result<()> {
@@ -164,27 +232,62 @@ impl EventLoop {
             Some(signal) => Status::Signal(signal),
             None => Status::Code(status.exit_status().map_or(u8::MAX, |code| code as u8)),
         };
-        let blames = if status.is_failure() { self.blames.take(rank)? } else { Vec::new() };
-        self.events.send(Event::Exited(Exit { rank, status, blames }));
+        if self.held.remove(&rank) || self.is_wrapped(rank) {
+            self.events.send(Event::Held { rank, is_held: false });
+        }
+        let (mut blames, joins) = self.lifelines.take(rank)?;
+        blames.retain(|_| status.is_failure());
+        self.events.send(Event::Exited(Exit { rank, status, blames, joins }));
         Ok(())
     }
 
-    fn stop(&mut self, signal: Signal) {
+    fn stop(&mut self, signal: i32, grace: Duration) {
         if !matches!(self.phase, Phase::Stopping(_) | Phase::Draining) {
-            self.phase = Phase::Stopping(Instant::now() + GRACE);
+            self.phase = Phase::Stopping(Instant::now() + grace);
+            self.explain_at =
+                Some(Instant::now() + EXPLAIN_AFTER).filter(|_| grace > EXPLAIN_AFTER);
             self.unstarted.clear();
-            process_tree::signal_descendants(signal);
+            process_tree::signal_descendants(
+                Signal::from_named_raw(signal).unwrap_or(Signal::TERM),
+            );
             // A stopped process acts on the signal only once it runs.
             process_tree::signal_descendants(Signal::CONT);
         }
     }
 
+    fn explain_wait(&mut self) {
+        let (grace, remaining) = (self.grace(), describe_remaining(&self.running));
+        self.explain_at = None;
+        self.events.send(Event::Notice(match (self.phase, remaining) {
+            (Phase::Lingering(_), Some(names)) => {
+                format!("waiting up to {grace:?} for what the ranks have left running: {names}")
+            }
+            (Phase::Stopping(_), Some(names)) => {
+                format!("waiting up to {grace:?} for {names} to end")
+            }
+            _ => return,
+        }));
+    }
+
     fn escalate(&mut self) -> Result<()> {
+        let (grace, remaining) = (self.grace(), describe_remaining(&self.running));
         if let Phase::Lingering(_) = self.phase {
-            self.stop(Signal::TERM);
+            if let Some(names) = remaining {
+                self.events.send(Event::Failed(format!(
+                    "the ranks have left {names} running for more than {grace:?}, so it is ended unfinished. \
+                     Have them wait for it or end it, or raise --grace"
+                )));
+            }
+            self.has_abandoned = true;
+            self.stop(libc::SIGTERM, LAST_CHANCE.min(grace));
         } else {
+            if let Some(names) = remaining.filter(|_| !self.has_abandoned) {
+                self.events.send(Event::Notice(format!(
+                    "killing {names} after {grace:?}; raise --grace to allow more time"
+                )));
+            }
             process_tree::kill_children(&HashSet::new())?;
-            self.phase = Phase::Draining;
+            self.drain();
         }
         Ok(())
     }

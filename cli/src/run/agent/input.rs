@@ -1,51 +1,87 @@
-//! Feeds the launcher's input to rank 0.
+//! Feeds the launcher's input to a rank, and tells how much of it the rank has read.
 
+use std::future::pending;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
-use tokio::io::AsyncWriteExt;
-use tokio::net::unix::pipe;
-use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use rustix::io::{Errno, ioctl_fionbio, ioctl_fionread};
 
+use crate::run::input::CHUNK;
 use crate::run::link::Sender;
 use crate::run::protocol::Event;
 
+/// No event tells that a pipe has been emptied, so it is looked at, ever more rarely.
+const SHORTEST_PAUSE: Duration = Duration::from_micros(100);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+
 pub struct InputFeed {
-    queue: Option<UnboundedSender<Vec<u8>>>,
-    /// Holds what arrives before rank 0 has started.
-    unconnected: Option<UnboundedReceiver<Vec<u8>>>,
+    /// From the rank's start on.
+    pipe: Option<OwnedFd>,
+    chunk: Vec<u8>,
+    written: usize,
+    has_ended: bool,
+    pause: Duration,
     events: Sender<Event>,
 }
 
 impl InputFeed {
     pub fn new(events: Sender<Event>) -> Self {
-        let (queue, chunks) = mpsc::unbounded_channel();
-        Self { queue: Some(queue), unconnected: Some(chunks), events }
-    }
-
-    pub fn connect(&mut self, stdin: OwnedFd) -> io::Result<()> {
-        let Some(mut chunks) = self.unconnected.take() else { return Ok(()) };
-        let mut stdin = pipe::Sender::from_owned_fd(stdin)?;
-        let events = self.events.clone();
-        tokio::spawn(async move {
-            // Once rank 0 closes its input, acknowledgements stop and the launcher reads no further.
-            while let Some(chunk) = chunks.recv().await
-                && stdin.write_all(&chunk).await.is_ok()
-            {
-                events.send(Event::InputTaken);
-            }
-        });
-        Ok(())
-    }
-
-    pub fn write(&self, chunk: Vec<u8>) {
-        if let Some(queue) = &self.queue {
-            let _ = queue.send(chunk);
+        Self {
+            pipe: None,
+            chunk: Vec::new(),
+            written: 0,
+            has_ended: false,
+            pause: SHORTEST_PAUSE,
+            events,
         }
     }
 
-    /// Rank 0 sees end of file after the queued chunks.
+    pub fn connect(&mut self, pipe: OwnedFd) -> io::Result<()> {
+        ioctl_fionbio(&pipe, true)?;
+        // A smaller pipe is only slower.
+        let _ = rustix::pipe::fcntl_setpipe_size(&pipe, CHUNK);
+        self.pipe = Some(pipe).filter(|_| !self.has_ended);
+        Ok(())
+    }
+
+    /// The chunk before has been taken.
+    pub fn write(&mut self, chunk: Vec<u8>) {
+        (self.chunk, self.written, self.pause) = (chunk, 0, SHORTEST_PAUSE);
+    }
+
     pub fn close(&mut self) {
-        self.queue = None;
+        (self.pipe, self.has_ended) = (None, true);
+    }
+
+    /// Ends when the rank has read the chunk, or has closed its input. Cancel safe.
+    pub async fn feed(&mut self) {
+        while let Some(pipe) = self.pipe.as_ref().filter(|_| !self.chunk.is_empty()) {
+            match rustix::io::write(pipe, &self.chunk[self.written..]) {
+                Ok(0) | Err(Errno::AGAIN | Errno::INTR) => {}
+                Ok(length) => (self.written, self.pause) = (self.written + length, SHORTEST_PAUSE),
+                Err(_) => return self.settle(),
+            }
+            if self.taken() == self.chunk.len() {
+                self.events.send(Event::InputTaken { length: self.chunk.len(), wants_more: true });
+                return self.write(Vec::new());
+            }
+            tokio::time::sleep(self.pause).await;
+            self.pause = LONGEST_PAUSE.min(self.pause * 2);
+        }
+        pending().await
+    }
+
+    /// The rank will read no more.
+    pub fn settle(&mut self) {
+        if !self.chunk.is_empty() && self.pipe.is_some() {
+            self.events.send(Event::InputTaken { length: self.taken(), wants_more: false });
+        }
+        self.close();
+    }
+
+    fn taken(&self) -> usize {
+        let unread = self.pipe.as_ref().and_then(|pipe| ioctl_fionread(pipe).ok()).unwrap_or(0);
+        self.written.saturating_sub(unread as usize)
     }
 }

@@ -1,14 +1,14 @@
-//! The agent: the parent of one host's ranks. It speaks to the launcher on stdin and stdout.
+//! The agent: the parent of one host's ranks. It speaks to the launcher on its standard streams.
 //!
 //! It adopts the orphans among its descendants, so once it has no child, no process of the job is
 //! left on its host.
 
-mod binding;
-mod blames;
 mod event_loop;
 mod guard;
 mod input;
+mod lifelines;
 mod output;
+mod processes;
 mod spawn;
 mod trace;
 
@@ -16,17 +16,22 @@ use std::collections::HashSet;
 use std::env;
 use std::fs::File;
 use std::io::Write;
+use std::net::ToSocketAddrs;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow};
+use rankwire_core::os::{host_identity, host_name};
 use rankwire_core::scheduler::RootPort;
 use rankwire_core::settings::Variables;
 use rustix::stdio::{stdin, stdout};
 
 use self::event_loop::EventLoop;
+use self::lifelines::Lifelines;
+use self::spawn::Spawner;
 use self::trace::TracePart;
 use super::link::Link;
 use super::protocol::{Assignment, Event, GREETING, Request, VERSION};
+use super::signals;
 use crate::os::{self, process_tree};
 
 /// The hidden subcommand that runs [`serve`].
@@ -37,11 +42,18 @@ pub struct Args {
     /// Run the agent as a child, and clean up if it is killed
     #[arg(long)]
     guarded: bool,
+
+    /// Hear the launcher on standard output, which is a socket, and keep standard input for a rank
+    #[arg(long)]
+    local: bool,
 }
 
 /// Carries out one assignment from the launcher.
 pub fn serve(args: Args) -> Result<ExitCode> {
+    // A scheduler may signal every process. The ranks then hear of it from the launcher too.
+    os::signals::outlive(signals::forwarded());
     if args.guarded {
+        os::signals::outlive(signals::TERMINATION);
         return guard::run_agent();
     }
     os::child::name_this_process(c"rankwire-agent")?;
@@ -51,9 +63,10 @@ pub fn serve(args: Args) -> Result<ExitCode> {
     if events.write_all(format!("\n{GREETING}{VERSION}\n").as_bytes()).is_err() {
         return Ok(ExitCode::SUCCESS);
     }
-    let mut link = Link::new(File::from(stdin().try_clone_to_owned()?), events)?;
+    let requests = if args.local { stdout() } else { stdin() };
+    let mut link = Link::new(File::from(requests.try_clone_to_owned()?), events)?;
     if let Some(Request::Prepare(assignment)) = link.receiver.blocking_recv()
-        && let Err(error) = carry_out(assignment, &mut link)
+        && let Err(error) = carry_out(*assignment, args.local, &mut link)
     {
         link.sender.send(Event::Failed(format!("{error:#}")));
     }
@@ -62,7 +75,11 @@ pub fn serve(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn carry_out(mut assignment: Assignment, link: &mut Link<Event, Request>) -> Result<()> {
+fn carry_out(
+    mut assignment: Assignment,
+    is_local: bool,
+    link: &mut Link<Event, Request>,
+) -> Result<()> {
     if let Some(directory) = &assignment.directory {
         env::set_current_dir(directory).map_err(|error| {
             anyhow!(
@@ -71,20 +88,40 @@ fn carry_out(mut assignment: Assignment, link: &mut Link<Event, Request>) -> Res
             )
         })?;
     }
+    if let Some(interface) = &assignment.interface {
+        assignment.env.push(("RANKWIRE_INTERFACES".into(), resolve(interface).into()));
+    }
+    let topology = spawn::check(&assignment)?;
     let trace = assignment.trace_header.as_deref().map(TracePart::create).transpose()?;
     assignment.env.extend(trace.iter().map(|trace| ("RANKWIRE_TRACE".into(), trace.path().into())));
     let port = reserve_root(&assignment)?;
-    link.sender.send(Event::Ready { root: port.as_ref().map(|port| port.root().to_string()) });
+    // Any other command may have entered a container, which has devices and cores of its own.
+    let is_login = is_local || env::var_os("SSH_CONNECTION").is_some();
+    let machine = is_login.then(|| format!("{} {}", host_identity(), host_name()));
+    link.sender
+        .send(Event::Ready { root: port.as_ref().map(|port| port.root().to_string()), machine });
 
-    let Some(Request::Start { root }) = link.receiver.blocking_recv() else { return Ok(()) };
-    assignment.env.push(("RANKWIRE_ROOT".into(), root.into()));
+    let Some(Request::Start { root, neighbours }) = link.receiver.blocking_recv() else {
+        return Ok(());
+    };
     super::runtime()?.block_on(async {
-        let mut event_loop = EventLoop::new(assignment, link.sender.clone())?;
+        let lifelines = Lifelines::listen(&assignment, &root)?;
+        assignment.env.push(("RANKWIRE_ROOT".into(), root.into()));
+        assignment.env.push(("RANKWIRE_LAUNCHER".into(), lifelines.socket_name().into()));
+        let spawner = Spawner::new(assignment, &topology, neighbours)?;
+        let mut event_loop = EventLoop::new(spawner, lifelines, link.sender.clone());
         let result = event_loop.run(&mut link.receiver).await;
         process_tree::kill_children(&HashSet::new())?;
         result
     })?;
     trace.map_or(Ok(()), |trace| trace.send(link))
+}
+
+/// MPICH's `ifhn` is a name of the interface's address. Any other is taken for the interface's own.
+fn resolve(interface: &str) -> String {
+    let addresses = (interface, 0).to_socket_addrs().into_iter().flatten();
+    let addresses: Vec<_> = addresses.map(|address| address.ip().to_string()).collect();
+    if addresses.is_empty() { interface.to_owned() } else { addresses.join(",") }
 }
 
 /// On rank 0's host, by the settings that the ranks will have.

@@ -13,6 +13,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use crate::run::job::Wrapper;
 use crate::run::link::Sender;
 use crate::run::protocol::{Assignment, Event, FLOOR_PATIENCE, LONG_LINE, Output, Stream};
 use crate::run::sleep_until;
@@ -24,6 +25,8 @@ const WINDOW: usize = 4 << 20;
 const PIECE_OVERHEAD: usize = 256;
 /// How long a terminal waits for the end of a line that has a carriage return: a progress bar.
 const REDRAW_DELAY: Duration = Duration::from_millis(30);
+/// The same for a file or a pipe, where a line that others interrupt stays broken.
+const LOGGED_REDRAW_DELAY: Duration = Duration::from_millis(500);
 /// How long a terminal waits for the end of any other line, which may be a prompt.
 const PROMPT_DELAY: Duration = Duration::from_millis(500);
 
@@ -35,6 +38,8 @@ pub struct OutputPumps {
     draining: watch::Sender<bool>,
     stdout_is_terminal: bool,
     stderr_is_terminal: bool,
+    /// A debugger's prompts show at once, wherever they go.
+    prompting_rank: Option<usize>,
     events: Sender<Event>,
 }
 
@@ -47,6 +52,9 @@ impl OutputPumps {
             draining: watch::Sender::new(false),
             stdout_is_terminal: assignment.stdout_is_terminal,
             stderr_is_terminal: assignment.stderr_is_terminal,
+            prompting_rank: assignment
+                .input_rank
+                .filter(|&rank| Wrapper::of(&assignment.wrappers, rank).is_some()),
             events,
         }
     }
@@ -60,6 +68,8 @@ impl OutputPumps {
             } else {
                 self.stderr_is_terminal
             },
+            prompts: self.prompting_rank == Some(rank),
+            ends_lines_with_return: false,
             unsent: Vec::new(),
             show_at: None,
             floor: self.floor.clone(),
@@ -88,8 +98,11 @@ struct Pump {
     rank: usize,
     stream: Stream,
     to_terminal: bool,
+    prompts: bool,
+    /// Whether its last line ended in CR LF, so that a final CR is likely half of that.
+    ends_lines_with_return: bool,
     unsent: Vec<u8>,
-    /// When a terminal gets the unfinished line.
+    /// When the unfinished line is sent.
     show_at: Option<Instant>,
     floor: Arc<Mutex<()>>,
     /// In the middle of a long line: the floor, and when to give it up.
@@ -142,17 +155,29 @@ impl Pump {
     /// The bytes before `fresh` are known to hold no newline.
     async fn send_what_is_due(&mut self, mut fresh: usize) {
         if let Some(newline) = self.unsent[fresh..].iter().rposition(|&byte| byte == b'\n') {
+            self.ends_lines_with_return = self.unsent[..fresh + newline].ends_with(b"\r");
             self.send(fresh + newline + 1).await;
             fresh = 0;
         }
         if self.unsent.len() >= LONG_LINE {
             let floor = self.send(self.unsent.len()).await;
             self.turn = Some((floor, Instant::now() + FLOOR_PATIENCE));
-        } else if self.to_terminal && !self.unsent.is_empty() {
-            let delay =
-                if self.unsent[fresh..].contains(&b'\r') { REDRAW_DELAY } else { PROMPT_DELAY };
+        } else if let Some(delay) = self.delay(fresh) {
             let show_at = Instant::now() + delay;
             self.show_at = Some(self.show_at.map_or(show_at, |earlier| earlier.min(show_at)));
+        }
+    }
+
+    /// How long the unfinished line waits for its end, if not for ever.
+    fn delay(&self, fresh: usize) -> Option<Duration> {
+        let end = self.unsent.len().checked_sub(1)? + usize::from(!self.ends_lines_with_return);
+        let redraws = self.unsent[fresh.min(end)..end].contains(&b'\r');
+        match (self.to_terminal, redraws) {
+            _ if self.prompts => Some(REDRAW_DELAY),
+            (true, true) => Some(REDRAW_DELAY),
+            (true, false) => Some(PROMPT_DELAY),
+            (false, true) => Some(LOGGED_REDRAW_DELAY),
+            (false, false) => None,
         }
     }
 

@@ -1,25 +1,29 @@
 //! Starts one rank.
 
 use std::collections::HashMap;
-use std::io;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{self, Path};
 use std::process::{Command, Stdio};
+use std::{env, io};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
+use rankwire_core::settings::inheritance;
 use rustix::process::{Pid, Rlimit};
 
-use super::binding;
-use crate::os;
-use crate::run::limits;
-use crate::run::protocol::{Assignment, Bind};
+use crate::os::{self, topology::Topology};
+use crate::run::binding::{self, Bind};
+use crate::run::job::{Program, Wrapper};
+use crate::run::protocol::Assignment;
+use crate::run::{limits, program_path};
 
 pub struct Spawner {
-    assignment: Assignment,
-    socket_name: String,
-    /// By rank; empty if the ranks are not bound.
-    cpus: HashMap<usize, Vec<usize>>,
+    pub assignment: Assignment,
+    /// The ranks of this machine, in rising order.
+    neighbours: Vec<usize>,
+    /// By local rank.
+    cpus: Vec<Vec<usize>>,
     descriptor_limit: Rlimit,
 }
 
@@ -32,29 +36,73 @@ pub struct RankProcess {
     pub stderr: Option<OwnedFd>,
 }
 
+/// Finds what can be found wrong before any host has started a rank. Returns this host's cores.
+pub fn check(assignment: &Assignment) -> Result<Topology> {
+    let is_here =
+        |program: &&Program| assignment.ranks.iter().any(|rank| program.ranks.contains(rank));
+    for directory in
+        assignment.programs.iter().filter(is_here).flat_map(|program| &program.directory)
+    {
+        ensure!(
+            Path::new(directory).is_dir(),
+            "--wdir {}: there is no such directory; create it, or name another",
+            directory.display()
+        );
+    }
+    let topology = match Topology::usable() {
+        Err(_) if assignment.binding.bind == Bind::None => Topology::default(),
+        usable => usable.context("cannot find the usable cores; try `--bind none`")?,
+    };
+    assignment.binding.assign(&topology, assignment.ranks.len())?;
+    Ok(topology)
+}
+
+/// A variable as the child of `command` will have it.
+fn variable(command: &Command, name: &str) -> Option<OsString> {
+    let given = command.get_envs().find(|(known, _)| *known == name);
+    given.map_or_else(|| env::var_os(name), |(_, value)| value.map(OsStr::to_owned))
+}
+
 impl Spawner {
-    pub fn new(assignment: Assignment, socket_name: &str) -> Result<Self> {
+    pub fn new(
+        assignment: Assignment,
+        topology: &Topology,
+        neighbours: Vec<usize>,
+    ) -> Result<Self> {
         let descriptor_limit = limits::prepare_agent(assignment.ranks.len())?;
-        let cores = match assignment.bind {
-            Bind::Cores => {
-                os::cores::usable().context("cannot find the usable cores; try `--bind none`")?
-            }
-            Bind::None => Vec::new(),
-        };
-        let shares = binding::share(&cores, assignment.ranks.len());
-        let cpus = assignment.ranks.iter().copied().zip(shares).collect();
-        Ok(Self { assignment, socket_name: socket_name.to_owned(), cpus, descriptor_limit })
+        let cpus = assignment.binding.assign(topology, neighbours.len())?;
+        Ok(Self { assignment, neighbours, cpus, descriptor_limit })
+    }
+
+    fn local_rank(&self, rank: usize) -> usize {
+        self.neighbours.partition_point(|&other| other < rank)
+    }
+
+    fn program_of(&self, rank: usize) -> &Program {
+        let programs = &self.assignment.programs;
+        &programs[programs.partition_point(|program| program.ranks.end <= rank)]
+    }
+
+    /// The line of `--report-bindings`.
+    pub fn describe_binding(&self, rank: usize) -> String {
+        format!("rank {rank}: {}", binding::describe(&self.cpus[self.local_rank(rank)]))
     }
 
     pub fn spawn(&self, rank: usize) -> Result<RankProcess> {
-        self.start(rank).map_err(|error| self.explain(rank, &error))
+        self.start(rank).map_err(|error| match Wrapper::of(&self.assignment.wrappers, rank) {
+            Some(wrapper) => anyhow!(
+                "cannot run `{}` of --wrap: {error}; install it, or give its path",
+                wrapper.words[0]
+            ),
+            None => self.explain(rank, &error),
+        })
     }
 
     fn start(&self, rank: usize) -> io::Result<RankProcess> {
         let (stdout, writer) = io::pipe()?;
         let stderr =
             if self.assignment.one_terminal { writer.try_clone()?.into() } else { Stdio::piped() };
-        let mut child = self.command(rank).stdout(writer).stderr(stderr).spawn()?;
+        let mut child = self.command(rank)?.stdout(writer).stderr(stderr).spawn()?;
         Ok(RankProcess {
             pid: Pid::from_child(&child),
             stdin: child.stdin.take().map(OwnedFd::from),
@@ -63,41 +111,71 @@ impl Spawner {
         })
     }
 
-    fn command(&self, rank: usize) -> Command {
-        let job = &self.assignment;
-        let local_rank = job.ranks.partition_point(|&other| other < rank);
-        let mut command = Command::new(&job.program);
+    fn command(&self, rank: usize) -> io::Result<Command> {
+        let (job, program, local_rank) =
+            (&self.assignment, self.program_of(rank), self.local_rank(rank));
+        let given: HashMap<_, _> =
+            job.env.iter().chain(&program.env).map(|(name, value)| (&**name, value)).collect();
+        let search_path = given
+            .get(OsStr::new("PATH"))
+            .map_or_else(|| env::var_os("PATH"), |&path| Some(path.clone()));
+        let directory = program.directory.as_deref().map(path::absolute).transpose()?;
+        let path = program_path::locate(
+            &program.path,
+            &search_path.unwrap_or_default(),
+            directory.as_deref(),
+        );
+        let mut command = match Wrapper::of(&job.wrappers, rank) {
+            Some(Wrapper { words, .. }) => {
+                let mut wrapper = Command::new(&words[0]);
+                wrapper.args(&words[1..]).arg(path);
+                wrapper
+            }
+            None => Command::new(path),
+        };
         command
-            .args(&job.args)
-            .envs(job.env.iter().map(|(name, value)| (name, value)))
+            .args(&program.args)
+            // That of a job round this one.
+            .env_remove("RANKWIRE_TRACE")
+            .envs(given)
             .env("RANKWIRE_RANK", rank.to_string())
             .env("RANKWIRE_SIZE", job.size.to_string())
             .env("RANKWIRE_LOCAL_RANK", local_rank.to_string())
-            .env("RANKWIRE_LAUNCHER", &self.socket_name)
             .env_remove("RANKWIRE_TERMINAL")
             .envs(job.stderr_is_terminal.then_some(("RANKWIRE_TERMINAL", "1")))
-            .stdin(if rank == 0 { Stdio::piped() } else { Stdio::null() })
+            .stdin(match job.input_rank == Some(rank) {
+                true if job.inherits_input => Stdio::inherit(),
+                true => Stdio::piped(),
+                false => Stdio::null(),
+            })
             // A script's `kill 0` then reaches neither the other ranks nor the agent.
             .process_group(0);
+        let record = inheritance::record(|name| variable(&command, name));
+        command.env(inheritance::RECORD, record);
+        if let Some(directory) = &directory {
+            command.current_dir(directory).env("PWD", directory);
+        }
         // The last resort, for when the launcher and the agent are killed together.
         os::child::die_with_parent(&mut command);
         os::child::limit_descriptors(&mut command, self.descriptor_limit);
-        if let Some(cpus) = self.cpus.get(&rank) {
-            os::child::bind_to(&mut command, cpus);
+        if !self.cpus[local_rank].is_empty() {
+            os::child::bind_to(&mut command, &self.cpus[local_rank]);
         }
-        command
+        Ok(command)
     }
 
     fn explain(&self, rank: usize, error: &io::Error) -> anyhow::Error {
         use io::ErrorKind::{NotFound, OutOfMemory, PermissionDenied, WouldBlock};
 
-        let path = Path::new(&self.assignment.program);
+        let path = Path::new(&self.program_of(rank).path);
         let program = path.display();
         let searched = !path.as_os_str().as_encoded_bytes().contains(&b'/');
         let is_remote = self.assignment.directory.is_some();
         let problem = match error.kind() {
             NotFound if searched && path.is_file() => {
-                format!("it is not in PATH; write `./{program}`")
+                format!(
+                    "it is not in PATH, and the file here is not executable; run `chmod +x {program}`"
+                )
             }
             NotFound if searched && is_remote => {
                 "it is not in that host's PATH; give its path, or pass on yours with -x PATH".into()

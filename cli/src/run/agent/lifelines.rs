@@ -1,20 +1,24 @@
-//! The socket of `RANKWIRE_LAUNCHER`, where a rank says which others made its calls fail.
+//! The socket of `RANKWIRE_LAUNCHER`, whose lines [`rankwire_core::launcher`] lists.
 //!
-//! A rank writes `rank R`, and later `blames K`, a line each. It exits when its connection closes,
-//! so none is closed while the rank still has it open, whatever the rank writes.
+//! A rank exits when its connection closes, so none is closed while the rank still has it open,
+//! whatever the rank writes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::future::poll_fn;
 use std::io::{self, Read};
 use std::task::Poll;
 
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::{self, SendFlags};
+use rustix::process::Pid;
 use socket2::SockRef;
 use tokio::io::Interest;
 use tokio::net::{UnixListener, UnixStream};
 
 use crate::os::abstract_socket;
+use crate::run::job::Wrapper;
+use crate::run::protocol::Assignment;
 use crate::run::token;
 
 /// Longer than any line of the protocol.
@@ -23,7 +27,7 @@ const MAX_LINE: usize = 64;
 const MAX_READ: u64 = 1 << 20;
 const CANNOT_ACCEPT: &str = "cannot accept a rank's connection; check `ulimit -n`";
 
-pub struct Blames {
+pub struct Lifelines {
     socket_name: String,
     listener: UnixListener,
     connections: Vec<Connection>,
@@ -32,23 +36,46 @@ pub struct Blames {
 
 struct Connection {
     stream: UnixStream,
+    process: Option<Pid>,
     rank: Option<usize>,
+    phase: Phase,
     line: Vec<u8>,
     at_end: bool,
 }
 
-struct Ledger {
-    size: usize,
-    by_accuser: HashMap<usize, Vec<usize>>,
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    /// As far as is known, it is of a job that a rank has started, and not of this one.
+    Outside,
+    Joining,
+    /// It has joined, or has been told that it cannot.
+    Inside,
 }
 
-impl Blames {
-    pub fn listen(size: usize) -> Result<Self> {
+struct Ledger {
+    size: usize,
+    /// What follows `joining` for this job.
+    job: String,
+    by_accuser: HashMap<usize, Vec<usize>>,
+    joins: HashMap<usize, usize>,
+    /// A rank that has ended, and how many jobs it had joined.
+    absent: Option<(usize, usize)>,
+    held: BTreeSet<usize>,
+}
+
+impl Lifelines {
+    pub fn listen(assignment: &Assignment, root: &str) -> Result<Self> {
         let socket_name = format!("rankwire-{}", token::random_hex::<16>()?);
         let listener =
             abstract_socket::listen(&socket_name).context("cannot listen for the ranks")?;
         listener.set_nonblocking(true)?;
-        let ledger = Ledger { size, by_accuser: HashMap::new() };
+        let (size, port) = (assignment.size, root.rsplit(':').next().unwrap_or_default());
+        // A wrapper can hold its rank up in ways that do not show, as valgrind does.
+        let held =
+            (0..size).filter(|&rank| Wrapper::of(&assignment.wrappers, rank).is_some()).collect();
+        let (by_accuser, joins, absent) = Default::default();
+        let ledger =
+            Ledger { size, job: format!("{size} {port}"), by_accuser, joins, absent, held };
         Ok(Self {
             socket_name,
             listener: UnixListener::from_std(listener)?,
@@ -85,9 +112,31 @@ impl Blames {
         .context(CANNOT_ACCEPT)
     }
 
-    /// The ranks that `rank` has blamed, up to the last thing it wrote before it exited. This asks
-    /// the sockets themselves, since the runtime may not know yet that they are readable.
-    pub fn take(&mut self, rank: usize) -> Result<Vec<usize>> {
+    /// The processes that are in the job, with their ranks.
+    pub fn members(&self) -> impl Iterator<Item = (Pid, usize)> {
+        let members = self.connections.iter().filter(|it| it.phase != Phase::Outside && !it.at_end);
+        members.filter_map(|connection| connection.process.zip(connection.rank))
+    }
+
+    /// Tells the ranks that wait, or will, to join a job that `rank` has not lived to join.
+    pub fn announce_absence(&mut self, rank: usize, joins: usize) {
+        self.ledger.absent = Some((rank, joins));
+        self.connections.iter_mut().for_each(|connection| connection.check_absence(&self.ledger));
+    }
+
+    pub fn announce_hold(&mut self, rank: usize, is_held: bool) {
+        let held = &mut self.ledger.held;
+        let is_news = if is_held { held.insert(rank) } else { held.remove(&rank) };
+        if is_news {
+            let line = format!("{} {rank}\n", if is_held { "held" } else { "released" });
+            let members = self.connections.iter().filter(|it| it.phase != Phase::Outside);
+            members.for_each(|connection| tell(&connection.stream, &line));
+        }
+    }
+
+    /// Whom `rank` has blamed, and how often it has joined, up to the last thing it wrote before it
+    /// exited. This asks the sockets themselves, since the runtime may not know yet that they are readable.
+    pub fn take(&mut self, rank: usize) -> Result<(Vec<usize>, usize)> {
         loop {
             match SockRef::from(&self.listener).accept() {
                 Ok((socket, _)) => {
@@ -105,20 +154,34 @@ impl Blames {
                 connection.receive(bytes, end, &mut self.ledger);
             }
         }
-        Ok(self.ledger.by_accuser.remove(&rank).unwrap_or_default())
+        Ok((self.ledger.by_accuser.remove(&rank).unwrap_or_default(), self.ledger.joins_of(rank)))
     }
 
     fn admit(&mut self, stream: UnixStream) {
         self.connections.retain(|connection| !connection.is_abandoned());
-        if abstract_socket::peer_is_same_user(&stream) {
-            self.connections.push(Connection {
+        match abstract_socket::trusted_peer(&stream) {
+            Some(process) => self.connections.push(Connection {
                 stream,
+                process: Pid::from_raw(process),
                 rank: None,
+                phase: Phase::Outside,
                 line: Vec::new(),
                 at_end: false,
-            });
+            }),
+            None => tell(&stream, "stranger\n"),
         }
     }
+}
+
+impl Ledger {
+    fn joins_of(&self, rank: usize) -> usize {
+        self.joins.get(&rank).copied().unwrap_or(0)
+    }
+}
+
+/// A rank that does not read misses it.
+fn tell(stream: &UnixStream, lines: &str) {
+    let _ = net::send(stream, lines.as_bytes(), SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
 }
 
 /// Appends to `bytes`, and returns whether the stream has ended, or `WouldBlock`.
@@ -142,11 +205,24 @@ impl Connection {
 
     /// Ignores a line that it does not know, which may come from a newer library.
     fn interpret_line(&mut self, ledger: &mut Ledger) -> Option<()> {
-        let (word, number) = str::from_utf8(&self.line).ok()?.split_once(' ')?;
-        let number = number.parse().ok().filter(|&rank| rank < ledger.size)?;
-        match (word, self.rank) {
-            ("rank", None) => self.rank = Some(number),
-            ("blames", Some(accuser)) if accuser != number => {
+        let line = str::from_utf8(&self.line).ok()?;
+        let (word, rest) = line.split_once(' ').unwrap_or((line, ""));
+        let number = rest.parse().ok().filter(|&rank| rank < ledger.size);
+        match (word, self.rank, number) {
+            ("rank", None, _) => self.rank = number,
+            ("joining", Some(_), _) if rest == ledger.job => {
+                self.phase = Phase::Joining;
+                tell(
+                    &self.stream,
+                    &String::from_iter(ledger.held.iter().map(|rank| format!("held {rank}\n"))),
+                );
+                self.check_absence(ledger);
+            }
+            ("joined", Some(rank), _) if self.phase != Phase::Outside => {
+                self.phase = Phase::Inside;
+                *ledger.joins.entry(rank).or_default() += 1;
+            }
+            ("blames", Some(accuser), Some(number)) if accuser != number => {
                 let blamed = ledger.by_accuser.entry(accuser).or_default();
                 if !blamed.contains(&number) {
                     blamed.push(number);
@@ -155,6 +231,17 @@ impl Connection {
             _ => {}
         }
         Some(())
+    }
+
+    fn check_absence(&mut self, ledger: &Ledger) {
+        if let (Phase::Joining, Some(rank), Some((absent, joins))) =
+            (self.phase, self.rank, ledger.absent)
+            && rank != absent
+            && ledger.joins_of(rank) >= joins
+        {
+            tell(&self.stream, &format!("absent {absent}\n"));
+            self.phase = Phase::Inside;
+        }
     }
 
     /// End of file alone does not tell: the rank may have shut down only its writing half.

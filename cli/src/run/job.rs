@@ -1,0 +1,95 @@
+//! What to run, and how.
+
+use std::env;
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::binding::Binding;
+
+/// A variable's name and value.
+pub type Variable = (OsString, OsString);
+
+/// Long enough for most checkpoints, and what Kubernetes and Slurm allow by default.
+pub const GRACE: Duration = Duration::from_secs(30);
+
+/// A job, apart from its hosts.
+#[derive(Default)]
+pub struct Job {
+    /// In the order of their ranks. Never empty.
+    pub programs: Vec<Program>,
+    pub wrappers: Vec<Wrapper>,
+    /// For every rank.
+    pub env: Vec<Variable>,
+    pub binding: Binding,
+    pub reports_bindings: bool,
+    /// Whether the other ranks run on after one fails.
+    pub keep_going: bool,
+    /// Whether lines carry their rank even where they do not go to a terminal.
+    pub labels: bool,
+    /// Where the ranks' timeline goes.
+    pub trace: Option<PathBuf>,
+    /// Where each rank's output is kept too.
+    pub output_dir: Option<PathBuf>,
+    /// The rank that reads the launcher's standard input.
+    pub input_rank: Option<usize>,
+    /// How long processes get to end by themselves.
+    pub grace: Duration,
+    /// How long the ranks may run.
+    pub timeout: Option<Duration>,
+}
+
+/// What some of the ranks run.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Program {
+    pub ranks: Range<usize>,
+    /// A path, or a name to look up in `PATH`.
+    pub path: OsString,
+    pub args: Vec<OsString>,
+    pub env: Vec<Variable>,
+    /// Where it runs, if not in the launcher's working directory.
+    pub directory: Option<OsString>,
+}
+
+/// A command, such as a debugger, that some ranks' program is handed to.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Wrapper {
+    pub ranks: Vec<Range<usize>>,
+    /// Never empty.
+    pub words: Vec<String>,
+}
+
+impl Wrapper {
+    /// The last of `all` that is for `rank`.
+    pub fn of(all: &[Self], rank: usize) -> Option<&Self> {
+        all.iter().rfind(|wrapper| wrapper.ranks.iter().any(|ranks| ranks.contains(&rank)))
+    }
+}
+
+impl Job {
+    /// This very command, as `ranks` ranks. They learn by `--to-terminal` where their output leads.
+    pub fn of_this_command(ranks: usize, binding: Binding) -> Result<Self> {
+        let to_terminal = io::stdout().is_terminal().then(|| "--to-terminal".into());
+        let program = Program {
+            ranks: 0..ranks,
+            path: env::current_exe().context("cannot find this program's own file")?.into(),
+            args: env::args_os().skip(1).chain(to_terminal).collect(),
+            ..Program::default()
+        };
+        Ok(Self { programs: vec![program], binding, grace: GRACE, ..Self::default() })
+    }
+
+    pub fn size(&self) -> usize {
+        self.programs.last().map_or(0, |program| program.ranks.end)
+    }
+
+    /// The rank whose wrapper the user may talk to.
+    pub fn prompting_rank(&self) -> Option<usize> {
+        self.input_rank.filter(|&rank| Wrapper::of(&self.wrappers, rank).is_some())
+    }
+}
