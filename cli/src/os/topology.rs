@@ -84,6 +84,14 @@ impl Topology {
     }
 }
 
+/// Of a mask such as `00000003,00000000`.
+fn lowest_bit(mask: &str) -> Option<usize> {
+    let mut digits = mask.chars().rev().filter_map(|letter| letter.to_digit(16)).enumerate();
+    digits
+        .find(|&(_, digit)| digit != 0)
+        .map(|(at, digit)| 4 * at + digit.trailing_zeros() as usize)
+}
+
 fn read_cpu(folder: &Path, number: usize) -> Cpu {
     let text = |file: &str| fs::read_to_string(folder.join(file)).unwrap_or_default();
     let first = |file: &str| text(file).split(|c: char| !c.is_ascii_digit()).next()?.parse().ok();
@@ -91,7 +99,8 @@ fn read_cpu(folder: &Path, number: usize) -> Cpu {
     for index in (0..).map(|index| format!("cache/index{index}")) {
         let Some(level @ 1..): Option<usize> = first(&format!("{index}/level")) else { break };
         if level <= caches.len() && !text(&format!("{index}/type")).starts_with("Instruction") {
-            caches[level - 1] = first(&format!("{index}/shared_cpu_list"));
+            // Some kernels for POWER have no list here.
+            caches[level - 1] = lowest_bit(&text(&format!("{index}/shared_cpu_map")));
         }
     }
     let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();

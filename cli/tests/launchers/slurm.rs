@@ -191,7 +191,7 @@ fn a_step_that_a_rank_starts_is_a_job_of_its_own() {
             [format!("{RANKWIRE} run"), format!("srun -w h1 -n1 --overlap {RANKWIRE} run"), mpirun]
         {
             let start = if outer.starts_with("srun") { "salloc -N2 " } else { "" };
-            let inner = "srun --overlap --mpi=none -N2 -n4 --ntasks-per-node=2 -w h1,h2";
+            let inner = "srun --overlap --mpi=none -m block -N2 -n4 --ntasks-per-node=2 -w h1,h2";
             expect_job(slurm.command(&format!("{start}{outer} -n 1 {inner}")), &BLOCKS);
         }
     });

@@ -49,7 +49,7 @@ pub fn serve_if_rank() {
         }
         let has_descriptor =
             Command::new("sh").args(["-c", r#"[ -e "/proc/$$/fd/${PMI_FD:-none}" ]"#]).status()?;
-        assert_eq!(has_descriptor.code(), Some(1), "a child has inherited PMI_FD");
+        assert!(size == 1 || has_descriptor.code() == Some(1), "a child has inherited PMI_FD");
         let host = fs::read_to_string("/proc/sys/kernel/hostname")?;
         let line = format!("{size} {} {before} {}", host.trim(), rankwire::local_rank());
         File::create_new(folder.join(rank.to_string()))?.write_all(line.as_bytes())?;

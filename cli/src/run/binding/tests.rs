@@ -30,7 +30,8 @@ fn large(allowed: impl Iterator<Item = usize>) -> Topology {
         for (index, (level, kind, cores)) in caches.into_iter().enumerate() {
             write(&format!("cache/index{index}/level"), level.to_string());
             write(&format!("cache/index{index}/type"), kind.into());
-            write(&format!("cache/index{index}/shared_cpu_list"), siblings(cores));
+            let mask = ((1u32 << cores) - 1) << (core / cores * cores);
+            write(&format!("cache/index{index}/shared_cpu_map"), format!("{mask:08x},{mask:08x}"));
         }
     }
     Topology::read(root.path(), allowed)
