@@ -204,6 +204,7 @@ impl Actor for Fragile {
 }
 
 async fn an_actor_that_panics_does_not_end_its_stream(world: Comm) -> Result<()> {
+    link_ring(&world).await?;
     let (tx, rx) = world.channel::<u32>("batch")?;
     if world.rank() == 0 {
         let running = world.spawn_actor("fragile", Fragile(tx))?;

@@ -30,7 +30,10 @@ impl Process {
                 read if read == proof => Ok(()),
                 _ => Err(io::Error::other("another process has that id here")),
             });
-        if let Err(error) = outcome {
+        // A peer that has just ended is no refusal. One in another PID namespace has the id 0.
+        if let Err(error) = outcome
+            && (process.id == 0 || error.raw_os_error() != Some(libc::ESRCH))
+        {
             process.note_refusal(&error);
         }
         process
