@@ -2,7 +2,6 @@
 //!
 //! To clap, `-hostfile` is `-h` and more letters. So each flag is first looked up whole.
 
-use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -73,7 +72,7 @@ fn take_part(
         } else if command.get_name() == "run" {
             words.push_front(word);
             line.push("--".into());
-            return take_program(words, line);
+            return take_program(command, words, line);
         } else {
             line.push(word);
         }
@@ -104,7 +103,7 @@ fn take_flag(
         if !variable.as_encoded_bytes().contains(&b'=') {
             variable.extend(["=".into(), words.pop_front().unwrap_or_default()]);
         }
-        line.extend(["-x".into(), variable]);
+        line.extend([format!("--{name}").into(), variable]);
     } else if let Some(flag) = find(command, name) {
         let mut known = OsString::from(match flag.get_long() {
             Some(long) => format!("--{long}"),
@@ -139,54 +138,55 @@ fn has_attached_value(command: &Command, word: &str) -> bool {
         && word[2..].starts_with(|next: char| next.is_ascii_digit() || next.is_ascii_uppercase())
 }
 
-fn take_program(words: &mut VecDeque<OsString>, line: &mut Vec<OsString>) -> Result<bool, String> {
+fn take_program(
+    command: &Command,
+    words: &mut VecDeque<OsString>,
+    line: &mut Vec<OsString>,
+) -> Result<bool, String> {
     while let Some(word) = words.pop_front() {
-        if word == ":" {
-            let next: Vec<_> = words
-                .iter()
-                .take_while(|word| *word != ":")
-                .map(|word| word.to_string_lossy())
-                .collect();
-            // Otherwise it is an argument, as of `cut -d : -f 1`.
-            let is_count = |pair: &[Cow<str>]| {
-                ["-n", "-np", "--n", "--np", "--ranks"].contains(&&*pair[0])
-                    && pair[1].parse::<i64>().is_ok()
-            };
-            let is_mpiruns = |word: &str| {
-                [
-                    "-np",
-                    "--np",
-                    "-host",
-                    "--host",
-                    "-hosts",
-                    "--hosts",
-                    "-hostfile",
-                    "--hostfile",
-                    "-wdir",
-                ]
-                .contains(&word)
-                    || word.starts_with("--ranks=")
-                    || word.strip_prefix("-n").is_some_and(|count| count.parse::<usize>().is_ok())
-            };
-            match next.first() {
-                Some(flag)
-                    if flag.starts_with('-')
-                        && (is_mpiruns(flag)
-                            || flag == "-H" && next.len() > 2
-                            || next.windows(2).any(is_count)) =>
-                {
-                    return Ok(true);
-                }
-                Some(program) if is_program(&words[0]) => {
-                    return Err(format!(
-                        "is `{program}` after `:` another program, or an argument? Write `: -n N {program}` for a program, \
-                         or `--` before the first program to pass `:` on"
-                    ));
-                }
-                _ => {}
+        if word == ":"
+            && let Some(next) = words.front()
+        {
+            let name = next.to_string_lossy();
+            if name.starts_with('-')
+                && starts_program(
+                    command,
+                    words.iter().take_while(|word| *word != ":").cloned().collect(),
+                )
+            {
+                return Ok(true);
+            } else if is_program(next) || name.starts_with("./") {
+                return Err(format!(
+                    "is `{name}` after `:` another program, or an argument? Write `: -n N {name}` for a program, \
+                     or `--` before the first program to pass `:` on"
+                ));
             }
         }
         line.push(word);
     }
     Ok(false)
+}
+
+/// Whether the words after a `:` are a part of the job, and not arguments as in `cut -d : -f 1`.
+fn starts_program(command: &Command, mut words: VecDeque<OsString>) -> bool {
+    let mut flags = Vec::new();
+    while let Some(word) = words.pop_front() {
+        if !word.as_encoded_bytes().starts_with(b"-") {
+            if is_program(&word) {
+                return true;
+            }
+        } else {
+            // One that is unknown is refused later, by name.
+            let _ = take_flag(command, &word, &mut words, &mut flags);
+        }
+    }
+    let flags: Vec<_> = flags.iter().map(|flag| flag.to_string_lossy()).collect();
+    let is_number = |text: &str| text.parse::<i64>().is_ok();
+    flags.windows(2).any(|pair| pair[0] == "--ranks" && is_number(&pair[1]))
+        || flags.iter().any(|flag| {
+            flag.strip_prefix("-n").is_some_and(is_number)
+                || ["--ranks=", "--wdir", "--example", "--bin"]
+                    .iter()
+                    .any(|start| flag.starts_with(start))
+        })
 }

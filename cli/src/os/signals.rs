@@ -39,8 +39,12 @@ fn restore_default(signal: i32) {
 /// Undoes what this process's parent has blocked or ignored, which the ranks would inherit in turn.
 ///
 /// SIGHUP and SIGTSTP stay ignored: that is how `nohup`, and a shell with no job control, ask for it.
+/// So do SIGINT and SIGQUIT under `nohup`, where a script's `&` has shut out the keyboard.
 pub fn reset_inherited() {
-    let kept = [libc::SIGHUP, libc::SIGTSTP, libc::SIGPIPE];
+    let mut kept = vec![libc::SIGHUP, libc::SIGTSTP, libc::SIGPIPE];
+    if is_ignored(libc::SIGHUP) {
+        kept.extend([libc::SIGINT, libc::SIGQUIT]);
+    }
     let others = (1..=libc::SIGRTMAX()).filter(|signal| !kept.contains(signal));
     others.filter(|&signal| is_ignored(signal)).for_each(restore_default);
     change_mask(libc::SIG_SETMASK, None);

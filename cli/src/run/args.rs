@@ -1,12 +1,12 @@
 //! The command line of `rankwire run`.
 
-use std::env;
 use std::ffi::{OsStr, OsString};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
+use std::{env, mem};
 
 use anyhow::{Context, Result, ensure};
 use clap::parser::ValueSource;
@@ -72,9 +72,9 @@ pub struct Args {
     #[arg(long, value_name = "RANK=COMMAND", value_parser = parse_wrapper, help_heading = "Debugging")]
     wrap: Vec<Wrapper>,
 
-    /// The rank that reads standard input, or `none`
-    #[arg(long, value_name = "RANK", default_value = "0", value_parser = parse_reader, help_heading = "Debugging")]
-    stdin: Reader,
+    /// The rank that reads standard input, or `none` [default: 0]
+    #[arg(long, value_name = "RANK", value_parser = parse_reader, help_heading = "Debugging")]
+    stdin: Option<Reader>,
 
     /// Write one timeline of every rank's calls, for ui.perfetto.dev
     #[arg(long, value_name = "FILE", help_heading = "Debugging")]
@@ -120,6 +120,14 @@ struct ProgramArgs {
     /// Give the ranks this variable, with your value or with VALUE
     #[arg(short = 'x', value_name = "NAME[=VALUE]")]
     exports: Vec<OsString>,
+
+    /// Hydra's `-env`, which is for one program
+    #[arg(long, hide = true)]
+    env: Vec<OsString>,
+
+    /// Hydra's `-genv`, which is for all
+    #[arg(long, hide = true)]
+    genv: Vec<OsString>,
 
     /// Run the program in this directory
     #[arg(long, alias = "wd", value_name = "FOLDER")]
@@ -174,15 +182,19 @@ pub fn refuse_flags_of_job(matches: &clap::ArgMatches) -> Result<(), clap::Error
 /// Carries out `rankwire run`. `others` are the programs after each `:`.
 pub fn main(args: Args, others: Vec<Args>) -> Result<ExitCode> {
     let (sharing, binding) = args.placement.resolve()?;
-    let parts: Vec<_> =
+    let mut parts: Vec<_> =
         [args.program].into_iter().chain(others.into_iter().map(|other| other.program)).collect();
     let (hosts, ranks) = place(&parts, sharing)?;
     let size = ranks.last().map_or(0, |ranks| ranks.end);
+    let input_rank = args.stdin.as_ref().map_or(Some(0), |reader| reader.0);
+    let prompts = |wrapper: &Wrapper| args.stdin.is_some() || wrapper.is_debugger();
+    let prompting_rank =
+        input_rank.filter(|&rank| Wrapper::of(&args.wrap, rank).is_some_and(prompts));
     let wrapped =
         args.wrap.iter().flat_map(|wrapper| &wrapper.ranks).filter(|ranks| ranks.end != usize::MAX);
     for (flag, rank) in wrapped
         .map(|ranks| ("--wrap", ranks.end - 1))
-        .chain(args.stdin.0.map(|rank| ("--stdin", rank)))
+        .chain(input_rank.map(|rank| ("--stdin", rank)))
     {
         ensure!(
             rank < size,
@@ -190,7 +202,13 @@ pub fn main(args: Args, others: Vec<Args>) -> Result<ExitCode> {
             size - 1
         );
     }
-    let env = parts[0].variables()?;
+    // The first program's `-x` is the whole job's, as for Open MPI.
+    let mut common = mem::take(&mut parts[0].exports);
+    common.extend(parts.iter().flat_map(|part| part.genv.clone()));
+    if let [only] = &mut parts[..] {
+        common.append(&mut only.env);
+    }
+    let env = variables(&common)?;
     let ssh = Ssh::new(&args.ssh, args.remote_rankwire.as_deref())?;
     if args.dry_run {
         return dry_run::print(&hosts, binding);
@@ -206,7 +224,8 @@ pub fn main(args: Args, others: Vec<Args>) -> Result<ExitCode> {
         labels: args.label,
         trace: args.trace,
         output_dir: args.output_dir,
-        input_rank: args.stdin.0,
+        input_rank,
+        prompting_rank,
         grace: args.grace.unwrap_or(GRACE),
         timeout: args.timeout,
     };
@@ -225,12 +244,24 @@ fn place(parts: &[ProgramArgs], sharing: Sharing) -> Result<(Vec<Host>, Vec<Rang
         count.is_some() || sharers.len() == 1 && (has_hosts || sharing.per_host.is_some()),
         "give each program its number of ranks with -n"
     );
-    let mut shared = hosts::place(&common, count, sharing)?.into_iter();
+    let mut taken = hosts::place(&common, count, sharing)?;
+    let mut shared = taken.clone().into_iter();
     let (mut by_rank, mut ranks) = (Vec::new(), Vec::new());
     for (part, own) in parts.iter().zip(named) {
         let first = by_rank.len();
         match own {
-            Some(own) => by_rank.extend(hosts::place(&own, part.ranks, sharing)?),
+            Some(own) => {
+                // Hosts that another program has filled are used again only if the rest will not do.
+                let free = hosts::vacancies(&own, &taken).filter(|_| part.ranks.is_some());
+                let beside = free.map(|free| {
+                    hosts::place(&free, part.ranks, Sharing { oversubscribes: false, ..sharing })
+                });
+                let placed = beside
+                    .and_then(Result::ok)
+                    .map_or_else(|| hosts::place(&own, part.ranks, sharing), Ok)?;
+                taken.extend(placed.iter().cloned());
+                by_rank.extend(placed);
+            }
             None => by_rank.extend(shared.by_ref().take(part.ranks.unwrap_or(usize::MAX))),
         }
         ranks.push(first..by_rank.len());
@@ -249,14 +280,9 @@ impl ProgramArgs {
         Ok(Some(entries))
     }
 
-    fn variables(&self) -> Result<Vec<Variable>> {
-        self.exports.iter().map(|export| variable(export)).collect()
-    }
-
     /// Builds the program if it is a Cargo target.
     fn into_program(self, ranks: Range<usize>) -> Result<Program> {
-        // Those of the first program are the whole job's, as for Open MPI.
-        let env = if ranks.start == 0 { Vec::new() } else { self.variables()? };
+        let env = variables(&[self.exports, self.env].concat())?;
         let mut words = self.words.into_iter();
         let path = match (&self.example, &self.bin) {
             (Some(name), _) => cargo::build("example", name)?.into(),
@@ -265,6 +291,10 @@ impl ProgramArgs {
         };
         Ok(Program { ranks, path, args: words.collect(), env, directory: self.wdir })
     }
+}
+
+fn variables(exports: &[OsString]) -> Result<Vec<Variable>> {
+    exports.iter().map(|export| variable(export)).collect()
 }
 
 /// The name and value that an argument of `-x` stands for.

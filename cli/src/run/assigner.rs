@@ -26,11 +26,12 @@ pub struct Assigner<'a> {
 
 impl<'a> Assigner<'a> {
     pub fn new(job: &'a Job, hosts: &[Host], trace: Option<&'a Trace>) -> Result<Self> {
-        let mut common = job.env.clone();
+        let mut common = Vec::new();
         if !job.wrappers.is_empty() {
             // A debugger may wait at its prompt before the program has even started.
             common.push(("RANKWIRE_JOIN_TIMEOUT".into(), "off".into()));
         }
+        common.extend(job.env.iter().cloned());
         common.extend([
             ("RANKWIRE_SECRET".into(), token::random_hex::<32>()?.into()),
             ("RANKWIRE_JOB".into(), token::random_hex::<8>()?.into()),
@@ -65,6 +66,7 @@ impl<'a> Assigner<'a> {
             interface: host.address.interface.clone(),
             grace: self.job.grace,
             input_rank: self.job.input_rank.filter(|rank| host.ranks.contains(rank)),
+            prompting_rank: self.job.prompting_rank,
             inherits_input: self.hands_input_over(host),
             directory: directory.map(OsString::from),
             trace_header: self

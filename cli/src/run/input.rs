@@ -8,6 +8,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
+use rankwire_core::os::processes::Process;
 use rustix::fs::{self, FileType, SeekFrom};
 use rustix::io::{Errno, pread, read};
 use rustix::net::{self, RecvFlags};
@@ -30,6 +31,12 @@ pub struct Input {
 /// False only if the input is this process's terminal, and another job has that.
 pub fn is_in_foreground() -> bool {
     rustix::termios::tcgetpgrp(stdin()).map_or(true, |group| group == rustix::process::getpgrp())
+}
+
+/// Whether a process of the job waits for the input that it was handed.
+pub fn is_awaited() -> bool {
+    let ids = os::process_tree::descendant_ids().into_iter();
+    ids.flat_map(|id| Process::with_id(id.as_raw_pid())).any(|process| process.reads_our_input())
 }
 
 impl Input {

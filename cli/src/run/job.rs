@@ -38,9 +38,11 @@ pub struct Job {
     pub output_dir: Option<PathBuf>,
     /// The rank that reads the launcher's standard input.
     pub input_rank: Option<usize>,
+    /// That rank, if the user talks to its wrapper.
+    pub prompting_rank: Option<usize>,
     /// How long processes get to end by themselves.
     pub grace: Duration,
-    /// How long the ranks may run.
+    /// How long the job may take.
     pub timeout: Option<Duration>,
 }
 
@@ -65,6 +67,12 @@ pub struct Wrapper {
 }
 
 impl Wrapper {
+    /// Whether it is gdb or lldb, under any of their names.
+    pub fn is_debugger(&self) -> bool {
+        let name = self.words[0].rsplit('/').next().unwrap_or_default();
+        name.split('-').any(|part| ["gdb", "lldb", "cgdb", "rocgdb"].contains(&part))
+    }
+
     /// The last of `all` that is for `rank`.
     pub fn of(all: &[Self], rank: usize) -> Option<&Self> {
         all.iter().rfind(|wrapper| wrapper.ranks.iter().any(|ranks| ranks.contains(&rank)))
@@ -86,10 +94,5 @@ impl Job {
 
     pub fn size(&self) -> usize {
         self.programs.last().map_or(0, |program| program.ranks.end)
-    }
-
-    /// The rank whose wrapper the user may talk to.
-    pub fn prompting_rank(&self) -> Option<usize> {
-        self.input_rank.filter(|&rank| Wrapper::of(&self.wrappers, rank).is_some())
     }
 }

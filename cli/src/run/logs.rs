@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::protocol::{Output, Stream};
+use crate::output::notice;
 
 pub struct Logs {
     folder: PathBuf,
@@ -19,6 +20,12 @@ impl Logs {
         fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)).with_context(
             || format!("cannot write in {}; give --output-dir a writable folder", folder.display()),
         )?;
+        if folder.join(format!("rank{ranks}.out")).exists() {
+            notice(&format!(
+                "the files from rank{ranks}.out on in {} are an earlier job's, and stay",
+                folder.display()
+            ));
+        }
         Ok(Self { folder: folder.into(), ranks })
     }
 

@@ -71,7 +71,7 @@ fn launch_on(job: Job, hosts: Vec<Host>, ssh: Option<&Ssh>) -> Result<ExitCode> 
     let patience = variables.join_timeout()?;
     let logs = job.output_dir.as_deref().map(|folder| Logs::at(folder, job.size())).transpose()?;
     // A debugger that is killed at its prompt may leave the terminal without echo.
-    let terminal = job.prompting_rank().and_then(|_| termios::tcgetattr(io::stdin()).ok());
+    let terminal = job.prompting_rank.and_then(|_| termios::tcgetattr(io::stdin()).ok());
     let (ending, traced) = runtime()?.block_on(async {
         let signals = Signals::catch_all()?;
         let trace = job.trace.as_deref().map(Trace::start).transpose()?;

@@ -135,6 +135,8 @@ pub struct Assignment {
     pub grace: Duration,
     /// The rank that reads the launcher's input, if it is one of these.
     pub input_rank: Option<usize>,
+    /// That rank, if the user talks to its wrapper.
+    pub prompting_rank: Option<usize>,
     /// Whether that input is the agent's own, and so needs no [`Request::Input`].
     pub inherits_input: bool,
     /// Where the ranks run, if not in the agent's own working directory.

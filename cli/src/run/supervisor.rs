@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::agents::Agents;
 use super::assigner::Assigner;
 use super::hearing::News;
-use super::input::Input;
+use super::input::{self, Input};
 use super::job::Job;
 use super::logs::Logs;
 use super::printer::Printer;
@@ -26,6 +26,8 @@ use crate::os;
 const OUTPUT_GRACE: Duration = Duration::from_secs(3);
 /// `timeout`, schedulers and wrappers deliver one request twice. A person takes longer than this.
 const ECHO: Duration = Duration::from_millis(200);
+/// How often a job in the background is checked for a rank that reads the terminal.
+const WATCH_EVERY: Duration = Duration::from_millis(100);
 /// As of `timeout`.
 const TIMED_OUT: u8 = 124;
 
@@ -57,6 +59,12 @@ pub struct Supervisor<'a> {
     outcome: Option<Result<u8>>,
     /// The first signal to end the job, and when it came.
     signalled: Option<(i32, Instant)>,
+    /// When `--timeout` ends the job, until it has.
+    time_limit: Option<Instant>,
+    /// When a signal or the time limit has begun to end the job.
+    ending_since: Option<Instant>,
+    /// After `bg`, when to look whether a rank reads the terminal.
+    watch_input_at: Option<Instant>,
     /// When to stop waiting for anything.
     give_up_at: Option<Instant>,
 }
@@ -87,6 +95,9 @@ impl<'a> Supervisor<'a> {
             busy: HashSet::new(),
             outcome: None,
             signalled: None,
+            time_limit: job.timeout.map(|timeout| Instant::now() + timeout),
+            ending_since: None,
+            watch_input_at: None,
             give_up_at: None,
         })
     }
@@ -123,6 +134,10 @@ impl<'a> Supervisor<'a> {
             );
             tokio::select! {
                 prepared = preparing => break prepared?,
+                () = sleep_until(self.time_limit) => {
+                    self.on_time_limit();
+                    return Ok(());
+                }
                 signal = self.signals.next() => match signal {
                     SIGTSTP => {
                         suspend();
@@ -152,21 +167,16 @@ impl<'a> Supervisor<'a> {
     }
 
     async fn follow_agents(&mut self) {
-        let time_limit = self.job.timeout.map(|timeout| Instant::now() + timeout);
         loop {
-            let [blame_deadline, time_limit] = [self.verdict.deadline(), time_limit]
-                .map(|at| at.filter(|_| self.outcome.is_none()));
+            let blame_deadline = self.verdict.deadline().filter(|_| self.outcome.is_none());
             tokio::select! {
                 biased;
                 signal = self.signals.next() => self.on_signal(signal),
                 () = sleep_until(self.give_up_at) => return,
                 Some(error) = self.printer.next_error() => self.on_output_error(error),
                 () = sleep_until(blame_deadline) => self.report_failures(),
-                () = sleep_until(time_limit.filter(|_| !self.busy.is_empty())) => {
-                    let timeout = self.job.timeout.unwrap_or_default();
-                    self.printer.notice(format!("ending the job at its --timeout of {timeout:?}"));
-                    self.stop(SIGTERM, Ok(TIMED_OUT));
-                }
+                () = sleep_until(self.time_limit) => self.on_time_limit(),
+                () = sleep_until(self.watch_input_at) => self.watch_input(),
                 news = self.agents.next() => match news {
                     Some((agent, News::Event(event))) => self.on_event(agent, event),
                     Some((agent, News::Ended(garbled))) => self.on_end(agent, garbled),
@@ -190,6 +200,7 @@ impl<'a> Supervisor<'a> {
                     Some(error) => self.on_output_error(error),
                     None => return,
                 },
+                () = sleep_until(self.time_limit) => self.on_time_limit(),
                 () = sleep_until(self.give_up_at) => return,
             }
         }
@@ -245,7 +256,33 @@ impl<'a> Supervisor<'a> {
         if self.pausing.remove(&agent) && self.pausing.is_empty() {
             suspend();
             self.agents.tell_all(|| Request::Resume);
+            self.watch_input_at =
+                Some(Instant::now() + WATCH_EVERY).filter(|_| self.input.is_none());
         }
+    }
+
+    /// Ranks are outside job control, so the launcher stops one that would take the shell's keys.
+    fn watch_input(&mut self) {
+        self.watch_input_at = None;
+        if input::is_in_foreground() {
+            return;
+        }
+        if self.job.prompting_rank.is_some() || input::is_awaited() {
+            self.on_signal(SIGTSTP);
+        } else {
+            self.watch_input_at = Some(Instant::now() + WATCH_EVERY);
+        }
+    }
+
+    fn on_time_limit(&mut self) {
+        self.time_limit = None;
+        if self.outcome.is_none() {
+            let timeout = self.job.timeout.unwrap_or_default();
+            self.printer.notice(format!("ending the job at its --timeout of {timeout:?}"));
+            self.stop(SIGTERM, Ok(TIMED_OUT));
+        }
+        self.ending_since.get_or_insert_with(Instant::now);
+        self.set_time_to_give_up();
     }
 
     fn on_idle(&mut self, agent: usize) {
@@ -290,7 +327,7 @@ impl<'a> Supervisor<'a> {
     }
 
     fn on_signal(&mut self, signal: i32) {
-        let debugged = self.job.prompting_rank().filter(|&rank| {
+        let debugged = self.job.prompting_rank.filter(|&rank| {
             io::stdin().is_terminal() && self.outcome.is_none() && !self.verdict.has_exited(rank)
         });
         match (signal, debugged) {
@@ -313,6 +350,7 @@ impl<'a> Supervisor<'a> {
                 self.printer.notice(format!("ending the job on {}", signals::describe(signal)));
                 self.stop(signal, Ok(Status::Signal(signal).exit_code()));
                 self.signalled = Some((signal, Instant::now()));
+                self.ending_since.get_or_insert_with(Instant::now);
                 self.set_time_to_give_up();
             }
             // A terminal that closes is no reason to break a checkpoint off.
@@ -325,9 +363,9 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// After a signal, the launcher waits for processes, and only briefly for anything else.
+    /// After a signal or the time limit, the launcher waits for processes, and only briefly for anything else.
     fn set_time_to_give_up(&mut self) {
-        let Some((_, since)) = self.signalled else { return };
+        let Some(since) = self.ending_since else { return };
         let processes_end = if self.busy.is_empty() {
             Instant::now()
         } else {

@@ -71,11 +71,13 @@ impl Trace {
         appended.with_context(|| format!("cannot write the trace {}", self.path.display()))
     }
 
-    /// A trace without events replaces nothing, and is kept at all only if the job `has_run`.
+    /// A trace without calls replaces nothing, and is kept at all only if the job `has_run`.
     pub fn finish(self, has_run: bool) -> Result<()> {
         let (name, length) =
             (self.path.display(), |path| fs::metadata(path).map_or(0, |it| it.len()));
-        if length(self.draft.path()) <= self.header.len() as u64 {
+        // A rank names itself before it joins, in an event of the phase `M`.
+        let mut lines = BufReader::new(self.draft.reopen()?).split(b'\n').map_while(Result::ok);
+        if !lines.any(|line| line.starts_with(br#"{"ph":"X""#)) {
             if !has_run {
                 return Ok(());
             } else if length(&self.path) > 0 {

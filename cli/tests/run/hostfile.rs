@@ -53,6 +53,8 @@ fn every_common_form_is_read() {
         (b"n1, n2 slots=2, n3:1", "n1 n1 n2 n2 n3"),
         (b"a 2 all.q@a UNDEFINED\nb 1 long.q@b 0,0:0,1\nc 1 all.q@c.org <NULL>", "a a b c"),
         (b"a 2 b 1", "a a b"),
+        (b"me@a 2 me@b 1", "me@a me@a me@b"),
+        (b"a 2 all.q@a.example.org\nb 1 all.q UNDEFINED", "a a b"),
         (b"a a b", "a a b"),
         (b"2*a:1*b", "a a b"),
         (b"a*2,b", "a a b"),
@@ -94,6 +96,8 @@ fn a_mistake_is_named_with_its_line_before_anything_starts() {
         ("host slots", "is a heading"),
         ("10.0.0.2 b", "may be its name or another host"),
         ("me@b:2222", "a port, or a number of slots?"),
+        ("b 2222", "a port, or a number of slots?"),
+        ("node1 10.0.0.1", "its name or another host"),
         ("me@b:22", "`me@b port=22` or `me@b slots=22`"),
         ("b port=0", "not a port"),
         (&format!("n[1-16000]{}", "x".repeat(200_000)), "at most 255 bytes"),
@@ -149,4 +153,15 @@ fn this_machine_is_one_host_by_all_its_names_and_needs_no_ssh() {
     let script = "echo $((rank - RANKWIRE_LOCAL_RANK))";
     let job = Launch::script(&format!("--ssh false --hosts {}", names.join(",")), script).run();
     assert_eq!(job.expect_code(0).text(), "0\n".repeat(names.len()));
+}
+
+#[test]
+fn programs_that_name_the_same_hosts_get_slots_of_their_own() {
+    let words = "run --dry-run -H a:2,b:2 -n 2 true : -H a:2,b:2 -n 2 true : -H a:2 -n 1 true";
+    assert_eq!(placement(Launch::rankwire(words)), "a a b b a");
+}
+
+#[test]
+fn ranks_per_host_stay_within_max_slots() {
+    with_file("--dry-run --ppn 3", "a max_slots=2").run().expect_error(&["max_slots of a"]);
 }

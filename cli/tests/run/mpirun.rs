@@ -136,3 +136,43 @@ fn only_the_chosen_ranks_are_wrapped() {
     Launch::rankwire("run -n 2 --wrap 2=env true").run().expect_error(&["--wrap names rank 2"]);
     Launch::rankwire("run -n 2 --wrap all=absent true").run().expect_error(&["`absent` of --wrap"]);
 }
+
+#[test]
+fn a_colon_divides_before_any_spelling_of_a_flag() {
+    for flags in
+        ["-n=1", "--np=1", "-n1", "-x A=1 -n 1", "--host=localhost", "-f f", "-machinefile f"]
+    {
+        let launch = Launch::rankwire(&format!("run -n 1 echo a : {flags} echo b"));
+        assert_eq!(
+            launch.write("f", "localhost").run().expect_code(0).sorted_lines(),
+            ["a", "b"],
+            "{flags}"
+        );
+    }
+    for rest in ["-n two echo b", "-ppn 1 echo b", "./misspelt"] {
+        assert_eq!(
+            Launch::rankwire(&format!("run -n 1 echo a : {rest}")).run().expect_code(2).text(),
+            ""
+        );
+    }
+}
+
+#[test]
+fn env_is_for_one_program_and_genv_for_all() {
+    let script = r#""$0" run -env A a -n 1 sh -c 'echo 0$A$B$C' : -genv B b -env C c -n 1 sh -c 'echo 1$A$B$C'"#;
+    assert_eq!(Launch::shell(script).run().expect_code(0).sorted_lines(), ["0ab", "1bc"]);
+}
+
+#[test]
+fn the_timeout_holds_while_a_host_or_the_reader_stalls() {
+    let script = r#""$0" run --timeout 100ms -H far --ssh 'sh -c "exec sleep 600"' true"#;
+    Launch::shell(script).start().settle().expect_code(124);
+    let script = r#"mkfifo pipe; exec 3<>pipe; "$0" run -n 1 --timeout 300ms head -c 100000 /dev/zero > pipe"#;
+    Launch::shell(script).run().expect_code(124);
+}
+
+#[test]
+fn a_wrapper_is_found_from_another_working_directory() {
+    let script = r#"printf '#!/bin/sh\necho wrapped' > w; chmod +x w; "$0" run -n 1 -wdir /usr --wrap 0=./w true"#;
+    assert_eq!(Launch::shell(script).run().expect_code(0).text(), "wrapped\n");
+}

@@ -153,3 +153,20 @@ fn no_thread_of_the_library_takes_a_signal_that_the_program_blocks() {
     });
     launch.run().expect_code(0);
 }
+
+#[test]
+fn a_signal_spares_a_script_that_has_an_exit_trap() {
+    let script = r#"exec bash -c 'trap "echo tidied" EXIT
+        perl -e "\$SIG{USR1} = sub { exit }; system q(echo > ready); sleep 600"; echo after $?'"#;
+    let job = Launch::script("-n 1", script).start();
+    job.await_line("ready");
+    send(job.pid(), libc::SIGUSR1);
+    assert_eq!(job.finish().expect_code(0).text(), "after 0\ntidied\n");
+}
+
+#[test]
+fn a_job_under_nohup_in_a_script_outlives_ctrl_c() {
+    let script = r#"nohup "$0" run -n 1 sh -c 'touch ready; until [ -e go ]; do sleep 0.02; done' &
+        until [ -e ready ]; do sleep 0.02; done; kill -INT $!; touch go; wait $!"#;
+    Launch::shell(script).run().expect_code(0);
+}

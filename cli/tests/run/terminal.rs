@@ -154,3 +154,25 @@ fn ctrl_c_goes_to_a_debugger_that_has_the_input() {
     terminal.await_text("interrupted 1");
     job.finish().expect_code(0);
 }
+
+#[test]
+fn ctrl_c_ends_a_job_whose_first_rank_is_wrapped() {
+    let script = r#"exec "$0" run -n 2 --wrap 0=env sh -c 'trap "" INT; echo ready $RANKWIRE_RANK; sleep 1'"#;
+    let (mut terminal, job) = Terminal::start(script);
+    terminal.await_text("ready 0");
+    terminal.type_text("\x03");
+    job.finish().expect_death_by_ctrl_c();
+}
+
+#[test]
+fn a_rank_that_reads_the_terminal_stops_a_job_that_is_sent_to_the_background() {
+    let script = r#"set -m; "$0" run -n 1 sh -c 'echo ready; read name; echo "<$name>"'
+        bg; until [ -n "$(jobs -s)" ]; do sleep 0.02; done; echo halted; fg"#;
+    let (mut terminal, job) = Terminal::start(script);
+    terminal.await_text("ready");
+    terminal.type_text("\x1a");
+    terminal.await_text("halted");
+    terminal.type_text("Ada\n");
+    terminal.await_text("<Ada>");
+    job.finish().expect_code(0);
+}

@@ -148,7 +148,8 @@ fn only_a_trace_is_replaced_and_only_by_a_finished_one() {
     let script = r#"set -e; run() { "$0" run -n 1 --trace link "$@"; }
         touch real; ln -s real link
         run "$0" bench barrier --iters 1 >/dev/null; cp real first
-        run ./absent || run true; run sh -c 'cmp real first; kill -KILL $$' || cmp real first
+        run ./absent || run true; run env RANKWIRE_SIZE=2 RANKWIRE_JOIN_TIMEOUT=50ms "$0" bench barrier || cmp real first
+ run sh -c 'cmp real first; kill -KILL $$' || cmp real first
         run "$0" bench barrier --iters 1 >/dev/null; cmp -s real first || ls -F"#;
     assert_eq!(
         Launch::shell(script).run().expect_code(0).text(),

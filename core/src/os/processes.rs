@@ -1,6 +1,6 @@
 //! What `/proc` tells of other processes.
 
-use std::{fs, iter, os::unix::fs::MetadataExt};
+use std::{fs, iter, os::unix::fs::MetadataExt, path::PathBuf};
 
 /// The inode that Linux gives the PID namespace that it boots with.
 const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
@@ -58,9 +58,24 @@ impl Process {
         all.split(|&byte| byte == 0).any(|entry| entry == format!("{name}={value}").as_bytes())
     }
 
-    /// Whether it has a handler for `signal`.
-    pub fn catches(&self, signal: i32) -> bool {
-        self.has_signal("SigCgt", signal)
+    /// Whether it has a handler for `signal`, or has blocked it, as for `signalfd`.
+    pub fn expects(&self, signal: i32) -> bool {
+        self.has_signal("SigCgt", signal) || self.has_signal("SigBlk", signal)
+    }
+
+    /// The file that it runs.
+    pub fn program(&self) -> Option<PathBuf> {
+        fs::read_link(format!("/proc/{}/exe", self.id)).ok()
+    }
+
+    /// Whether one of its threads waits in a `read` of this process's standard input.
+    pub fn reads_our_input(&self) -> bool {
+        let input = |process: &str| fs::read_link(format!("/proc/{process}/fd/0")).ok();
+        let threads = fs::read_dir(format!("/proc/{}/task", self.id)).into_iter().flatten();
+        let mut calls =
+            threads.flatten().flat_map(|it| fs::read_to_string(it.path().join("syscall")));
+        input(&self.id.to_string()) == input("self")
+            && calls.any(|call| call.starts_with(&format!("{} 0x0 ", libc::SYS_read)))
     }
 
     /// Whether it does job control, for which a shell ignores the terminal's stop signals.

@@ -29,7 +29,7 @@ pub fn expand(pattern: &str, limit: usize) -> Result<Vec<String>, String> {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
             let (low, high) =
                 number(first).zip(number(last)).filter(|(low, high)| low <= high).ok_or_else(
-                    || format!("`{range}` is not a number or a rising range, as in n[01-04,9]"),
+                    || format!("`{range:.40}` is not a number or a rising range, as in n[01-04,9]"),
                 )?;
             if (numbers.len() as u64 + u64::from(high - low) + 1) * names.len() as u64
                 > limit as u64

@@ -13,7 +13,6 @@ use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use crate::run::job::Wrapper;
 use crate::run::link::Sender;
 use crate::run::protocol::{Assignment, Event, FLOOR_PATIENCE, LONG_LINE, Output, Stream};
 use crate::run::sleep_until;
@@ -52,9 +51,7 @@ impl OutputPumps {
             draining: watch::Sender::new(false),
             stdout_is_terminal: assignment.stdout_is_terminal,
             stderr_is_terminal: assignment.stderr_is_terminal,
-            prompting_rank: assignment
-                .input_rank
-                .filter(|&rank| Wrapper::of(&assignment.wrappers, rank).is_some()),
+            prompting_rank: assignment.prompting_rank,
             events,
         }
     }

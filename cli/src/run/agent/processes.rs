@@ -13,17 +13,34 @@ const LONGEST_COMMAND: usize = 80;
 /// Gives each `running` rank the `signal`. `joined` are the processes that have called `init`.
 ///
 /// A rank may be a script round the program, with helpers beside it, and most signals kill whoever
-/// does not expect them. So it goes to those that have joined or have a handler, and only for want
-/// of any to the rank's own process.
+/// does not expect them. So it goes to the first of these that exist: the processes that have joined
+/// and expect it, the innermost that expect it, those that have joined, and the rank's own process.
 pub fn forward(signal: i32, running: &HashMap<Pid, usize>, joined: &HashSet<Pid>) {
-    let catches =
-        |process: Pid| Process::with_id(process.as_raw_pid()).is_some_and(|it| it.catches(signal));
-    for (rank, mut family) in process_tree::families(running.keys().copied()) {
-        family.retain(|&process| joined.contains(&process) || catches(process));
-        if family.is_empty() {
-            family.push(rank);
-        }
-        family.into_iter().for_each(|process| os::signals::send(process, signal));
+    for (rank, family) in process_tree::families(running.keys().copied()) {
+        let expecting: Vec<_> = family
+            .iter()
+            .flat_map(|id| Process::with_id(id.as_raw_pid()))
+            .filter(|process| process.expects(signal))
+            .collect();
+        // A shell catches signals to run its `EXIT` trap, or to pass them on. A fork is no wrapper.
+        let wrappers: HashSet<_> = expecting
+            .iter()
+            .flat_map(|inner| {
+                let program = inner.program();
+                Process::lineage(inner.id)
+                    .filter(move |outer| outer.program() != program)
+                    .map(|outer| outer.id)
+            })
+            .collect();
+        let expecting = || expecting.iter().filter_map(|process| Pid::from_raw(process.id));
+        let choices = [
+            expecting().filter(|id| joined.contains(id)).collect(),
+            expecting().filter(|id| !wrappers.contains(&id.as_raw_pid())).collect(),
+            family.into_iter().filter(|id| joined.contains(id)).collect(),
+            vec![rank],
+        ];
+        let chosen = choices.into_iter().find(|choice| !choice.is_empty()).unwrap_or_default();
+        chosen.into_iter().for_each(|process| os::signals::send(process, signal));
     }
 }
 

@@ -120,14 +120,12 @@ impl Spawner {
             .get(OsStr::new("PATH"))
             .map_or_else(|| env::var_os("PATH"), |&path| Some(path.clone()));
         let directory = program.directory.as_deref().map(path::absolute).transpose()?;
-        let path = program_path::locate(
-            &program.path,
-            &search_path.unwrap_or_default(),
-            directory.as_deref(),
-        );
+        let search_path = search_path.unwrap_or_default();
+        let locate = |name: &OsStr| program_path::locate(name, &search_path, directory.as_deref());
+        let path = locate(&program.path);
         let mut command = match Wrapper::of(&job.wrappers, rank) {
             Some(Wrapper { words, .. }) => {
-                let mut wrapper = Command::new(&words[0]);
+                let mut wrapper = Command::new(locate(words[0].as_ref()));
                 wrapper.args(&words[1..]).arg(path);
                 wrapper
             }

@@ -72,6 +72,13 @@ pub fn place(entries: &[Entry], ranks: Option<usize>, sharing: Sharing) -> Resul
     let entries = by_host.as_deref().unwrap_or(entries);
     let mut counts: Vec<_> =
         entries.iter().map(|entry| sharing.per_host.or(entry.slots).unwrap_or(1)).collect();
+    for (Entry { address, most, .. }, count) in iter::zip(entries, &counts) {
+        ensure!(
+            most.is_none_or(|most| *count <= most),
+            "{count} ranks per host are more than the max_slots of {}: ask for fewer",
+            address.destination
+        );
+    }
     let slots: usize = counts.iter().sum();
     let size = ranks.unwrap_or(slots);
     ensure!(
@@ -102,6 +109,20 @@ pub fn place(entries: &[Entry], ranks: Option<usize>, sharing: Sharing) -> Resul
         order.len()
     );
     Ok(order.into_iter().map(|index| entries[index].address.clone()).collect())
+}
+
+/// The slots of `entries` that the ranks at `taken` leave, if any.
+pub fn vacancies(entries: &[Entry], taken: &[Address]) -> Option<Vec<Entry>> {
+    let mut ranks = HashMap::<_, usize>::new();
+    taken.iter().for_each(|address| *ranks.entry(address.key()).or_default() += 1);
+    let vacancy = |entry: &Entry| {
+        let (ranks, slots) =
+            (ranks.entry(entry.address.key()).or_default(), entry.slots.unwrap_or(1));
+        let used = slots.min(*ranks);
+        *ranks -= used;
+        (used < slots).then(|| Entry { slots: Some(slots - used), ..entry.clone() })
+    };
+    Some(entries.iter().filter_map(vacancy).collect::<Vec<_>>()).filter(|free| !free.is_empty())
 }
 
 /// Up to `wanted` indices in rotation, each as often as its `room` allows.

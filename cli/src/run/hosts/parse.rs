@@ -83,19 +83,25 @@ impl Reader {
         let words: Vec<_> = line.split_whitespace().collect();
         let words = match words[..] {
             // Grid Engine: the host, its slots, the queue and the cores.
-            [_, slots, queue, _] if is_number(slots) && queue.contains('@') => &words[..2],
-            [_, slots, queue] if is_number(slots) && queue.ends_with(&format!("@{}", words[0])) => {
+            [_, slots, _, "UNDEFINED" | "<NULL>"] if is_number(slots) => &words[..2],
+            [host, slots, queue] | [host, slots, queue, _]
+                if is_number(slots) && is_queue_on(queue, host) =>
+            {
                 &words[..2]
             }
-            [address, name, ..]
+            [address, name, ..] | [name, address]
                 if address.parse::<IpAddr>().is_ok()
                     && name.chars().all(is_of_name)
                     && name.starts_with(char::is_alphabetic) =>
             {
                 bail!(
-                    "`{}` after an address may be its name or another host; keep one of them, or put a comma between them",
+                    "`{}` beside an address may be its name or another host; keep one of them, or put a comma between them",
                     shown(name)
                 )
+            }
+            [host, number] if is_number(number) && !host.contains([':', '=']) => {
+                check_not_port(host, number)?;
+                &words[..]
             }
             _ => &words[..],
         };
@@ -158,15 +164,8 @@ impl Reader {
             pattern.split_once('*').map_or((pattern, None), |(it, times)| (it, Some(times)));
         let (pattern, cores) = match pattern.split_once('/') {
             Some((host, cores)) if host.parse::<IpAddr>().is_err() => {
-                let cores = hostlist::expand(&format!("[{cores}]"), MOST_RANKS);
-                (
-                    host,
-                    Some(
-                        cores
-                            .map_err(|_| anyhow!("`{}` is not a host name; {FORMS}", shown(item)))?
-                            .len(),
-                    ),
-                )
+                let refusal = || format!("`{}` is not a host name; {FORMS}", shown(item));
+                (host, Some(count_cores(cores).with_context(refusal)?))
             }
             _ => (pattern, None),
         };
@@ -219,6 +218,18 @@ impl Reader {
     }
 }
 
+/// As `all.q@a.example.org` is on `a`.
+fn is_queue_on(queue: &str, host: &str) -> bool {
+    queue.split_once('@').is_some_and(|(_, own)| own.split('.').next() == host.split('.').next())
+}
+
+/// Of one core, or of a range such as `0-3`.
+fn count_cores(cores: &str) -> Option<usize> {
+    let (first, last) = cores.split_once('-').unwrap_or((cores, cores));
+    let beyond_first = last.parse::<usize>().ok()?.checked_sub(first.parse().ok()?)?;
+    (beyond_first < MOST_RANKS).then(|| beyond_first + 1)
+}
+
 /// PBS joins hosts with `+`, which a user's name may hold too.
 fn split_pbs_list(item: &str) -> impl Iterator<Item = &str> {
     item.splitn(if item.contains('@') { 1 } else { usize::MAX }, '+')
@@ -229,7 +240,7 @@ fn check_not_port(host: &str, number: &str) -> Result<()> {
         || host.contains('@') && ["22", "222"].contains(&number);
     ensure!(
         !is_like_port,
-        "is the {number} in `{host}:{number}` a port, or a number of slots? Write `{host} port={number}` or `{host} slots={number}`",
+        "is the {number} after `{host}` a port, or a number of slots? Write `{host} port={number}` or `{host} slots={number}`",
         host = shown(host),
     );
     Ok(())
