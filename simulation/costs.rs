@@ -18,7 +18,7 @@ use crate::{
 const KIB: usize = 1 << 10;
 /// The kind, in a header's low byte, of a frame with a collective's bytes.
 const PIPE: u8 = 0;
-/// Room for the description that each round of the agreement carries.
+/// Room for the description that each round of the preflight carries.
 const DESCRIPTION: usize = 64;
 
 struct Cost {

@@ -3,7 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use fastrand::Rng;
-use rankwire_core::frame::WHOLE_FRAME;
+use rankwire_transport_api::frame::WHOLE_FRAME;
 
 use crate::link::Frame;
 

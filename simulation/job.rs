@@ -3,11 +3,9 @@
 use std::{net::Ipv4Addr, sync::Arc, time::Duration};
 
 use rankwire::internals::world_of;
-use rankwire_core::{
-    engine::{Engine, Spin},
-    roster::{Host, Member, Roster},
-    settings::{Settings, Variables},
-};
+use rankwire_base::settings::{Settings, Variables};
+use rankwire_core::engine::{Engine, Spin};
+use rankwire_transport_api::roster::{Host, Member, Roster};
 use tokio::{runtime, task::JoinHandle, time};
 
 use crate::{
@@ -89,5 +87,5 @@ pub fn roster(scenario: &Scenario) -> Roster {
     let member =
         Member { host: 0, listener, shares_memory: true, copies_quickly: false, ranks_per_core: 1 };
     let members = vec![member; scenario.size];
-    Roster { instance: 0, verify: scenario.verify, hosts: vec![host], members }
+    Roster { instance: 0, verify: scenario.verify, algorithm: None, hosts: vec![host], members }
 }

@@ -3,14 +3,9 @@
 use std::{net::Ipv4Addr, sync::Arc, time::Duration};
 
 use fastrand::Rng;
-use rankwire_core::{
-    join::{
-        MOST_STRANGERS,
-        tree::{self, Application, FAN_OUT, MOST_IN_TRANSIT},
-    },
-    roster::Host,
-    settings::{Settings, Variables},
-};
+use rankwire_base::settings::{Settings, Variables};
+use rankwire_core::bootstrap::tree::{self, Application, FAN_OUT, MOST_IN_TRANSIT};
+use rankwire_transport_api::{link::MOST_STRANGERS, roster::Host};
 use tokio::{
     runtime,
     time::{self, Instant},

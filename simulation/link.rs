@@ -3,10 +3,10 @@
 use std::{collections::VecDeque, io, sync::Arc, task::Waker};
 
 use parking_lot::Mutex;
-use rankwire_core::{
-    Span,
+use rankwire_transport_api::{
     frame::{Header, WHOLE_FRAME},
     link::{Arrival, Link, Sent},
+    span::Span,
 };
 use tokio::{sync::Notify, time::Instant};
 

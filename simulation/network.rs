@@ -1,13 +1,14 @@
-//! Dials and consultations, turn for turn as `core/src/join/sockets.rs` makes them.
+//! Dials and control requests, turn for turn as `core/src/join/sockets.rs` makes them.
 
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use rankwire_core::{
-    engine::{Choice, Consultation, DialError, Engine, Network, Testimony},
-    link::BoxFuture,
+    engine::{ControlReply, ControlRequest, DialError, Engine, Network},
+    route::Choice,
 };
+use rankwire_transport_api::BoxFuture;
 use tokio::{
     sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
     time::timeout,
@@ -20,12 +21,12 @@ const TRANSPORT: &str = "simulated";
 enum Word {
     Greeting,
     Link,
-    Consult(Consultation),
+    ControlRequest(ControlRequest),
     Proceed(SimulatedLink),
     /// The dialer has claimed the pair too.
     Claimed,
     Crossed,
-    Testimony(Testimony),
+    ControlReply(ControlReply),
 }
 
 /// One end of a connection that is no link yet.
@@ -95,11 +96,11 @@ impl SimulatedNetwork {
 
     async fn attend(&self, engine: &Engine, mut caller: Conversation) {
         let peer = caller.peer;
-        let inquired = || Word::Testimony(engine.answer(Consultation::Inquire));
+        let inquired = || Word::ControlReply(engine.answer(ControlRequest::Inquire));
         caller.say(Word::Greeting);
         let reply = match caller.hear().await {
             Some(_) if engine.has_given_up(peer) => inquired(),
-            Some(Word::Consult(question)) => Word::Testimony(engine.answer(question)),
+            Some(Word::ControlRequest(question)) => Word::ControlReply(engine.answer(question)),
             Some(Word::Link) => match engine.claim(peer) {
                 Some(claim) => {
                     let [ours, theirs] = SimulatedLink::pair(&self.cluster, [self.rank, peer]);
@@ -153,8 +154,8 @@ impl Network for SimulatedNetwork {
                         engine.install(claim, Box::new(link), Choice::of(TRANSPORT));
                         Ok(())
                     }
-                    Some(Word::Testimony(testimony)) => {
-                        engine.hear(testimony);
+                    Some(Word::ControlReply(reply)) => {
+                        engine.hear(reply);
                         Err(DialError::Absent)
                     }
                     Some(_) => Err(crossed()),
@@ -165,17 +166,17 @@ impl Network for SimulatedNetwork {
         })
     }
 
-    fn consult<'a>(
+    fn ask<'a>(
         &'a self,
         _: &'a Engine,
         peer: usize,
-        question: Consultation,
-    ) -> BoxFuture<'a, Result<Testimony, DialError>> {
+        question: ControlRequest,
+    ) -> BoxFuture<'a, Result<ControlReply, DialError>> {
         Box::pin(async move {
-            let mut witness = self.reach(peer).await?;
-            witness.say(Word::Consult(question));
-            match witness.hear().await {
-                Some(Word::Testimony(testimony)) => Ok(testimony),
+            let mut other = self.reach(peer).await?;
+            other.say(Word::ControlRequest(question));
+            match other.hear().await {
+                Some(Word::ControlReply(reply)) => Ok(reply),
                 _ => Err(interrupted("the connection was reset")),
             }
         })

@@ -76,12 +76,18 @@ impl Step {
             Alltoall,
             ReduceScatter,
             Scan,
-            Ring,
+            Operation::Ring,
             Relay,
             Funnel,
         ];
-        let algorithms =
-            [None, Some(Latency), Some(Pipeline), Some(Pairwise), Some(Direct), Some(Halving)];
+        let algorithms = [
+            None,
+            Some(Doubling),
+            Some(Algorithm::Ring),
+            Some(Pairwise),
+            Some(Direct),
+            Some(Halving),
+        ];
         let (longest, chunk) = [(4, 8), (40, 64), (400, 512), (3000, 16 << 10)][random.usize(..4)];
         Self {
             operation: operations[random.usize(..operations.len())],

@@ -5,13 +5,9 @@ use std::{future, io, sync::Arc, time::Duration};
 use fastrand::Rng;
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
-use rankwire_core::{
-    codec,
-    join::{
-        MOST_STRANGERS,
-        tree::{Callers, Contact, Line, Rebuff, Venue},
-    },
-};
+use rankwire_codec as codec;
+use rankwire_core::bootstrap::tree::{Callers, Contact, Line, Rebuff, Venue};
+use rankwire_transport_api::link::MOST_STRANGERS;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{
     sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},

@@ -7,7 +7,8 @@ use std::{
 };
 
 use bytemuck::Pod;
-use rankwire_core::{error::invalid, registry::Listed};
+use rankwire_base::error::invalid;
+use rankwire_transport_api::registry::Listed;
 use rankwire_transport_shm::SharedBytes;
 
 use crate::Result;

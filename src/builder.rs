@@ -8,16 +8,17 @@ use std::{
 };
 
 use parking_lot::Mutex;
-
-use rankwire_core::{
-    engine::{Engine, is_child_of_rank},
+use rankwire_base::{
     error::{error, invalid},
     fork,
-    join::{Listener, join},
-    link::Transport,
-    scheduler,
     settings::{Settings, Variables},
 };
+use rankwire_core::{
+    bootstrap::{Listener, join},
+    engine::{Engine, is_child_of_rank},
+    launchers,
+};
+use rankwire_transport_api::link::Transport;
 
 use crate::{Comm, ErrorKind, Result, local_rank, transports::built_in_transports};
 
@@ -25,10 +26,10 @@ use crate::{Comm, ErrorKind, Result, local_rank, transports::built_in_transports
 const TIME_TO_CLOSE: Duration = Duration::from_secs(5);
 
 /// A job's root, and a rank in it.
-type Place = (String, usize);
+type Membership = (String, usize);
 
 /// The jobs that this process has joined.
-static JOINED: Mutex<Vec<(Place, Weak<Engine>)>> = Mutex::new(Vec::new());
+static JOINED: Mutex<Vec<(Membership, Weak<Engine>)>> = Mutex::new(Vec::new());
 
 /// Joins the job that this process was started in, and returns the group of all its ranks.
 ///
@@ -146,6 +147,11 @@ impl Builder {
         self.set("BUFFER", bytes)
     }
 
+    /// `RANKWIRE_ALGORITHM`: forces an algorithm for collectives or a path for copies, such as `"ring"`.
+    pub fn algorithm(self, names: impl Into<String>) -> Self {
+        self.set("ALGORITHM", names.into())
+    }
+
     /// `RANKWIRE_STATS`: record the latencies that [`Comm::stats`] returns.
     pub fn stats(self, on: bool) -> Self {
         self.set("STATS", on)
@@ -172,7 +178,7 @@ impl Builder {
         }
         let variables = self.variables();
         variables.refuse_near_misses()?;
-        let completed = scheduler::complete(variables).await?;
+        let completed = launchers::complete(variables).await?;
         let Settings { root, rank, size, .. } = Settings::new(&completed.variables)?;
         let place = root.filter(|_| size > 1).map(|root| (root.to_string(), rank));
         let earlier = JOINED

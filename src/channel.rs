@@ -13,11 +13,10 @@ use futures_util::{
     future::Either,
     stream::{self, BoxStream},
 };
-use rankwire_core::{
-    channel::{self, RawReceiver, RawSender},
-    codec::Encoded,
-    error::invalid,
-};
+use rankwire_base::error::invalid;
+use rankwire_codec::Encoded;
+use rankwire_core::channel::{self, RawReceiver, RawSender};
+use rankwire_transport_api::device::Region;
 use serde::{Serialize, de::DeserializeOwned};
 use sync_wrapper::SyncWrapper;
 
@@ -138,7 +137,9 @@ impl<T: Pod + Send + Sync> Sender<[T]> {
         let (sender, place) = (self.raw.clone(), B::place(&elements, Tenure::Owned));
         let (elements, returned) = lend(elements);
         let sending = match place.into_device() {
-            None => sender.send_owned(to, elements, |lent| B::bytes(lent)).left_future(),
+            None => {
+                sender.send_owned(to, elements, |lent| Region::Host(B::bytes(lent))).left_future()
+            }
             Some(buffer) => {
                 sender.send_from_device(to, buffer).inspect(|_| drop(elements)).right_future()
             }

@@ -24,23 +24,22 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use cudarc::driver::{CudaContext, CudaSlice, CudaView, CudaViewMut};
-use rankwire_core::{
-    channel::{RawReceiver, RawSender},
-    device::DeviceBuffer,
-    error::error,
-};
+use rankwire_base::error::error;
+use rankwire_core::channel::{RawReceiver, RawSender};
+use rankwire_transport_api::device::DeviceBuffer;
 use rankwire_transport_gpu::CudaBuffer;
+
+use crate::{
+    Data, DataMut, Error, ErrorKind, Result,
+    data::sealed::{Readable, Writable},
+    message::Borrowed,
+    place::{Locate, Place, Tenure},
+};
+
 /// The release of cudarc whose types the calls take.
 pub use rankwire_transport_gpu::cudarc;
 
 pub use crate::window::device::DeviceMemory;
-use crate::{
-    Data, DataMut, Error, ErrorKind, Result,
-    data::sealed::{Readable, Writable},
-    message::check_fit,
-    place::{Locate, Place, Tenure},
-};
-
 /// The number of devices that this process sees. It is never zero.
 ///
 /// # Errors
@@ -94,10 +93,8 @@ impl Place for CudaBuffer {
         _: &'a mut [u8],
         element: usize,
     ) -> impl Future<Output = Result<usize>> + Send + 'a {
-        let room = self.range().len();
-        let receiving =
-            raw.receive_on_device(from, Box::new(self), move |len| check_fit(len, room, element));
-        async move { Ok(receiving.await? / element) }
+        let room = Borrowed::on_device(self.range().len(), element);
+        raw.receive_to(Some(from), room, Some(Box::new(self)), |_, len| len)
     }
 }
 

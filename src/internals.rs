@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-pub use rankwire_collectives::{Algorithm, Tuning};
-use rankwire_core::{finding::Finding, link::Transport, settings::Settings};
+use rankwire_base::settings::Settings;
+use rankwire_transport_api::{finding::Finding, link::Transport};
 
-pub use crate::transports::built_in_transports;
 use crate::{Builder, Comm};
 
+pub use crate::transports::built_in_transports;
+pub use rankwire_collectives::{Algorithm, Tuning};
 /// The same group, with its collectives forced onto other paths.
 pub fn tuned(comm: &Comm, tuning: Tuning) -> Comm {
     Comm { group: comm.group.clone(), tuning }
@@ -16,10 +17,10 @@ pub fn tuned(comm: &Comm, tuning: Tuning) -> Comm {
 /// A duplicate whose collectives take each rank to be on that host. Its links are as they were.
 pub async fn on_hosts(comm: &Comm, host_of_each: &[u32]) -> crate::Result<Comm> {
     let duplicate = rankwire_collectives::Operation::Duplicate;
-    let (mut collective, nascent) = comm.begin_group(duplicate, 0, Ok(()))?;
+    let (mut collective, pending) = comm.begin_group(duplicate, 0, Ok(()))?;
     let outcome = collective.barrier().await;
     collective.end(outcome)?;
-    let group = nascent.finish_on_hosts(&comm.group, host_of_each.to_vec());
+    let group = pending.finish_on_hosts(&comm.group, host_of_each.to_vec());
     Ok(Comm { group, tuning: comm.tuning })
 }
 
@@ -30,6 +31,12 @@ pub fn with_transports(
 ) -> Builder {
     builder.transports = Arc::new(transports);
     builder
+}
+
+/// The algorithm of the group's latest collective that had a choice, and the reason for it.
+pub fn last_algorithm(comm: &Comm) -> Option<(&'static str, &'static str)> {
+    rankwire_collectives::Choice::last_of(&comm.group)
+        .map(|it| (it.algorithm().name(), it.reason()))
 }
 
 /// The transport to a member, once the two have connected.

@@ -44,7 +44,7 @@ mod transports;
 mod window;
 
 pub use half::{bf16, f16};
-pub use rankwire_core::{
+pub use rankwire_base::{
     block_on,
     error::{Error, ErrorKind, Result},
 };

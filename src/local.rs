@@ -12,10 +12,8 @@ use futures_util::{
     future::{select, try_join_all},
     stream::FuturesUnordered,
 };
-use rankwire_core::{
-    error::invalid,
-    join::{Listener, fresh_secret},
-};
+use rankwire_base::error::invalid;
+use rankwire_core::bootstrap::{Listener, fresh_secret};
 use tokio::sync::{oneshot, watch};
 
 use crate::{Builder, Comm, Error, ErrorKind, Result};
@@ -65,7 +63,7 @@ impl Builder {
         if !(1..=MOST_RANKS).contains(&size) {
             return Err(invalid(format!("`local` runs 1 to {MOST_RANKS} ranks, not {size}")));
         }
-        rankwire_core::os::allow_descriptors(1024 + (size * (size + 16)) as u64);
+        rankwire_base::os::allow_descriptors(1024 + (size * (size + 16)) as u64);
         let listener = Listener::on_loopback()?;
         let common =
             self.without_launcher().size(size).root(listener.address()?).secret(fresh_secret()?);

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use rankwire_core::scheduler;
+use rankwire_core::launchers;
 
 use crate::Comm;
 
@@ -22,7 +22,7 @@ static COUNTED: AtomicUsize = AtomicUsize::new(0);
 /// let device = rankwire::local_rank() % gpus;
 /// ```
 pub fn local_rank() -> usize {
-    scheduler::local_rank().unwrap_or_else(|| COUNTED.load(Ordering::Relaxed))
+    launchers::local_rank().unwrap_or_else(|| COUNTED.load(Ordering::Relaxed))
 }
 
 pub(crate) fn count_in(world: &Comm) {

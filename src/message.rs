@@ -3,15 +3,16 @@
 use std::{any::type_name, marker::PhantomData, sync::Arc};
 
 use bytemuck::Pod;
+use rankwire_base::error::invalid;
+use rankwire_codec as codec;
+use rankwire_codec::{Encoded, Signature};
 use rankwire_core::{
-    channel::{Destination, check_covers},
-    codec::{self, Encoded, Signature},
-    error::invalid,
+    channel::{Destination, Room, check_covers},
     group::Group,
 };
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Result, actor};
+use crate::Result;
 
 /// What a channel carries: any serde type, or `[T]` for plain elements, which skip serde.
 ///
@@ -40,13 +41,15 @@ pub(crate) fn encode<T: Serialize + DeserializeOwned>(
         .map_err(|error| format!("cannot encode `{}`: {error}", type_name::<T>()))
 }
 
+scoped_tls::scoped_thread_local!(pub(crate) static DECODING_IN: Arc<Group>);
+
 /// Decodes a message that came through `group`, to which any actor references in it then belong.
 #[inline]
 pub(crate) fn decode<T: Serialize + DeserializeOwned>(
     group: &Arc<Group>,
     bytes: &[u8],
 ) -> Result<T, String> {
-    actor::decoding_in(group, || codec::decode(bytes)).map_err(|error| error.to_string())
+    DECODING_IN.set(group, || codec::decode(bytes)).map_err(|error| error.to_string())
 }
 
 pub(crate) fn no_empty_elements<T>() -> Result<(), String> {
@@ -57,10 +60,6 @@ pub(crate) fn no_empty_elements<T>() -> Result<(), String> {
         )),
         _ => Ok(()),
     }
-}
-
-fn out_of_memory(len: usize) -> String {
-    format!("there is no memory for its {len} bytes")
 }
 
 impl<T: Serialize + DeserializeOwned + 'static> Message for T {
@@ -102,13 +101,7 @@ impl Destination for Raw {
     type Output = Encoded;
 
     #[inline]
-    fn prepare(&mut self, len: usize) -> Result<(), String> {
-        self.0 = Encoded::to_fill(len).ok_or_else(|| out_of_memory(len))?;
-        Ok(())
-    }
-
-    #[inline]
-    fn bytes(&mut self) -> &mut [u8] {
+    fn room(&mut self) -> &mut impl Room {
         &mut self.0
     }
 
@@ -127,18 +120,13 @@ impl<T: Serialize + DeserializeOwned + 'static> Destination for Decoded<'_, T> {
     type Output = T;
 
     #[inline]
-    fn prepare(&mut self, len: usize) -> Result<(), String> {
-        self.raw.prepare(len)
-    }
-
-    #[inline]
-    fn bytes(&mut self) -> &mut [u8] {
-        self.raw.bytes()
+    fn room(&mut self) -> &mut impl Room {
+        self.raw.room()
     }
 
     #[inline(always)]
     fn finish(&mut self, _: usize) -> Result<T, String> {
-        decode(self.group, self.raw.bytes())
+        decode(self.group, &self.raw.0)
     }
 }
 
@@ -148,14 +136,8 @@ struct Fresh<T>(Vec<T>);
 impl<T: Pod + Send> Destination for Fresh<T> {
     type Output = Vec<T>;
 
-    fn prepare(&mut self, len: usize) -> Result<(), String> {
-        self.0 = bytemuck::try_zeroed_vec(len.div_ceil(size_of::<T>()))
-            .map_err(|()| out_of_memory(len))?;
-        Ok(())
-    }
-
-    fn bytes(&mut self) -> &mut [u8] {
-        bytemuck::cast_slice_mut(&mut self.0)
+    fn room(&mut self) -> &mut impl Room {
+        &mut self.0
     }
 
     fn finish(&mut self, _: usize) -> Result<Vec<T>, String> {
@@ -165,7 +147,7 @@ impl<T: Pod + Send> Destination for Fresh<T> {
 
 /// Whether a message of `len` bytes fits in `room` bytes.
 #[inline]
-pub(crate) fn check_fit(len: usize, room: usize, element: usize) -> Result<(), String> {
+fn check_fit(len: usize, room: usize, element: usize) -> Result<(), String> {
     if len <= room {
         return Ok(());
     }
@@ -178,6 +160,8 @@ pub(crate) fn check_fit(len: usize, room: usize, element: usize) -> Result<(), S
 /// Receives into the caller's memory, and returns the number of elements.
 pub(crate) struct Borrowed<'a> {
     bytes: &'a mut [u8],
+    /// The buffer's length. On a device, it has no such bytes.
+    len: usize,
     element: usize,
     spoiled: usize,
 }
@@ -185,17 +169,19 @@ pub(crate) struct Borrowed<'a> {
 impl<'a> Borrowed<'a> {
     #[inline]
     pub fn new(bytes: &'a mut [u8], element: usize) -> Self {
-        Self { bytes, element, spoiled: 0 }
+        Self { len: bytes.len(), bytes, element, spoiled: 0 }
+    }
+
+    #[cfg(feature = "cuda")]
+    pub fn on_device(len: usize, element: usize) -> Self {
+        Self { bytes: &mut [], len, element, spoiled: 0 }
     }
 }
 
-impl Destination for Borrowed<'_> {
-    type Output = usize;
-
+impl Room for Borrowed<'_> {
     #[inline]
     fn prepare(&mut self, len: usize) -> Result<(), String> {
-        check_fit(len, self.bytes.len(), self.element)
-            .and_then(|()| check_covers(len, self.spoiled))
+        check_fit(len, self.len, self.element).and_then(|()| check_covers(len, self.spoiled))
     }
 
     fn spoil(&mut self, len: usize) {
@@ -205,6 +191,15 @@ impl Destination for Borrowed<'_> {
     #[inline]
     fn bytes(&mut self) -> &mut [u8] {
         self.bytes
+    }
+}
+
+impl Destination for Borrowed<'_> {
+    type Output = usize;
+
+    #[inline]
+    fn room(&mut self) -> &mut impl Room {
+        self
     }
 
     #[inline]

@@ -1,4 +1,4 @@
-//! Operations that run on the library's thread.
+//! Operations that run on the progress thread.
 
 use std::{
     fmt,
@@ -11,12 +11,12 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use rankwire_core::{
+use rankwire_base::{
     error::{error, invalid},
     fork::{self, Owner},
-    group::{Group, Unseen, Work},
 };
-use tokio::task::JoinHandle;
+use rankwire_core::group::{Group, Unseen, Work};
+use tokio::{runtime::Handle, task::JoinHandle};
 
 use crate::{ErrorKind, Result};
 
@@ -60,12 +60,43 @@ impl<T: Send + 'static> Pending<T> {
         returned: Arc<Returned<T>>,
         operation: impl Future<Output = Result<()>> + Send + 'static,
     ) -> Self {
+        Self::start_on(group.engine().runtime(), group, work, returned, operation)
+    }
+
+    /// Like [`start`](Self::start), for a reduction. An operator of the program's may be slow, or end the
+    /// process, so it runs on a thread that the rank's health does not depend on.
+    pub(crate) fn reduce(
+        group: &Arc<Group>,
+        is_built_in: bool,
+        returned: Arc<Returned<T>>,
+        operation: impl Future<Output = Result<()>> + Send + 'static,
+    ) -> Self {
+        let engine = group.engine();
+        if is_built_in || engine.is_simulated() || group.check_process().is_err() {
+            return Self::start(group, Work::Other, returned, operation);
+        }
+        match engine.operators.runtime() {
+            Ok(runtime) => Self::start_on(&runtime, group, Work::Other, returned, operation),
+            Err(error) => {
+                drop(operation);
+                Self::start(group, Work::Other, returned, async { Err(error.into()) })
+            }
+        }
+    }
+
+    fn start_on(
+        runtime: &Handle,
+        group: &Arc<Group>,
+        work: Work,
+        returned: Arc<Returned<T>>,
+        operation: impl Future<Output = Result<()>> + Send + 'static,
+    ) -> Self {
         let (working, engine) = (group.begin_work(work), group.engine());
         let task = async move {
             let _working = working;
             operation.await
         };
-        let task = group.check_process().is_ok().then(|| engine.runtime().spawn(task));
+        let task = group.check_process().is_ok().then(|| runtime.spawn(task));
         Self { task, returned, owner: engine.owner() }
     }
 

@@ -1,14 +1,12 @@
 //! Whether a buffer is on the host or on a device. Its type tells, so the host's calls pay nothing.
 
 use rankwire_collectives::Operands;
-pub use rankwire_core::device::Tenure;
-use rankwire_core::{
-    channel::{RawReceiver, RawSender},
-    device::{DeviceBuffer, Region, RegionMut},
-};
+use rankwire_core::channel::{RawReceiver, RawSender};
+use rankwire_transport_api::device::{DeviceBuffer, Region, RegionMut};
 
 use crate::{Result, buffer::is_shared, message::Borrowed};
 
+pub use rankwire_transport_api::device::Tenure;
 /// What a call needs of a buffer beyond its bytes on the host.
 pub trait Locate: Send + Sync {
     fn device(&self) -> Option<&dyn DeviceBuffer>;

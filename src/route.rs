@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use rankwire_core::{device::DevicePath, engine::Protection};
+use rankwire_core::{device_paths::DevicePath, route::Protection};
 
 use crate::{Comm, Result};
 

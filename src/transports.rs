@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rankwire_core::link::Transport;
+use rankwire_transport_api::link::Transport;
 
 /// A fresh set, for one rank.
 pub fn built_in_transports() -> Vec<Arc<dyn Transport>> {

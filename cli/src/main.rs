@@ -18,7 +18,9 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
-use rankwire_core::text::printable_line;
+use rankwire_base::text::printable_line;
+
+use crate::os::signals::SIGXFSZ;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -104,7 +106,7 @@ fn parse() -> Vec<Command> {
 fn main() -> ExitCode {
     os::signals::reset_inherited();
     // A write beyond `ulimit -f` is then an error that says what was written.
-    os::signals::outlive([libc::SIGXFSZ]);
+    os::signals::outlive([SIGXFSZ]);
     let mut commands = parse();
     let result = match commands.remove(0) {
         Command::Run(args) => {

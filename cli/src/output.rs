@@ -3,7 +3,7 @@
 use std::io::{self, BufWriter, Write};
 
 use anyhow::{Context, Result};
-use rankwire_core::text::printable;
+use rankwire_base::text::printable;
 
 /// Returns whether anybody still reads. A reader that has seen enough is no error.
 pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<bool> {

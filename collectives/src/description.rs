@@ -3,7 +3,8 @@
 use std::any::{TypeId, type_name};
 
 use bytemuck::{Pod, Zeroable};
-use rankwire_core::codec::Signature;
+use rankwire_codec::Signature;
+use rankwire_core::activity::Name;
 
 use crate::{
     Reduction,
@@ -23,9 +24,9 @@ macro_rules! operations {
             const ALL: &[Self] = &[$(Self::$variant,)*];
 
             /// The name of its method.
-            pub const fn name(self) -> &'static str {
+            pub const fn name(self) -> Name {
                 match self {
-                    $(Self::$variant => $name,)*
+                    $(Self::$variant => &$name,)*
                 }
             }
         }
@@ -141,10 +142,10 @@ pub(crate) struct Description {
 const CUSTOM_OPERATOR: u8 = 15;
 /// A fact holds for the group if it holds for every rank.
 const SHARED: u8 = 1 << 7;
-/// No cargo follows, because a rank that the sender has heard of has its data on a device.
+/// No inline payload follows, because a rank that the sender has heard of has its data on a device.
 const DEFERRED: u8 = 1 << 6;
-/// Such a rank would have sent cargo.
-const RIDES: u8 = 1 << 5;
+/// Such a rank would have sent inline payload.
+const PIGGYBACKS: u8 = 1 << 5;
 
 impl Description {
     #[inline]
@@ -165,7 +166,7 @@ impl Description {
             reduction.operator().map_or(CUSTOM_OPERATOR, |operator| operator as u8);
     }
 
-    /// Whether peers can map the buffers. After the agreement, whether that is so for all ranks.
+    /// Whether peers can map the buffers. After the preflight, whether that is so for all ranks.
     #[inline]
     pub fn is_shared(&self) -> bool {
         self.operator_and_facts & SHARED != 0
@@ -181,8 +182,8 @@ impl Description {
 
     /// Like [`merge`](Self::merge), also where data on devices makes the two differ.
     pub fn merge_fully(&mut self, mut theirs: Self) -> bool {
-        self.operator_and_facts |= theirs.operator_and_facts & (DEFERRED | RIDES);
-        theirs.operator_and_facts |= self.operator_and_facts & (DEFERRED | RIDES);
+        self.operator_and_facts |= theirs.operator_and_facts & (DEFERRED | PIGGYBACKS);
+        theirs.operator_and_facts |= self.operator_and_facts & (DEFERRED | PIGGYBACKS);
         self.merge(theirs)
     }
 
@@ -201,12 +202,12 @@ impl Description {
     }
 
     #[inline]
-    pub fn set_rides(&mut self, rides: bool) {
-        self.set(RIDES, rides);
+    pub fn set_piggybacks(&mut self, piggybacks: bool) {
+        self.set(PIGGYBACKS, piggybacks);
     }
 
-    pub fn rides(&self) -> bool {
-        self.operator_and_facts & RIDES != 0
+    pub fn piggybacks(&self) -> bool {
+        self.operator_and_facts & PIGGYBACKS != 0
     }
 
     pub fn operation(&self) -> Option<Operation> {
@@ -241,7 +242,7 @@ impl Description {
         if self.operation != other.operation {
             (
                 "operation",
-                both(&|of| of.operation().map_or("an unknown one", Operation::name).into()),
+                both(&|of| of.operation().map_or("an unknown one", |it| it.name()).into()),
             )
         } else if (self.element, identities[0].element) != (other.element, identities[1].element) {
             let [ours, theirs] = type_names;

@@ -1,39 +1,42 @@
 //! Rankwire's collectives: the algorithms, the choice between them, and the reduction kernels.
 //!
-//! Every collective starts with the agreement, whose pattern does not depend on its arguments and
-//! which carries a small payload along. A larger one then takes an algorithm that the plan picks
+//! Every collective starts with the preflight, whose pattern does not depend on its arguments and
+//! which carries a small payload along. A larger one then takes an algorithm that one table selects
 //! from what was agreed. Everything here works on bytes, and names no transport.
 //!
 //! This crate is not a stable interface. Programs depend on `rankwire`.
 
-mod agreement;
 mod algorithm;
-mod cargo;
 mod description;
 mod device;
+mod doubling;
+mod inline;
 pub mod kernel;
 mod moving;
 mod plan;
+mod preflight;
 mod reducing;
 mod reduction;
 mod scratch;
-mod seating;
+mod select;
 mod split;
 mod uneven;
 
 pub use description::{Element, Operation};
 pub use device::{Flow, Operands};
-pub use plan::{Algorithm, Tuning};
-use rankwire_core::{
-    error::Error,
-    group::{Call, Outcome},
-};
-pub use reduction::{Combine, Custom, Reduction};
+pub use plan::Tuning;
+use rankwire_base::error::Error;
+pub use rankwire_base::settings::Algorithm;
+use rankwire_core::group::{Call, Outcome};
+pub use select::Choice;
 
 use crate::{
     description::{Description, Identity},
     plan::Plan,
+    select::{Facts, Task},
 };
+
+pub use reduction::{Combine, Custom, Reduction};
 
 /// A collective that has its place in its group's order, and has yet to run.
 ///
@@ -46,7 +49,7 @@ pub struct Collective {
     type_name: &'static str,
     element_size: usize,
     plan: Plan,
-    /// Whether the agreement has shown that some rank's data is on a device.
+    /// Whether the preflight has shown that some rank's data is on a device.
     meets_device: bool,
 }
 
@@ -58,8 +61,9 @@ impl Collective {
         operation: Operation,
         element: Element,
         shared: bool,
-        tuning: Tuning,
+        mut tuning: Tuning,
     ) -> Self {
+        tuning.algorithm = tuning.algorithm.or(call.group().engine().roster().algorithm);
         Self {
             description: Description::new(operation, element, shared),
             identity: Identity { element: element.fingerprint, parts: 0 },
@@ -80,6 +84,35 @@ impl Collective {
     /// The underlying call.
     pub fn call(&self) -> &Call {
         &self.call
+    }
+
+    /// The facts for a task on `len` bytes in all.
+    #[inline]
+    fn facts(&self, task: Task, len: usize, reduction: Option<Reduction<'_>>) -> Facts {
+        let (widened, element, commutes) = reduction
+            .map_or((len, 1, true), |it| (it.widened(len), it.partial_size(), it.commutes()));
+        Facts {
+            plan: self.plan,
+            task,
+            len,
+            widened,
+            element,
+            commutes,
+            is_shared: self.description.is_shared(),
+        }
+    }
+
+    /// Whether the payload is to piggyback on the preflight.
+    #[inline]
+    fn piggybacks(&self, task: Task, len: usize, reduction: Option<Reduction<'_>>) -> bool {
+        let facts = self.facts(task, len, reduction);
+        facts.piggybacks().map(|choice| choice.note(self.call.group(), &facts)).is_some()
+    }
+
+    /// The algorithm for a payload that has not.
+    fn select(&self, task: Task, len: usize, reduction: Option<Reduction<'_>>) -> Algorithm {
+        let facts = self.facts(task, len, reduction);
+        facts.choose().note(self.call.group(), &facts)
     }
 
     /// This rank, and the number of ranks.

@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
-use rankwire_core::{Span, codec::fingerprint, device::RegionMut, group::Overflow};
+use rankwire_codec::fingerprint;
+use rankwire_core::group::Overflow;
+use rankwire_transport_api::{device::RegionMut, span::Span};
 
 use crate::{
     Algorithm, Buffers, Collective, Flow, Operands, Outcome, Reduction,
-    cargo::{Nothing, Prefix, Total},
+    algorithm::memory::{Slice, SliceMut},
+    inline::{Nothing, Prefix, Total},
     reduction::Side,
     scratch::Scratch,
+    select::{Facts, SEGMENT, Task},
     split,
 };
 
@@ -17,20 +21,15 @@ impl Collective {
     fn describe_reduction(&mut self, len: usize, reduction: Reduction<'_>) {
         self.description.len = len as u64;
         self.description.set_operator(reduction);
+        if reduction.operator().is_none() {
+            self.call.note_users_code();
+        }
     }
 
     /// Where `reduction` is to note an overflow, if it can have one.
     #[inline]
     pub(crate) fn overflow_of(&mut self, reduction: Reduction<'_>) -> Option<Arc<Overflow>> {
         reduction.can_overflow().then(|| self.call.overflow())
-    }
-
-    /// Whether the agreement should carry `len` bytes of elements, in place of `phases` bulk phases.
-    #[inline]
-    fn total_rides(&self, len: usize, reduction: Reduction<'_>, phases: usize) -> bool {
-        let len = reduction.widened(len);
-        self.plan.reduction_rides(len, phases)
-            && !self.plan.hosts_beat_riding_total(len, phases, reduction.commutes())
     }
 
     /// The partial results for `elements`.
@@ -40,10 +39,10 @@ impl Collective {
         partials
     }
 
-    /// The partial results over all ranks, carried by the agreement.
+    /// The partial results over all ranks, carried by the preflight.
     async fn total(&mut self, elements: &[u8], reduction: Reduction<'_>) -> Outcome<Scratch> {
         let (mut partials, rank) = (Self::widened(elements, reduction), self.call.rank());
-        self.agree(&mut Total::new(&mut partials, reduction, rank)).await?;
+        self.preflight(&mut Total::new(&mut partials, reduction, rank)).await?;
         Ok(partials)
     }
 
@@ -59,14 +58,14 @@ impl Collective {
         let overflow = self.overflow_of(reduction);
         let reduction = reduction.noting(overflow.as_deref());
 
-        if reduction.widens() || !self.total_rides(len, reduction, 2) {
+        if reduction.widens() || !self.piggybacks(Task::Allreduce, len, Some(reduction)) {
             // Boxed, so that the future of a small call stays small.
             return Box::pin(self.allreduce_any(&mut buffers, reduction, false)).await;
         }
         if let Some(input) = buffers.input {
             buffers.output.copy_from_slice(input);
         }
-        self.agree(&mut Total::new(buffers.output, reduction, rank)).await?;
+        self.preflight(&mut Total::new(buffers.output, reduction, rank)).await?;
         reduction.finish(buffers.output, None, size);
         Ok(())
     }
@@ -79,45 +78,41 @@ impl Collective {
     ) -> Outcome {
         let (size, len) = (self.call.size(), buffers.output.len());
         if !agreed {
-            if self.total_rides(len, reduction, 2) {
+            if self.piggybacks(Task::Allreduce, len, Some(reduction)) {
                 let total = self.total(buffers.input(), reduction).await?;
                 reduction.finish(buffers.output, Some(total[..].into()), size);
                 return Ok(());
             }
-            self.agree(&mut Nothing).await?;
+            self.preflight(&mut Nothing).await?;
             if self.meets_device {
                 let operands = Operands::on_host(buffers.input, buffers.output);
-                return self.in_turns(Flow::Allreduce(reduction), operands).await;
+                return self.in_stages(Flow::Allreduce(reduction), operands).await;
             }
         }
         if size == 1 {
             buffers.input.into_iter().for_each(|input| buffers.output.copy_from_slice(input));
             return Ok(());
         }
-        if self.plan.goes_by_hosts(len, reduction.commutes()) {
-            return Box::pin(self.allreduce_hierarchical(buffers.part(0..len), reduction)).await;
-        }
-        let is_shared = self.description.is_shared();
-        if let Some(segment) =
-            self.plan.segment_in_rounds(reduction.partial_size()).filter(|_| !is_shared)
-        {
-            return Box::pin(self.allreduce_in_rounds(buffers, reduction, segment)).await;
-        }
-        match self.plan.bulk_allreduce(len, is_shared, reduction.commutes()) {
+        match self.select(Task::Allreduce, len, Some(reduction)) {
+            Algorithm::Hierarchical => {
+                Box::pin(self.allreduce_hierarchical(buffers.part(0..len), reduction)).await
+            }
+            Algorithm::Segmented => Box::pin(self.allreduce_segmented(buffers, reduction)).await,
             Algorithm::Direct => self.allreduce_direct(buffers, reduction).await,
-            Algorithm::Pipeline => self.allreduce_ring(buffers, reduction).await,
+            Algorithm::Ring => self.allreduce_ring(buffers, reduction).await,
             Algorithm::Halving => Box::pin(self.allreduce_halving(buffers, reduction)).await,
             _ => self.allreduce_pairwise(buffers, reduction, 0..len, 0).await,
         }
     }
 
-    /// One `segment` of partial results after the other rides on an agreement.
-    async fn allreduce_in_rounds(
+    /// One segment after the other piggybacks on a preflight.
+    async fn allreduce_segmented(
         &mut self,
         buffers: &mut Buffers<'_>,
         reduction: Reduction<'_>,
-        segment: usize,
     ) -> Outcome {
+        let segment = (self.plan.tuning.chunk.unwrap_or(SEGMENT) / reduction.partial_size()).max(1)
+            * reduction.partial_size();
         let ((rank, size), all) = (self.place(), 0..buffers.output.len());
         let count = reduction.widened(all.len()).div_ceil(segment);
         for index in 0..count {
@@ -127,7 +122,7 @@ impl Collective {
                 reduction.finish(part.output, Some(total[..].into()), size);
             } else {
                 part.input.into_iter().for_each(|input| part.output.copy_from_slice(input));
-                self.agree(&mut Total::new(part.output, reduction, rank)).await?;
+                self.preflight(&mut Total::new(part.output, reduction, rank)).await?;
                 reduction.finish(part.output, None, size);
             }
         }
@@ -149,20 +144,20 @@ impl Collective {
         reduction: Reduction<'_>,
     ) -> Outcome {
         let mut left = self.describe_parts(parts.iter().map(|part| part.len()));
-        self.description.set_operator(reduction);
+        self.describe_reduction(left, reduction);
         let overflow = self.overflow_of(reduction);
         let reduction = reduction.noting(overflow.as_deref());
-        let rides =
-            left <= self.plan.stage(self.element_size) && self.total_rides(left, reduction, 2);
-        if !rides {
-            self.agree(&mut Nothing).await?;
+        let piggybacks = left <= self.plan.stage(self.element_size)
+            && self.piggybacks(Task::Allreduce, left, Some(reduction));
+        if !piggybacks {
+            self.preflight(&mut Nothing).await?;
             if self.meets_device {
                 let operands = Operands::in_place(parts.into_iter().map(RegionMut::Host).collect());
-                return self.in_turns(Flow::Allreduce(reduction), operands).await;
+                return self.in_stages(Flow::Allreduce(reduction), operands).await;
             }
         }
 
-        let (mut next, mut agreed) = (0, !rides);
+        let (mut next, mut agreed) = (0, !piggybacks);
         while left > 0 || !agreed {
             let len = left.min(self.plan.stage(self.element_size));
             let (mut runs, mut missing) = (Vec::new(), len);
@@ -201,11 +196,19 @@ impl Collective {
         shares: &[&[u8]],
         output: &mut [u8],
         reduction: Reduction<'_>,
+        algorithm: Algorithm,
     ) -> Outcome {
-        match self.plan.bulk_with_reuse(shares[0].len(), self.description.is_shared()) {
-            Algorithm::Direct => self.reduce_scatter_direct(shares, output, reduction).await,
-            _ => self.reduce_scatter_pairwise(shares, output, reduction).await,
+        if algorithm == Algorithm::Direct {
+            let (shares, size) =
+                (Vec::from_iter(shares.iter().map(|share| Slice::Host(share))), self.call.size());
+            if self
+                .reduce_scatter_direct(&shares, SliceMut::Host(output), (reduction, size), None)
+                .await?
+            {
+                return Ok(());
+            }
         }
+        self.reduce_scatter_pairwise(shares, output, reduction).await
     }
 
     /// Leaves in `output` the reduction of this rank's block of `input` over all ranks.
@@ -219,22 +222,23 @@ impl Collective {
         self.describe_reduction(len, reduction);
         let overflow = self.overflow_of(reduction);
         let reduction = reduction.noting(overflow.as_deref());
-        if self.total_rides(input.len(), reduction, 1) {
+        if self.piggybacks(Task::ReduceScatter, input.len(), Some(reduction)) {
             let (total, len) = (self.total(input, reduction).await?, reduction.widened(len));
             reduction.finish(output, Some(total[rank * len..][..len].into()), size);
             return Ok(());
         }
-        self.agree(&mut Nothing).await?;
+        self.preflight(&mut Nothing).await?;
         if self.meets_device {
             return self
-                .in_turns(Flow::ReduceScatter(reduction), Operands::on_host(Some(input), output))
+                .in_stages(Flow::ReduceScatter(reduction), Operands::on_host(Some(input), output))
                 .await;
         }
         let shares: Vec<_> = (0..size).map(|owner| &input[owner * len..][..len]).collect();
-        if self.plan.goes_by_hosts(input.len(), reduction.commutes()) {
+        let algorithm = self.select(Task::ReduceScatter, input.len(), Some(reduction));
+        if algorithm == Algorithm::Hierarchical {
             return Box::pin(self.reduce_scatter_hierarchical(&shares, output, reduction)).await;
         }
-        self.reduce_shares(&shares, output, reduction).await
+        self.reduce_shares(&shares, output, reduction, algorithm).await
     }
 
     /// Leaves the reduction over all ranks in the root's `bytes`. Every rank does a share of it.
@@ -250,29 +254,32 @@ impl Collective {
         let overflow = self.overflow_of(reduction);
         let reduction = reduction.noting(overflow.as_deref());
 
-        if self.total_rides(bytes.len(), reduction, 2) {
+        if self.piggybacks(Task::Reduce, bytes.len(), Some(reduction)) {
             let total = self.total(bytes, reduction).await?;
             if rank == root {
                 reduction.finish(bytes, Some(total[..].into()), size);
             }
             return Ok(());
         }
-        self.agree(&mut Nothing).await?;
+        self.preflight(&mut Nothing).await?;
         if self.meets_device {
             return self
-                .in_turns(Flow::Reduce(reduction, root), Operands::on_host(None, bytes))
+                .in_stages(Flow::Reduce(reduction, root), Operands::on_host(None, bytes))
                 .await;
         }
-        if self.plan.goes_by_hosts(bytes.len(), reduction.commutes()) {
+        let algorithm = self.select(Task::Reduce, bytes.len(), Some(reduction));
+        if algorithm == Algorithm::Hierarchical {
             return Box::pin(self.reduce_hierarchical(bytes, reduction, root)).await;
         }
         for stage in split::chunks(0..bytes.len(), self.plan.stage(element)) {
             let share = |owner| split::part(&stage, element, size, owner);
             let shares: Vec<_> = (0..size).map(|owner| &bytes[share(owner)]).collect();
             let mut reduced = Scratch::new(share(rank).len());
-            self.reduce_shares(&shares, &mut reduced, reduction).await?;
+            self.reduce_shares(&shares, &mut reduced, reduction, algorithm).await?;
             let lens = (0..size).map(|owner| if rank == root { share(owner).len() } else { 0 });
-            let algorithm = self.plan.bulk(share(0).len(), false);
+            let gathering =
+                Facts { is_shared: false, ..self.facts(Task::Gather, stage.len(), None) };
+            let algorithm = gathering.choose().algorithm();
             self.gather_blocks(
                 &reduced,
                 &mut split::slices(&mut bytes[stage.clone()], lens),
@@ -299,20 +306,22 @@ impl Collective {
             // These are in no result, so they must not make one overflow.
             reduction.identity(bytes);
         }
-        if !self.plan.reduction_rides(reduction.widened(bytes.len()), 1) {
-            self.agree(&mut Nothing).await?;
+        if !self.piggybacks(Task::Scan, bytes.len(), Some(reduction)) {
+            self.preflight(&mut Nothing).await?;
             if self.meets_device {
                 return self
-                    .in_turns(Flow::Scan { reduction, inclusive }, Operands::on_host(None, bytes))
+                    .in_stages(Flow::Scan { reduction, inclusive }, Operands::on_host(None, bytes))
                     .await;
             }
+            self.select(Task::Scan, bytes.len(), Some(reduction));
             return self.scan_chain(bytes, reduction, inclusive).await;
         }
         let [mut own, mut total, mut before] = [(); 3].map(|()| Self::widened(bytes, reduction));
-        let mut through = Scratch::new(self.plan.seating().most_guests() * own.len());
+        let mut through = Scratch::new(self.plan.doubling().most_followers() * own.len());
         through.chunks_mut(own.len().max(1)).for_each(|part| part.copy_from_slice(&own));
         let total = Total::new(&mut total, reduction, rank);
-        self.agree(&mut Prefix { total, before: &mut before, through: &mut through, size }).await?;
+        self.preflight(&mut Prefix { total, before: &mut before, through: &mut through, size })
+            .await?;
         let before = Span::from(&before[..]);
         match (inclusive, rank) {
             (true, 0) => {}

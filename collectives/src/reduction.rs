@@ -3,7 +3,8 @@
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
-use rankwire_core::{Span, group::Overflow};
+use rankwire_core::group::Overflow;
+use rankwire_transport_api::span::Span;
 use smallvec::SmallVec;
 
 use crate::kernel::{ElementType, Kernel, Operator};

@@ -36,13 +36,12 @@ impl Scratch {
 
 fn take(len: usize) -> Vec<u8> {
     let mut spare = SPARE.lock();
-    match (0..spare.len())
+    let best = (0..spare.len())
         .filter(|&index| spare[index].len() >= len)
-        .min_by_key(|&index| spare[index].len())
-    {
-        Some(index) => spare.remove(index),
-        None => vec![0; len],
-    }
+        .min_by_key(|&index| spare[index].len());
+    let kept = best.map(|index| spare.remove(index));
+    drop(spare);
+    kept.unwrap_or_else(|| vec![0; len])
 }
 
 fn give_back(bytes: Vec<u8>) {

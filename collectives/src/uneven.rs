@@ -1,12 +1,13 @@
-//! The collectives whose blocks differ in length. The lengths go first, with the agreement.
+//! The collectives whose blocks differ in length. The lengths go first, with the preflight.
 
 use bytemuck::Pod;
-use rankwire_core::error::{Cause, ErrorKind};
+use rankwire_base::error::{Cause, ErrorKind};
 
 use crate::{
-    Collective, Outcome,
-    cargo::{Blocks, FromRoot},
+    Algorithm, Collective, Outcome,
+    inline::{Blocks, FromRoot},
     scratch::Scratch,
+    select::Task,
 };
 
 /// Where each block starts if they follow each other, and where the last ends.
@@ -50,21 +51,21 @@ impl Collective {
         self.collect(bytemuck::bytes_of(&own.len()), bytemuck::cast_slice_mut(&mut lens)).await?;
         let (starts, keeps) = (starts(&lens), root.is_none_or(|root| root == rank));
 
-        if self.blocks_ride(starts[size]) {
+        if self.piggybacks(Task::Allgather, starts[size], None) {
             let mut all = Scratch::new(starts[size]);
             all[starts[rank]..starts[rank + 1]].copy_from_slice(own);
-            self.agree(&mut Blocks { bytes: &mut all, start: |rank| starts[rank] }).await?;
+            self.preflight(&mut Blocks { bytes: &mut all, start: |rank| starts[rank] }).await?;
             let blocks =
                 starts.windows(2).map(|ends| bytemuck::pod_collect_to_vec(&all[ends[0]..ends[1]]));
             return Ok(keeps.then(|| blocks.collect()));
         }
         let mut blocks = self.allocate_each(lens.iter().map(|&len| if keeps { len } else { 0 }))?;
-        let algorithm = self.bulk(starts[size] / size);
         match root {
             Some(root) => {
+                let algorithm = self.select(Task::Gather, starts[size], None);
                 self.gather_blocks(own, &mut as_bytes(&mut blocks), root, algorithm).await?
             }
-            None => self.allgather_blocks(own, &mut as_bytes(&mut blocks), algorithm).await?,
+            None => self.allgather_blocks(own, &mut as_bytes(&mut blocks)).await?,
         }
         Ok(keeps.then_some(blocks))
     }
@@ -81,10 +82,10 @@ impl Collective {
         self.spread(bytemuck::cast_slice_mut(&mut lens), root, false).await?;
         let starts = starts(&lens);
 
-        if self.all_ride_to_each(starts[size]) {
+        if self.piggybacks(Task::Scatter, starts[size], None) {
             let mut all = blocks.concat();
             all.resize(starts[size], 0);
-            self.agree(&mut FromRoot { bytes: &mut all, root, rank }).await?;
+            self.preflight(&mut FromRoot { bytes: &mut all, root, rank }).await?;
             return Ok(bytemuck::pod_collect_to_vec(&all[starts[rank]..starts[rank + 1]]));
         }
         let mut own = self.allocate(lens[rank])?;
@@ -92,7 +93,7 @@ impl Collective {
             blocks,
             bytemuck::cast_slice_mut(&mut own),
             root,
-            self.bulk(starts[size] / size),
+            self.select(Task::Scatter, starts[size], None),
         )
         .await?;
         Ok(own)
@@ -122,7 +123,8 @@ impl Collective {
 
         // Short blocks travel padded, each behind its length.
         let slot = longest.saturating_add(LEN);
-        if self.hops_pay(slot.saturating_mul(size)) {
+        let algorithm = self.select(Task::Alltoall, slot.saturating_mul(size), None);
+        if algorithm == Algorithm::Bruck {
             let mut slots = vec![0; slot * size];
             for (slot, block) in slots.chunks_mut(slot).zip(blocks) {
                 slot[..LEN].copy_from_slice(&block.len().to_ne_bytes());
@@ -138,7 +140,7 @@ impl Collective {
         let mut lens = vec![0usize; size];
         self.transpose(bytemuck::cast_slice(&sent), bytemuck::cast_slice_mut(&mut lens)).await?;
         let mut received = self.allocate_each(lens)?;
-        self.exchange(blocks, &mut as_bytes(&mut received), self.bulk(longest)).await?;
+        self.exchange(blocks, &mut as_bytes(&mut received), algorithm).await?;
         Ok(received)
     }
 }

@@ -41,23 +41,6 @@ impl<K: Copy + Eq + Hash, V> Keyed<K, V> {
         Some(self.0.get_index_mut(self.index_of(key)?)?.1)
     }
 
-    #[inline(always)]
-    pub fn or_default(&mut self, key: K) -> &mut V
-    where
-        V: Default,
-    {
-        let index = self.index_of(&key).unwrap_or_else(|| self.insert_default(key));
-        &mut self.0[index]
-    }
-
-    #[cold]
-    fn insert_default(&mut self, key: K) -> usize
-    where
-        V: Default,
-    {
-        self.0.insert_full(key, V::default()).0
-    }
-
     pub fn remove(&mut self, key: &K) -> Option<V> {
         self.0.swap_remove(key)
     }

@@ -1,40 +1,48 @@
-//! Rankwire's engine: joining, matching, flow control and channels.
+//! Rankwire's engine: bootstrap, matching, flow control and channels.
+//!
+//! Each module uses only those that are listed before it. Locks are taken in the opposite order:
+//! a communicator's or the membership's, then one peer's, then one channel's.
 //!
 //! This crate is not a stable interface. Programs depend on `rankwire`.
 
-pub mod alarm;
-mod block_on;
-pub mod channel;
-
-pub mod copy;
-pub mod device;
-pub mod engine;
-pub mod error;
-pub mod exposure;
-pub mod finding;
-pub mod fork;
-pub mod frame;
-pub mod group;
-pub mod join;
+// Parts that know nothing of the rest.
+pub mod activity;
+mod attempt;
 mod keyed;
-pub mod launcher;
-pub mod link;
-pub mod log;
 mod loopback;
-pub mod noise;
-pub mod os;
-pub mod recorder;
-pub mod registry;
-pub mod roster;
-pub mod scheduler;
-pub mod settings;
-mod span;
-pub mod stream;
-pub mod text;
-pub mod verified;
+pub mod protocol;
+mod queue;
+pub mod route;
+pub mod survey;
+mod sync;
+pub mod threads;
+mod verified;
 
-pub use block_on::block_on;
-pub use rankwire_codec as codec;
-pub use span::Span;
-#[doc(hidden)]
-pub use tracing;
+// What a rank has one of.
+mod chores;
+pub mod device_paths;
+pub mod lifeline;
+pub mod recorder;
+
+// The state of channels, without I/O.
+mod matching;
+
+// The state of each peer, with its link.
+mod peer;
+
+// The state of each group.
+mod communicator;
+
+// Progress: frames reach that state, and failures spread.
+pub mod engine;
+
+// The calls.
+pub mod channel;
+pub mod group;
+
+// Forming a job.
+pub mod bootstrap;
+pub mod launchers;
+
+#[cfg(test)]
+mod wake_ups;

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, io, task::Waker};
 
-use crate::{
+use rankwire_transport_api::{
     frame::Header,
     link::{Arrival, Link, Sent},
     span::Span,

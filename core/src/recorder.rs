@@ -9,13 +9,13 @@ use std::{
 
 use hdrhistogram::Histogram;
 use parking_lot::Mutex;
-
-use crate::{
+use rankwire_base::{
     error::{Result, invalid},
-    group::Site,
     log,
     settings::Settings,
 };
+
+use crate::activity::Site;
 
 /// The timeline is written out at each beat, and sooner once this much has gathered.
 const WRITE_FROM: usize = 1 << 20;
@@ -146,7 +146,7 @@ impl Timeline {
     fn flush(&mut self) {
         if let Some(Err(error)) = self.file.as_mut().map(|file| file.write_all(&self.pending)) {
             log!(
-                warn,
+                WARN,
                 "rank {} stops tracing, because it cannot write the file: {error}",
                 self.rank
             );

@@ -4,24 +4,17 @@
 //! what is copied to a destination is checked there again. Reads of a peer's memory use no frames, so
 //! those who read compare sums of their own.
 
-use std::{io, task::Waker};
+use std::{io, ops::Range, task::Waker};
 
-use crate::{
-    engine::links::Links,
-    error::{Cause, ErrorKind},
-    frame::{Header, Loan, WHOLE_FRAME},
-    link::{Arrival, Link, PeerMemory, Sent},
+use rankwire_transport_api::{
+    frame::{Header, WHOLE_FRAME},
+    link::{Arrival, Link, Sent},
+    remote::{Exposed, RemoteKey, RemoteMemory},
+    roster::Roster,
     span::Span,
 };
 
 const SUM: usize = size_of::<u64>();
-
-/// CRC-64, which the processor's carry-less multiplication computes at the speed of memory.
-pub fn checksum(bytes: &[u8]) -> u64 {
-    let mut sum = crc64fast::Digest::new();
-    sum.write(bytes);
-    sum.sum64()
-}
 
 fn sum_of(header: &Header, parts: [&[u8]; 2]) -> u64 {
     let mut sum = crc64fast::Digest::new();
@@ -133,49 +126,41 @@ impl Link for Verified {
         self.inner.whole_frame() - SUM
     }
 
-    fn lend(&mut self, bytes: &[u8]) -> Loan {
-        self.inner.lend(bytes)
+    /// A window's accesses have no sums of their own, so they go in frames.
+    fn expose(&mut self, memory: Exposed<'_>) -> Option<RemoteKey> {
+        matches!(memory, Exposed::Bytes(_)).then(|| self.inner.expose(memory))?
     }
 
-    fn prefers_to_lend(&self, bytes: &[u8]) -> bool {
-        self.inner.prefers_to_lend(bytes)
+    fn prefers_remote_read(&self, bytes: &[u8]) -> bool {
+        self.inner.prefers_remote_read(bytes)
     }
 
     fn rails(&self) -> Vec<String> {
         self.inner.rails()
     }
 
-    fn borrow(&mut self, loan: Loan, len: usize) -> io::Result<Box<dyn PeerMemory>> {
-        self.inner.borrow(loan, len)
+    fn open(&mut self, key: &RemoteKey, len: usize) -> io::Result<Box<dyn RemoteMemory>> {
+        self.inner.open(key, len)
     }
 }
 
 /// Says that what the world rank `reader` read from the memory of `owner` was wrong.
-pub(crate) fn misread(links: &Links, reader: usize, owner: usize, offset: usize) -> Cause {
-    let peer = if reader == links.rank { owner } else { reader };
-    let message = format!(
-        "{} read from {} over {} a chunk at offset {offset} that failed its checksum. Check the host's memory",
-        links.roster.describe(reader),
-        links.roster.describe(owner),
-        links.transport_to(peer).unwrap_or("a link that has closed")
-    );
-    Cause::new(ErrorKind::Transport, peer, message)
+pub(crate) fn misread(
+    roster: &Roster,
+    transport: Option<&str>,
+    [reader, owner]: [usize; 2],
+    offset: usize,
+) -> String {
+    format!(
+        "{} read from {} over {} a chunk at offset {offset} that failed its checksum. Check their memory",
+        roster.describe(reader),
+        roster.describe(owner),
+        transport.unwrap_or("a link that has closed")
+    )
 }
 
-/// The sums of a message that is read in place. They fit in one frame, however long it is.
-pub(crate) fn sums_of_chunks(bytes: &[u8]) -> Vec<u64> {
-    bytes.chunks(chunk_of(bytes.len())).map(checksum).collect()
-}
-
-/// The offset of the first chunk of `bytes` that does not have its sum.
-pub(crate) fn first_bad_chunk(bytes: &[u8], sums: &[u64]) -> Option<usize> {
-    let chunk = chunk_of(bytes.len());
-    let mut chunks = bytes.chunks(chunk).enumerate();
-    chunks
-        .position(|(index, bytes)| sums.get(index) != Some(&checksum(bytes)))
-        .map(|index| index * chunk)
-}
-
-fn chunk_of(len: usize) -> usize {
-    len.div_ceil(512).next_multiple_of(64 << 10).max(1)
+/// The runs of a message that is read in place which have a sum each. Those fit in one frame.
+pub(crate) fn chunks_of(len: usize) -> impl Iterator<Item = Range<usize>> {
+    let chunk = len.div_ceil(512).next_multiple_of(64 << 10).max(1);
+    (0..len).step_by(chunk).map(move |start| start..len.min(start + chunk))
 }

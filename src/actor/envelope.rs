@@ -1,9 +1,8 @@
 //! The bytes of an actor's requests and replies. Each starts with the tag of its call.
 
-use rankwire_core::{
-    codec::{self, Encoded},
-    error::{Cause, invalid},
-};
+use rankwire_base::error::{Cause, invalid};
+use rankwire_codec as codec;
+use rankwire_codec::Encoded;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{Result, message::encode};

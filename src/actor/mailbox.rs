@@ -1,20 +1,15 @@
 //! Serving an actor's requests, and accounting for every `tell` among them.
 
-use std::{
-    any::{Any, type_name},
-    fmt,
-    panic::AssertUnwindSafe,
-    sync::Arc,
-};
+use std::{any::type_name, fmt, mem, panic::AssertUnwindSafe, sync::Arc};
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
+use rankwire_base::{error::Cause, log};
+use rankwire_codec::Encoded;
 use rankwire_core::{
-    channel::Service,
-    codec::Encoded,
-    error::Cause,
+    channel::{Replying, Service},
     group::{Group, Unseen, Work},
-    log,
+    threads::panic_text,
 };
 
 use super::{
@@ -62,11 +57,6 @@ struct Account {
     loss: Option<Unseen>,
 }
 
-fn text_of(panic: &(dyn Any + Send)) -> &str {
-    let text = panic.downcast_ref::<String>().map(String::as_str);
-    text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("a value that is not text")
-}
-
 impl Mailbox {
     pub fn new(service: Service) -> Self {
         Self { service, account: Mutex::default() }
@@ -88,7 +78,7 @@ impl Mailbox {
     }
 
     pub fn stop_cause(&self) -> Cause {
-        self.cause(ErrorKind::Closed, format_args!("has stopped"))
+        self.service.stop_cause()
     }
 
     pub fn refuse_callers(&self) {
@@ -134,9 +124,8 @@ impl Mailbox {
             Ok(Err(error)) => {
                 self.cause(ErrorKind::ActorFailed, format_args!("cannot go on: {error}"))
             }
-            Err(panic) => {
-                self.cause(ErrorKind::ActorFailed, format_args!("panicked: {}", text_of(&*panic)))
-            }
+            Err(panic) => self
+                .cause(ErrorKind::ActorFailed, format_args!("panicked: {}", panic_text(&*panic))),
         };
         self.service.stop_replying(&cause);
         self.account.lock().refusal.get_or_insert_with(|| cause.clone());
@@ -144,12 +133,12 @@ impl Mailbox {
     }
 
     async fn handle_all<A: Actor>(&self, actor: &mut A) -> Result<()> {
-        let mut stopper = None;
-        while let Some((from, bytes)) = self.next().await? {
+        let (mut stopper, mut replying) = (None, Replying::default());
+        while let Some((from, bytes)) = mem::take(&mut replying).until(self.next()).await? {
             match envelope::open_request(&bytes) {
                 (NO_REPLY, Some(message)) => self.handle_tell(actor, from, message).await,
                 (tag, _) if stopper.is_some() => {
-                    self.answer(from, tag, Err(self.stop_cause())).await
+                    replying = self.answer(from, tag, Err(self.stop_cause()))
                 }
                 (tag, None) => {
                     self.service.seal(&self.stop_cause());
@@ -157,12 +146,12 @@ impl Mailbox {
                 }
                 (tag, Some(message)) => {
                     let answer = self.handle_ask(actor, from, tag, message).await;
-                    self.answer(from, tag, answer).await;
+                    replying = self.answer(from, tag, answer);
                 }
             }
         }
         if let Some((from, tag)) = stopper {
-            self.answer(from, tag, Ok(envelope::wrap::<()>(tag, None)?)).await;
+            self.answer(from, tag, Ok(envelope::wrap::<()>(tag, None)?)).until(async {}).await;
         }
         Ok(())
     }
@@ -189,7 +178,7 @@ impl Mailbox {
             Err(cause) => {
                 // The error may be a long time coming.
                 if self.account.lock().refusal.is_none() {
-                    log!(warn, "{}", cause.message);
+                    log!(WARN, "{}", cause.message);
                 }
                 self.account.lock().refusal.get_or_insert(cause);
             }
@@ -211,13 +200,11 @@ impl Mailbox {
         })
     }
 
-    async fn answer(&self, to: usize, tag: u64, answer: Result<Encoded, Cause>) {
-        let bytes = answer.unwrap_or_else(|cause| envelope::failure(tag, &cause));
-        // A caller that has gone needs no reply.
-        let _ = self.service.replies.send(to, bytes).await;
+    fn answer(&self, to: usize, tag: u64, answer: Result<Encoded, Cause>) -> Replying {
+        self.service.reply(to, answer.unwrap_or_else(|cause| envelope::failure(tag, &cause)))
     }
 
-    /// Ends the mailbox. The library's thread counts the `tell`s that are left in it.
+    /// Ends the mailbox. The progress thread counts the `tell`s that are left in it.
     pub fn discard(self: &Arc<Self>) {
         let group = self.group();
         if group.check_process().is_err() {
@@ -228,7 +215,7 @@ impl Mailbox {
         }
         self.refuse_callers();
         let (mailbox, working) = (self.clone(), group.begin_work(Work::Delivery));
-        group.engine().runtime().spawn(async move {
+        group.engine().spawn(async move {
             while let Ok(Some((_, bytes))) = mailbox.next().await {
                 let is_tell = envelope::open_request(&bytes).0 == NO_REPLY;
                 mailbox.account.lock().unhandled += usize::from(is_tell);

@@ -7,7 +7,6 @@ mod running;
 
 pub(crate) use mailbox::{discard_unserved, is_in_handler};
 pub use reference::ActorRef;
-pub(crate) use reference::decoding_in;
 pub use running::Running;
 use serde::{Serialize, de::DeserializeOwned};
 

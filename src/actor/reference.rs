@@ -1,28 +1,19 @@
 //! Calling an actor.
 
-use std::{
-    any::type_name,
-    fmt,
-    marker::PhantomData,
-    panic::Location,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-};
+use std::{any::type_name, fmt, marker::PhantomData, panic::Location, sync::Arc};
 
-use rankwire_core::{
-    channel::Service,
-    error::{Cause, invalid},
-    group::Group,
-};
+use rankwire_base::error::{Cause, invalid};
+use rankwire_core::{channel::Service, group::Group};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{
     Actor,
     envelope::{self, NO_REPLY},
 };
-use crate::{Comm, ErrorKind, Result, message::decode};
+use crate::{
+    Comm, ErrorKind, Result,
+    message::{DECODING_IN, decode},
+};
 
 /// A reference to an actor on some rank.
 ///
@@ -44,14 +35,6 @@ struct Address {
     name: String,
 }
 
-scoped_tls::scoped_thread_local!(static DECODING_IN: Arc<Group>);
-
-/// Runs `decode` so that the references it meets belong to the rank that has `group`.
-#[inline]
-pub(crate) fn decoding_in<T>(group: &Arc<Group>, decode: impl FnOnce() -> T) -> T {
-    DECODING_IN.set(group, decode)
-}
-
 impl Comm {
     /// A reference to the actor called `name` on `rank`. This is local, and does not wait for it.
     ///
@@ -61,25 +44,6 @@ impl Comm {
         let service = Some(Arc::new(Service::find(&self.group, rank, name)?));
         let address = Address { group: self.group.id(), rank: rank as u64, name: name.to_owned() };
         Ok(ActorRef { address: Arc::new(address), service, actor: PhantomData })
-    }
-}
-
-fn new_tag() -> u64 {
-    static LAST: AtomicU64 = AtomicU64::new(NO_REPLY);
-    LAST.fetch_add(1, Ordering::Relaxed) + 1
-}
-
-/// Has the reply of an `ask` that was dropped thrown away.
-struct Unclaimed<'a> {
-    service: &'a Arc<Service>,
-    tag: Option<u64>,
-}
-
-impl Drop for Unclaimed<'_> {
-    fn drop(&mut self) {
-        if let Some(tag) = self.tag {
-            self.service.forgo_reply(tag);
-        }
     }
 }
 
@@ -173,18 +137,19 @@ impl<A: Actor> ActorRef<A> {
         message: Option<&A::Message>,
         read: fn(&Arc<Group>, &[u8]) -> Result<T, String>,
     ) -> impl Future<Output = Result<T>> + Send + use<'_, A, T> {
-        let (tag, site) = (new_tag(), Location::caller());
-        let queued = match self.service().and_then(|service| service.is_revocable()) {
-            Ok(is_revocable) => self.queue(tag, message).map(|sending| (sending, is_revocable)),
+        let site = Location::caller();
+        let queued = match self.service().and_then(|service| Ok((service, service.is_revocable()?)))
+        {
+            Ok((service, is_revocable)) => {
+                let due = service.expect_reply();
+                self.queue(due.tag, message).map(|sending| (sending, due, is_revocable))
+            }
             Err(error) => Err(error),
         };
         async move {
-            let (sending, is_revocable) = queued?;
+            let (sending, due, is_revocable) = queued?;
             sending.await?;
-            let service = self.service()?;
-            let mut unclaimed = Unclaimed { service, tag: Some(tag) };
-            let answer = service.reply(tag, site, is_revocable).await;
-            unclaimed.tag = None;
+            let (service, answer) = (self.service()?, due.take(site, is_revocable).await);
             let group = service.requests.group();
             let mut cause = match envelope::open_answer(&answer?)?.map(|reply| read(group, reply)) {
                 Ok(Ok(reply)) => return Ok(reply),

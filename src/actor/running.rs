@@ -3,8 +3,12 @@
 use std::{fmt, mem, pin::pin, sync::Arc};
 
 use futures_util::future::{Either, select};
-use rankwire_core::{channel::Service, error::Cause, group::Work, os};
-use tokio::{runtime, sync::oneshot};
+use rankwire_base::error::Cause;
+use rankwire_core::{channel::Service, group::Work, threads};
+use tokio::{
+    runtime::{self, Handle, RuntimeFlavor},
+    sync::oneshot,
+};
 
 use super::{Actor, mailbox::Mailbox};
 use crate::{Comm, Result};
@@ -22,7 +26,8 @@ pub struct Running<A> {
 impl Comm {
     /// Starts `actor` on this rank under `name`. This is local.
     ///
-    /// It runs as a task of the current tokio runtime, or where there is none, on a thread of its own.
+    /// It runs beside the caller: as a task of the current tokio runtime if that has worker threads.
+    /// The actors of a current-thread runtime share another thread, and without a runtime each has its own.
     ///
     /// # Errors
     /// `InvalidArgument` if this rank has used `name` for an actor of this group before, or as for
@@ -43,11 +48,16 @@ impl Comm {
             drop(ending);
             let _ = report.send(ended);
         };
-        if let Ok(current) = runtime::Handle::try_current() {
-            current.spawn(task);
-        } else {
-            let own = runtime::Builder::new_current_thread().enable_all().build()?;
-            os::spawn_thread("rankwire actor", move || own.block_on(task))?;
+        let engine = self.group.engine();
+        match Handle::try_current() {
+            Ok(current)
+                if current.runtime_flavor() == RuntimeFlavor::CurrentThread
+                    && !engine.is_simulated() =>
+            {
+                drop(engine.actors.runtime()?.spawn(task))
+            }
+            Ok(current) => drop(current.spawn(task)),
+            Err(_) => drop(threads::spawn_runtime("rankwire actor", task)?),
         }
         Ok(running)
     }

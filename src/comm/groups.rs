@@ -1,7 +1,8 @@
 //! Making groups from groups.
 
+use rankwire_base::error::Cause;
 use rankwire_collectives::{Collective, Operation};
-use rankwire_core::{error::Cause, group::Nascent};
+use rankwire_core::group::PendingGroup;
 
 use super::{Checked, Comm};
 use crate::Result;
@@ -37,14 +38,14 @@ impl Comm {
     pub fn split(&self, color: usize, key: usize) -> impl Future<Output = Result<Comm>> + Send {
         let begun = self.begin_group(Operation::Split, color, Ok(()));
         async move {
-            let (mut collective, nascent) = begun?;
+            let (mut collective, pending) = begun?;
             let all = compare(&mut collective, &[color, key], |_, _| Ok(())).await?;
             let mut ranks: Vec<_> =
                 (0..self.size()).filter(|rank| all[2 * rank] == color).collect();
             ranks.sort_by_key(|rank| all[2 * rank + 1]);
             let own = ranks.iter().take_while(|&&rank| rank != self.rank()).count();
             let members = ranks.into_iter().map(|rank| self.world_rank_of(rank)).collect();
-            Ok(Comm { group: nascent.finish(own, members), tuning: self.tuning })
+            Ok(Comm { group: pending.finish(own, members), tuning: self.tuning })
         }
     }
 
@@ -64,9 +65,9 @@ impl Comm {
     pub fn duplicate(&self) -> impl Future<Output = Result<Comm>> + Send {
         let begun = self.begin_group(Operation::Duplicate, 0, Ok(()));
         async move {
-            let (mut collective, nascent) = begun?;
+            let (mut collective, pending) = begun?;
             compare(&mut collective, &[], |_, _| Ok(())).await?;
-            Ok(self.copy(nascent))
+            Ok(self.copy(pending))
         }
     }
 
@@ -76,15 +77,15 @@ impl Comm {
         operation: Operation,
         color: usize,
         checked: Checked,
-    ) -> Result<(Collective, Nascent)> {
+    ) -> Result<(Collective, PendingGroup)> {
         let collective = self.begin_on::<usize>(operation, false, checked)?;
-        let nascent = Nascent::new(collective.call(), color as u64);
-        Ok((collective, nascent))
+        let pending = PendingGroup::new(collective.call(), color as u64);
+        Ok((collective, pending))
     }
 
-    pub(crate) fn copy(&self, nascent: Nascent) -> Comm {
+    pub(crate) fn copy(&self, pending: PendingGroup) -> Comm {
         Comm {
-            group: nascent.finish(self.rank(), self.group.members().to_vec()),
+            group: pending.finish(self.rank(), self.group.members().to_vec()),
             tuning: self.tuning,
         }
     }

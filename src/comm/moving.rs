@@ -2,10 +2,8 @@
 
 use bytemuck::Pod;
 use rankwire_collectives::{Collective, Element, Flow, Operands, Operation};
-use rankwire_core::{
-    device::{Region, RegionMut},
-    group::Work,
-};
+use rankwire_core::group::Work;
+use rankwire_transport_api::device::{Region, RegionMut};
 
 use super::{Comm, anywhere, check_same_length, run};
 use crate::{

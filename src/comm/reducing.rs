@@ -3,8 +3,6 @@
 use bytemuck::Pod;
 use rankwire_collectives::{Buffers, Collective, Flow, Operands, Operation, Reduction};
 
-use rankwire_core::group::Work;
-
 use super::{Checked, Comm, anywhere, check_same_length, run};
 use crate::{
     Data, DataMut, Operator, Pending, Result,
@@ -156,6 +154,7 @@ impl Comm {
         let placed = Placed::to_write(&mut *lent);
         let shared = placed.source(&lent).extent().is_shared();
         let begun = self.begin_reduction(Operation::Allreduce, &op, shared, Ok(()));
+        let is_built_in = !matches!(Reduces::reduction(&op), Ok(Reduction::Custom(_)));
         let running = run!(begun, |collective| {
             let (mut buf, reduction) = (placed.target(&mut lent), accepted(&op));
             anywhere!(
@@ -165,7 +164,7 @@ impl Comm {
                 collective.allreduce(Buffers { input: None, output: buf.bytes }, reduction)
             )
         });
-        Pending::start(&self.group, Work::Other, returned, running)
+        Pending::reduce(&self.group, is_built_in, returned, running)
     }
 
     /// Replaces each element of the `root`'s `buf` with its reduction. The others' stay as they are.
@@ -250,13 +249,14 @@ impl Comm {
             output.source(&lent.1).extent(),
             &op,
         );
+        let is_built_in = !matches!(Reduces::reduction(&op), Ok(Reduction::Custom(_)));
         let running = run!(begun, |collective| {
             let (src, dst) = &mut *lent;
             let (src, mut dst, reduction) = (input.source(src), output.target(dst), accepted(&op));
             anywhere!(collective, Flow::ReduceScatter(reduction), src => dst,
                 collective.reduce_scatter(src.bytes, dst.bytes, reduction))
         });
-        Pending::start(&self.group, Work::Other, returned, running)
+        Pending::reduce(&self.group, is_built_in, returned, running)
     }
 
     /// Replaces each element of `buf` with its reduction over the ranks up to and including this one.

@@ -2,12 +2,10 @@
 
 use std::panic::{self, AssertUnwindSafe};
 
+use rankwire_base::error::Cause;
+use rankwire_codec::{Encoded, Signature};
 use rankwire_collectives::{Collective, Element, Operation};
-use rankwire_core::{
-    codec::{Encoded, Signature},
-    error::Cause,
-    group::Outcome,
-};
+use rankwire_core::group::Outcome;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Checked, Comm};

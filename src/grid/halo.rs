@@ -8,11 +8,9 @@ use std::{
 
 use bytemuck::Pod;
 use futures_util::future::{BoxFuture, join, join_all};
+use rankwire_base::error::{Cause, invalid};
 use rankwire_collectives::Operation;
-use rankwire_core::{
-    error::{Cause, invalid},
-    group::Work,
-};
+use rankwire_core::group::Work;
 use sync_wrapper::SyncWrapper;
 
 use super::{

@@ -6,13 +6,13 @@ mod regions;
 
 use std::ops::Range;
 
-pub use halo::{Corners, Exchange, Halo};
+use rankwire_base::error::Cause;
 use rankwire_collectives::{Collective, Operation};
-use rankwire_core::error::Cause;
 
 use self::layout::Layout;
 use crate::{Comm, ErrorKind, Result, comm::groups::compare};
 
+pub use halo::{Corners, Exchange, Halo};
 /// The ranks of a group, arranged along `D` axes in row-major order.
 #[derive(Clone, Debug)]
 pub struct Grid<const D: usize> {
@@ -45,7 +45,7 @@ impl Comm {
         let layout = Layout { dims: *chosen.as_ref().unwrap_or(&dims), periodic };
         let begun = self.begin_group(Operation::Grid, 0, chosen.map(drop));
         async move {
-            let (mut collective, nascent) = begun?;
+            let (mut collective, pending) = begun?;
             let own = [layout.dims, periodic.map(usize::from)].concat();
             let show = |words: &[usize]| {
                 format!(
@@ -58,7 +58,7 @@ impl Comm {
                 check_agreement(collective, "grid", all.chunks(own.len()), show)
             })
             .await?;
-            Ok(Grid { comm: self.copy(nascent), layout })
+            Ok(Grid { comm: self.copy(pending), layout })
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Asking one peer's library thread to serve accesses.
+//! Asking one peer's progress thread to serve accesses.
 
 use std::{
     collections::VecDeque,
@@ -8,12 +8,13 @@ use std::{
     },
 };
 
+use rankwire_base::error::Cause;
 use rankwire_core::{
-    channel::Service,
-    error::Cause,
-    frame::Loan,
-    group::{Group, Outcome, Site},
+    activity::Site,
+    channel::{Due, Service},
+    group::{Group, Outcome},
 };
+use rankwire_transport_api::remote::RemoteKey;
 
 use super::{
     request::{CHUNK, Request, SERVICE, TAG},
@@ -26,7 +27,7 @@ const DEPTH: usize = 8;
 
 pub(super) struct Client {
     service: Service,
-    last_tag: AtomicU64,
+
     /// The requests without a reply that have their place in the order, and how many of those are
     /// known to have taken effect.
     posted: AtomicU64,
@@ -35,20 +36,13 @@ pub(super) struct Client {
     sending: AtomicUsize,
 }
 
-/// A reply that is due. Dropping this has it thrown away.
-struct Due<'a> {
-    client: &'a Client,
-    tag: u64,
-    taken: bool,
-}
-
 struct Sending<'a>(&'a AtomicUsize);
 
 impl Client {
     pub fn new(group: &Arc<Group>, rank: usize) -> Result<Self> {
         Ok(Self {
             service: Service::find(group, rank, SERVICE)?,
-            last_tag: 0.into(),
+
             posted: 0.into(),
             flushed: 0.into(),
             sending: 0.into(),
@@ -91,25 +85,24 @@ impl Client {
                     .push_back((self.ask(Request::Get { offset, len: chunk.len() }).await?, chunk));
             }
             let Some((due, chunk)) = asked.pop_front() else { return Ok(()) };
-            due.take(chunk, site).await?;
+            self.take(due, chunk, site).await?;
         }
     }
 
-    pub async fn expose(&self, site: Site) -> Outcome<Loan> {
-        let mut loan = Loan::NONE;
-        self.ask(Request::Expose).await?.take(bytemuck::bytes_of_mut(&mut loan), site).await?;
-        Ok(loan)
+    pub async fn expose(&self, site: Site) -> Outcome<Option<RemoteKey>> {
+        let reply = self.ask(Request::Expose).await?.take(site, false).await;
+        Ok(reply.map_err(|error| self.explain(&error))?.get(TAG..).and_then(RemoteKey::from_bytes))
     }
 
-    pub async fn withdraw(&self, site: Site) -> Outcome {
-        self.ask(Request::Withdraw).await?.take(&mut [], site).await
+    pub async fn revoke(&self, site: Site) -> Outcome {
+        self.take(self.ask(Request::Revoke).await?, &mut [], site).await
     }
 
     /// Ends once the writes so far have taken effect, those that were dropped included.
     pub async fn flush(&self, site: Site) -> Outcome {
         let posted = self.posted.load(SeqCst);
         if self.flushed.load(SeqCst) < posted {
-            self.ask(Request::Flush).await?.take(&mut [], site).await?;
+            self.take(self.ask(Request::Flush).await?, &mut [], site).await?;
             self.flushed.fetch_max(posted, SeqCst);
         }
         Ok(())
@@ -121,9 +114,9 @@ impl Client {
     }
 
     async fn ask(&self, request: Request) -> Outcome<Due<'_>> {
-        let tag = self.last_tag.fetch_add(1, SeqCst) + 1;
-        self.send(&request.encode(tag)).await?;
-        Ok(Due { client: self, tag, taken: false })
+        let due = self.service.expect_reply();
+        self.send(&request.encode(due.tag)).await?;
+        Ok(due)
     }
 
     /// It takes its place in the order when it is called.
@@ -152,28 +145,16 @@ impl Client {
             Cause::new(error.kind(), group.members()[rank], message)
         }))
     }
-}
 
-impl Due<'_> {
-    async fn take(mut self, destination: &mut [u8], site: Site) -> Outcome {
-        let reply = self.client.service.reply(self.tag, site, false).await;
-        self.taken = true;
-        let reply = reply.map_err(|error| self.client.explain(&error))?;
+    async fn take(&self, due: Due<'_>, destination: &mut [u8], site: Site) -> Outcome {
+        let reply = due.take(site, false).await.map_err(|error| self.explain(&error))?;
         if reply.len() != TAG + destination.len() {
-            let (group, rank) = (self.client.group(), self.client.rank());
+            let (group, rank) = (self.group(), self.rank());
             let message = format!("{} sent a malformed reply", group.describe(rank));
             return Err(Cause::new(ErrorKind::Transport, group.members()[rank], message).into());
         }
         destination.copy_from_slice(&reply[TAG..]);
         Ok(())
-    }
-}
-
-impl Drop for Due<'_> {
-    fn drop(&mut self) {
-        if !self.taken {
-            self.client.service.forgo_reply(self.tag);
-        }
     }
 }
 

@@ -1,14 +1,14 @@
 //! A window's storage in device memory.
 //!
-//! One task on the library's thread does every access in turn, which makes `accumulate` atomic and
+//! One task on the progress thread does every access in turn, which makes `accumulate` atomic and
 //! leaves nothing to a future that may be forgotten.
 
 use std::{any::type_name, cell::UnsafeCell, fmt, io, ops::Range, sync::Arc};
 
 use bytemuck::Pod;
-use rankwire_core::{
+use rankwire_transport_api::{
     device::{self, DeviceBuffer, DeviceRange, Tenure, Transfers, Workspace},
-    exposure::Exposed,
+    remote::WindowMemory,
 };
 use rankwire_transport_gpu::{
     CudaBuffer,
@@ -47,7 +47,7 @@ impl Comm {
     /// Like [`window`](Self::window), in the memory of the device that `stream` belongs to.
     ///
     /// An epoch starts after the work that was queued on `stream` when `open` was first polled. The
-    /// ranks need not all have their part on a device. Each rank's library thread serves its own.
+    /// ranks need not all have their part on a device. Each rank's progress thread serves its own.
     ///
     /// # Errors
     /// As for `window`, whose cancel safety it has too.
@@ -119,7 +119,7 @@ impl Storage for DeviceMemory {
         self.step(Task::Write(offset, bytes.to_vec(), Some(fold)))
     }
 
-    fn exposed(&self) -> Option<Arc<dyn Exposed>> {
+    fn exposed(&self) -> Option<Arc<dyn WindowMemory>> {
         None
     }
 }

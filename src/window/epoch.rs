@@ -5,7 +5,7 @@ use std::{fmt, panic::Location};
 use bytemuck::Pod;
 use futures_util::TryFutureExt;
 use rankwire_collectives::{Collective, Operation};
-use rankwire_core::group::Outcome;
+use rankwire_core::{activity::Name, group::Outcome};
 
 use super::{
     HostMemory, Recovered, Window,
@@ -45,7 +45,7 @@ use crate::{
 pub struct Epoch<T, S = HostMemory>(Window<T, S>);
 
 #[track_caller]
-fn access(name: &'static str, rank: usize, offset: usize) -> Access {
+fn access(name: Name, rank: usize, offset: usize) -> Access {
     Access { name, site: Location::caller(), rank, offset }
 }
 
@@ -70,7 +70,7 @@ impl<T: Pod + Send + Sync, S: Send + Sync> Epoch<T, S> {
         offset: usize,
         src: &'a (impl Data<Element = T> + ?Sized),
     ) -> impl Future<Output = Result<()>> + Send {
-        self.0.member.put(access("put", rank, offset), source(src), None)
+        self.0.member.put(access(&"put", rank, offset), source(src), None)
     }
 
     /// Fills `dst` from the window of `rank`, from `offset` on. It is filled when this returns.
@@ -83,7 +83,7 @@ impl<T: Pod + Send + Sync, S: Send + Sync> Epoch<T, S> {
         offset: usize,
         dst: &'a mut (impl DataMut<Element = T> + ?Sized),
     ) -> impl Future<Output = Result<()>> + Send {
-        self.0.member.get(access("get", rank, offset), target(dst))
+        self.0.member.get(access(&"get", rank, offset), target(dst))
     }
 
     /// Combines `src` into the window of `rank`, from `offset` on.
@@ -105,7 +105,7 @@ impl<T: Pod + Send + Sync, S: Send + Sync> Epoch<T, S> {
     where
         T: Number,
     {
-        let (access, src) = (access("accumulate", rank, offset), source(src));
+        let (access, src) = (access(&"accumulate", rank, offset), source(src));
         async move {
             if op == Avg {
                 let reason = "Avg needs the number of terms. Accumulate with Sum, and divide";

@@ -5,7 +5,7 @@ use std::{any::type_name, fmt, future::ready, ptr::NonNull, sync::Arc};
 use bytemuck::Pod;
 use parking_lot::Mutex;
 use rankwire_collectives::kernel::Kernel;
-use rankwire_core::{copy::copy, exposure::Exposed};
+use rankwire_transport_api::{copy::copy, remote::WindowMemory};
 use rankwire_transport_shm::SharedWindow;
 
 use super::storage::{Fold, Step, Storage};
@@ -86,7 +86,7 @@ impl Storage for HostMemory {
         })
     }
 
-    fn exposed(&self) -> Option<Arc<dyn Exposed>> {
+    fn exposed(&self) -> Option<Arc<dyn WindowMemory>> {
         Some(self.memory.clone())
     }
 }
@@ -107,7 +107,7 @@ impl fmt::Debug for HostMemory {
 
 #[cfg(test)]
 mod tests {
-    use rankwire_core::block_on;
+    use rankwire_base::block_on;
 
     use super::*;
 

@@ -3,9 +3,10 @@
 use std::sync::{Arc, OnceLock};
 
 use futures_util::future::try_join_all;
+use rankwire_base::error::{Cause, invalid};
 use rankwire_core::{
-    error::{Cause, invalid},
-    group::{Call, Group, Outcome, Site},
+    activity::{Name, Site},
+    group::{Call, Group, Outcome},
 };
 
 use super::{
@@ -31,7 +32,7 @@ pub(super) struct Member {
 /// An access, as the program called it.
 #[derive(Clone, Copy)]
 pub(super) struct Access {
-    pub name: &'static str,
+    pub name: Name,
     pub site: Site,
     pub rank: usize,
     /// In elements.

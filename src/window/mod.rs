@@ -29,7 +29,7 @@ pub use epoch::Epoch;
 use futures_util::TryFutureExt;
 pub use host::HostMemory;
 use rankwire_collectives::Operation;
-use rankwire_core::group::Nascent;
+use rankwire_core::group::PendingGroup;
 pub use recovery::Recovered;
 
 use self::{member::Member, storage::Storage};
@@ -80,13 +80,13 @@ impl Comm {
     ) -> impl Future<Output = Result<Window<T, S>>> + Send {
         let checked = storage.as_ref().map(drop).map_err(String::clone);
         let begun = self.begin_on::<T>(Operation::Window, false, checked).map(|collective| {
-            let nascent = Nascent::new(collective.call(), 0);
-            (collective, nascent, Arc::new(storage.expect("it was checked")))
+            let pending = PendingGroup::new(collective.call(), 0);
+            (collective, pending, Arc::new(storage.expect("it was checked")))
         });
         async move {
-            let (mut collective, nascent, storage) = begun?;
+            let (mut collective, pending, storage) = begun?;
             let lens = compare(&mut collective, &[len], |_, _| Ok(())).await?;
-            let member = Member::new(self.copy(nascent), storage.clone(), size_of::<T>(), lens)?;
+            let member = Member::new(self.copy(pending), storage.clone(), size_of::<T>(), lens)?;
             Ok(Window { member, storage, element: PhantomData })
         }
     }
@@ -96,7 +96,7 @@ impl<T: Pod + Send + Sync> Window<T> {
     /// This rank's elements.
     pub fn local(&mut self) -> &mut [T] {
         // SAFETY: the bytes are initialised, and live as long as `self`. The program holds a
-        // `Window` only while neither a peer nor the library's thread can reach them.
+        // `Window` only while neither a peer nor the progress thread can reach them.
         bytemuck::cast_slice_mut(unsafe { self.storage.bytes().as_mut() })
     }
 }

@@ -11,13 +11,9 @@ use std::{
 
 use futures_util::future::{Either, select};
 use parking_lot::Mutex;
-use rankwire_core::{
-    error::Cause,
-    exposure::PeerWindow,
-    group::{Outcome, Site},
-    link::BoxFuture,
-    log,
-};
+use rankwire_base::{error::Cause, log};
+use rankwire_core::{activity::Site, group::Outcome};
+use rankwire_transport_api::{BoxFuture, remote::RemoteMemory};
 
 use super::{client::Client, storage::Fold};
 use crate::ErrorKind;
@@ -26,8 +22,8 @@ use crate::ErrorKind;
 #[derive(Clone)]
 enum Way {
     Untried,
-    Direct(Arc<dyn PeerWindow>),
-    /// A direct write may still land, until the peer has withdrawn its memory.
+    Direct(Arc<dyn RemoteMemory>),
+    /// A direct write may still land, until the peer has revoked its key.
     Failed,
     Served,
 }
@@ -96,14 +92,16 @@ impl Remote {
     }
 
     /// The window itself, if `len` bytes may be moved in place now.
-    async fn direct(&self, len: usize, site: Site) -> Outcome<Option<Arc<dyn PeerWindow>>> {
+    async fn direct(&self, len: usize, site: Site) -> Outcome<Option<Arc<dyn RemoteMemory>>> {
         let (group, rank) = (self.client.group(), self.client.rank());
         if matches!(self.way(), Way::Untried) {
-            let loan = self.client.expose(site).await?;
+            let opened = match self.client.expose(site).await? {
+                Some(key) => group.open(rank, &key, self.len).await,
+                None => None,
+            };
             let way = &mut *self.way.lock();
             if matches!(way, Way::Untried) {
-                let attached = group.attach(rank, loan, self.len);
-                *way = attached.map_or(Way::Served, |window| Way::Direct(window.into()));
+                *way = opened.map_or(Way::Served, |window| Way::Direct(window.into()));
             }
         }
         let Way::Direct(window) = self.way() else {
@@ -131,9 +129,9 @@ impl Remote {
         {
             *way = Way::Failed;
             log!(
-                warn,
+                WARN,
                 "the window of {} cannot be reached in place any more ({error}), so that rank's \
-                 library thread serves the accesses",
+                 progress thread serves the accesses",
                 group.describe(rank)
             );
         }
@@ -143,7 +141,7 @@ impl Remote {
 
     async fn revoke_if_failed(&self, site: Site) -> Outcome {
         if matches!(self.way(), Way::Failed) {
-            self.client.withdraw(site).await?;
+            self.client.revoke(site).await?;
             *self.way.lock() = Way::Served;
         }
         Ok(())

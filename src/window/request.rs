@@ -1,4 +1,4 @@
-//! What one rank asks of another's library thread.
+//! What one rank asks of another's progress thread.
 
 use rankwire_collectives::kernel::{ElementType, Operator};
 
@@ -23,10 +23,10 @@ pub(super) enum Request {
     Accumulate { offset: usize, fold: Fold },
     /// Replies with the bytes.
     Get { offset: usize, len: usize },
-    /// Replies with a loan, by which the asker can reach the window in place.
+    /// Replies with a key, by which the asker can reach the window in place.
     Expose,
-    /// Revokes that loan, and then replies.
-    Withdraw,
+    /// Revokes that key, and then replies.
+    Revoke,
     /// Replies, which shows that the earlier requests have taken effect.
     Flush,
 }
@@ -40,7 +40,7 @@ impl Request {
             }
             Self::Get { offset, len } => (2, offset, len),
             Self::Expose => (3, 0, 0),
-            Self::Withdraw => (4, 0, 0),
+            Self::Revoke => (4, 0, 0),
             Self::Flush => (5, 0, 0),
         };
         bytemuck::cast::<Words, _>([tag, kind, offset as u64, detail as u64])
@@ -63,7 +63,7 @@ impl Request {
             }
             2 if detail <= CHUNK => Self::Get { offset, len: detail },
             3 => Self::Expose,
-            4 => Self::Withdraw,
+            4 => Self::Revoke,
             5 => Self::Flush,
             _ => return None,
         };

@@ -1,8 +1,13 @@
-//! The task on the library's thread that serves a window, whatever the rank's program does.
+//! The task on the progress thread that serves a window, whatever the rank's program does.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, mem, sync::Arc};
 
-use rankwire_core::{channel::Service, error::Cause, frame::Loan, group::Group};
+use rankwire_base::error::Cause;
+use rankwire_core::{
+    channel::{Replying, Service},
+    group::Group,
+};
+use rankwire_transport_api::remote::{Exposed, RemoteKey};
 
 use super::{
     request::{Request, SERVICE, TAG},
@@ -15,17 +20,21 @@ struct Server {
     service: Service,
     storage: Arc<dyn Storage>,
     /// What each member was given to reach the window in place.
-    loans: BTreeMap<usize, Loan>,
+    keys: BTreeMap<usize, Option<RemoteKey>>,
 }
 
 /// Serves `storage` until `group` is closed.
 pub(super) fn spawn(group: &Arc<Group>, storage: Arc<dyn Storage>) -> Result<()> {
     let service = Service::serve(group, SERVICE)?;
-    let mut server = Server { group: group.clone(), service, storage, loans: BTreeMap::new() };
-    group.engine().runtime().spawn(async move {
+    let mut server = Server { group: group.clone(), service, storage, keys: BTreeMap::new() };
+    group.engine().spawn(async move {
         // Most requests have no reply, so one that failed has to fail all that follow it.
         if let Err(reason) = server.run().await {
             server.service.retire(&failure(&server.group, &reason));
+        }
+        for (&rank, key) in server.keys.iter().filter_map(|(rank, key)| Some((rank, key.as_ref()?)))
+        {
+            server.group.revoke_key(rank, key).await;
         }
     });
     Ok(())
@@ -40,11 +49,11 @@ pub(super) fn failure(group: &Group, reason: &str) -> Box<Cause> {
 
 impl Server {
     async fn run(&mut self) -> Result<(), String> {
-        let mut reply = Vec::new();
+        let mut replying = Replying::default();
         loop {
             let room = Raw::default();
             let receiving = self.service.mailbox.receive(None, room, |from, bytes| (from, bytes));
-            let (from, message) = match receiving.await {
+            let (from, message) = match mem::take(&mut replying).until(receiving).await {
                 Ok(received) => received,
                 Err(error) if error.kind() == ErrorKind::Closed => return Ok(()),
                 Err(error) => return Err(error.to_string()),
@@ -52,12 +61,10 @@ impl Server {
             let (tag, request, payload) = Request::decode(&message)
                 .filter(|_| from < self.group.size())
                 .ok_or_else(|| format!("rank {from} sent a malformed request"))?;
-            reply.clear();
-            reply.extend(tag.to_le_bytes());
+            let mut reply = tag.to_le_bytes().to_vec();
             self.serve(from, request, payload, &mut reply).await?;
             if !matches!(request, Request::Put { .. } | Request::Accumulate { .. }) {
-                // A rank that has gone needs no reply.
-                let _ = self.service.replies.send(from, &reply).await;
+                replying = self.service.reply(from, reply);
             }
         }
     }
@@ -69,7 +76,7 @@ impl Server {
         payload: &[u8],
         reply: &mut Vec<u8>,
     ) -> Result<(), String> {
-        let Self { group, storage, loans, .. } = self;
+        let Self { group, storage, keys, .. } = self;
         match request {
             Request::Put { offset } => storage.write(offset, payload).await?,
             Request::Accumulate { offset, fold } => {
@@ -80,22 +87,20 @@ impl Server {
                 storage.read(offset, &mut reply[TAG..]).await?;
             }
             Request::Expose => {
-                let loan = loans.entry(from).or_insert_with(|| {
-                    storage.exposed().map_or(Loan::NONE, |memory| group.expose(from, &memory))
-                });
-                reply.extend(bytemuck::bytes_of(loan));
+                if !keys.contains_key(&from)
+                    && let Some(memory) = storage.exposed()
+                {
+                    keys.insert(from, group.expose(from, Exposed::Window(&memory)).await);
+                }
+                reply.extend(keys.get(&from).into_iter().flatten().flat_map(RemoteKey::as_bytes));
             }
-            Request::Withdraw => {
-                group.withdraw(from, loans.insert(from, Loan::NONE).unwrap_or(Loan::NONE));
+            Request::Revoke => {
+                if let Some(Some(key)) = keys.insert(from, None) {
+                    group.revoke_key(from, &key).await;
+                }
             }
             Request::Flush => {}
         }
         Ok(())
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.loans.iter().for_each(|(&rank, &loan)| self.group.withdraw(rank, loan));
     }
 }

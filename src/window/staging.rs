@@ -2,7 +2,7 @@
 
 use std::{io, ops::Range};
 
-use rankwire_core::device::{DeviceBuffer, Transfers, Workspace};
+use rankwire_transport_api::device::{DeviceBuffer, Transfers, Workspace};
 
 use super::{
     member::{Access, Member},

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rankwire_collectives::kernel::{ElementType, Operator};
-use rankwire_core::{exposure::Exposed, link::BoxFuture};
+use rankwire_transport_api::{BoxFuture, remote::WindowMemory};
 
 /// A step that storage takes. An error says what went wrong.
 pub(crate) type Step<'a> = BoxFuture<'a, Result<(), String>>;
@@ -15,7 +15,7 @@ pub(crate) struct Fold {
     pub element: ElementType,
 }
 
-/// Bytes that the library's thread and the rank's own accesses reach, at the same time.
+/// Bytes that the progress thread and the rank's own accesses reach, at the same time.
 ///
 /// An access that has ended has taken effect. One that is out of range, or that comes while the
 /// storage is not open, fails and touches nothing.
@@ -31,5 +31,5 @@ pub(crate) trait Storage: Send + Sync + 'static {
     fn accumulate<'a>(&'a self, offset: usize, bytes: &'a [u8], fold: Fold) -> Step<'a>;
 
     /// The bytes themselves, if a link may let peers reach them in place.
-    fn exposed(&self) -> Option<Arc<dyn Exposed>>;
+    fn exposed(&self) -> Option<Arc<dyn WindowMemory>>;
 }

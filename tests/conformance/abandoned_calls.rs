@@ -52,17 +52,17 @@ fn lag(world: &Comm) {
 }
 
 const ALGORITHMS: [(Collective, Algorithm); 13] = [
-    (Allreduce, Latency),
-    (Allreduce, Pipeline),
+    (Allreduce, Doubling),
+    (Allreduce, Ring),
     (Allreduce, Pairwise),
     (Allreduce, Direct),
     (Allreduce, Halving),
     (ReduceScatter, Pairwise),
     (ReduceScatter, Direct),
-    (Scan, Pipeline),
-    (Broadcast, Pipeline),
-    (Allgather, Pipeline),
-    (Alltoall, Latency),
+    (Scan, Ring),
+    (Broadcast, Ring),
+    (Allgather, Ring),
+    (Alltoall, Doubling),
     (Alltoall, Pairwise),
     (Alltoall, Direct),
 ];
@@ -185,7 +185,7 @@ async fn asks(world: Comm) -> Result<()> {
 
 async fn halo_exchanges(world: Comm) -> Result<()> {
     let grid = world.grid([2], [true]).await?;
-    // Faces that leave at once, and faces that the library's thread moves.
+    // Faces that leave at once, and faces that the progress thread moves.
     for width in [1, 300 * KIB] {
         let mut halo = grid.halo::<u8>([3 * width], width, Corners::No).await?;
         let mut exchanges = 0;

@@ -9,8 +9,8 @@ on_every_transport! {
     forgotten_sends: Job::of(2);
     dropped_receives: Job::of(2);
     forgotten_receives: Job::of(2);
-    dropped_offers: Job::of(2).set("RANKWIRE_BUFFER", "0");
-    dropped_receives_of_offers: Job::of(2).set("RANKWIRE_BUFFER", "0");
+    dropped_requests_to_send: Job::of(2).set("RANKWIRE_BUFFER", "0");
+    dropped_receives_in_a_rendezvous: Job::of(2).set("RANKWIRE_BUFFER", "0");
 }
 
 /// Runs `round` with each kind of buffer and each number of polls.
@@ -49,7 +49,7 @@ async fn dropped_sends(world: Comm) -> Result<()> {
     .await
 }
 
-async fn dropped_offers(world: Comm) -> Result<()> {
+async fn dropped_requests_to_send(world: Comm) -> Result<()> {
     dropped_sends(world).await
 }
 
@@ -110,7 +110,7 @@ async fn dropped_receives(world: Comm) -> Result<()> {
     .await
 }
 
-async fn dropped_receives_of_offers(world: Comm) -> Result<()> {
+async fn dropped_receives_in_a_rendezvous(world: Comm) -> Result<()> {
     dropped_receives(world).await
 }
 

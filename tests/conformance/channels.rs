@@ -17,7 +17,7 @@ on_every_transport! {
     a_rank_out_of_range_is_refused: Job::of(2);
 }
 
-/// Small, multi-frame, lent and offered messages, mixed so that any could overtake another.
+/// Small, multi-frame, read-in-place and rendezvous messages, mixed so that any could overtake another.
 const MIXED: [usize; 7] = [5 * MIB, 1, 100 * KIB, 0, 300 * KIB, 4096, 17];
 
 async fn openings_pair_by_name_and_count(world: Comm) -> Result<()> {

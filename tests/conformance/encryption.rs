@@ -2,8 +2,8 @@
 
 use std::io::{ErrorKind::WouldBlock, Read};
 
-use rankwire_core::{join::observe, settings::Variables};
-
+use rankwire_base::settings::Variables;
+use rankwire_core::bootstrap::observe;
 use socket2::{Domain, Socket, Type};
 
 use crate::{harness::*, rails::add_second_link};
@@ -92,7 +92,7 @@ async fn say_everything() -> Result<()> {
     assert_eq!(route.is_in_the_clear(), std::env::var(ENCRYPT).is_ok_and(|value| value == "0"));
     assert_eq!(world.route(rank ^ 2).await?.transport(), "shm");
     if rank == 1 {
-        // Rank 0 consults every rank for this.
+        // Rank 0 asks every rank for this.
         assert_says(&look_into_the_job().await?, &[file!(), "host0", "host1"]);
     }
     meet(&world, "looked");

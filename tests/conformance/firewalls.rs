@@ -2,7 +2,8 @@
 
 use std::{thread, time::Duration};
 
-use rankwire_core::{engine::survey::Sighting, join::observe, settings::Variables};
+use rankwire_base::settings::Variables;
+use rankwire_core::{bootstrap::observe, survey::Sighting};
 
 use crate::{harness::*, hosts::check_traffic};
 

@@ -9,7 +9,8 @@ use std::{
 
 use fastrand::Rng;
 use rankwire::internals::instance_of;
-use rankwire_core::{codec, frame::PROTOCOL_VERSION};
+use rankwire_codec as codec;
+use rankwire_core::protocol::PROTOCOL_VERSION;
 use serde_json::json;
 
 use crate::harness::*;
@@ -73,7 +74,7 @@ fn as_member(rank: u32, messages: &[Vec<u8>], garble: impl FnOnce(&mut Vec<u8>))
 
 /// One request of each kind, each with the messages that follow it.
 fn requests(instance: u64) -> Vec<Vec<Vec<u8>>> {
-    let consult = |question| json!({ "Consult": { "instance": instance, "question": question } });
+    let ask = |question| json!({ "Control": { "instance": instance, "question": question } });
     let relay = |errand| json!({ "Relay": { "instance": instance, "errand": errand } });
     // Rank 99 is in no job here, so only a mutation makes this news of a real one.
     let cause = json!({ "kind": "PeerLost", "origin": 99, "message": "gone" });
@@ -81,7 +82,7 @@ fn requests(instance: u64) -> Vec<Vec<Vec<u8>>> {
         "left": [99],
         "lost": {},
         "breaks": [{ "group": 64, "from": 0, "cause": cause }],
-        "panics": [{ "route": 64, "cause": cause }],
+        "panics": [{ "context": 64, "cause": cause }],
         "warned_of_fallback": false,
     });
     let join = json!({ "Join": {
@@ -91,6 +92,7 @@ fn requests(instance: u64) -> Vec<Vec<Vec<u8>>> {
         "listener": { "V4": [[127, 0, 0, 1], 0] },
         "shares_memory": true,
         "copies_quickly": true,
+        "algorithm": null,
         "verify": false,
         "on_loopback": true,
         "cores": { "machine": "machine", "allowed": [], "quota": null },
@@ -102,15 +104,15 @@ fn requests(instance: u64) -> Vec<Vec<Vec<u8>>> {
         json!({ "Ok": b"a transport's own bytes" }),
     ];
     let others = [
-        consult(json!("Inquire")),
-        consult(json!({ "HandOver": ledger })),
-        consult(json!("Report")),
-        consult(json!("Stalled")),
-        consult(json!("FellBack")),
+        ask(json!("Inquire")),
+        ask(json!({ "HandOver": ledger })),
+        ask(json!("Report")),
+        ask(json!("Stalled")),
+        ask(json!("FellBack")),
         join,
         json!("Survey"),
         json!({ "Follow": { "instance": instance } }),
-        relay(json!("Tether")),
+        relay(json!("RelayConnection")),
         relay(json!({ "PassOn": { "caller": 1, "callee": 0, "token": 7 } })),
     ];
     let all = others.into_iter().map(|request| vec![request]).chain([link]);

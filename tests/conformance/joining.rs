@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use rankwire_core::{frame::PROTOCOL_VERSION, join::tree::FAN_OUT};
+use rankwire_core::{bootstrap::tree::FAN_OUT, protocol::PROTOCOL_VERSION};
 
 use crate::{
     harness::*,

@@ -44,11 +44,11 @@ mod closure;
 mod containers;
 mod credit;
 mod encryption;
+mod engine;
 mod firewalls;
 mod floods;
 mod forks;
 mod garbage;
-mod harness;
 mod hosts;
 mod integrity;
 mod joining;
@@ -74,3 +74,5 @@ mod topology;
 mod types;
 mod undelivered;
 mod windows;
+
+use rankwire_testkit as harness;

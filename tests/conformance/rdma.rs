@@ -2,14 +2,10 @@
 //!
 //! These change the guest's network, so no other test may run beside them.
 
-#[path = "../../transport-rdma/tests/links/guest.rs"]
-#[allow(dead_code, reason = "the transport's own tests use the rest")]
-mod guest;
-
 use rankwire::internals::{Algorithm, transport_to};
 
-use self::guest::Guest;
 use crate::harness::*;
+use rankwire_testkit::guest::Guest;
 
 on_transports!(collectives, Job::of(3), {
     #[ignore = "needs tests/softroce-vm"] rdma: Transport::RDMA,
@@ -34,7 +30,7 @@ async fn check(group: &Comm, collective: Collective, block: usize, in_buffer: bo
 async fn collectives(world: Comm) -> Result<()> {
     use Collective::*;
     let [pipeline, pairwise] =
-        [Algorithm::Pipeline, Algorithm::Pairwise].map(|algorithm| forced(&world, algorithm, None));
+        [Algorithm::Ring, Algorithm::Pairwise].map(|algorithm| forced(&world, algorithm, None));
     for collective in [Allreduce, ReduceScatter, Scan, Broadcast, Allgather, Alltoall] {
         for block in [1, 5000, 40 * KIB] {
             check(&world, collective, block, false).await?;

@@ -6,7 +6,10 @@ use rankwire::{
     Route,
     internals::{built_in_transports, transport_to, with_transports},
 };
-use rankwire_core::link::{self, BoxFuture, Link, Pair, Setup};
+use rankwire_transport_api::{
+    BoxFuture,
+    link::{self, Link, Pair, Setup},
+};
 
 use crate::harness::*;
 
@@ -52,7 +55,10 @@ impl Setup for ExpressSetup {
         })
     }
 
-    fn finish(self: Box<Self>, socket: rankwire_core::stream::Stream) -> io::Result<Box<dyn Link>> {
+    fn finish(
+        self: Box<Self>,
+        socket: rankwire_transport_api::stream::Stream,
+    ) -> io::Result<Box<dyn Link>> {
         self.tcp.finish(socket)
     }
 }

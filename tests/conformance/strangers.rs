@@ -6,7 +6,7 @@ use std::{
     net::{IpAddr, SocketAddr, TcpStream},
 };
 
-use rankwire_core::join::MOST_STRANGERS;
+use rankwire_transport_api::link::MOST_STRANGERS;
 
 use crate::harness::*;
 
@@ -109,7 +109,7 @@ fn descriptors_of(id: u32) -> usize {
 
 /// Silent callers that outnumber the cap, which must hold while rank 0 takes every one of them in.
 fn besiege(job: &Processes) -> Vec<TcpStream> {
-    /// The links and consultations that the job itself may begin meanwhile.
+    /// The links and control requests that the job itself may begin meanwhile.
     const OWN: usize = 16;
     let before = descriptors_of(job.id(0));
     let silent: Vec<_> = (0..2 * MOST_STRANGERS).map(|_| call(job.root())).collect();

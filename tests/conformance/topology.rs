@@ -14,14 +14,6 @@ const PAYLOAD: usize = 16 * MIB;
 const OVERHEAD: f64 = 1.1;
 const ROW: &str = "| ";
 
-/// What this rank's host has sent and received. With two hosts, that is all that crossed.
-fn bytes_on_the_wire() -> u64 {
-    let table = fs::read_to_string("/proc/self/net/dev").unwrap();
-    let row = table.lines().find_map(|line| line.trim().strip_prefix("eth0:")).unwrap();
-    let counters: Vec<u64> = row.split_whitespace().map(|word| word.parse().unwrap()).collect();
-    counters[0] + counters[8]
-}
-
 #[derive(Clone, Copy, Debug)]
 enum Call {
     Allreduce,
@@ -98,7 +90,7 @@ impl Call {
 
 /// Each call, with the crossings that it needs by hosts, and at least when it goes flat.
 async fn compare(group: &Comm, order: &str, calls: &[(Call, f64, Option<f64>)]) -> Result<()> {
-    let flat_ring = forced(group, Algorithm::Pipeline, None);
+    let flat_ring = forced(group, Algorithm::Ring, None);
     for &(call, least, flat_least) in calls {
         let by_hosts = call.crossings(group).await?;
         assert!((0.999 * least..OVERHEAD * least).contains(&by_hosts), "{call:?}: {by_hosts}");

@@ -81,7 +81,7 @@ async fn accesses_need_no_buffer(world: Comm) -> Result<()> {
     reach_a_blocked_target(world, 1200 * KIB).await
 }
 
-/// The owner of the element adds to it too, against its own library thread.
+/// The owner of the element adds to it too, against its own progress thread.
 async fn no_accumulate_is_lost(world: Comm) -> Result<()> {
     const ROUNDS: u64 = 2000;
     let mut epoch = open_window::<u64>(&world, 3).await?;
@@ -206,7 +206,7 @@ async fn dropping_gives_everything_back(world: Comm) -> Result<()> {
             drop(epoch.close().await?);
         }
     }
-    // The library's thread lets go in its own time.
+    // The progress thread lets go in its own time.
     while traces_of_windows() > 0 {
         thread::sleep(Duration::from_millis(2));
     }
@@ -224,7 +224,7 @@ fn stop(id: u32) {
     }
 }
 
-/// Not even the target's library thread runs.
+/// Not even the target's progress thread runs.
 async fn a_stopped_target_is_reached_in_place(world: Comm) -> Result<()> {
     let ids = world.allgather_values(&process::id()).await?;
     let epoch = open_window::<u8>(&world, MIB).await?;

@@ -157,7 +157,7 @@ fn a_link_is_read_while_its_rank_works_through_queued_messages() {
                 }
                 world.barrier().await?;
                 later.1.recv_from(1).await?;
-                // More than a link holds, so the peer's library thread has to read it.
+                // More than a link holds, so the peer's progress thread has to read it.
                 for _ in 0..4000 {
                     later.0.send(1, &[0; 4096]).await?;
                 }

@@ -73,13 +73,11 @@ pub fn over(transport: &str) -> Builder {
 }
 
 /// The default choice, and each algorithm forced with chunks of `chunk` bytes.
-pub fn tunings(chunk: usize) -> [Tuning; 7] {
-    use Algorithm::*;
-    let forced = [Latency, Pipeline, Pairwise, Direct, Halving, Hierarchical];
-    std::array::from_fn(|index| match index.checked_sub(1) {
-        None => Tuning::default(),
-        Some(index) => Tuning { algorithm: Some(forced[index]), chunk: Some(chunk) },
-    })
+pub fn tunings(chunk: usize) -> Vec<Tuning> {
+    let on_hosts = Algorithm::ALL.into_iter().filter(|&(it, _)| it != Algorithm::Staged);
+    let forced =
+        on_hosts.map(|(algorithm, _)| Tuning { algorithm: Some(algorithm), chunk: Some(chunk) });
+    [Tuning::default()].into_iter().chain(forced).collect()
 }
 
 pub fn forced(comm: &Comm, algorithm: Algorithm, chunk: usize) -> Comm {

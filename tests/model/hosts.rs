@@ -122,7 +122,7 @@ fn a_large_sum_goes_by_hosts_unasked() {
         let unasked = sum_by(&comm, None).await?;
         assert_bits(&unasked, &sum_by(&comm, Some(Hierarchical)).await?, "by hosts");
         assert!(unasked != sum_by(&comm, Some(Pairwise)).await?);
-        assert!(unasked != sum_by(&comm, Some(Pipeline)).await?);
+        assert!(unasked != sum_by(&comm, Some(Ring)).await?);
         Ok(())
     });
 }

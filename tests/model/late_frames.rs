@@ -17,15 +17,16 @@ use rankwire::{
     Builder, Comm, Result, Sum,
     internals::{Algorithm, on_hosts},
 };
-use rankwire_core::{
-    Span,
-    frame::{Header, Loan},
-    link::{Arrival, Link, PeerMemory, Sent},
+use rankwire_testkit::{forward_sending, wrapped};
+use rankwire_transport_api::{
+    frame::Header,
+    link::{Arrival, Link, Sent},
+    remote::{Exposed, RemoteKey, RemoteMemory},
+    span::Span,
 };
 
 use crate::{
     harness::{assert_bits, forced, job_with, noise},
-    links::{forward_sending, wrapped},
     moving::check_moves,
     reducing::check_sums,
     sweep::{cases_by_hosts, large_cases, small_cases},
@@ -152,6 +153,10 @@ impl Late {
 impl Link for Late {
     forward_sending!();
 
+    fn expose(&mut self, memory: Exposed<'_>) -> Option<RemoteKey> {
+        self.real.expose(memory)
+    }
+
     fn peek(&mut self) -> io::Result<Option<Arrival>> {
         if self.failure.is_none() {
             self.failure = self.take_arrivals().err().map(|error| error.kind());
@@ -194,8 +199,8 @@ impl Link for Late {
         self.real.disarm();
     }
 
-    fn borrow(&mut self, loan: Loan, len: usize) -> io::Result<Box<dyn PeerMemory>> {
-        self.real.borrow(loan, len)
+    fn open(&mut self, key: &RemoteKey, len: usize) -> io::Result<Box<dyn RemoteMemory>> {
+        self.real.open(key, len)
     }
 }
 
@@ -213,7 +218,7 @@ async fn sum_in_chunks(comm: &Comm, algorithm: Algorithm) -> Result<()> {
 
 #[test]
 fn several_chunks_of_one_allreduce_are_in_flight_at_once() {
-    for algorithm in [Algorithm::Pipeline, Algorithm::Pairwise, Algorithm::Hierarchical] {
+    for algorithm in [Algorithm::Ring, Algorithm::Pairwise, Algorithm::Hierarchical] {
         let (builder, tally) = late("shm", |_, _| Duration::ZERO);
         job_with(builder, 2, |world| async move {
             let hosts = [0, u32::from(algorithm == Algorithm::Hierarchical)];
@@ -228,7 +233,7 @@ fn collectives_are_right_when_frames_overtake() {
     for (transport, size) in [("shm", 5), ("tcp", 2)] {
         let (builder, tally) = late(transport, now_and_then);
         job_with(builder, size, |world| async move {
-            sum_in_chunks(&world, Algorithm::Pipeline).await?;
+            sum_in_chunks(&world, Algorithm::Ring).await?;
             let mut cases = small_cases(size);
             cases.truncate(20);
             cases.extend(large_cases(size).into_iter().take(4));
@@ -246,7 +251,7 @@ fn collectives_are_right_when_frames_overtake() {
 
 #[test]
 fn large_messages_are_whole_and_in_order_when_frames_overtake() {
-    // Only a granted message's frames may overtake. The first is beyond any allowance, so it is one.
+    // Only a cleared message's frames may overtake. The first is beyond any credit, so it is one.
     const LENS: [usize; 8] = [4_500_001, 5, 200_003, 0, 70_001, 1_000_003, 9, 2_000_003];
     let slow = |header: Header, rng: &mut fastrand::Rng| 20 * now_and_then(header, rng);
     for buffer in [64 << 10, 64 << 20] {

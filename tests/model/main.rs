@@ -2,6 +2,7 @@
 
 mod actors;
 mod background;
+mod engine;
 mod failures;
 mod grids;
 mod groups;
@@ -11,7 +12,6 @@ mod harness;
 mod heap;
 mod hosts;
 mod late_frames;
-mod links;
 mod local;
 mod moving;
 mod numerics;

@@ -3,16 +3,15 @@
 use std::{cell::Cell, io, task::Waker};
 
 use rankwire::{Result, internals::Algorithm, prelude::*};
-use rankwire_core::{
-    Span,
-    frame::{Header, Loan},
-    link::{Arrival, Link, PeerMemory, Sent},
+use rankwire_testkit::{forward_sending, wrapped};
+use rankwire_transport_api::{
+    frame::Header,
+    link::{Arrival, Link, Sent},
+    remote::{Exposed, RemoteKey, RemoteMemory},
+    span::Span,
 };
 
-use crate::{
-    harness::{assert_bits, forced, job_with, rough_floats},
-    links::{forward_sending, wrapped},
-};
+use crate::harness::{assert_bits, forced, job_with, rough_floats};
 
 thread_local! {
     // A collective that borrows reads on its rank's thread, so these belong to one rank.
@@ -31,6 +30,10 @@ struct Failing<T: ?Sized> {
 
 impl Link for Failing<dyn Link> {
     forward_sending!();
+
+    fn expose(&mut self, memory: Exposed<'_>) -> Option<RemoteKey> {
+        self.real.expose(memory)
+    }
 
     fn peek(&mut self) -> io::Result<Option<Arrival>> {
         self.real.peek()
@@ -52,13 +55,13 @@ impl Link for Failing<dyn Link> {
         self.real.disarm();
     }
 
-    fn borrow(&mut self, loan: Loan, len: usize) -> io::Result<Box<dyn PeerMemory>> {
+    fn open(&mut self, key: &RemoteKey, len: usize) -> io::Result<Box<dyn RemoteMemory>> {
         count_read()?;
-        Ok(Box::new(Failing { real: self.real.borrow(loan, len)? }))
+        Ok(Box::new(Failing { real: self.real.open(key, len)? }))
     }
 }
 
-impl PeerMemory for Failing<dyn PeerMemory> {
+impl RemoteMemory for Failing<dyn RemoteMemory> {
     fn mapped(&self) -> Option<Span<'_>> {
         self.real.mapped()
     }

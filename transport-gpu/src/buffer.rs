@@ -3,26 +3,16 @@
 use std::{io, ptr, sync::Arc};
 
 use cudarc::driver::{CudaEvent, CudaStream, DevicePtr, DevicePtrMut, sys};
-use rankwire_core::{
-    device::{DeviceBuffer, DeviceRange, Export, Tenure, Workspace},
-    link::BoxFuture,
-};
+use rankwire_transport_api::device::{DeviceRange, Tenure};
 
-use crate::{
-    device::Device,
-    driver::{self, failed},
-    export::{self, Address},
-    workspace::CudaWorkspace,
-};
+use crate::driver::{self, failed};
 
-/// Below this, copying to the ring is quicker than opening a mapping that may be used only once.
-const IN_PLACE_FROM: usize = 1 << 20;
 /// `CU_STREAM_PER_THREAD`
 const PER_THREAD: usize = 2;
 
 /// Where a slice lies, and how far its stream had come when the call was made.
 pub struct CudaBuffer {
-    range: DeviceRange,
+    pub(crate) range: DeviceRange,
     tenure: Tenure,
     pub(crate) stream: Arc<CudaStream>,
     /// Recorded at the call, because a per-thread stream is another on the next poll's thread.
@@ -75,31 +65,5 @@ impl Follower {
     pub fn handle(&self) -> sys::CUstream {
         // Every thread's own stream waits for the legacy one.
         if self.0.cu_stream().addr() == PER_THREAD { ptr::null_mut() } else { self.0.cu_stream() }
-    }
-}
-
-impl DeviceBuffer for CudaBuffer {
-    fn range(&self) -> DeviceRange {
-        self.range
-    }
-
-    fn export(&self) -> Export {
-        let export = || {
-            let device = Device::of(self.stream.context()).ok()?;
-            device.bind().ok()?;
-            export::is_exportable(self.range).then(|| Address::of(device, self.range).ok())?
-        };
-        (self.range.len() >= IN_PLACE_FROM)
-            .then(export)
-            .flatten()
-            .map_or(Export::NONE, Export::from)
-    }
-
-    fn lease(&self) -> BoxFuture<'_, io::Result<Box<dyn Workspace>>> {
-        Box::pin(async {
-            let mut workspace = Box::new(CudaWorkspace::new(Device::of(self.stream.context())?)?);
-            workspace.adopt(self).await?;
-            Ok(workspace as _)
-        })
     }
 }

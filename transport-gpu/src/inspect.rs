@@ -3,7 +3,7 @@
 use std::io;
 
 use cudarc::driver::{result, sys};
-use rankwire_core::finding::Finding;
+use rankwire_transport_api::finding::Finding;
 
 use crate::{
     device::{can_access, uuid_of},

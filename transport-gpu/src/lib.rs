@@ -9,11 +9,8 @@
 mod buffer;
 mod device;
 mod driver;
-mod export;
-mod import;
 mod inspect;
-mod kernels;
-mod pool;
+mod lease;
 mod stream;
 mod waiting;
 mod workspace;

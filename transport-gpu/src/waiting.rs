@@ -35,7 +35,7 @@ fn wake_later(waker: &Waker, delay: Duration) -> bool {
     static TIMER: LazyLock<mpsc::Sender<(Instant, Waker)>> = LazyLock::new(|| {
         let (timer, requests) = mpsc::channel::<(Instant, Waker)>();
         // Without the thread, requests fail, and the waiters spin.
-        let _ = rankwire_core::os::spawn_thread("rankwire-gpu", move || {
+        let _ = rankwire_transport_api::os::spawn_thread("rankwire-gpu", move || {
             for (due, waker) in requests {
                 thread::sleep(due.saturating_duration_since(Instant::now()));
                 waker.wake();
@@ -51,6 +51,6 @@ pub(crate) async fn offload<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
     let (done, outcome) = tokio::sync::oneshot::channel();
-    rankwire_core::os::spawn_thread("rankwire-gpu", move || drop(done.send(work())))?;
+    rankwire_transport_api::os::spawn_thread("rankwire-gpu", move || drop(done.send(work())))?;
     outcome.await.map_err(|_| io::Error::other("a call into the CUDA driver panicked"))?
 }

@@ -6,19 +6,22 @@
 
 use std::{any::Any, io, mem, ops::Range, ptr, slice, sync::Arc};
 
-use rankwire_core::{
-    device::{DeviceBuffer, DeviceRange, Export, Fold, Lane, Workspace},
-    link::BoxFuture,
+use rankwire_transport_api::{
+    BoxFuture,
+    device::{DeviceBuffer, DeviceRange, DeviceStream, Fold, Workspace},
+    remote::RemoteKey,
 };
 
 use crate::{
     buffer::{CudaBuffer, Follower},
-    device::Device,
+    device::{
+        Device,
+        export::Address,
+        import::Mapping,
+        kernels::Kernel,
+        pool::{Block, Lent, Pinned, Ring},
+    },
     driver::failed,
-    export::Address,
-    import::Mapping,
-    kernels::Kernel,
-    pool::{Block, Lent, Pinned, Ring},
     stream::Stream,
     waiting::until,
 };
@@ -29,7 +32,7 @@ const BOUNCE: usize = 2 << 20;
 
 pub(crate) struct CudaWorkspace {
     device: &'static Device,
-    /// By [`Lane`].
+    /// By [`DeviceStream`].
     streams: Vec<Stream>,
     followers: Vec<Follower>,
     kernel: Option<Kernel>,
@@ -48,15 +51,16 @@ struct Held {
 
 impl CudaWorkspace {
     pub fn new(device: &'static Device) -> io::Result<Self> {
-        let streams =
-            (0..=Lane::In as usize).map(|_| device.take_stream()).collect::<Result<_, _>>()?;
+        let streams = (0..=DeviceStream::In as usize)
+            .map(|_| device.take_stream())
+            .collect::<Result<_, _>>()?;
         Ok(Self { device, streams, followers: Vec::new(), kernel: None, held: Held::default() })
     }
 
-    fn enqueue(&mut self, lane: Lane, to: u64, from: u64, len: usize) -> io::Result<()> {
+    fn enqueue(&mut self, stream: DeviceStream, to: u64, from: u64, len: usize) -> io::Result<()> {
         self.device.bind()?;
         // SAFETY: see the top of this file.
-        unsafe { self.streams[lane as usize].copy(to, from, len) }
+        unsafe { self.streams[stream as usize].copy(to, from, len) }
     }
 
     fn staged_at(&self, range: Range<usize>) -> usize {
@@ -101,7 +105,7 @@ impl Workspace for CudaWorkspace {
         &mut self,
         wanted: usize,
         least: usize,
-    ) -> BoxFuture<'_, io::Result<(DeviceRange, Export)>> {
+    ) -> BoxFuture<'_, io::Result<(DeviceRange, RemoteKey)>> {
         Box::pin(async move {
             let (device, rings) = (self.device, &self.device.rings);
             let len = if rings.lent_bytes() < AMPLE_RINGS { wanted } else { least };
@@ -109,7 +113,7 @@ impl Workspace for CudaWorkspace {
                 Err(_) if len > least => rings.take(device, least).await?,
                 ring => ring?,
             };
-            let reserved = (ring.range, ring.address.into());
+            let reserved = (ring.range, RemoteKey::new(ring.address));
             self.held.rings.push(ring);
             Ok(reserved)
         })
@@ -128,9 +132,9 @@ impl Workspace for CudaWorkspace {
         unsafe { slice::from_raw_parts_mut(start, range.len()) }
     }
 
-    fn open(&mut self, export: Export) -> BoxFuture<'_, io::Result<(DeviceRange, &'static str)>> {
+    fn open(&mut self, key: RemoteKey) -> BoxFuture<'_, io::Result<(DeviceRange, &'static str)>> {
         Box::pin(async move {
-            let address: Address = bytemuck::cast(export);
+            let address: Address = key.contents()?;
             let mapping = self.device.imports.open(self.device, address).await?;
             let opened = (mapping.range(&address)?, mapping.path);
             self.held.mappings.push(mapping);
@@ -149,24 +153,24 @@ impl Workspace for CudaWorkspace {
         })
     }
 
-    fn copy(&mut self, lane: Lane, to: DeviceRange, from: DeviceRange) -> io::Result<()> {
+    fn copy(&mut self, stream: DeviceStream, to: DeviceRange, from: DeviceRange) -> io::Result<()> {
         assert_eq!(to.len(), from.len());
-        self.enqueue(lane, to.address(), from.address(), to.len())
+        self.enqueue(stream, to.address(), from.address(), to.len())
     }
 
-    fn download(&mut self, lane: Lane, at: usize, from: DeviceRange) -> io::Result<()> {
-        self.enqueue(lane, self.staged_at(at..at + from.len()) as u64, from.address(), from.len())
+    fn download(&mut self, stream: DeviceStream, at: usize, from: DeviceRange) -> io::Result<()> {
+        self.enqueue(stream, self.staged_at(at..at + from.len()) as u64, from.address(), from.len())
     }
 
-    fn upload(&mut self, lane: Lane, to: DeviceRange, at: usize) -> io::Result<()> {
-        self.enqueue(lane, to.address(), self.staged_at(at..at + to.len()) as u64, to.len())
+    fn upload(&mut self, stream: DeviceStream, to: DeviceRange, at: usize) -> io::Result<()> {
+        self.enqueue(stream, to.address(), self.staged_at(at..at + to.len()) as u64, to.len())
     }
 
     fn fold(&mut self, fold: Fold<'_>) -> io::Result<()> {
         let kernel = self.kernel.expect("a kernel was chosen");
         self.device.bind()?;
         // SAFETY: see the top of this file.
-        unsafe { kernel.launch(self.device, &mut self.streams[Lane::Work as usize], fold) }
+        unsafe { kernel.launch(self.device, &mut self.streams[DeviceStream::Work as usize], fold) }
     }
 
     fn submit(&mut self) -> io::Result<()> {
@@ -195,7 +199,7 @@ impl Workspace for CudaWorkspace {
         Box::pin(async move {
             for (part, at) in to.chunks_mut(BOUNCE).zip((0..).step_by(BOUNCE)) {
                 let (bounce, from) = (self.bounce().await?, from.part(at..at + part.len()));
-                self.enqueue(Lane::Out, bounce as u64, from.address(), part.len())?;
+                self.enqueue(DeviceStream::Out, bounce as u64, from.address(), part.len())?;
                 self.finish().await?;
                 // SAFETY: the block holds `BOUNCE` bytes, and the copy into it is done.
                 part.copy_from_slice(unsafe {
@@ -215,7 +219,7 @@ impl Workspace for CudaWorkspace {
                     ptr::with_exposed_provenance_mut::<u8>(bounce)
                         .copy_from(part.as_ptr(), part.len())
                 };
-                self.enqueue(Lane::In, to.address(), bounce as u64, part.len())?;
+                self.enqueue(DeviceStream::In, to.address(), bounce as u64, part.len())?;
             }
             self.finish().await
         })

@@ -2,10 +2,10 @@
 
 use std::net::IpAddr;
 
-use rankwire_core::{finding::Finding, settings::Settings};
+use rankwire_transport_api::{finding::Finding, settings::Settings};
 
 use crate::{
-    limits,
+    limits, os,
     ports::{Port, Protocol, Survey},
 };
 
@@ -42,7 +42,7 @@ fn describe(port: &Port) -> String {
 fn locked_memory(need: usize) -> Finding {
     let subject = "locked memory";
     let needs = format!("a rank needs {} KiB, and its Buffers and windows", need.div_ceil(1024));
-    match limits::raise_limit().filter(|_| !limits::is_exempt()) {
+    match os::raise_limit().filter(|_| !os::is_exempt()) {
         None => Finding::fact(subject, format!("unlimited; {needs}")),
         Some(limit) => Finding {
             remedy: (limit < need as u64).then(|| limits::REMEDY.into()),

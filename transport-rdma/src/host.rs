@@ -10,13 +10,14 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use rankwire_core::{alarm, exposure::Exposed, log, settings::Settings};
+use rankwire_transport_api::{alarm, log, remote::WindowMemory, settings::Settings};
 use tokio::io::Interest;
 
 use crate::{
     bell::Bell,
     counters::{Count, Counters},
     limits::{self, MOST_LINKS},
+    os,
     pool::Pool,
     ports::Survey,
     verbs::{Access, Channel, Device, Registration},
@@ -31,7 +32,7 @@ pub struct Host {
     adapters: Mutex<Vec<Arc<Adapter>>>,
     bells: Arc<Mutex<HashMap<usize, Arc<Bell>>>>,
     last_tag: AtomicUsize,
-    exposures: Mutex<Vec<Weak<Exposure>>>,
+    registrations: Mutex<Vec<Weak<WindowRegistration>>>,
     warned_of: Mutex<HashSet<String>>,
 }
 
@@ -50,11 +51,11 @@ pub struct Seat {
 }
 
 /// A window's memory as one device knows it. All links on that device share it.
-pub struct Exposure {
+pub struct WindowRegistration {
     // Declared before the memory, so that access is revoked first.
     pub registration: Registration,
     device: Arc<Device>,
-    memory: Arc<dyn Exposed>,
+    memory: Arc<dyn WindowMemory>,
 }
 
 impl Host {
@@ -62,7 +63,7 @@ impl Host {
         self.survey.get_or_init(|| {
             let survey = Survey::take(settings);
             if !survey.usable.is_empty() {
-                limits::raise_limit();
+                os::raise_limit();
             }
             survey
         })
@@ -75,7 +76,7 @@ impl Host {
         }
     }
 
-    /// Call this in the library's runtime, which then watches the device's channel.
+    /// Call this on the progress thread, which then watches the device's channel.
     pub fn adapter(&self, device: &Arc<Device>) -> io::Result<Arc<Adapter>> {
         let mut adapters = self.adapters.lock();
         if let Some(known) = adapters.iter().find(|known| Arc::ptr_eq(&known.device, device)) {
@@ -111,23 +112,30 @@ impl Host {
         Ok(Seat { host: self.clone(), tag, bell })
     }
 
-    pub fn expose(&self, memory: &Arc<dyn Exposed>, device: &Arc<Device>) -> Option<Arc<Exposure>> {
-        let mut exposures = self.exposures.lock();
-        exposures.retain(|exposure| exposure.strong_count() > 0);
-        let known = exposures
+    pub fn expose(
+        &self,
+        memory: &Arc<dyn WindowMemory>,
+        device: &Arc<Device>,
+    ) -> Option<Arc<WindowRegistration>> {
+        let mut registrations = self.registrations.lock();
+        registrations.retain(|window| window.strong_count() > 0);
+        let known = registrations
             .iter()
             .filter_map(Weak::upgrade)
             .find(|known| Arc::ptr_eq(&known.memory, memory) && Arc::ptr_eq(&known.device, device));
         known.or_else(|| {
-            // SAFETY: a window's owner expects writes, and the exposure keeps its memory.
+            // SAFETY: a window's owner expects writes, and the registration keeps its memory.
             let registration = unsafe {
                 Registration::new(device, memory.start(), memory.size(), Access::RemoteWrite)
             };
             let registration = self.note_registration(registration, "window", memory.size())?;
-            let exposure =
-                Arc::new(Exposure { registration, device: device.clone(), memory: memory.clone() });
-            exposures.push(Arc::downgrade(&exposure));
-            Some(exposure)
+            let window = Arc::new(WindowRegistration {
+                registration,
+                device: device.clone(),
+                memory: memory.clone(),
+            });
+            registrations.push(Arc::downgrade(&window));
+            Some(window)
         })
     }
 
@@ -158,7 +166,7 @@ impl Host {
 
     pub fn warn_once(&self, topic: &str, text: String) {
         if self.warned_of.lock().insert(topic.to_owned()) {
-            log!(warn, "{text}");
+            log!(WARN, "{text}");
         }
     }
 }

@@ -14,6 +14,7 @@ mod doctor;
 mod host;
 mod limits;
 mod link;
+mod os;
 mod pairing;
 mod pool;
 mod ports;
@@ -25,13 +26,13 @@ mod verbs;
 
 use std::sync::Arc;
 
-pub use counters::Count;
-use rankwire_core::{
+use rankwire_transport_api::{
     finding::Finding,
     link::{Pair, Setup, Transport},
     settings::Settings,
 };
 
+pub use counters::Count;
 /// RDMA, for one rank.
 #[derive(Default)]
 pub struct Rdma(Arc<host::Host>);

@@ -1,10 +1,8 @@
 //! How much memory a rank pins, and what to say when it may not.
 
-use std::{fs, io};
+use std::io;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
-use crate::{pool::POOL, ring::Shape};
+use crate::{os, pool::POOL, ring::Shape};
 
 /// A rank's further peers use the next transport, so that its registered memory has a bound.
 pub const MOST_LINKS: usize = 1024;
@@ -18,29 +16,13 @@ pub fn need(ranks: usize, devices: usize) -> usize {
     devices * (POOL + links * (Shape::for_job(ranks).memory() + QUEUES))
 }
 
-/// The locked-memory limit in bytes, once it is as high as the process may raise it.
-pub fn raise_limit() -> Option<u64> {
-    let Rlimit { current, maximum } = getrlimit(Resource::Memlock);
-    let raised = setrlimit(Resource::Memlock, Rlimit { current: maximum, maximum });
-    if raised.is_ok() { maximum } else { current }
-}
-
-/// Whether the process has `CAP_IPC_LOCK`, to which the limit does not apply.
-pub fn is_exempt() -> bool {
-    const IPC_LOCK: u64 = 1 << 14;
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let effective = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
-    let effective = effective.and_then(|bits| u64::from_str_radix(bits.trim(), 16).ok());
-    effective.is_some_and(|bits| bits & IPC_LOCK != 0)
-}
-
 pub const REMEDY: &str = "Raise it with `ulimit -l unlimited`, with LimitMEMLOCK=infinity for a \
                           service such as slurmd, or with `--ulimit memlock=-1` for a container";
 
 /// Adds the limit and the `need` in bytes to an error that the limit may have caused.
 pub fn explain(error: io::Error, need: usize) -> io::Error {
     use io::ErrorKind::{OutOfMemory, PermissionDenied};
-    match getrlimit(Resource::Memlock).current {
+    match os::limit() {
         Some(limit) if matches!(error.kind(), OutOfMemory | PermissionDenied) => {
             let (limit, need) = (limit >> 10, need.div_ceil(1024));
             let text = format!(
@@ -60,6 +42,9 @@ mod tests {
     fn the_rings_of_a_rank_are_bounded_in_any_job() {
         let rings = |ranks: usize| (ranks - 1).min(MOST_LINKS) * Shape::for_job(ranks).memory();
         assert!((2..=256).all(|ranks| rings(ranks) <= 16 << 20));
-        assert!((2..=rankwire_core::settings::MOST_RANKS).all(|ranks| rings(ranks) <= 56 << 20));
+        assert!(
+            (2..=rankwire_transport_api::settings::MOST_RANKS)
+                .all(|ranks| rings(ranks) <= 56 << 20)
+        );
     }
 }

@@ -8,11 +8,12 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use rankwire_core::{
-    Span,
-    exposure::{Exposed, PeerWindow},
-    frame::{Header, Loan},
-    link::{Arrival, BoxFuture, Link, Sent},
+use rankwire_transport_api::{
+    BoxFuture,
+    frame::Header,
+    link::{Arrival, Link, Sent},
+    remote::{Exposed, RemoteKey, RemoteMemory},
+    span::Span,
 };
 
 use crate::connection::{Connection, Request};
@@ -70,18 +71,20 @@ impl Link for RdmaLink {
         60
     }
 
-    fn expose(&mut self, memory: &Arc<dyn Exposed>) -> Loan {
-        self.connection.lock().expose(memory).unwrap_or(Loan::NONE)
+    /// Bytes need no key, since the frames of a `Buffer` are read in place anyway.
+    fn expose(&mut self, memory: Exposed<'_>) -> Option<RemoteKey> {
+        let Exposed::Window(memory) = memory else { return None };
+        self.connection.lock().expose(memory).map(RemoteKey::new)
     }
 
-    fn withdraw(&mut self, loan: Loan) {
-        self.connection.lock().withdraw(loan);
+    fn revoke(&mut self, key: &RemoteKey) {
+        key.contents().into_iter().for_each(|key| self.connection.lock().withdraw(key));
     }
 
-    fn attach(&mut self, loan: Loan, _len: usize) -> io::Result<Box<dyn PeerWindow>> {
+    fn open(&mut self, key: &RemoteKey, _len: usize) -> io::Result<Box<dyn RemoteMemory>> {
         Ok(Box::new(Window {
             connection: Arc::downgrade(&self.connection),
-            ticket: self.connection.lock().attach(loan)?,
+            ticket: self.connection.lock().attach(key.contents()?)?,
             polls_before_parking: if self.is_crowded { 0 } else { POLLS_BEFORE_PARKING },
         }))
     }
@@ -130,7 +133,7 @@ impl Window {
     }
 }
 
-impl PeerWindow for Window {
+impl RemoteMemory for Window {
     fn put<'a>(&'a self, offset: usize, bytes: &'a [u8]) -> BoxFuture<'a, io::Result<()>> {
         Box::pin(self.access(offset, bytes.len(), Request::Put(bytes)))
     }

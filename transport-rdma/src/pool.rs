@@ -6,7 +6,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use rankwire_core::Span;
+use rankwire_transport_api::span::Span;
 
 use crate::{bell::Bell, verbs::Pages};
 

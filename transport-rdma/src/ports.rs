@@ -8,7 +8,7 @@ use std::{
 };
 
 use if_addrs::IfAddr;
-use rankwire_core::{
+use rankwire_transport_api::{
     finding::Finding,
     settings::{RdmaDevice, Settings},
 };
@@ -122,12 +122,8 @@ impl Survey {
     fn explain_absence(&mut self, error: Option<io::Error>, settings: &Settings) {
         let detail = match &error {
             None => "libibverbs finds no device".to_owned(),
-            Some(error) => match error.raw_os_error() {
-                // The loader's answer to every call.
-                Some(libc::EOPNOTSUPP) => "libibverbs.so.1 cannot be loaded".into(),
-                Some(libc::ENOSYS) => "the kernel has no RDMA device".into(),
-                _ => format!("libibverbs cannot list devices: {error}"),
-            },
+            Some(error) => crate::os::reason_for_no_devices(error)
+                .map_or_else(|| format!("libibverbs cannot list devices: {error}"), String::from),
         };
         let in_kernel = fs::read_dir(SYSFS).is_ok_and(|mut entries| entries.next().is_some());
         self.is_bare = !in_kernel && settings.rdma_devices.is_empty();
@@ -211,11 +207,8 @@ fn describe(device: &Device, number: u8, state: &PortState) -> Port {
         Some(Gid { index, address, prefix: prefix_of(address), protocol })
     });
     let gigabits = read(port.join("rate")).split(' ').next().and_then(|it| it.parse::<f32>().ok());
-    let affinity = rustix::thread::sched_getaffinity(None);
-    let may_run_on = |core| {
-        core < rustix::thread::CpuSet::MAX_CPU
-            && affinity.as_ref().is_ok_and(|set| set.is_set(core))
-    };
+    let allowed = rankwire_transport_api::os::cores().allowed;
+    let may_run_on = |core: usize| allowed.iter().any(|&it| usize::from(it) == core);
     Port {
         name: format!("{}:{number}", device.name),
         number,

@@ -7,7 +7,7 @@
 use std::io;
 
 use bytemuck::{Pod, Zeroable};
-use rankwire_core::frame::{Header, WHOLE_FRAME};
+use rankwire_transport_api::frame::{Header, WHOLE_FRAME};
 
 use crate::{pairing::MOST_RAILS, pool::CHUNK};
 
@@ -33,13 +33,13 @@ pub struct Preamble {
 
 /// The payload follows.
 pub const EAGER: u32 = u32::from_le_bytes(*b"here");
-/// A [`Place`] follows, from which the receiver reads the payload.
+/// A [`RemoteAddress`] follows, from which the receiver reads the payload.
 pub const REMOTE: u32 = u32::from_le_bytes(*b"pull");
 
 /// Bytes in a peer's memory, with the key to them on each rail.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
-pub struct Place {
+pub struct RemoteAddress {
     pub address: u64,
     pub keys: [u32; MOST_RAILS],
 }
@@ -48,7 +48,7 @@ impl Preamble {
     /// The length of the whole record.
     #[inline]
     pub fn stride(&self) -> usize {
-        let rest = if self.mark == EAGER { self.len as usize } else { size_of::<Place>() };
+        let rest = if self.mark == EAGER { self.len as usize } else { size_of::<RemoteAddress>() };
         (CELL + rest).next_multiple_of(CELL)
     }
 

@@ -7,9 +7,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rankwire_core::{
-    codec,
-    link::{BoxFuture, Link, Pair, Setup},
+use rankwire_codec as codec;
+use rankwire_transport_api::{
+    BoxFuture,
+    link::{Link, Pair, Setup},
     stream::Stream,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -82,7 +83,7 @@ impl Setup for RdmaSetup {
     fn turn(&mut self, turn: usize, heard: Vec<u8>) -> BoxFuture<'_, io::Result<Vec<u8>>> {
         Box::pin(async move {
             let mut attempt = self.0.take().ok_or_else(abandoned)?;
-            // Pinning memory and resolving addresses would hold up the library thread's heartbeats.
+            // Pinning memory and resolving addresses would hold up the progress thread's heartbeats.
             let step = task::spawn_blocking(move || {
                 attempt.step(turn, &heard).map(|said| (attempt, said))
             });

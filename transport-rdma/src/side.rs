@@ -5,7 +5,10 @@
 
 use std::{
     collections::VecDeque,
-    io,
+    io::{
+        self,
+        ErrorKind::{HostUnreachable, NetworkUnreachable, TimedOut},
+    },
     net::Shutdown,
     sync::{
         Arc,
@@ -14,8 +17,7 @@ use std::{
 };
 
 use bytemuck::{Pod, Zeroable};
-use rankwire_core::{Span, alarm, registry::Allocation, stream::Stream};
-use rustix::io::Errno;
+use rankwire_transport_api::{alarm, registry::Allocation, span::Span, stream::Stream};
 use tokio::{io::Interest, task::AbortHandle};
 
 use crate::{bell::Bell, ring::malformed};
@@ -70,11 +72,11 @@ pub struct Side {
     written: usize,
     incoming: Vec<u8>,
     taken: usize,
-    cut_off: Option<Errno>,
+    cut_off: Option<io::ErrorKind>,
 }
 
 impl Side {
-    /// Call this on the library's runtime.
+    /// Call this on the progress thread.
     pub fn new(stream: Stream, bell: Arc<Bell>) -> io::Result<Self> {
         let stirred = Arc::new(AtomicBool::new(false));
         let interest = Interest::READABLE | Interest::WRITABLE;
@@ -179,13 +181,10 @@ impl Side {
             self.incoming.resize(end + end.clamp(256, 64 << 10), 0);
             let read = self.stream.read(&mut self.incoming[end..]);
             self.incoming.truncate(end + read.as_ref().map_or(0, |&len| len));
-            match read.map_err(|error| (Errno::from_io_error(&error), error)) {
+            match read.map_err(|error| (error.kind(), error)) {
                 Ok(0) => return Ok(None),
                 Ok(_) => {}
-                Err((
-                    Some(error @ (Errno::TIMEDOUT | Errno::HOSTUNREACH | Errno::NETUNREACH)),
-                    _,
-                )) => {
+                Err((error @ (TimedOut | HostUnreachable | NetworkUnreachable), _)) => {
                     self.cut_off = Some(error);
                     self.outgoing.clear();
                     return self.next(dispensable);

@@ -12,11 +12,12 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use rankwire_core::{fork::Owner, log, os};
-use rustix::fs::{self, FallocateFlags};
+use rankwire_transport_api::{fork::Owner, log, os};
 
-use crate::{
+use crate::os::{
+    all_memory,
     mapping::{self, HUGE_PAGE, Mapping, Snapshot},
+    release_pages,
     socket::{Note, Socket},
 };
 
@@ -99,9 +100,7 @@ impl Block {
         HANDLERS.call_once(|| os::at_fork(before_fork, in_parent, in_child));
 
         // Reserving more than there is would wake the out-of-memory killer instead of failing.
-        let system = rustix::system::sysinfo();
-        let pages = system.totalram as u128 + system.totalswap as u128;
-        if len as u128 > pages * system.mem_unit as u128 {
+        if len as u128 > all_memory() {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
         let export = Arc::new(arena().place(len, is_window)?);
@@ -120,7 +119,7 @@ impl Block {
         let files = || arena().files.iter().filter(|file| file.strong_count() > 0).count();
         let is_allowed = len as u64 <= mapping::longest_file() && files() < MOST_FILES;
         if !is_allowed {
-            WARNING.call_once(|| log!(warn, "a Buffer or window of {len} bytes is ordinary memory, which peers reach more slowly: raise ulimit -f"));
+            WARNING.call_once(|| log!(WARN, "a Buffer or window of {len} bytes is ordinary memory, which peers reach more slowly: raise ulimit -f"));
         }
         is_allowed
     }
@@ -175,9 +174,7 @@ impl Export {
     }
 
     fn release(&self) {
-        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        let len = (self.len as u64).next_multiple_of(ALIGNMENT);
-        let _ = fs::fallocate(&self.file, punch, self.offset, len);
+        release_pages(&self.file, self.offset, (self.len as u64).next_multiple_of(ALIGNMENT));
     }
 }
 

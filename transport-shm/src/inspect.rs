@@ -2,15 +2,16 @@
 
 use std::{fs, io, os::fd::AsFd};
 
-use rankwire_core::finding::Finding;
+use rankwire_transport_api::finding::Finding;
 
 use crate::{
-    mapping::Mapping,
+    os::{
+        mapping::Mapping,
+        processes::be_read_by_a_child,
+        socket::{Note, Socket},
+    },
     setup::segment_len,
-    socket::{Note, Socket},
 };
-
-const PROOF: u64 = 0x5241_4e4b_5749_5245;
 
 pub fn findings() -> Vec<Finding> {
     let memory = match Mapping::create("rankwire-trial", segment_len(2)) {
@@ -29,7 +30,7 @@ pub fn findings() -> Vec<Finding> {
             "Allow abstract Unix sockets in the container's or the service's policy",
         ),
     };
-    vec![memory, socket, peer_memory()]
+    vec![memory, socket, remote()]
 }
 
 fn pass_a_descriptor() -> io::Result<()> {
@@ -43,7 +44,7 @@ fn pass_a_descriptor() -> io::Result<()> {
     }
 }
 
-fn peer_memory() -> Finding {
+fn remote() -> Finding {
     const SUBJECT: &str = "peers' memory";
     let Err(error) = be_read_by_a_child() else {
         return Finding::fact(SUBJECT, "process_vm_readv works, so large messages are copied once");
@@ -59,39 +60,4 @@ fn peer_memory() -> Finding {
     };
     let detail = format!("process_vm_readv fails ({error}), so large messages are copied twice");
     Finding::problem(SUBJECT, detail, remedy)
-}
-
-/// A process may always read itself, and under Yama its children. A child has a sibling's rights.
-fn be_read_by_a_child() -> io::Result<()> {
-    let (parent, proof, mut copy) = (std::process::id() as libc::pid_t, PROOF, 0u64);
-    let word = |at: *const u64| libc::iovec { iov_base: at.cast_mut().cast(), iov_len: 8 };
-    // SAFETY: the child makes only system calls, and ends without running any handler.
-    let child = unsafe { libc::fork() };
-    if child == 0 {
-        let (local, remote) = (word(&raw mut copy), word(&raw const proof));
-        // SAFETY: the kernel writes only to `copy`.
-        let status = match unsafe { libc::process_vm_readv(parent, &local, 1, &remote, 1, 0) } {
-            8 if copy == PROOF => 0,
-            -1 => io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO),
-            _ => libc::EIO,
-        };
-        // SAFETY: `_exit` has no preconditions.
-        unsafe { libc::_exit(status) }
-    }
-    if child < 0 {
-        return Err(io::Error::other(format!("no process to try: {}", io::Error::last_os_error())));
-    }
-    let mut status = 0;
-    // SAFETY: the call writes only to `status`.
-    while unsafe { libc::waitpid(child, &mut status, 0) } < 0 {
-        let error = io::Error::last_os_error();
-        if error.kind() != io::ErrorKind::Interrupted {
-            return Err(error);
-        }
-    }
-    match libc::WIFEXITED(status).then(|| libc::WEXITSTATUS(status)) {
-        Some(0) => Ok(()),
-        Some(number) => Err(io::Error::from_raw_os_error(number)),
-        None => Err(io::Error::other("the caller is killed")),
-    }
 }

@@ -7,28 +7,28 @@
 //! This crate is not a stable interface. Programs depend on `rankwire`.
 
 mod arena;
+mod bounce;
 mod buffer;
 mod inspect;
 mod link;
-mod mapping;
-mod peer_memory;
+mod os;
 mod pool;
+mod remote;
 mod ring;
 mod segment;
 mod setup;
-mod shuttles;
-mod socket;
 mod window;
 
 use std::sync::Arc;
 
-pub use buffer::SharedBytes;
 use parking_lot::Mutex;
-use rankwire_core::{
+use rankwire_transport_api::{
     finding::Finding,
     link::{Pair, Setup, Transport},
     settings::Settings,
 };
+
+pub use buffer::SharedBytes;
 pub use window::SharedWindow;
 
 /// Shared memory, for one rank.

@@ -8,33 +8,36 @@ use std::{
 };
 
 use bytemuck::{Pod, Zeroable};
-use rankwire_core::{
-    Span, alarm,
+use rankwire_transport_api::{
+    alarm,
     copy::has_quick_string_copy,
-    exposure::{Exposed, PeerWindow},
-    frame::{Header, Loan, WHOLE_FRAME},
-    link::{Arrival, Link, PeerMemory, Sent},
+    frame::{Header, WHOLE_FRAME},
+    link::{Arrival, Link, Sent},
+    remote::{Exposed, RemoteKey, RemoteMemory},
+    span::Span,
 };
 use tokio::io::{Interest, unix::AsyncFd};
 
 use crate::{
+    bounce::BounceBuffers,
     buffer,
-    mapping::Mapping,
-    peer_memory::{Private, Process, Shared},
+    os::{
+        mapping::Mapping,
+        socket::{Note, Socket},
+    },
     pool::{Account, CHUNK, Chunk, POOL, Pool},
+    remote::{Private, Process, Shared},
     ring::{CELL, Reader, Record, STAMP, Writer},
     segment::{Direction, LONGEST_RECORD},
-    shuttles::Shuttles,
-    socket::{Note, Socket},
     window::{self, Attached},
 };
 
 const HEADER: usize = size_of::<Header>();
-/// A reader fetches a record's two cache lines at once, but a shuttle only after the record.
+/// A reader fetches a record's two cache lines at once, but a bounce buffer only after the record.
 const IN_TWO_CELLS: usize = 2 * CELL - STAMP - HEADER;
-/// From these sizes on, one copy saves more than the offer's round trips cost.
-const LEND_SHARED_FROM: usize = 16 << 10;
-const LEND_PRIVATE_FROM: usize = 256 << 10;
+/// From these sizes on, one copy saves more than the rendezvous' round trips cost.
+const REMOTE_READ_SHARED_FROM: usize = 16 << 10;
+const REMOTE_READ_PRIVATE_FROM: usize = 256 << 10;
 
 /// Of one peer's buffers. A process has only so many mappings.
 const MOST_MAPPED: usize = 2048;
@@ -50,21 +53,23 @@ struct Pointer {
 
 /// Where a frame's payload lies.
 #[derive(Clone, Copy)]
-enum Place {
+enum Location {
     Record,
     Pool(u32),
-    Shuttle(u32),
+    BounceBuffer(u32),
 }
 
 pub struct Parts {
     pub socket: Socket,
     pub outgoing: Direction,
     pub incoming: Direction,
-    pub shuttles: Shuttles,
+    pub bounce_buffers: BounceBuffers,
     pub pool: Arc<Pool>,
     pub peer_pool: Mapping,
     pub process: Process,
     pub is_crowded: bool,
+    /// As `RANKWIRE_ALGORITHM` has it.
+    pub two_copies: Option<bool>,
 }
 
 /// The frame being read.
@@ -72,14 +77,14 @@ pub struct Parts {
 struct Head {
     arrival: Arrival,
     record: Record,
-    place: Place,
+    place: Location,
 }
 
 pub struct ShmLink {
     writer: Writer<Direction>,
     reader: Reader<Direction>,
     head: Option<Head>,
-    shuttles: Shuttles,
+    bounce_buffers: BounceBuffers,
     /// Whether two cores that each copy beat the kernel's one copy.
     prefers_two_copies: bool,
     account: Account,
@@ -116,8 +121,10 @@ impl ShmLink {
             writer: Writer::new(parts.outgoing),
             reader: Reader::new(parts.incoming),
             head: None,
-            shuttles: parts.shuttles,
-            prefers_two_copies: has_quick_string_copy() && !parts.is_crowded,
+            bounce_buffers: parts.bounce_buffers,
+            prefers_two_copies: parts
+                .two_copies
+                .unwrap_or(has_quick_string_copy() && !parts.is_crowded),
             peer_pool: parts.peer_pool,
             socket: alarm::register(Arc::new(parts.socket), Interest::READABLE)?,
             peer_closed: false,
@@ -146,7 +153,7 @@ impl ShmLink {
         }
         let at_most = |len: usize| &body[..body.len().min(len - prefix.len())];
         let first = at_most(CHUNK);
-        let offset = match self.shuttles.load(prefix, first) {
+        let offset = match self.bounce_buffers.load(prefix, first) {
             Some(offset) => POOL + offset,
             None if prefix.len() + body.len() <= WHOLE_FRAME => {
                 return self.send_inline(header, prefix, body);
@@ -171,23 +178,23 @@ impl ShmLink {
     }
 
     #[inline(always)]
-    fn open(&self, record: Record) -> io::Result<Head> {
+    fn head_of(&self, record: Record) -> io::Result<Head> {
         let bytes = self.reader.memory().bytes(record);
         let header = read(bytes)?;
         let (place, remaining) = if record.marked {
             let Pointer { offset, len } = read(bytes.skip(HEADER))?;
             let place = match offset.checked_sub(POOL as u32) {
-                Some(offset) if self.shuttles.admits(offset as usize, len as usize) => {
-                    Place::Shuttle(offset)
+                Some(offset) if self.bounce_buffers.admits(offset as usize, len as usize) => {
+                    Location::BounceBuffer(offset)
                 }
                 None if offset as usize + len as usize <= self.peer_pool.len() => {
-                    Place::Pool(offset)
+                    Location::Pool(offset)
                 }
                 _ => return Err(corrupt()),
             };
             (place, len as usize)
         } else {
-            (Place::Record, record.len - HEADER)
+            (Location::Record, record.len - HEADER)
         };
         Ok(Head { arrival: Arrival { header, consumed: 0, remaining }, record, place })
     }
@@ -230,6 +237,15 @@ impl ShmLink {
         self.waker.take().into_iter().for_each(Waker::wake);
     }
 
+    fn open_window(&mut self, id: u64, len: usize) -> io::Result<Box<dyn RemoteMemory>> {
+        if !self.windows.contains_key(&id) {
+            self.read_notes_early();
+        }
+        let mapping = self.windows.remove(&id).filter(|mapping| len <= mapping.len());
+        let mapping = mapping.ok_or_else(|| io::Error::other("the window could not be mapped"))?;
+        Ok(Box::new(Attached(mapping)))
+    }
+
     fn peer_reads_private_memory(&self) -> bool {
         self.writer.memory().reads_refused().load(Ordering::Relaxed) == 0
     }
@@ -252,7 +268,7 @@ impl Link for ShmLink {
     fn peek(&mut self) -> io::Result<Option<Arrival>> {
         if self.head.is_none() {
             match self.reader.peek().map_err(|_| corrupt())? {
-                Some(record) => self.head = Some(self.open(record)?),
+                Some(record) => self.head = Some(self.head_of(record)?),
                 None if self.peer_closed => {
                     return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "end of stream"));
                 }
@@ -278,9 +294,9 @@ impl Link for ShmLink {
             return Ok(Span::from(&[][..]));
         };
         let payload = match place {
-            Place::Pool(offset) => self.peer_pool.span().skip(offset as usize),
-            Place::Shuttle(offset) => self.shuttles.bytes(offset as usize),
-            Place::Record => self.reader.memory().bytes(record).skip(HEADER),
+            Location::Pool(offset) => self.peer_pool.span().skip(offset as usize),
+            Location::BounceBuffer(offset) => self.bounce_buffers.bytes(offset as usize),
+            Location::Record => self.reader.memory().bytes(record).skip(HEADER),
         };
         Ok(payload.skip(arrival.consumed).take(arrival.remaining))
     }
@@ -291,10 +307,10 @@ impl Link for ShmLink {
         head.arrival.consumed += len;
         head.arrival.remaining -= len;
         if head.arrival.remaining == 0 {
-            if let Place::Shuttle(offset) = head.place {
-                self.shuttles.keep(offset as usize);
+            if let Location::BounceBuffer(offset) = head.place {
+                self.bounce_buffers.keep(offset as usize);
             }
-            if self.reader.pop(head.record, matches!(head.place, Place::Pool(_))) {
+            if self.reader.pop(head.record, matches!(head.place, Location::Pool(_))) {
                 self.socket.get_ref().ring();
             }
             self.head = None;
@@ -329,29 +345,34 @@ impl Link for ShmLink {
         LONGEST_RECORD - HEADER
     }
 
-    fn lend(&mut self, bytes: &[u8]) -> Loan {
+    /// A key holds an address, the id of a shared mapping, and an offset in it. A window has only the id.
+    fn expose(&mut self, memory: Exposed<'_>) -> Option<RemoteKey> {
+        let socket = self.socket.get_ref();
+        let bytes = match memory {
+            Exposed::Window(window) => {
+                return window::expose(&**window, socket).map(|id| RemoteKey::new([0, id, 0]));
+            }
+            Exposed::Bytes(bytes) => bytes,
+        };
         let address = bytes.as_ptr().expose_provenance() as u64;
-        match buffer::holding(bytes)
-            .filter(|(export, _)| export.share(self.socket.get_ref()).is_ok())
-        {
-            Some((export, offset)) => Loan([address, export.id, offset as u64]),
-            None if self.peer_reads_private_memory() => Loan([address, 0, 0]),
-            None => Loan::NONE,
+        match buffer::holding(bytes).filter(|(export, _)| export.share(socket).is_ok()) {
+            Some((export, offset)) => Some(RemoteKey::new([address, export.id, offset as u64])),
+            None => self.peer_reads_private_memory().then(|| RemoteKey::new([address, 0, 0])),
         }
     }
 
-    fn prefers_to_lend(&self, bytes: &[u8]) -> bool {
-        bytes.len() >= LEND_PRIVATE_FROM
+    fn prefers_remote_read(&self, bytes: &[u8]) -> bool {
+        bytes.len() >= REMOTE_READ_PRIVATE_FROM
             && !self.prefers_two_copies
             && self.peer_reads_private_memory()
-            || bytes.len() >= LEND_SHARED_FROM && buffer::holding(bytes).is_some()
+            || bytes.len() >= REMOTE_READ_SHARED_FROM && buffer::holding(bytes).is_some()
     }
 
-    fn borrow(
-        &mut self,
-        Loan([address, id, offset]): Loan,
-        len: usize,
-    ) -> io::Result<Box<dyn PeerMemory>> {
+    fn open(&mut self, key: &RemoteKey, len: usize) -> io::Result<Box<dyn RemoteMemory>> {
+        let [address, id, offset]: [u64; 3] = key.contents()?;
+        if address == 0 {
+            return self.open_window(id, len);
+        }
         if id != 0 && !self.buffers.contains_key(&id) {
             self.read_notes_early();
         }
@@ -365,22 +386,11 @@ impl Link for ShmLink {
         }
     }
 
-    fn expose(&mut self, memory: &Arc<dyn Exposed>) -> Loan {
-        window::expose(&**memory, self.socket.get_ref()).map_or(Loan::NONE, |id| Loan([id, 0, 0]))
-    }
-
-    /// A mapping that was attached stays, but is written only while an access is polled.
-    fn withdraw(&mut self, Loan([id, ..]): Loan) {
-        let _ = self.socket.get_ref().send(Note::new(Note::WITHDRAW, id), None);
-    }
-
-    fn attach(&mut self, Loan([id, ..]): Loan, len: usize) -> io::Result<Box<dyn PeerWindow>> {
-        if !self.windows.contains_key(&id) {
-            self.read_notes_early();
+    /// A mapping that was opened stays, but is written only while an access is polled.
+    fn revoke(&mut self, key: &RemoteKey) {
+        if let Ok([_, id, _]) = key.contents::<[u64; 3]>() {
+            let _ = self.socket.get_ref().send(Note::new(Note::WITHDRAW, id), None);
         }
-        let mapping = self.windows.remove(&id).filter(|mapping| len <= mapping.len());
-        let mapping = mapping.ok_or_else(|| io::Error::other("the window could not be mapped"))?;
-        Ok(Box::new(Attached(mapping)))
     }
 }
 

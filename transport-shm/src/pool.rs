@@ -10,7 +10,7 @@ use std::{
 use parking_lot::Mutex;
 
 use crate::{
-    mapping::{self, Mapping},
+    os::mapping::{self, Mapping},
     ring::{Memory, Word, Writer},
     segment::Direction,
 };

@@ -5,10 +5,10 @@ use std::sync::{
     atomic::{AtomicU64, Ordering, fence},
 };
 
-use rankwire_core::Span;
+use rankwire_transport_api::span::Span;
 
 use crate::{
-    mapping::Mapping,
+    os::mapping::Mapping,
     ring::{self, CELL, Memory, Word},
 };
 
@@ -18,7 +18,7 @@ const CONTROL: usize = 4096;
 const APART: usize = 128;
 const WORDS_PER_DIRECTION: usize = 4;
 
-/// The shuttles follow.
+/// The bounce buffers follow.
 pub const RINGS_END: usize = CONTROL + 2 * RING;
 pub const LONGEST_RECORD: usize = ring::longest_record(RING / CELL);
 /// Where the creator puts a random number, to prove that the memory is shared.

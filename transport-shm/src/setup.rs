@@ -11,19 +11,23 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use rankwire_core::{
-    link::{BoxFuture, Link, Pair, Setup},
+use rankwire_transport_api::{
+    BoxFuture,
+    link::{Link, Pair, Setup},
     stream::Stream,
 };
 
 use crate::{
+    bounce::{self, BounceBuffers},
     link::{Parts, ShmLink},
-    mapping::Mapping,
-    peer_memory::Process,
+    os::{
+        has_too_many_in_flight, len_of,
+        mapping::Mapping,
+        socket::{Note, Socket},
+    },
     pool::{CHUNK, POOL, Pool},
+    remote::Process,
     segment::{Direction, PROOF, RINGS_END},
-    shuttles::{self, Shuttles},
-    socket::{Note, Socket},
 };
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
@@ -32,6 +36,7 @@ pub struct ShmSetup {
     pool: Arc<Mutex<Option<Arc<Pool>>>>,
     segment_len: usize,
     is_crowded: bool,
+    two_copies: Option<bool>,
     patience: Duration,
     token: u64,
     socket: Option<Socket>,
@@ -41,7 +46,7 @@ pub struct ShmSetup {
 
 /// For a pair on a host with this many `ranks`.
 pub fn segment_len(ranks: usize) -> usize {
-    RINGS_END + shuttles::count_for(ranks) * CHUNK
+    RINGS_END + bounce::count_for(ranks) * CHUNK
 }
 
 fn random() -> io::Result<u64> {
@@ -54,19 +59,25 @@ fn out_of_turn() -> io::Error {
 
 impl ShmSetup {
     pub fn new(pool: Arc<Mutex<Option<Arc<Pool>>>>, pair: &Pair) -> Self {
-        rankwire_core::os::let_launched_processes_read();
+        if rankwire_transport_api::os::let_launched_processes_read() {
+            rankwire_transport_api::log!(
+                INFO,
+                "the launcher's descendants may trace this process, to read its messages"
+            );
+        }
         let members = &pair.roster.members;
         let ends = [&members[pair.settings.rank], &members[pair.peer]];
         let neighbours =
             members.iter().filter(|member| ends.iter().any(|end| end.host == member.host));
         let neighbours = neighbours.count();
         // This limit also bounds the descriptors that all of a user's processes have in flight.
-        rankwire_core::os::allow_descriptors(2 * (neighbours as u64).pow(2).min(1 << 19));
+        rankwire_transport_api::os::allow_descriptors(2 * (neighbours as u64).pow(2).min(1 << 19));
         Self {
             pool,
             segment_len: segment_len(neighbours),
             patience: pair.settings.peer_timeout / 2,
             is_crowded: ends.iter().any(|end| end.is_crowded()),
+            two_copies: pair.settings.forced.two_copies,
             token: 0,
             socket: None,
             segment: None,
@@ -87,7 +98,7 @@ impl ShmSetup {
         let (deadline, mut pause) = (Instant::now() + self.patience, Duration::from_millis(1));
         loop {
             match socket.send_files(Note::new(Note::SETUP, self.token), files) {
-                Err(error) if error.raw_os_error() == Some(libc::ETOOMANYREFS) => {
+                Err(error) if has_too_many_in_flight(&error) => {
                     if Instant::now() > deadline {
                         return Err(io::Error::other(format!("{error}. Raise ulimit -n")));
                     }
@@ -161,22 +172,23 @@ impl ShmSetup {
         if said[0] != proof {
             return Err(io::Error::other("the segment is not the one that the other end mapped"));
         }
-        let pool_len = POOL.min(rustix::fs::fstat(&peer_pool)?.st_size as usize);
+        let pool_len = POOL.min(len_of(&peer_pool)?);
         let peer_pool = Mapping::open(peer_pool, pool_len, false)?;
         let segment = Arc::new(segment);
         let [first, second] = Direction::both(&segment);
-        let shuttles = Shuttles::new(segment, RINGS_END, dialed);
+        let bounce_buffers = BounceBuffers::new(segment, RINGS_END, dialed);
         let (outgoing, incoming) = if dialed { (first, second) } else { (second, first) };
         let process = Process::probe(&socket, incoming.clone(), address, proof);
         self.parts = Some(Parts {
             socket,
             outgoing,
             incoming,
-            shuttles,
+            bounce_buffers,
             pool: self.pool()?,
             peer_pool,
             process,
             is_crowded: self.is_crowded,
+            two_copies: self.two_copies,
         });
         Ok(said)
     }

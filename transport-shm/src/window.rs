@@ -7,15 +7,17 @@ use std::{
     task::Poll,
 };
 
-use rankwire_core::{
-    exposure::{Exposed, PeerWindow},
-    link::BoxFuture,
+use rankwire_transport_api::{
+    BoxFuture,
+    remote::{RemoteMemory, WindowMemory},
 };
 
 use crate::{
     arena::{Block, Export},
-    mapping::Mapping,
-    socket::{Note, Socket},
+    os::{
+        mapping::Mapping,
+        socket::{Note, Socket},
+    },
 };
 
 /// Other tasks get a turn after a copy of this length.
@@ -58,7 +60,7 @@ impl SharedWindow {
     }
 }
 
-impl Exposed for SharedWindow {
+impl WindowMemory for SharedWindow {
     fn start(&self) -> *mut u8 {
         self.mapping().start()
     }
@@ -77,7 +79,7 @@ impl Drop for SharedWindow {
 }
 
 /// Lets the peer map `memory`, if that is a [`SharedWindow`], under a new id.
-pub(crate) fn expose(memory: &dyn Exposed, socket: &Socket) -> Option<u64> {
+pub(crate) fn expose(memory: &dyn WindowMemory, socket: &Socket) -> Option<u64> {
     static LAST_ID: AtomicU64 = AtomicU64::new(0);
     let (export, _) = Export::holding(memory.start().addr(), memory.size())?;
     let id = LAST_ID.fetch_add(1, Ordering::Relaxed) + 1;
@@ -99,7 +101,7 @@ async fn yield_now() {
     yielding.await;
 }
 
-impl PeerWindow for Attached {
+impl RemoteMemory for Attached {
     fn put<'a>(&'a self, offset: usize, bytes: &'a [u8]) -> BoxFuture<'a, io::Result<()>> {
         Box::pin(async move {
             for (index, part) in bytes.chunks(BYTES_PER_POLL).enumerate() {

@@ -5,7 +5,7 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
 };
 
-use rankwire_core::settings::Settings;
+use rankwire_transport_api::settings::Settings;
 
 /// An address of this host.
 pub struct Local {

@@ -17,11 +17,10 @@ mod task;
 #[cfg(test)]
 mod tests;
 mod wire;
-mod writer;
 
 use std::sync::Arc;
 
-use rankwire_core::link::{Pair, Setup, Transport};
+use rankwire_transport_api::link::{Pair, Setup, Transport};
 
 #[cfg(feature = "quic")]
 pub use self::quic::Quic;

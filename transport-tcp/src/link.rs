@@ -2,15 +2,22 @@
 
 use std::{io, net::TcpStream, task::Waker};
 
-use rankwire_core::{
-    Span,
+use rankwire_transport_api::{
     alarm::Alarm,
-    frame::Header,
+    frame::{Header, WHOLE_FRAME},
     link::{Arrival, Link, Sent},
+    noise::RECORD,
+    span::Span,
     stream::Stream,
 };
+use socket2::SockRef;
 
-use crate::{interfaces::device_of, reader::Reader, wire::LARGEST_PAYLOAD, writer::Writer};
+use crate::{
+    burst::Burst,
+    interfaces::device_of,
+    reader::Reader,
+    wire::{LARGEST_PAYLOAD, PREAMBLE, Preamble},
+};
 
 pub struct TcpLink {
     stream: Stream,
@@ -89,5 +96,67 @@ impl Link for TcpLink {
 
     fn rails(&self) -> Vec<String> {
         self.stream.socket().local_addr().iter().map(|address| device_of(address.ip())).collect()
+    }
+}
+
+/// Writes frames straight from the caller's memory.
+#[derive(Default)]
+struct Writer {
+    /// The rest of a frame that the socket took only part of. Its owner may not be polled again.
+    held: Vec<u8>,
+    written: usize,
+    burst: Burst,
+}
+
+/// The longest payload whose frame ends with a full segment. A short one would cost as much.
+fn whole_segments(socket: &TcpStream) -> usize {
+    let segment = SockRef::from(socket).tcp_mss().map_or(1, |len| len as usize);
+    LARGEST_PAYLOAD - (PREAMBLE + LARGEST_PAYLOAD) % segment.clamp(1, 1 << 16)
+}
+
+impl Writer {
+    fn send(&mut self, stream: &mut Stream, header: Header, prefix: &[u8], body: &[u8]) -> Sent {
+        if !self.flush(stream) {
+            return Sent::Full;
+        }
+        let body = match prefix.len() + body.len() {
+            ..=LARGEST_PAYLOAD => body,
+            _ if stream.is_encrypted() => {
+                &body[..(LARGEST_PAYLOAD - prefix.len()) / RECORD * RECORD]
+            }
+            _ => &body[..whole_segments(stream.socket()) - prefix.len()],
+        };
+        let is_in_burst =
+            self.burst.admits(stream.socket(), prefix.len() + body.len() <= WHOLE_FRAME);
+        let preamble = Preamble::new(header, prefix.len() + body.len()).in_burst(is_in_burst);
+        let parts = [bytemuck::bytes_of(&preamble), prefix, body];
+        let len = PREAMBLE + prefix.len() + body.len();
+        let mut written = stream.write(parts);
+        if written == len && stream.held() == 0 {
+            self.burst.count(stream.socket(), is_in_burst);
+            return Sent::Taken(body.len());
+        }
+        self.burst.end(stream.socket());
+        if written == 0 {
+            return Sent::Full;
+        }
+        for part in parts {
+            let skipped = written.min(part.len());
+            self.held.extend_from_slice(&part[skipped..]);
+            written -= skipped;
+        }
+        Sent::Held(body.len())
+    }
+
+    #[inline]
+    fn flush(&mut self, stream: &mut Stream) -> bool {
+        if !self.held.is_empty() {
+            self.written += stream.write([&self.held[self.written..], &[], &[]]);
+            if self.written == self.held.len() {
+                self.held.clear();
+                self.written = 0;
+            }
+        }
+        self.held.is_empty() && stream.flush()
     }
 }

@@ -45,3 +45,8 @@ pub fn longest_datagram(remote: std::net::SocketAddr) -> Option<u32> {
     let (mtu, headers) = if remote.is_ipv4() { (ip_mtu(route), 28) } else { (ipv6_mtu(route), 48) };
     mtu.ok()?.checked_sub(headers)
 }
+
+/// Bytes that have arrived, and have not been read.
+pub fn unread(socket: &TcpStream) -> usize {
+    rustix::io::ioctl_fionread(socket).map_or(0, |len| len as usize)
+}

@@ -5,7 +5,7 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
 };
 
-use rankwire_core::{fork, link::Pair};
+use rankwire_transport_api::{fork, link::Pair};
 use socket2::{Domain, Socket, Type};
 
 /// Where `rank` listens, if the job is kept to loopback.

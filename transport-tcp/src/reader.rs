@@ -2,7 +2,7 @@
 
 use std::{io, mem};
 
-use rankwire_core::{frame::WHOLE_FRAME, link::Arrival, stream::Stream};
+use rankwire_transport_api::{frame::WHOLE_FRAME, link::Arrival, stream::Stream};
 
 use crate::{
     os,

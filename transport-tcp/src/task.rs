@@ -5,7 +5,7 @@ use tokio::task::AbortHandle;
 pub struct Task(AbortHandle);
 
 impl Task {
-    /// Call this on the library's runtime.
+    /// Call this on the progress thread.
     pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
         Self(tokio::spawn(work).abort_handle())
     }

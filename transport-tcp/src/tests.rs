@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rankwire_core::{
+use rankwire_transport_api::{
     frame::{Header, WHOLE_FRAME},
     link::{Link, Sent},
     noise,

@@ -3,7 +3,7 @@
 use std::io;
 
 use bytemuck::{Pod, Zeroable};
-use rankwire_core::frame::Header;
+use rankwire_transport_api::frame::Header;
 
 /// Bounds what a full socket can leave the writer holding, and how long one frame blocks the rest.
 pub const LARGEST_PAYLOAD: usize = 256 << 10;

@@ -4,13 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use rankwire_core::settings::parse_bytes;
+use rankwire_base::settings::parse_bytes;
 
-use super::{
-    element::{Datatype, Redop},
-    operation::Operation,
-    workload::Case,
-};
+use super::element::{Datatype, Redop};
+use super::operation::Operation;
+use super::workload::Case;
 use crate::run::{Cores, parse_ranks};
 
 const EXAMPLES: &str = "\

@@ -4,11 +4,9 @@ use anyhow::Result;
 use hdrhistogram::Histogram;
 use rankwire::prelude::*;
 
-use super::{
-    Args,
-    report::Row,
-    workload::{Case, Shape, Workload},
-};
+use super::Args;
+use super::row::Row;
+use super::workload::{Case, Shape, Workload};
 
 const BATCHES: usize = 9;
 const BATCH_SECONDS: f64 = 0.02;
@@ -42,6 +40,9 @@ pub async fn measure(
     workload: &mut dyn Workload,
 ) -> Result<Row> {
     let mut wrong = workload.check().await?;
+    workload.repeat(1).await?;
+    let choice =
+        rankwire::internals::last_algorithm(world).filter(|_| case.operation.has_algorithms());
     seconds_per_call(world, workload, args.warmup_iters as usize).await?;
     let (calls, mut batches) = match args.iters {
         Some(calls) => (calls as usize, vec![0.0]),
@@ -76,5 +77,7 @@ pub async fn measure(
         p50_us: micros(p50),
         p99_us: micros(p99),
         wrong: world.allreduce_value(wrong, Sum).await?,
+        algorithm: choice.map(|it| it.0),
+        reason: choice.map(|it| it.1),
     })
 }

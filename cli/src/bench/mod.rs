@@ -7,6 +7,7 @@ mod memory;
 mod operation;
 mod plot;
 mod report;
+mod row;
 mod workload;
 
 use std::process::ExitCode;
@@ -35,7 +36,7 @@ enum Storage {
 /// Starts the ranks, or if a launcher has started this process, is one of them.
 pub fn main(args: Args) -> Result<ExitCode> {
     let sizes = args.sizes()?;
-    if !rankwire_core::scheduler::started_as_rank() {
+    if !rankwire_core::launchers::started_as_rank() {
         let ranks = args.ranks.unwrap_or(2);
         args.cases(ranks)?;
         args.plot.as_deref().map(plot::Plot::at).transpose()?;

@@ -92,6 +92,10 @@ impl Operation {
         }
     }
 
+    pub fn has_algorithms(self) -> bool {
+        self != Self::Barrier && self.pattern() != Pattern::PointToPoint
+    }
+
     pub fn reduces(self) -> bool {
         use Pattern::*;
         self != Self::Barrier

@@ -1,17 +1,16 @@
 //! Drawing the figures as SVG.
 
-use std::{
-    fs::Permissions,
-    io::Write,
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-};
+use std::fs::Permissions;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use plotters::{coord::Shift, prelude::*};
+use plotters::coord::Shift;
+use plotters::prelude::*;
 use tempfile::NamedTempFile;
 
-use super::report::Row;
+use super::row::Row;
 
 const PIXELS: (u32, u32) = (1000, 420);
 const COLOUR: RGBColor = RGBColor(42, 127, 98);

@@ -3,29 +3,12 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Args, element::Redop, plot::Plot};
-use crate::{
-    output::print,
-    progress::{Progress, Stream},
-};
-
-/// The figures for one size. The field names are those of the JSON.
-#[derive(Clone, Serialize)]
-pub struct Row {
-    pub size: usize,
-    pub count: usize,
-    pub r#type: &'static str,
-    pub redop: Option<Redop>,
-    pub root: Option<usize>,
-    /// How many calls `time_us` is taken from.
-    pub iters: usize,
-    pub time_us: f64,
-    pub algbw_gbs: f64,
-    pub busbw_gbs: f64,
-    pub p50_us: f64,
-    pub p99_us: f64,
-    pub wrong: u64,
-}
+use super::Args;
+use super::element::Redop;
+use super::plot::Plot;
+use super::row::Row;
+use crate::output::print;
+use crate::progress::{Progress, Stream};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -82,6 +65,11 @@ impl Report {
         let [algbw, busbw] = [row.algbw_gbs, row.busbw_gbs].map(|rate| format!("{rate:.2}"));
         let mut text = " ".to_owned()
             + &line([&size, &count, row.r#type, &time, &algbw, &busbw, &p50, &p99, &wrong]);
+        if let (Some(algorithm), Some(reason)) = (row.algorithm, row.reason)
+            && self.results.last().is_none_or(|last| last.reason != row.reason)
+        {
+            text = format!("# {algorithm}: {reason}\n{text}");
+        }
         let variant = |row: &Row| {
             (row.redop.filter(|&redop| redop != Redop::Sum), row.root.filter(|&root| root != 0))
         };

@@ -6,20 +6,17 @@ mod judge;
 mod render;
 mod survey;
 
-use std::{
-    env,
-    io::{self, IsTerminal},
-    process::ExitCode,
-};
+use std::env;
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
 
 use anyhow::Result;
-use rankwire_core::scheduler::started_as_rank;
+use rankwire_core::launchers::started_as_rank;
 
-use self::{host::Occasion, render::Palette};
-use crate::{
-    output::print,
-    run::{self, Binding, Job, parse_ranks},
-};
+use self::host::Occasion;
+use self::render::Palette;
+use crate::output::print;
+use crate::run::{self, Binding, Job, parse_ranks};
 
 const EXAMPLES: &str = "\
 Examples:

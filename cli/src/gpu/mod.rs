@@ -1,7 +1,5 @@
 //! `rankwire doctor --gpu`: proves this build's GPU transport on this host's devices.
 
-mod checks;
-
 use std::{
     env,
     process::{Command, ExitCode, Stdio},
@@ -12,8 +10,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use rankwire::cuda;
 
-use self::checks::rig::Rig;
 use crate::output::print;
+use rankwire_cli::gpu_checks::rig::Rig;
 
 /// The hidden subcommand that the ranks run.
 pub const SUBCOMMAND: &str = "gpu-rank";
@@ -85,17 +83,14 @@ pub fn rank(round: Round) -> Result<ExitCode> {
             let die = |call| {
                 drop(thread::spawn(move || {
                     thread::sleep(call * 5 / 2);
-                    rustix::process::kill_process(
-                        rustix::process::getpid(),
-                        rustix::process::Signal::KILL,
-                    )
+                    crate::os::signals::raise(crate::os::signals::SIGKILL)
                 }))
             };
-            checks::hazards::killed_peer(&rig, die).await?;
+            rankwire_cli::gpu_checks::hazards::killed_peer(&rig, die).await?;
             say(format!("ok  {SURVIVED}"))?;
             return Ok(ExitCode::SUCCESS);
         }
-        for (name, check) in checks::ALL {
+        for (name, check) in rankwire_cli::gpu_checks::ALL {
             let start = Instant::now();
             check(&rig).await.with_context(|| format!("FAILED: {name}"))?;
             rig.world.barrier().await?;

@@ -1,9 +1,12 @@
 //! Finding and ending the descendants of this process, however they have detached themselves.
 
 use std::collections::{HashMap, HashSet};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, ExitStatus};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
+use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
 /// A process that outlasts SIGKILL for this long is stuck in the kernel.
@@ -37,13 +40,31 @@ pub fn families(ancestors: impl Iterator<Item = Pid>) -> HashMap<Pid, Vec<Pid>> 
 
 /// Signals the process group of every descendant, except our own. Going by groups also reaches
 /// children that are forked during the search.
-pub fn signal_descendants(signal: Signal) {
+pub fn signal_descendants(signal: i32) {
+    let signal = Signal::from_named_raw(signal).unwrap_or(Signal::TERM);
     let mut groups: HashSet<Pid> =
         descendants().iter().filter_map(|process| process.group).collect();
     groups.remove(&process::getpgrp());
     for group in groups {
         // The group may have ended by now.
         let _ = process::kill_process_group(group, signal);
+    }
+}
+
+/// Kills the process group that `leader` has started.
+pub fn kill_group_of(leader: &Child) {
+    let _ = process::kill_process_group(Pid::from_child(leader), Signal::KILL);
+}
+
+/// Adds the children that have ended to `ended`, and returns whether any is left.
+pub fn reap(ended: &mut Vec<(Pid, ExitStatus)>) -> io::Result<bool> {
+    loop {
+        match process::wait(WaitOptions::NOHANG) {
+            Ok(Some((pid, status))) => ended.push((pid, ExitStatus::from_raw(status.as_raw()))),
+            Ok(None) => return Ok(true),
+            Err(Errno::CHILD) => return Ok(false),
+            Err(error) => return Err(error.into()),
+        }
     }
 }
 

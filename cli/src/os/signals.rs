@@ -4,7 +4,16 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::{mem, ptr};
 
+use libc::{
+    SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGIO, SIGPROF, SIGPWR, SIGRTMAX, SIGRTMIN, SIGSEGV,
+    SIGSTKFLT, SIGSYS, SIGTRAP, SIGUSR1, SIGUSR2, SIGVTALRM, SIGXCPU,
+};
 use rustix::process::Pid;
+
+pub use libc::{
+    SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP,
+    SIGTTIN, SIGURG, SIGWINCH, SIGXFSZ,
+};
 
 /// Whether `signal` is ignored, as `nohup` arranges for SIGHUP.
 pub fn is_ignored(signal: i32) -> bool {
@@ -41,11 +50,11 @@ fn restore_default(signal: i32) {
 /// SIGHUP and SIGTSTP stay ignored: that is how `nohup`, and a shell with no job control, ask for it.
 /// So do SIGINT and SIGQUIT under `nohup`, where a script's `&` has shut out the keyboard.
 pub fn reset_inherited() {
-    let mut kept = vec![libc::SIGHUP, libc::SIGTSTP, libc::SIGPIPE];
-    if is_ignored(libc::SIGHUP) {
-        kept.extend([libc::SIGINT, libc::SIGQUIT]);
+    let mut kept = vec![SIGHUP, SIGTSTP, SIGPIPE];
+    if is_ignored(SIGHUP) {
+        kept.extend([SIGINT, SIGQUIT]);
     }
-    let others = (1..=libc::SIGRTMAX()).filter(|signal| !kept.contains(signal));
+    let others = (1..=SIGRTMAX()).filter(|signal| !kept.contains(signal));
     others.filter(|&signal| is_ignored(signal)).for_each(restore_default);
     change_mask(libc::SIG_SETMASK, None);
 }
@@ -79,5 +88,38 @@ pub fn send(process: Pid, signal: i32) {
 /// Ends this process by `signal`. It returns in the first process of a container, which cannot be.
 pub fn die_by(signal: i32) {
     restore_default(signal);
+    raise(signal);
+}
+
+/// The ranks get these, and what becomes of the job is up to them.
+///
+/// That leaves those which cannot be caught, or tell of the launcher's own faults, children and files.
+pub fn forwarded() -> impl Iterator<Item = i32> {
+    let named = [
+        SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGPROF, SIGXCPU, SIGABRT, SIGPWR, SIGIO, SIGURG,
+        SIGSTKFLT, SIGWINCH, SIGCONT,
+    ];
+    named.into_iter().chain(SIGRTMIN()..=SIGRTMAX())
+}
+
+macro_rules! with_names {
+    ($($signal:ident)*) => { &[$(($signal, stringify!($signal))),*] };
+}
+
+const NAMES: &[(i32, &str)] = with_names!(
+    SIGABRT SIGALRM SIGBUS SIGFPE SIGHUP SIGILL SIGINT SIGIO SIGKILL SIGPIPE SIGPROF SIGPWR SIGQUIT SIGSEGV
+    SIGSTKFLT SIGSYS SIGTERM SIGTRAP SIGUSR1 SIGUSR2 SIGVTALRM SIGXCPU SIGXFSZ
+);
+
+/// For example `signal 9 (SIGKILL)`.
+pub fn describe(number: i32) -> String {
+    match NAMES.iter().find(|(signal, _)| *signal == number) {
+        Some((_, name)) => format!("signal {number} ({name})"),
+        None => format!("signal {number}"),
+    }
+}
+
+/// Sends `signal` to this process.
+pub fn raise(signal: i32) {
     send(rustix::process::getpid(), signal);
 }

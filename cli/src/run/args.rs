@@ -10,11 +10,10 @@ use std::{env, mem};
 
 use anyhow::{Context, Result, ensure};
 use clap::parser::ValueSource;
-use rankwire_core::settings::{MOST_RANKS, parse_duration, parse_time};
+use rankwire_base::settings::{MOST_RANKS, parse_duration, parse_time};
 
-use super::hosts::{self, Address, Entry, Host, Sharing};
+use super::hosts::{self, Address, Entry, Host, MAX_RANKS, Sharing};
 use super::job::{GRACE, Job, Program, Variable, Wrapper};
-use super::limits::MAX_RANKS;
 use super::placement::Placement;
 use super::ssh::Ssh;
 use super::{cargo, dry_run, launch_on};

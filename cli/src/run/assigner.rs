@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
-use rankwire_core::scheduler::Scope;
+use rankwire_core::launchers::Scope;
 
 use super::hosts::Host;
 use super::job::{Job, Variable};
 use super::protocol::Assignment;
+use super::token;
 use super::trace::Trace;
-use super::{input, page, token};
+use crate::os;
 
 pub struct Assigner<'a> {
     job: &'a Job,
@@ -40,7 +41,7 @@ impl<'a> Assigner<'a> {
         let directory =
             hosts.iter().any(|host| !host.address.is_local).then(working_directory).transpose()?;
         // A rank is outside the terminal's job control, so in the background it would take the shell's keys.
-        let can_hand_input_over = !io::stdin().is_terminal() || input::is_in_foreground();
+        let can_hand_input_over = !io::stdin().is_terminal() || os::input::is_in_foreground();
         Ok(Self { job, trace, scope, directory, common, can_hand_input_over })
     }
 
@@ -78,7 +79,7 @@ impl<'a> Assigner<'a> {
             stdout_is_terminal: io::stdout().is_terminal(),
             stderr_is_terminal: io::stderr().is_terminal(),
             one_terminal: io::stdout().is_terminal()
-                && page::streams_are_merged()
+                && crate::os::files::streams_are_merged()
                 && self.job.output_dir.is_none(),
         }
     }

@@ -1,12 +1,9 @@
 //! Refuses, before anything starts, a job that this host cannot hold.
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::hosts::Host;
-
-/// More ranks than this on one host are taken for a typing error.
-pub const MAX_RANKS: usize = 4096;
+use super::hosts::{Host, MAX_RANKS};
+use crate::os::limits::{self, Limit};
 
 /// What the launcher or an agent needs for itself.
 const OWN_DESCRIPTORS: u64 = 32;
@@ -20,7 +17,7 @@ pub fn prepare_launcher(hosts: &[Host]) -> Result<()> {
     let (local, remote): (Vec<_>, Vec<_>) = hosts.iter().partition(|host| host.address.is_local);
     local.iter().try_for_each(|host| check(host.ranks.len()).map(drop))?;
     let needed = OWN_DESCRIPTORS + DESCRIPTORS_PER_HOST * remote.len() as u64;
-    let limit = getrlimit(Resource::Nofile);
+    let limit = limits::descriptors();
     ensure!(
         limit.maximum.is_none_or(|hard| needed <= hard),
         "{} hosts need {needed} file descriptors: raise the hard limit (`ulimit -n {needed}`)",
@@ -33,19 +30,19 @@ pub fn prepare_launcher(hosts: &[Host]) -> Result<()> {
 }
 
 /// Gives an agent every descriptor it may have. Returns the former limit, which is for the ranks.
-pub fn prepare_agent(ranks: usize) -> Result<Rlimit> {
+pub fn prepare_agent(ranks: usize) -> Result<Limit> {
     let limit = check(ranks)?;
     set_soft_limit(limit, limit.maximum)?;
     Ok(limit)
 }
 
-fn check(ranks: usize) -> Result<Rlimit> {
+fn check(ranks: usize) -> Result<Limit> {
     ensure!(
         (1..=MAX_RANKS).contains(&ranks),
         "cannot start {ranks} ranks on one host: give a number from 1 to {MAX_RANKS}"
     );
     let needed = OWN_DESCRIPTORS + DESCRIPTORS_PER_RANK * ranks as u64;
-    let limit = getrlimit(Resource::Nofile);
+    let limit = limits::descriptors();
     let hard = limit.maximum.unwrap_or(u64::MAX);
     ensure!(
         needed <= hard,
@@ -55,7 +52,7 @@ fn check(ranks: usize) -> Result<Rlimit> {
     Ok(limit)
 }
 
-fn set_soft_limit(limit: Rlimit, current: Option<u64>) -> Result<()> {
-    setrlimit(Resource::Nofile, Rlimit { current, ..limit })
+fn set_soft_limit(limit: Limit, current: Option<u64>) -> Result<()> {
+    limits::set_descriptors(Limit { current, ..limit })
         .context("cannot raise the limit on file descriptors")
 }

@@ -8,11 +8,10 @@ use std::os::unix::net::UnixStream;
 use std::process::Child;
 
 use anyhow::{Context, Result, bail};
-use rustix::process::Pid;
 
 use super::agent;
 use super::link::Streams;
-use crate::os::{self, process_tree};
+use crate::os::{self, Pid, process_tree};
 
 pub struct LocalAgent {
     process: Child,

@@ -31,28 +31,27 @@ mod token;
 mod trace;
 mod verdict;
 
-use std::io;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use rankwire_core::settings::Variables;
-use rustix::termios::{self, OptionalActions};
+use rankwire_base::settings::Variables;
 
 use self::agents::Agents;
-pub use self::args::{Args, main, parse_ranks, refuse_flags_of_job};
 use self::assigner::Assigner;
-pub use self::binding::Binding;
 use self::hosts::{Address, Host};
-pub use self::job::Job;
 use self::logs::Logs;
-pub use self::placement::Cores;
-pub use self::program_path::is_program;
 use self::signals::Signals;
 use self::ssh::Ssh;
 use self::supervisor::{Ending, Supervisor};
 use self::trace::Trace;
+use crate::os::signals::SIGINT;
 use crate::{os, output};
 
+pub use self::args::{Args, main, parse_ranks, refuse_flags_of_job};
+pub use self::binding::Binding;
+pub use self::job::Job;
+pub use self::placement::Cores;
+pub use self::program_path::is_program;
 /// Runs `job` to its end, and returns the status to exit with. A rank's failure is reported on
 /// stderr and is a status; `Err` means that the launcher itself could not go on.
 ///
@@ -71,7 +70,7 @@ fn launch_on(job: Job, hosts: Vec<Host>, ssh: Option<&Ssh>) -> Result<ExitCode> 
     let patience = variables.join_timeout()?;
     let logs = job.output_dir.as_deref().map(|folder| Logs::at(folder, job.size())).transpose()?;
     // A debugger that is killed at its prompt may leave the terminal without echo.
-    let terminal = job.prompting_rank.and_then(|_| termios::tcgetattr(io::stdin()).ok());
+    let terminal = job.prompting_rank.and_then(|_| os::input::Modes::save());
     let (ending, traced) = runtime()?.block_on(async {
         let signals = Signals::catch_all()?;
         let trace = job.trace.as_deref().map(Trace::start).transpose()?;
@@ -82,8 +81,8 @@ fn launch_on(job: Job, hosts: Vec<Host>, ssh: Option<&Ssh>) -> Result<ExitCode> 
         let has_run = ending.is_ok();
         anyhow::Ok((ending, trace.map(|trace| trace.finish(has_run)).transpose()))
     })?;
-    if let Some(terminal) = terminal.filter(|_| input::is_in_foreground()) {
-        let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, &terminal);
+    if let Some(modes) = terminal {
+        modes.restore();
     }
     let traced = traced.inspect_err(|error| output::notice(&format!("{error:#}")));
     Ok(match ending? {
@@ -91,7 +90,7 @@ fn launch_on(job: Job, hosts: Vec<Host>, ssh: Option<&Ssh>) -> Result<ExitCode> 
         Ending::Status(status) => status.into(),
         Ending::Signal(signal) => {
             // A shell ends its own loop or script only if Ctrl-C has killed the command.
-            if signal == libc::SIGINT {
+            if signal == SIGINT {
                 os::signals::die_by(signal);
             }
             (128 | signal as u8).into()

@@ -1,13 +1,9 @@
 //! Lays out lines on stdout and stderr: labels, and never two authors on one line.
 
 use std::io::{self, IsTerminal};
-use std::os::fd::BorrowedFd;
-
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::Errno;
-use rustix::stdio::{stderr, stdout};
 
 use super::protocol::{Output, Stream};
+use crate::os::files::{stderr, stdout, streams_are_merged, write_all};
 
 /// What has been written so far, as far as it matters to the next write.
 pub struct Page {
@@ -74,24 +70,4 @@ impl Page {
     fn open_line(&mut self, stream: Stream) -> &mut Option<(usize, Stream)> {
         &mut self.open_lines[usize::from(stream == Stream::Stderr && !self.merged)]
     }
-}
-
-/// Whether stdout and stderr lead to one place, as on a terminal or after `2>&1`.
-pub fn streams_are_merged() -> bool {
-    let identity = |file| rustix::fs::fstat(file).ok().map(|stat| (stat.st_dev, stat.st_ino));
-    identity(stdout()) == identity(stderr())
-}
-
-/// Unlike `Write::write_all`, copes with a descriptor that another process has made non-blocking.
-fn write_all(file: BorrowedFd, mut bytes: &[u8]) -> io::Result<()> {
-    while !bytes.is_empty() {
-        match rustix::io::write(file, bytes) {
-            Ok(written) => bytes = &bytes[written..],
-            Err(Errno::AGAIN | Errno::INTR) => {
-                _ = poll(&mut [PollFd::new(&file, PollFlags::OUT)], None)
-            }
-            Err(error) => return Err(error.into()),
-        }
-    }
-    Ok(())
 }

@@ -4,8 +4,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use super::binding::{Bind, Binding};
-use super::hosts::Sharing;
-use super::limits::MAX_RANKS;
+use super::hosts::{MAX_RANKS, Sharing};
 use crate::os::topology::{Level, Topology};
 
 const LEVELS: &str = "hwthread, core, l1cache, l2cache, l3cache, cache, numa or socket";

@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use std::time::Instant;
 use std::{io, thread};
 
-use rankwire_core::text::printable;
+use rankwire_base::text::printable;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::link::Sender;

@@ -4,10 +4,10 @@ use std::env;
 use std::ffi::OsStr;
 use std::path::{self, Path, PathBuf};
 
-use rustix::fs::{Access, access};
+use crate::os::files::may_execute;
 
 fn is_executable(path: &Path) -> bool {
-    path.is_file() && access(path, Access::EXEC_OK).is_ok()
+    path.is_file() && may_execute(path)
 }
 
 fn is_bare(program: &OsStr) -> bool {

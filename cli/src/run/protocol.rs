@@ -7,7 +7,7 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use rankwire_core::scheduler::Scope;
+use rankwire_core::launchers::Scope;
 use serde::{Deserialize, Serialize};
 
 use super::binding::Binding;

@@ -1,36 +1,16 @@
-//! What each signal means to a job. Catches signals, and names them.
+//! What each signal means to a job. Catches them.
 
 use std::future::poll_fn;
 use std::task::Poll;
 
 use anyhow::{Context, Result};
-use libc::*;
 use tokio::signal::unix::{self, SignalKind};
 
 use crate::os;
+use crate::os::signals::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, forwarded};
 
 /// These end the job.
 pub const TERMINATION: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
-
-/// The ranks get these, and what becomes of the job is up to them.
-///
-/// That leaves those which cannot be caught, or tell of the launcher's own faults, children and files.
-pub fn forwarded() -> impl Iterator<Item = i32> {
-    let named = [
-        SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGPROF, SIGXCPU, SIGABRT, SIGPWR, SIGIO, SIGURG,
-        SIGSTKFLT, SIGWINCH, SIGCONT,
-    ];
-    named.into_iter().chain(SIGRTMIN()..=SIGRTMAX())
-}
-
-macro_rules! with_names {
-    ($($signal:ident)*) => { &[$(($signal, stringify!($signal))),*] };
-}
-
-const NAMES: &[(i32, &str)] = with_names!(
-    SIGABRT SIGALRM SIGBUS SIGFPE SIGHUP SIGILL SIGINT SIGIO SIGKILL SIGPIPE SIGPROF SIGPWR SIGQUIT SIGSEGV
-    SIGSTKFLT SIGSYS SIGTERM SIGTRAP SIGUSR1 SIGUSR2 SIGVTALRM SIGXCPU SIGXFSZ
-);
 
 /// Signals that no longer have their default effect on this process.
 pub struct Signals(Vec<(i32, unix::Signal)>);
@@ -64,13 +44,5 @@ impl Signals {
             arrived.map_or(Poll::Pending, Poll::Ready)
         })
         .await
-    }
-}
-
-/// For example `signal 9 (SIGKILL)`.
-pub fn describe(number: i32) -> String {
-    match NAMES.iter().find(|(signal, _)| *signal == number) {
-        Some((_, name)) => format!("signal {number} ({name})"),
-        None => format!("signal {number}"),
     }
 }

@@ -12,12 +12,12 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Pid, Signal, kill_process_group};
 
+use super::agent;
 use super::hosts::Address;
 use super::link::Streams;
-use super::{agent, signals};
 use crate::os;
+use crate::os::signals::{SIGALRM, SIGINT, SIGQUIT, SIGTERM};
 
 /// Many connections cannot share one terminal for their questions, and a host may fall silent. For
 /// OpenSSH the first value of an option holds, so those in `--ssh` win.
@@ -76,8 +76,8 @@ impl Ssh {
         // Ctrl-C must not cut the connection over which the ranks are told to end.
         os::child::start_own_session(&mut command);
         // Nor must a scheduler that signals every process.
-        let ignored = signals::forwarded().chain([libc::SIGINT, libc::SIGTERM, libc::SIGQUIT]);
-        os::signals::ignore_in(&mut command, ignored.filter(|&it| it != libc::SIGALRM).collect());
+        let ignored = os::signals::forwarded().chain([SIGINT, SIGTERM, SIGQUIT]);
+        os::signals::ignore_in(&mut command, ignored.filter(|&it| it != SIGALRM).collect());
         // The agent then finds its input closed, and kills its ranks.
         os::child::die_with_parent(&mut command);
         let process = command.spawn().with_context(|| {
@@ -196,7 +196,7 @@ impl Drop for Connection {
     fn drop(&mut self) {
         // The command may be a script round ssh. Until it is reaped, its id names its group.
         if let Ok(None) = self.process.try_wait() {
-            let _ = kill_process_group(Pid::from_child(&self.process), Signal::KILL);
+            os::process_tree::kill_group_of(&self.process);
         }
         let _ = self.process.wait();
     }

@@ -5,7 +5,6 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use libc::{SIGHUP, SIGINT, SIGPIPE, SIGSTOP, SIGTERM, SIGTSTP};
 use tokio::time::Instant;
 
 use super::agents::Agents;
@@ -21,6 +20,9 @@ use super::sleep_until;
 use super::trace::Trace;
 use super::verdict::Verdict;
 use crate::os;
+use crate::os::signals::{
+    SIGCONT, SIGHUP, SIGINT, SIGPIPE, SIGSTOP, SIGTERM, SIGTSTP, SIGURG, SIGWINCH,
+};
 
 /// After a signal, how much longer than the ranks a stalled reader of the output is waited for.
 const OUTPUT_GRACE: Duration = Duration::from_secs(3);
@@ -147,7 +149,7 @@ impl<'a> Supervisor<'a> {
                         self.on_termination(signal);
                         return Ok(());
                     }
-                    libc::SIGCONT | libc::SIGWINCH | libc::SIGURG => {}
+                    SIGCONT | SIGWINCH | SIGURG => {}
                     _ => early.push(signal),
                 },
             }
@@ -155,7 +157,7 @@ impl<'a> Supervisor<'a> {
         for signal in early {
             self.printer.notice(format!(
                 "{} came before any rank had started, and is dropped",
-                signals::describe(signal)
+                os::signals::describe(signal)
             ));
         }
         self.agents.start_ranks()?;
@@ -264,7 +266,7 @@ impl<'a> Supervisor<'a> {
     /// Ranks are outside job control, so the launcher stops one that would take the shell's keys.
     fn watch_input(&mut self) {
         self.watch_input_at = None;
-        if input::is_in_foreground() {
+        if os::input::is_in_foreground() {
             return;
         }
         if self.job.prompting_rank.is_some() || input::is_awaited() {
@@ -347,7 +349,7 @@ impl<'a> Supervisor<'a> {
                 if let Some(Err(error)) = &self.outcome {
                     self.printer.notice(format!("{error:#}"));
                 }
-                self.printer.notice(format!("ending the job on {}", signals::describe(signal)));
+                self.printer.notice(format!("ending the job on {}", os::signals::describe(signal)));
                 self.stop(signal, Ok(Status::Signal(signal).exit_code()));
                 self.signalled = Some((signal, Instant::now()));
                 self.ending_since.get_or_insert_with(Instant::now);
@@ -356,8 +358,10 @@ impl<'a> Supervisor<'a> {
             // A terminal that closes is no reason to break a checkpoint off.
             Some((_, first)) if signal == SIGHUP || first.elapsed() < ECHO => {}
             Some(_) => {
-                self.printer
-                    .notice(format!("killing the job on another {}", signals::describe(signal)));
+                self.printer.notice(format!(
+                    "killing the job on another {}",
+                    os::signals::describe(signal)
+                ));
                 self.give_up_at = Some(Instant::now());
             }
         }
@@ -392,5 +396,5 @@ impl<'a> Supervisor<'a> {
 
 /// Does what Ctrl-Z would have done, and returns after `fg` or `bg`.
 fn suspend() {
-    os::signals::send(rustix::process::getpid(), SIGSTOP);
+    os::signals::raise(SIGSTOP);
 }

@@ -109,7 +109,7 @@ fn check_replaceable(path: &Path) -> Result<()> {
         start.is_empty() || is_trace(&start),
         "that file is not a trace, and stays as it is. Give --trace a name of its own, as in `--trace trace.json PROGRAM`"
     );
-    Ok(rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?)
+    Ok(crate::os::files::check_writable(path)?)
 }
 
 /// A rank that is killed while it writes leaves part of an event, which becomes white space here.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::protocol::{Exit, Status};
-use super::signals;
+use crate::os;
 
 /// How long a failure is held back.
 const BLAME_WAIT: Duration = Duration::from_secs(1);
@@ -131,7 +131,7 @@ fn describe(exit: &Exit, host: Option<&String>) -> String {
     let place = host.map(|host| format!(" on {host}")).unwrap_or_default();
     let how = match exit.status {
         Status::Code(code) => format!("exited with status {code}"),
-        Status::Signal(signal) => format!("was killed by {}", signals::describe(signal)),
+        Status::Signal(signal) => format!("was killed by {}", os::signals::describe(signal)),
         Status::Lost => "is lost".to_owned(),
     };
     match exit.blames.last() {

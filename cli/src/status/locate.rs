@@ -1,14 +1,12 @@
 //! Finds a job's address and secret. `rankwire run` gives those only to its ranks, whose owner may
 //! read them.
 
-use std::{
-    collections::BTreeMap,
-    env,
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeMap;
+use std::env;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use rankwire_core::settings::Variables;
+use rankwire_base::settings::Variables;
 
 use crate::os::environments::own_environments;
 

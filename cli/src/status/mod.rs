@@ -3,13 +3,11 @@
 mod locate;
 mod render;
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::io::{self, Write};
+use std::process::ExitCode;
 
 use anyhow::Result;
-use rankwire_core::join::observe;
+use rankwire_core::bootstrap::observe;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use rankwire_core::engine::survey::{Peer, Sighting, Survey};
+use rankwire_core::survey::{Peer, Sighting, Survey};
 use serde_json::{Value, json};
 
 pub fn text(survey: &Survey) -> String {

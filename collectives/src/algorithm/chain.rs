@@ -1,6 +1,6 @@
 //! Chunks flow from the first rank to the last, and each rank adds its part.
 
-use rankwire_core::Span;
+use rankwire_transport_api::span::Span;
 
 use crate::{Collective, Outcome, Reduction, reduction::Side, scratch::Scratch, split};
 

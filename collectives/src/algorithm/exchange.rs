@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::{direct::READ_PER_TURN, vouching::Reads};
+use super::memory::{Slice, SliceMut};
 use crate::{Algorithm, Collective, Outcome, plan::Pace, split};
 
 impl Collective {
@@ -23,7 +23,10 @@ impl Collective {
         };
         if algorithm == Algorithm::Direct {
             copy_own(usize::MAX);
-            if self.exchange_direct(outgoing, incoming).await? {
+            let outgoing: Vec<_> = outgoing.iter().map(|bytes| Slice::Host(bytes)).collect();
+            let mut incoming: Vec<_> =
+                incoming.iter_mut().map(|bytes| SliceMut::Host(bytes)).collect();
+            if self.exchange_direct(&outgoing, &mut incoming, None).await? {
                 return Ok(());
             }
         }
@@ -49,35 +52,5 @@ impl Collective {
         }
         copy_own(usize::MAX);
         Ok(())
-    }
-
-    /// Returns whether every rank could read its slices.
-    async fn exchange_direct(
-        &mut self,
-        outgoing: &[&[u8]],
-        incoming: &mut [&mut [u8]],
-    ) -> Outcome<bool> {
-        let lens: Vec<_> = incoming.iter().map(|slice| slice.len()).collect();
-        let lent = self.swap_loans(|peer| outgoing[peer], |peer| lens[peer]).await?;
-        let (mut could, mut reads) = (true, Reads::new(&self.call));
-        for peer in self.others() {
-            for run in split::chunks(0..lens[peer], READ_PER_TURN) {
-                let destination = &mut incoming[peer][run.clone()];
-                could = could
-                    && lent[peer]
-                        .as_ref()
-                        .is_some_and(|lent| lent.read(run.start, destination).is_ok());
-                if could {
-                    reads.note(peer, run.start, destination);
-                }
-                self.call.pause(run.len()).await;
-            }
-        }
-        self.vouch(|peer| outgoing[peer], &mut reads).await?;
-        let all_could = self.all_could_read(could).await?;
-        if all_could {
-            self.confirm_loans().await?;
-        }
-        Ok(all_could)
     }
 }

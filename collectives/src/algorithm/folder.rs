@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rankwire_core::Span;
+use rankwire_transport_api::span::Span;
 
 use crate::{Buffers, Reduction, reduction::Side, scratch::Scratch};
 

@@ -1,14 +1,14 @@
 //! Recursive halving, then doubling: the bytes of a ring in logarithmically many steps.
 //!
 //! In each round a rank gives its partner one half of what it still works on, and reduces the other.
-//! The results then retrace those rounds. The partners are those of a plain seating, so operands keep
-//! rank order. A guest gives its host everything.
+//! The results then retrace those rounds. The partners are those of a plain doubling, so operands keep
+//! rank order. A follower gives its leader everything.
 
 use std::ops::Range;
 
 use crate::{
-    Buffers, Collective, Outcome, Reduction, plan::Pace, reduction::Side, scratch::Scratch,
-    seating::Seating, split,
+    Buffers, Collective, Outcome, Reduction, doubling::Doubling, plan::Pace, reduction::Side,
+    scratch::Scratch, split,
 };
 
 /// One round, in bytes of elements.
@@ -22,7 +22,7 @@ struct Cut {
 
 fn cuts((rank, size): (usize, usize), len: usize, element: usize) -> Vec<Cut> {
     let mut share = 0..len;
-    let cuts = Seating::plain(size).rounds(rank).filter_map(|(_, round)| {
+    let cuts = Doubling::plain(size).rounds(rank).filter_map(|(_, round)| {
         let is_lower = rank < round.partner;
         let (kept, given) = match (round.sends.is_some(), round.receives.is_some(), is_lower) {
             (true, true, _) => {

@@ -1,14 +1,14 @@
-//! The algorithms for payloads too large to ride on the agreement. Each module holds one.
+//! The algorithms for payloads too long to piggyback on the preflight, and what they share.
 
 mod bruck;
 mod chain;
+mod checksums;
 mod direct;
 mod exchange;
 mod folder;
 mod halving;
 mod hierarchy;
-mod lending;
+pub(crate) mod memory;
 mod pairwise;
 mod ring;
 mod tree;
-mod vouching;

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use rankwire_core::Span;
+use rankwire_transport_api::span::Span;
 
 use crate::{
     Buffers, Collective, Outcome, Reduction, plan::Pace, reduction::Side, scratch::Scratch, split,

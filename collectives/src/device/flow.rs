@@ -1,13 +1,8 @@
-//! What goes where in each fixed-length collective.
-//!
-//! Each rank offers each *owner* a piece of its input. A collective that only moves data puts the
-//! pieces in the owner's output. In the others, the owner makes results of them and hands those out.
-
-use std::ops::Range;
+//! What each fixed-length collective reads and writes.
 
 use rankwire_core::group::Overflow;
 
-use crate::{Reduction, split};
+use crate::Reduction;
 
 /// A fixed-length collective, with its operator and its root.
 #[derive(Clone, Copy)]
@@ -70,98 +65,42 @@ impl<'a> Flow<'a> {
         }
     }
 
+    /// How many blocks `rank` reads and writes in a group of `size`. All blocks have one length.
+    pub(super) fn blocks(self, (rank, size): (usize, usize)) -> [usize; 2] {
+        let on_root = |blocks: usize| if Some(rank) == self.root() { blocks } else { 0 };
+        match self {
+            Self::Allreduce(_) | Self::Scan { .. } => [1, 1],
+            Self::Reduce(..) => [1, on_root(1)],
+            Self::ReduceScatter(_) => [size, 1],
+            Self::Broadcast(_) => [on_root(1), 1 - on_root(1)],
+            Self::Allgather => [1, size],
+            Self::Gather(_) => [1, on_root(size)],
+            Self::Scatter(_) => [on_root(size), 1],
+            Self::Alltoall => [size, size],
+        }
+    }
+
+    /// The most blocks that any rank's buffer has.
+    pub(super) fn most_blocks(self, size: usize) -> usize {
+        let [read, written] = self.blocks((self.root().unwrap_or(0), size));
+        read.max(written)
+    }
+
+    /// The length of a block, given the length that the ranks have agreed on.
+    pub(super) fn block_len(self, described: usize, size: usize) -> usize {
+        if matches!(self, Self::Alltoall) { described / size } else { described }
+    }
+
+    /// No cut may fall inside so many bytes.
+    pub(super) fn element_size(self) -> usize {
+        self.reduction().map_or(1, Reduction::element_size)
+    }
+
     /// The length that the ranks agree on.
     pub(super) fn described_len(self, input: usize, output: usize) -> usize {
         match self {
             Self::Allgather | Self::Gather(_) => input,
             _ => output,
-        }
-    }
-}
-
-/// A flow in a group of `size`, for the agreed length. An empty range means that nothing moves.
-#[derive(Clone, Copy)]
-pub(super) struct Pattern<'a> {
-    pub flow: Flow<'a>,
-    pub size: usize,
-    pub len: usize,
-}
-
-impl Pattern<'_> {
-    /// No cut may fall inside so many bytes.
-    pub fn element(&self) -> usize {
-        self.flow.reduction().map_or(1, Reduction::element_size)
-    }
-
-    fn share(&self, owner: usize) -> Range<usize> {
-        match self.flow {
-            Flow::Broadcast(root) if owner == root => 0..0,
-            Flow::Broadcast(root) => {
-                split::part(&(0..self.len), 1, self.size - 1, owner - usize::from(owner > root))
-            }
-            _ => split::part(&(0..self.len), self.element(), self.size, owner),
-        }
-    }
-
-    fn block(&self, index: usize) -> Range<usize> {
-        let len = if matches!(self.flow, Flow::Alltoall) { self.len / self.size } else { self.len };
-        index * len..(index + 1) * len
-    }
-
-    /// What `source` offers `owner`, in the source's input.
-    pub fn piece(&self, source: usize, owner: usize) -> Range<usize> {
-        match self.flow {
-            Flow::Broadcast(root) | Flow::Scatter(root) if source != root => 0..0,
-            Flow::Gather(root) if owner != root => 0..0,
-            Flow::Allreduce(_) | Flow::Reduce(..) | Flow::Scan { .. } | Flow::Broadcast(_) => {
-                self.share(owner)
-            }
-            Flow::ReduceScatter(_) | Flow::Scatter(_) | Flow::Alltoall => self.block(owner),
-            Flow::Allgather | Flow::Gather(_) => self.block(0),
-        }
-    }
-
-    /// Where the piece of `source` goes in its owner's output, if no results are made of it.
-    pub fn destination(&self, source: usize) -> Option<Range<usize>> {
-        match self.flow {
-            Flow::Allgather | Flow::Gather(_) | Flow::Alltoall => Some(self.block(source)),
-            Flow::Scatter(_) => Some(self.block(0)),
-            _ => None,
-        }
-    }
-
-    /// What `owner` hands `receiver`, in the receiver's output.
-    pub fn result(&self, owner: usize, receiver: usize) -> Range<usize> {
-        match self.flow {
-            Flow::Allreduce(_) => self.share(owner),
-            Flow::Reduce(_, root) if receiver == root => self.share(owner),
-            Flow::Broadcast(root) if receiver != root => self.share(owner),
-            Flow::Scan { .. } if receiver > 0 => self.share(owner),
-            Flow::ReduceScatter(_) if receiver == owner => self.block(0),
-            _ => 0..0,
-        }
-    }
-
-    /// Whether `reader` needs any bytes of `rank`.
-    pub fn reads(&self, reader: usize, rank: usize) -> bool {
-        !self.piece(rank, reader).is_empty() || !self.result(rank, reader).is_empty()
-    }
-
-    pub fn longest_piece(&self) -> usize {
-        let source = self.flow.root().unwrap_or(0);
-        (0..self.size).map(|owner| self.piece(source, owner).len()).max().unwrap_or(0)
-    }
-
-    /// How many different pieces a rank offers the others.
-    pub fn distinct_pieces(&self) -> usize {
-        if matches!(self.flow, Flow::Allgather | Flow::Gather(_)) { 1 } else { self.size - 1 }
-    }
-
-    /// How many different results an owner makes.
-    pub fn distinct_results(&self) -> usize {
-        match self.flow {
-            Flow::Scan { .. } => self.size,
-            _ => usize::from(self.destination(0).is_none()),
         }
     }
 }

@@ -2,9 +2,8 @@
 
 use std::{io, ops::Range};
 
-use rankwire_core::{
-    device::{DeviceBuffer, DeviceRange, Lane, Region, RegionMut, Transfers, Workspace},
-    verified::checksum,
+use rankwire_transport_api::device::{
+    DeviceBuffer, DeviceRange, DeviceStream, Region, RegionMut, Transfers, Workspace,
 };
 use smallvec::SmallVec;
 
@@ -111,7 +110,7 @@ impl<'a> Operands<'a> {
                     staging.bytes(at + offset..at + offset + run.len()).copy_from_slice(&bytes[run])
                 }
                 Region::Device(buffer) => staging.workspace().download(
-                    Lane::Out,
+                    DeviceStream::Out,
                     at + offset,
                     buffer.range().part(run),
                 )?,
@@ -131,9 +130,11 @@ impl<'a> Operands<'a> {
             match &mut self.outputs[number] {
                 RegionMut::Host(bytes) => bytes[run.clone()]
                     .copy_from_slice(staging.bytes(at + offset..at + offset + run.len())),
-                RegionMut::Device(buffer) => {
-                    staging.workspace().upload(Lane::In, buffer.range().part(run), at + offset)?
-                }
+                RegionMut::Device(buffer) => staging.workspace().upload(
+                    DeviceStream::In,
+                    buffer.range().part(run),
+                    at + offset,
+                )?,
             }
         }
         Ok(())
@@ -180,13 +181,24 @@ impl<'a> Operands<'a> {
         Ok(())
     }
 
-    pub(super) async fn checksum(
+    /// Fails unless that range has the same bytes as its copy in the staging memory.
+    pub(super) async fn compare(
         &self,
         side: Side,
         range: Range<usize>,
         staging: &mut Staging,
-    ) -> io::Result<u64> {
-        Ok(checksum(&self.read(side, range, staging, false).await?))
+        at: usize,
+    ) -> io::Result<()> {
+        if *self.read(side, range.clone(), staging, false).await?
+            == *staging.bytes(at..at + range.len())
+        {
+            return Ok(());
+        }
+        Err(io::Error::other(format!(
+            "the chunk at offset {} failed its checksum between the host and the device. \
+             Check the device's memory",
+            range.start
+        )))
     }
 }
 
@@ -213,6 +225,17 @@ impl Staging {
         match &mut self.device {
             Some(workspace) => workspace.staging(range),
             None => &mut self.plain[range],
+        }
+    }
+
+    pub fn submit(&mut self) -> io::Result<()> {
+        self.device.as_mut().map_or(Ok(()), |workspace| workspace.submit())
+    }
+
+    pub async fn finish(&mut self) -> io::Result<()> {
+        match &mut self.device {
+            Some(workspace) => workspace.finish().await,
+            None => Ok(()),
         }
     }
 

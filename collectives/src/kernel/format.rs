@@ -1,7 +1,19 @@
 //! How elements lie in memory, and their conversion to and from partial results.
 
 use super::arithmetic::Number;
-use super::instruction_set::InstructionSet;
+
+/// The conversions that an instruction set may have instructions for. The CPU must have that set.
+pub(super) trait Conversions {
+    #[inline(always)]
+    unsafe fn widen_f16<const N: usize>(halves: [u16; N]) -> [f32; N] {
+        map_lanes(halves, f16_to_f32)
+    }
+
+    #[inline(always)]
+    unsafe fn narrow_f16<const N: usize>(floats: [f32; N]) -> [u16; N] {
+        map_lanes(floats, f32_to_f16)
+    }
+}
 
 /// A representation of numbers in memory.
 pub(super) trait Format {
@@ -12,7 +24,7 @@ pub(super) trait Format {
     /// # Safety
     ///
     /// The CPU must have `I`.
-    unsafe fn widen<I: InstructionSet, const N: usize>(
+    unsafe fn widen<I: Conversions, const N: usize>(
         stored: [Self::Stored; N],
     ) -> [Self::Partial; N];
 
@@ -21,7 +33,7 @@ pub(super) trait Format {
     /// # Safety
     ///
     /// The CPU must have `I`.
-    unsafe fn narrow<I: InstructionSet, const N: usize>(
+    unsafe fn narrow<I: Conversions, const N: usize>(
         partials: [Self::Partial; N],
     ) -> [Self::Stored; N];
 }
@@ -31,12 +43,12 @@ impl<T: Number> Format for T {
     type Partial = T;
 
     #[inline(always)]
-    unsafe fn widen<I: InstructionSet, const N: usize>(stored: [T; N]) -> [T; N] {
+    unsafe fn widen<I: Conversions, const N: usize>(stored: [T; N]) -> [T; N] {
         stored
     }
 
     #[inline(always)]
-    unsafe fn narrow<I: InstructionSet, const N: usize>(partials: [T; N]) -> [T; N] {
+    unsafe fn narrow<I: Conversions, const N: usize>(partials: [T; N]) -> [T; N] {
         partials
     }
 }
@@ -48,13 +60,13 @@ impl Format for F16 {
     type Partial = f32;
 
     #[inline(always)]
-    unsafe fn widen<I: InstructionSet, const N: usize>(stored: [u16; N]) -> [f32; N] {
+    unsafe fn widen<I: Conversions, const N: usize>(stored: [u16; N]) -> [f32; N] {
         // SAFETY: the caller vouches for the instruction set.
         unsafe { I::widen_f16(stored) }
     }
 
     #[inline(always)]
-    unsafe fn narrow<I: InstructionSet, const N: usize>(partials: [f32; N]) -> [u16; N] {
+    unsafe fn narrow<I: Conversions, const N: usize>(partials: [f32; N]) -> [u16; N] {
         // SAFETY: the caller vouches for the instruction set.
         unsafe { I::narrow_f16(partials) }
     }
@@ -67,12 +79,12 @@ impl Format for Bf16 {
     type Partial = f32;
 
     #[inline(always)]
-    unsafe fn widen<I: InstructionSet, const N: usize>(stored: [u16; N]) -> [f32; N] {
+    unsafe fn widen<I: Conversions, const N: usize>(stored: [u16; N]) -> [f32; N] {
         map_lanes(stored, |bits| f32::from_bits(u32::from(bits) << 16))
     }
 
     #[inline(always)]
-    unsafe fn narrow<I: InstructionSet, const N: usize>(partials: [f32; N]) -> [u16; N] {
+    unsafe fn narrow<I: Conversions, const N: usize>(partials: [f32; N]) -> [u16; N] {
         map_lanes(partials, |partial| shift_to_nearest_even(partial.to_bits(), 16) as u16)
     }
 }

@@ -1,11 +1,11 @@
 //! Compiles the same passes once for each instruction set.
 
-use super::format::{f16_to_f32, f32_to_f16, map_lanes};
+use super::format::Conversions;
 use super::pass::Pass;
 
 /// Every function requires that the CPU has this instruction set. Those that take pointers also
 /// share the requirements of [`Pass::run`].
-pub(super) trait InstructionSet: Sized {
+pub(super) trait InstructionSet: Conversions + Sized {
     unsafe fn one_source<P: Pass>(out: *mut u8, source: *const u8, count: usize, ranks: usize);
     unsafe fn two_sources<P: Pass>(
         out: *mut u8,
@@ -15,16 +15,6 @@ pub(super) trait InstructionSet: Sized {
         ranks: [usize; 2],
     ) -> bool;
     unsafe fn any_sources<P: Pass>(out: *mut u8, sources: &[*const u8], count: usize) -> bool;
-
-    #[inline(always)]
-    unsafe fn widen_f16<const N: usize>(halves: [u16; N]) -> [f32; N] {
-        map_lanes(halves, f16_to_f32)
-    }
-
-    #[inline(always)]
-    unsafe fn narrow_f16<const N: usize>(floats: [f32; N]) -> [u16; N] {
-        map_lanes(floats, f32_to_f16)
-    }
 }
 
 /// Writes the required functions of [`InstructionSet`], with the given target features enabled.
@@ -60,6 +50,8 @@ pub(super) use entry_points;
 
 /// What every CPU of the target has: SSE2 on x86-64, and NEON on AArch64.
 pub(super) struct Baseline;
+
+impl Conversions for Baseline {}
 
 impl InstructionSet for Baseline {
     entry_points!();

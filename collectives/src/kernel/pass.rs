@@ -7,8 +7,8 @@ use std::hint::black_box;
 use std::marker::PhantomData;
 
 use super::arithmetic::{Number, Operation};
+use super::format::Conversions;
 use super::format::{Format, map_lanes};
-use super::instruction_set::InstructionSet;
 
 /// A pass over memory, to be inlined into a function that enables an instruction set.
 pub(super) trait Pass {
@@ -19,7 +19,7 @@ pub(super) trait Pass {
     ///
     /// The CPU must have `I`. All pointers must be valid for `count` values of their format, and
     /// `out` must be disjoint from each source or cover the very same bytes.
-    unsafe fn run<I: InstructionSet>(
+    unsafe fn run<I: Conversions>(
         out: *mut u8,
         sources: &[*const u8],
         count: usize,
@@ -41,7 +41,7 @@ where
     Out: Format<Partial = In::Partial>,
 {
     #[inline(always)]
-    unsafe fn run<I: InstructionSet>(
+    unsafe fn run<I: Conversions>(
         out: *mut u8,
         sources: &[*const u8],
         count: usize,
@@ -93,7 +93,7 @@ unsafe fn reduce_block<I, In, Rest, Op, Out, const N: usize>(
     [mut ranks, ranks_of_each]: [usize; 2],
     carries: &mut [In::Partial; N],
 ) where
-    I: InstructionSet,
+    I: Conversions,
     In: Format,
     Rest: Format<Partial = In::Partial>,
     Op: Operation<In::Partial>,
@@ -128,7 +128,7 @@ unsafe fn reduce_block<I, In, Rest, Op, Out, const N: usize>(
 ///
 /// The CPU must have `I`, and `source` must be readable for `start + N` values.
 #[inline(always)]
-unsafe fn load<I: InstructionSet, F: Format, const N: usize>(
+unsafe fn load<I: Conversions, F: Format, const N: usize>(
     source: *const u8,
     start: usize,
 ) -> [F::Partial; N] {

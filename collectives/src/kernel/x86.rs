@@ -5,9 +5,11 @@ use std::arch::x86_64::{
     _mm256_loadu_ps, _mm256_storeu_ps,
 };
 
-use super::format::{f16_to_f32, f32_to_f16};
-use super::instruction_set::{InstructionSet, entry_points};
-use super::pass::Pass;
+use super::{
+    format::{Conversions, f16_to_f32, f32_to_f16},
+    instruction_set::{InstructionSet, entry_points},
+    pass::Pass,
+};
 
 /// How many values one F16C instruction converts.
 const F16C_LANES: usize = 8;
@@ -22,7 +24,9 @@ impl Avx2 {
 
 impl InstructionSet for Avx2 {
     entry_points!("avx2,f16c");
+}
 
+impl Conversions for Avx2 {
     #[inline(always)]
     unsafe fn widen_f16<const N: usize>(halves: [u16; N]) -> [f32; N] {
         let mut floats = [0.0; N];
@@ -75,7 +79,9 @@ impl Avx512 {
 
 impl InstructionSet for Avx512 {
     entry_points!("avx2,f16c,avx512f,avx512bw,avx512dq,avx512vl");
+}
 
+impl Conversions for Avx512 {
     #[inline(always)]
     unsafe fn widen_f16<const N: usize>(halves: [u16; N]) -> [f32; N] {
         // SAFETY: this instruction set includes that one.

@@ -1,37 +1,40 @@
 //! Channels of byte messages. The typed halves that users hold are thin wrappers over these.
 //!
-//! Invariants:
-//! - Payload moves only against credit, so a link can always be drained.
-//! - Per sender and channel, messages are queued in order, and only the first can be claimed.
-//! - A message leaves its queue when a receive returns it, or when its sender gives it up.
+//! A message is sent *eagerly* if the sender's credit covers it. Otherwise there is a rendezvous: the
+//! sender requests to send, and the receiver reads the message in place or clears it to be sent.
+//! Host and device buffers differ only in their [`source`] and [`target`].
 
-mod arrival;
 mod closure;
-mod credit;
-mod fetching;
-mod inspect;
-mod mailbox;
+mod fill;
 mod receive;
 mod send;
 mod service;
-mod state;
-pub(crate) mod table;
+mod source;
+mod target;
 
-use std::sync::{
-    Arc, Weak,
-    atomic::{AtomicUsize, Ordering},
+use std::{
+    sync::{
+        Arc, Weak,
+        atomic::{
+            AtomicUsize,
+            Ordering::{Relaxed, SeqCst},
+        },
+    },
+    thread,
 };
 
-pub use receive::{Destination, check_covers};
-pub use service::Service;
+use rankwire_base::error::{Cause, Error, Result, invalid};
+use rankwire_codec::Signature;
 
-use self::state::Channel;
 use crate::{
-    codec::Signature,
-    error::{Result, invalid},
-    frame::Label,
-    group::{Group, table::closed_here},
+    attempt::Step, engine::Engine, group::Group, matching::channel::Channel, peer::locked::Locked,
 };
+
+pub use self::{
+    service::{Due, Replying, Service},
+    target::{Destination, Room, check_covers},
+};
+pub use crate::matching::message::Storage;
 
 /// The longest name of a channel, in bytes.
 pub const LONGEST_NAME: usize = 255;
@@ -39,8 +42,8 @@ pub const LONGEST_NAME: usize = 255;
 /// What the two halves share.
 struct Endpoint {
     group: Arc<Group>,
-    label: Label,
-    route: u64,
+    channel: Arc<Channel>,
+    context: u64,
     signature: Signature,
     this: Weak<Self>,
     /// How many [`RawSender`]s it has.
@@ -48,12 +51,12 @@ struct Endpoint {
 }
 
 impl Endpoint {
-    fn new(group: &Arc<Group>, label: Label, signature: Signature) -> Arc<Self> {
-        let (group, route) = (group.clone(), label.route());
+    fn new(group: &Arc<Group>, channel: Arc<Channel>, signature: Signature) -> Arc<Self> {
+        let (group, context) = (group.clone(), channel.context);
         Arc::new_cyclic(|this| Self {
             group,
-            label,
-            route,
+            channel,
+            context,
             signature,
             this: this.clone(),
             senders: 0.into(),
@@ -61,8 +64,58 @@ impl Endpoint {
     }
 
     fn sender(&self) -> RawSender {
-        self.senders.fetch_add(1, Ordering::Relaxed);
+        self.senders.fetch_add(1, Relaxed);
         RawSender(self.this.upgrade().expect("an endpoint lives in its `Arc`"))
+    }
+
+    #[inline(always)]
+    fn engine(&self) -> &Arc<Engine> {
+        &self.group.engine
+    }
+
+    #[inline(always)]
+    fn lock(&self, peer: usize) -> Locked<'_> {
+        self.engine().peers.lock(peer)
+    }
+
+    #[inline]
+    fn is_service(&self) -> bool {
+        self.channel.partner.is_some()
+    }
+
+    #[cold]
+    fn closed_here<T>(&self) -> Step<Result<T, Cause>> {
+        Step::Done(Err(self.engine().peers.closed_here()))
+    }
+
+    /// Ends a wait once a member has called `shrink`, so that this rank gets there too.
+    ///
+    /// An actor goes on serving, and a rank that has shrunk may go on calling it. No lock may be held.
+    #[inline]
+    fn unless_revoked<T>(
+        &self,
+        step: Step<Result<T, Cause>>,
+        is_send: bool,
+    ) -> Step<Result<T, Cause>> {
+        if let Step::Blocked = step
+            && let Some((cause, has_shrunk)) = self.group.communicator.revocation()
+            && (!self.is_service() || is_send && !has_shrunk && !self.channel.label.is_replies())
+        {
+            return Step::Done(Err(cause));
+        }
+        step
+    }
+
+    #[cold]
+    fn failure(&self, operation: &str, mut cause: Cause) -> Error {
+        let (name, rank) = (&self.channel.label.name, self.engine().rank());
+        let what = if self.is_service() {
+            "a call to actor".into()
+        } else {
+            format!("{operation} on channel")
+        };
+        cause.message = format!("{what} {name:?} failed on rank {rank}: {}", cause.message);
+        self.group.error(cause)
     }
 }
 
@@ -88,28 +141,15 @@ pub fn open(
     signature: Signature,
 ) -> Result<(RawSender, RawReceiver)> {
     check_name(name)?;
-    let mut state = group.engine.lock();
-    let Some(table) = state.groups.get(group.route) else {
-        return Err(group.error(closed_here(&state.links)));
-    };
-    let is_closing = table.is_closing;
-    let openings = table.openings.entry(name.to_owned()).or_default();
-    let label = Label { group: group.route, name: name.to_owned(), opening: *openings };
-    *openings += 1;
-    let route = label.route();
-    let state = &mut *state;
-    state.channels.by_route.entry(route).or_insert_with(|| Channel::new(&label));
-    if is_closing {
-        state.channels.close_receiver(&mut state.links, route);
-    }
-    let endpoint = Endpoint::new(group, label, signature);
+    let channel = group.communicator.open_channel(name).map_err(|cause| group.error(cause))?;
+    let endpoint = Endpoint::new(group, channel, signature);
     Ok((endpoint.sender(), RawReceiver(endpoint)))
 }
 
 impl RawSender {
     /// The channel's name.
     pub fn name(&self) -> &str {
-        &self.0.label.name
+        &self.0.channel.label.name
     }
 
     /// The channel's group.
@@ -121,7 +161,7 @@ impl RawSender {
 impl RawReceiver {
     /// The channel's name.
     pub fn name(&self) -> &str {
-        &self.0.label.name
+        &self.0.channel.label.name
     }
 
     /// The channel's group.
@@ -138,24 +178,23 @@ impl Clone for RawSender {
 
 impl Drop for RawSender {
     fn drop(&mut self) {
-        if self.0.label.is_service() {
+        let Endpoint { group, channel, senders, .. } = &*self.0;
+        if self.0.is_service() {
             return;
         }
-        if std::thread::panicking() {
-            self.0.group.note_panic(self.0.route);
+        if thread::panicking() {
+            group.note_panic(channel.context);
         }
-        if self.0.senders.fetch_sub(1, Ordering::AcqRel) == 1 {
-            let state = &mut *self.0.group.engine.lock();
-            state.channels.close_senders(&mut state.links, self.0.route);
+        if senders.fetch_sub(1, SeqCst) == 1 {
+            group.communicator.close_senders(channel);
         }
     }
 }
 
 impl Drop for RawReceiver {
     fn drop(&mut self) {
-        if !self.0.label.is_service() {
-            let state = &mut *self.0.group.engine.lock();
-            state.channels.close_receiver(&mut state.links, self.0.route);
+        if !self.0.is_service() {
+            self.0.group.communicator.close_receiver(&self.0.channel);
         }
     }
 }

@@ -1,48 +1,23 @@
 //! Making a link on first use. When both ends dial at once, the lower rank picks the connection.
 
-use std::{sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
+use rankwire_base::error::{Cause, ErrorKind};
+use rankwire_transport_api::link::Link;
 use tokio::time::{self, Instant};
 
-use super::{Choice, Consultation, Engine, Testimony, links::Status, parked::Key};
+use super::{
+    Engine,
+    network::{ControlRequest, DialError, Network},
+};
 use crate::{
-    error::{Cause, ErrorKind},
-    frame::Control,
-    link::{BoxFuture, Link},
+    peer::connection::Status,
+    protocol::{Control, ledger::Ledger},
+    route::Choice,
     verified::Verified,
 };
 
 const RETRY_AFTER: Duration = Duration::from_millis(5);
-
-/// How an engine reaches the other ranks.
-pub trait Network: Send + Sync {
-    /// Answers the other ranks' dials and consultations, until it is dropped.
-    fn serve(self: Arc<Self>, engine: Arc<Engine>) -> BoxFuture<'static, ()>;
-
-    /// Tries once to [`claim`](Engine::claim) the pair and [`install`](Engine::install) a link.
-    fn dial<'a>(&'a self, engine: &'a Engine, peer: usize) -> BoxFuture<'a, Result<(), DialError>>;
-
-    /// Has `peer` [`answer`](Engine::answer) a question, without making a link.
-    fn consult<'a>(
-        &'a self,
-        engine: &'a Engine,
-        peer: usize,
-        question: Consultation,
-    ) -> BoxFuture<'a, Result<Testimony, DialError>>;
-}
-
-/// Why a peer was not reached.
-#[derive(Debug)]
-pub enum DialError {
-    /// Its host answered, and the rank is not there any more.
-    Absent,
-    /// Another try may work. The text says what went wrong.
-    Interrupted(String),
-    /// Nothing answered within the peer timeout. The text says what was tried.
-    Silent(String),
-    /// The pair cannot be linked. The text says what was tried, and what to do.
-    Failed(String),
-}
 
 /// The right to make the one link to a peer. Dropping it unused lets another connection try.
 pub struct Claim<'a> {
@@ -54,55 +29,44 @@ pub struct Claim<'a> {
 impl Engine {
     /// Reserves the pair for one connection, unless another has it or this rank is leaving.
     pub fn claim(&self, peer: usize) -> Option<Claim<'_>> {
-        let links = &mut self.lock().links;
-        let was_dialing = match links.status(peer) {
-            _ if links.leaving => return None,
+        let status = &mut self.peers.lock(peer).connection.status;
+        let was_dialing = match status {
+            _ if self.is_leaving() => return None,
             Status::Idle => false,
             Status::Dialing => true,
             _ => return None,
         };
-        links.set_status(peer, Status::Claimed);
+        *status = Status::Claimed;
         Some(Claim { engine: self, peer, was_dialing })
-    }
-
-    /// Whether the job has given `peer` up. It may hear of that, and nothing that it says counts.
-    pub fn has_given_up(&self, peer: usize) -> bool {
-        self.lock().ledger.lost.contains_key(&peer)
-    }
-
-    /// Whether `peer` is known to have left the job, or to be lost.
-    pub(crate) fn is_gone(&self, peer: usize) -> bool {
-        self.lock().ledger.is_gone(peer)
-    }
-
-    /// Whether this rank has said its farewell.
-    pub fn is_leaving(&self) -> bool {
-        self.lock().links.leaving
     }
 
     /// Puts a negotiated link to use.
     pub fn install(&self, claim: Claim<'_>, link: Box<dyn Link>, choice: Choice) {
-        let (state, peer) = (&mut *self.lock(), claim.peer);
-        std::mem::forget(claim);
-        if state.links.gone(peer).is_some() {
+        let peer = claim.peer;
+        mem::forget(claim);
+        let rails = link.rails();
+        let link = if self.roster().verify { Box::new(Verified::new(link)) } else { link };
+        let mut membership = self.membership.lock();
+        let mut locked = self.peers.lock(peer);
+        if locked.connection.gone().is_some() {
             return;
         }
-        let link = if self.roster.verify { Box::new(Verified::new(link)) } else { link };
-        self.note_choice(state, peer, &choice);
-        state.links.install(peer, link, choice);
+        self.note_choice(&mut membership, peer, &choice);
         // It may have been cut off from those who would have told it.
-        for cause in state.ledger.lost.values().cloned() {
-            state.links.tell(peer, &Control::Lost { cause });
+        let Ledger { lost, panics, .. } = &membership.ledger;
+        let news = lost
+            .values()
+            .cloned()
+            .map(|cause| Control::Lost { cause })
+            .chain(panics.iter().cloned().map(Control::Panic));
+        news.for_each(|control| locked.matching.out.tell(&control));
+        drop(membership);
+        locked.install(link, (choice, rails));
+        drop(locked);
+        if self.is_leaving() {
+            self.say_farewell(peer);
         }
-        for panic in state.ledger.panics.iter().filter(|it| it.cause.origin == Some(self.rank)) {
-            state.links.tell(peer, &Control::Panic(panic.clone()));
-        }
-        state.channels.on_connected(&mut state.links, peer);
-        if std::mem::take(&mut state.links.leaving) {
-            state.say_farewell(peer);
-            state.links.leaving = true;
-        }
-        state.parked.wake(Key::Room { peer });
+        self.changed.notify_waiters();
     }
 
     pub(super) async fn dial(self: Arc<Self>, network: Arc<dyn Network>, peer: usize) {
@@ -110,17 +74,15 @@ impl Engine {
         let mut trouble = "it never finished connecting".to_owned();
         let (mut answered, long) = (Instant::now(), self.peer_timeout / 2);
         while Instant::now() < deadline {
-            let attempt = {
-                let mut state = self.lock();
-                match state.links.status(peer) {
-                    Status::Up(_) | Status::Gone(_) => return,
-                    _ if state.links.leaving => return,
-                    Status::Claimed => false,
-                    _ if state.ledger.left.contains(&peer) => return state.on_left(peer),
-                    _ => true,
-                }
+            let is_claimed = match self.peers.lock(peer).connection.status {
+                Status::Up | Status::Gone(_) => return,
+                _ if self.is_leaving() => return,
+                ref status => matches!(status, Status::Claimed),
             };
-            if attempt {
+            if !is_claimed && self.membership.lock().ledger.left.contains(&peer) {
+                return self.on_left(peer);
+            }
+            if !is_claimed {
                 let begun = Instant::now();
                 match network.dial(&self, peer).await {
                     Ok(()) => return,
@@ -155,24 +117,59 @@ impl Engine {
     }
 
     fn fail_pair(&self, peer: usize, kind: ErrorKind, trouble: &str) {
-        let mut state = self.lock();
-        if !matches!(state.links.status(peer), Status::Up(_)) {
-            let (here, there) = (self.roster.describe(self.rank), self.roster.describe(peer));
-            let message = format!("{here} cannot connect to {there}: {trouble}");
-            state.on_gone(peer, Cause::new(kind, peer, message));
+        let (here, there) = (self.roster().describe(self.rank()), self.roster().describe(peer));
+        let message = format!("{here} cannot connect to {there}: {trouble}");
+        self.end_pair(peer, Cause::new(kind, peer, message), |status| {
+            !matches!(status, Status::Up)
+        });
+    }
+
+    /// Finds out whether an absent peer left or died.
+    async fn inquire(&self, network: &dyn Network, peer: usize) {
+        for other in self.ring_before(peer).take_while(|&rank| rank != self.rank()) {
+            if self.is_gone(peer) {
+                break;
+            }
+            if !self.has_given_up(other)
+                && let Some(reply) = self.ask(network, other, || ControlRequest::Inquire).await
+            {
+                let is_staying = reply.staying;
+                self.hear(reply);
+                if is_staying {
+                    break;
+                }
+            }
+        }
+        if self.is_walled_off(network, peer).await {
+            let trouble = "calls between the two are refused, though other ranks reach it. \
+            If a firewall is in the way, open a range of ports and name it in RANKWIRE_PORTS";
+            return self.give_up_on(peer, trouble);
+        }
+        // A connection that it made before it went may still hold its last messages.
+        if !matches!(self.peers.lock(peer).connection.status, Status::Dialing) {
+            return;
+        }
+        let has_left = self.membership.lock().ledger.left.contains(&peer);
+        if has_left {
+            self.on_left(peer)
+        } else {
+            self.on_ended(peer, "nothing listens at its address any more")
         }
     }
 }
 
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
-        let mut state = self.engine.lock();
-        if matches!(state.links.status(self.peer), Status::Claimed) {
-            let status = if self.was_dialing { Status::Dialing } else { Status::Idle };
-            state.links.set_status(self.peer, status);
+        let mut locked = self.engine.peers.lock(self.peer);
+        if matches!(locked.connection.status, Status::Claimed) {
+            locked.connection.status =
+                if self.was_dialing { Status::Dialing } else { Status::Idle };
             // A task may have begun to wait on the claim, so somebody has to see this through.
-            state.links.connect(self.peer);
-            state.parked.wake(Key::Delivery);
+            locked.connect();
+            drop(locked);
+            self.engine.changed.notify_waiters();
+            // A receive from any rank may have waited to see whether a link comes about.
+            self.engine.all_communicators().iter().for_each(|it| it.on_news());
         }
     }
 }

@@ -1,222 +1,374 @@
 //! Handling the frame at the head of a link, when it is not for the future that found it.
 
-use std::io;
+use std::{io, sync::Arc};
 
-use smallvec::SmallVec;
-
-use super::{State, ledger::Break, parked::Key, waiter::Patience};
-use crate::{
-    codec,
-    error::{Cause, ErrorKind},
-    frame::{Control, Kind, WHOLE_FRAME},
-    group::table::closed_here,
+use rankwire_base::error::{Cause, ErrorKind};
+use rankwire_codec as codec;
+use rankwire_transport_api::{
+    frame::{Kind, OVERFLOWED, WHOLE_FRAME},
     link::{Arrival, Link},
 };
+use smallvec::SmallVec;
 
-/// Bounds how long one link holds the lock.
+use super::Engine;
+use crate::{
+    attempt::{Attempt, Patience, count_work},
+    communicator::Communicator,
+    matching::{
+        channel::Channel,
+        message::Piece,
+        queues::{Queues, Reply},
+    },
+    peer::{connection::Pulse, locked::Locked},
+    protocol::{Control, Relay, ledger::Break, malformed},
+};
+
+/// Bounds how long one link keeps a thread.
 const FRAMES_PER_DRAIN: usize = 64;
 
-/// The error for a frame that breaks the protocol.
-pub(crate) fn malformed(what: &str) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, what)
-}
-
 /// Whether to leave a frame's payload in the link, for its owner to take without a copy.
-pub(crate) fn worth_leaving(arrival: &Arrival, patience: Patience) -> bool {
+fn worth_leaving(arrival: &Arrival, patience: Patience) -> bool {
     patience == Patience::Patient && arrival.remaining > WHOLE_FRAME
 }
 
 /// Drops what has arrived of the head frame. Returns whether anything moved.
-pub(crate) fn discard(link: &mut dyn Link, arrival: &Arrival) -> io::Result<bool> {
+fn discard(link: &mut dyn Link, arrival: &Arrival) -> io::Result<bool> {
     let len = link.payload()?.len();
     link.consume(len);
     Ok(len > 0 || arrival.remaining == 0)
 }
 
-impl State {
-    /// Handles the frame at the head of the link from `peer`. Returns whether anything moved.
-    pub fn dispatch(&mut self, peer: usize, arrival: Arrival, patience: Patience) -> bool {
-        let moved = self.handle(peer, arrival, patience).unwrap_or_else(|error| {
-            self.fail_link(peer, &error);
-            true
-        });
-        // A frame that is left in the link is no work: yields for it would keep waiters patient.
-        if moved {
-            self.count_work(arrival.remaining);
-            self.links.pulse(peer).into_iter().for_each(|pulse| *pulse = Default::default());
-        }
-        moved
-    }
-
-    /// Handles what has arrived from `peer`. Returns whether anything moved.
-    pub fn drain(&mut self, peer: usize, patience: Patience) -> bool {
-        let mut frames = 0;
-        while frames < FRAMES_PER_DRAIN
-            && let Some(link) = self.links.link(peer)
-        {
-            match link.peek() {
-                Ok(Some(arrival)) if self.dispatch(peer, arrival, patience) => {}
-                Ok(_) => break,
-                Err(error) => self.fail_link(peer, &error),
-            }
-            frames += 1;
-        }
-        frames > 0
-    }
-
+impl Engine {
     /// What a waiter does with a link on which it expects a protocol frame.
-    pub fn attend(&mut self, peer: usize, patience: Patience) -> bool {
-        let peeked = self.links.attend(peer).map_or(Ok(None), Link::peek);
-        self.pass_on(peer, peeked, patience)
+    pub(crate) fn attend(&self, peer: &mut Locked<'_>, attempt: &mut Attempt<'_>) -> bool {
+        let polled = peer.poll(attempt);
+        self.pass_on(peer, polled, attempt)
     }
 
-    /// What a waiter does when a peek showed nothing of its own. Returns whether anything moved.
+    /// What a waiter does when its poll showed nothing of its own. Returns whether anything moved.
     #[inline]
-    pub fn pass_on(
-        &mut self,
-        peer: usize,
+    pub(crate) fn pass_on(
+        &self,
+        peer: &mut Locked<'_>,
+        polled: io::Result<Option<Arrival>>,
+        attempt: &Attempt<'_>,
+    ) -> bool {
+        let has_moved = match polled {
+            Ok(None) => attempt.is_impatient() && peer.matching.answer_requests(),
+            other => self.dispatch(peer, other, attempt.patience),
+        };
+        if !has_moved && attempt.waker.is_some() {
+            peer.leave_to_progress_thread();
+        }
+        has_moved
+    }
+
+    /// Handles what has arrived. Returns whether anything moved.
+    pub(crate) fn drain(&self, peer: &mut Locked<'_>, patience: Patience) -> bool {
+        let moved = (0..FRAMES_PER_DRAIN).take_while(|_| {
+            let peeked = peer.peek();
+            self.dispatch(peer, peeked, patience)
+        });
+        moved.count() > 0
+    }
+
+    /// Drains the links that the progress thread has left to this thread's waiters.
+    pub(super) fn sweep(&self) -> bool {
+        let mut has_moved = false;
+        self.peers.visit_watched(|peer| {
+            peer.flush();
+            has_moved |= self.drain(peer, Patience::Impatient) | peer.matching.answer_requests();
+        });
+        has_moved
+    }
+
+    /// Gives up a link that has failed. It stays checked out meanwhile, so nobody reads on.
+    #[cold]
+    pub(crate) fn fail_link(&self, peer: &mut Locked<'_>, error: &io::Error) {
+        let rank = peer.rank();
+        peer.unlocked(|_| self.on_link_error(rank, error));
+    }
+
+    #[inline(never)]
+    fn dispatch(
+        &self,
+        peer: &mut Locked<'_>,
         peeked: io::Result<Option<Arrival>>,
         patience: Patience,
     ) -> bool {
-        match peeked {
-            Ok(Some(arrival)) => self.dispatch(peer, arrival, patience),
-            Ok(None) if patience == Patience::Patient => false,
-            Ok(None) => self.channels.accept_offers(&mut self.links, Some(peer), false),
-            Err(error) => {
-                self.fail_link(peer, &error);
-                true
+        let handled = peeked.and_then(|arrival| match arrival {
+            // A frame that is left in the link is no work: yields for it would keep waiters patient.
+            Some(arrival) if self.handle(peer, &arrival, patience)? => {
+                count_work(arrival.remaining);
+                peer.connection.pulse = Pulse::default();
+                Ok(true)
             }
-        }
+            _ => Ok(false),
+        });
+        handled.unwrap_or_else(|error| {
+            self.fail_link(peer, &error);
+            true
+        })
     }
 
-    /// Drains the links that the library's thread has left to the waiters.
-    pub fn sweep(&mut self) -> bool {
-        let (mut index, mut moved) = (0, false);
-        while let Some(&peer) = self.links.unarmed.get(index) {
-            moved |= self.drain(peer, Patience::Impatient);
-            index += 1;
-        }
-        moved | self.channels.accept_offers(&mut self.links, None, false)
-    }
-
-    fn handle(&mut self, peer: usize, arrival: Arrival, patience: Patience) -> io::Result<bool> {
-        let header = arrival.header;
+    fn handle(
+        &self,
+        peer: &mut Locked<'_>,
+        arrival: &Arrival,
+        patience: Patience,
+    ) -> io::Result<bool> {
+        let (header, rank) = (arrival.header, peer.rank());
         let kind = header.kind().ok_or_else(|| malformed("a frame of an unknown kind"))?;
-        let Self { links, groups, channels, parked, .. } = self;
         match kind {
-            Kind::Pipe => return groups.on_pipe(links, parked, peer, &arrival, patience),
-            Kind::Message | Kind::More | Kind::Granted => {
-                return channels.on_payload(links, parked, peer, &arrival, patience);
-            }
+            Kind::Pipe => return self.on_pipe(peer, arrival, patience),
+            Kind::Eager | Kind::More | Kind::Data => return on_payload(peer, arrival, patience),
             _ if arrival.remaining > WHOLE_FRAME => return Err(malformed("an oversized frame")),
             _ => {}
         }
-        let Some(link) = links.link(peer) else { return Ok(false) };
-        let mut payload = SmallVec::<[u8; 128]>::from_elem(0, arrival.remaining);
-        if link.read_into(&mut payload)? != payload.len() {
+        let mut payload = SmallVec::<[u8; 160]>::from_elem(0, arrival.remaining);
+        let Some(read) = peer.use_link(0, |link| link.read_into(&mut payload)) else {
+            return Ok(false);
+        };
+        if read? != payload.len() {
             return Err(malformed("a frame that was cut short"));
         }
         match kind {
-            Kind::Taken => groups.on_taken(parked, peer, header),
+            Kind::Taken => {
+                let on_taken = |_: &mut dyn Link| {
+                    Some(self.communicator(header.context)?.on_taken(
+                        header.sequence(),
+                        rank,
+                        header.value,
+                    ))
+                };
+                if peer.unlocked(on_taken) == Some(Some(true)) {
+                    peer.note_woken();
+                }
+            }
             Kind::Control => {
                 let control =
                     codec::from_bytes(&payload).map_err(|error| malformed(&error.to_string()))?;
-                self.on_control(peer, control);
+                peer.unlocked(|_| self.on_control(rank, control));
             }
-            _ => channels.on_notice(links, parked, peer, kind, header, &payload)?,
+            _ => peer.matching.on_notice(kind, header, &payload)?,
         }
         Ok(true)
     }
 
-    fn on_control(&mut self, peer: usize, control: Control) {
-        let Self { links, groups, channels, parked, .. } = self;
+    fn on_pipe(
+        &self,
+        peer: &mut Locked<'_>,
+        arrival: &Arrival,
+        patience: Patience,
+    ) -> io::Result<bool> {
+        let (header, rank, mut has_woken) = (arrival.header, peer.rank(), false);
+        let has_moved = peer.unlocked(|link| {
+            let Some(group) = self.communicator(header.context) else {
+                return discard(link, arrival);
+            };
+            if worth_leaving(arrival, patience) {
+                let Some(was_parked) = group.announce(header.sequence()) else {
+                    return discard(link, arrival);
+                };
+                has_woken = was_parked;
+                return Ok(false);
+            }
+            let piece = Piece::take(link, arrival)?;
+            if piece.bytes.is_empty() {
+                return Ok(arrival.remaining == 0);
+            }
+            has_woken =
+                group.store_piece(header.sequence(), rank, piece, header.value & OVERFLOWED != 0);
+            Ok(true)
+        });
+        if has_woken {
+            peer.note_woken();
+        }
+        has_moved.unwrap_or(Ok(false))
+    }
+
+    /// The link from `peer` is checked out, and no lock is held.
+    fn on_control(&self, peer: usize, control: Control) {
+        let peers = &*self.peers;
+        let in_group = |group, act: &mut dyn FnMut(&Communicator)| {
+            self.communicator(group).into_iter().for_each(|it| act(&it))
+        };
         match control {
             Control::Open { label, signature } => {
-                channels.on_open(links, groups, peer, &label, signature);
-            }
-            Control::Watch { label } => channels.on_watch(links, groups, peer, &label),
-            Control::End { route, cause } => channels.on_end(links, parked, peer, route, cause),
-            Control::Reject { route, cause } => {
-                channels.on_reject(links, parked, peer, route, cause)
-            }
-            Control::Panic(panic) => self.hear_of_panic(panic),
-            Control::Withdraw { route, tag, replies } => {
-                if channels.withdraw(links, route, peer, tag) {
-                    links.tell(peer, &Control::Withdrawn { route: replies, tag });
+                let group = self.communicator(label.group);
+                if let Err(cause) =
+                    group.map_or(Err(None), |it| it.on_open(peer, &label, signature))
+                {
+                    peers.tell(peer, &Control::Reject { context: label.context(), cause });
                 }
             }
-            Control::Withdrawn { route, tag } => channels.on_withdrawn(parked, route, peer, tag),
+            Control::Watch { label, wants_relay } => {
+                let group = self.communicator(label.group);
+                if let Err(cause) =
+                    group.map_or(Err(None), |it| it.on_watch(peer, &label, wants_relay))
+                {
+                    peers.tell(
+                        peer,
+                        &Control::End { context: label.context(), cause, relay: Relay::default() },
+                    );
+                }
+            }
+            Control::End { context, cause, relay } => {
+                let cause = self.or_dropped(cause, peer, "senders");
+                if let Some(channel) = self.change_queues(peer, context, |it| {
+                    (it.receiving.ended, it.receiving.relay) = (Some(cause), relay)
+                }) {
+                    in_group(channel.label.group, &mut |it| it.on_end(&channel));
+                }
+            }
+            Control::Reject { context, cause } => {
+                let cause = self.or_dropped(cause, peer, "receiver");
+                let channel =
+                    self.change_queues(peer, context, |it| it.sending.rejected = Some(cause));
+                if let Some(mailbox) =
+                    channel.filter(|it| it.label.is_mailbox_of(peer) && peer != peers.rank)
+                {
+                    in_group(mailbox.label.group, &mut |it| it.update_service(&mailbox, 0, true));
+                }
+            }
+            Control::Panic(panic) => self.hear_of_panic(panic),
+            Control::Withdraw { context, tag, replies } => {
+                let matching = &mut peers.lock(peer).matching;
+                if matching.withdraw(context, tag) {
+                    matching.out.tell(&Control::Withdrawn { context: replies, tag });
+                }
+            }
+            Control::Withdrawn { context, tag } => {
+                if let Some((queues, out)) = peers.lock(peer).matching.find(context) {
+                    queues.settle_reply(tag, Reply::Withdrawn, out);
+                }
+            }
             Control::Hello { group } => self.on_hello(peer, group),
-            Control::Leave { group, from } => self.on_leave(peer, group, from),
+            Control::Await { group, sequence } => {
+                in_group(group, &mut |it| it.on_await(peer, sequence))
+            }
+            Control::Called { group, next } => in_group(group, &mut |it| it.on_called(peer, next)),
+            Control::Leave { group, from } => in_group(group, &mut |it| it.on_leave(peer, from)),
             Control::Broken { group, from, cause } => {
                 self.break_group(Break { group, from, cause })
             }
-            Control::Void { group, sequence, cause } => self.on_void(group, sequence, cause),
-            Control::Agree { group, round, note } => self.on_agree(peer, group, round, note),
-            Control::Revoke { group, cause } => self.revoke(group, cause),
+            Control::Void { group, sequence, cause } => {
+                if self.communicator(group).is_some_and(|it| it.on_void(sequence, &cause)) {
+                    self.break_group(Break { group, from: sequence, cause });
+                }
+            }
+            Control::Agree { group, round, note } => {
+                in_group(group, &mut |it| it.on_agree(peer, round, note.clone()))
+            }
+            Control::Revoke { group, cause } => {
+                in_group(group, &mut |it| self.revoke(it, cause.clone()))
+            }
             // A rank that has been given up may think the same of everyone else.
-            Control::Lost { .. } if self.ledger.lost.contains_key(&peer) => {}
+            Control::Lost { .. } if self.has_given_up(peer) => {}
             Control::Lost { cause } => self.hear_of_loss(cause),
             Control::Severed { cause } => self.on_gone(peer, Cause { origin: Some(peer), ..cause }),
-            Control::Ping => links.tell(peer, &Control::Pong),
+            Control::Ping => peers.tell(peer, &Control::Pong),
             Control::Pong => {}
-            Control::Sync => links.tell(peer, &Control::Synced),
-            Control::Synced => {
-                links.on_synced(peer);
-                parked.wake(Key::Delivery);
-                channels.wake_sealed(parked);
-            }
+            Control::Sync => peers.tell(peer, &Control::Synced),
+            Control::Synced => peers.lock(peer).on_synced(),
             Control::Farewell => self.on_left(peer),
         }
     }
 
-    pub fn on_left(&mut self, peer: usize) {
-        self.ledger.left.insert(peer);
-        let who = self.links.roster.describe(peer);
-        let message = format!(
-            "{who} has left the job: it closed or dropped its last `Comm`. \
-             If it should have stayed, look at its own output for an error"
-        );
-        self.on_gone(peer, Cause::new(ErrorKind::Closed, peer, message));
-    }
-
-    /// `evidence` says how the loss showed.
-    pub fn on_ended(&mut self, peer: usize, evidence: &str) {
-        let who = self.links.roster.describe(peer);
-        let message = format!(
-            "{who} ended without leaving the job ({evidence}). \
-             Look at its output and exit status for the reason"
-        );
-        self.on_lost(Cause::new(ErrorKind::PeerLost, peer, message));
-    }
-
-    #[cold]
-    pub fn fail_link(&mut self, peer: usize, error: &io::Error) {
-        let transport = self.links.transport_to(peer).unwrap_or_default();
-        // A peer answers a farewell by closing the link. The ledger must not spread that as a loss.
-        if self.links.leaving {
-            return self.on_gone(peer, closed_here(&self.links));
-        }
-        if error.kind() != io::ErrorKind::InvalidData {
-            return self.on_ended(peer, &format!("its {transport} link closed: {error}"));
-        }
-        let who = self.links.roster.describe(peer);
-        let here = self.links.roster.describe(self.links.rank);
-        let message = format!(
-            "{who} sent {here} {error} over {transport}, so the link was closed. \
-             Check the memory of both hosts, and the network between them"
-        );
-        self.sever(peer, Cause::new(ErrorKind::Transport, peer, message));
-    }
-
-    pub fn on_gone(&mut self, peer: usize, cause: Cause) {
-        if self.links.gone(peer).is_none() {
-            self.links.remove(peer, cause);
-            self.channels.on_gone(&mut self.links, peer);
-            for group in self.groups.iter().map(|(group, _)| group).collect::<Vec<_>>() {
-                self.advance_rounds(group);
+    fn on_hello(&self, peer: usize, group: u64) {
+        if self
+            .communicator(group)
+            .and_then(|it| it.with(|state| it.add_contact(state, peer)))
+            .is_none()
+        {
+            let known = self.membership.lock().ledger.break_of(group).cloned();
+            if let Some(Break { from, cause, .. }) = known {
+                self.peers.tell(peer, &Control::Broken { group, from, cause });
             }
-            self.parked.wake_all();
+            self.peers.tell(peer, &Control::Leave { group, from: 0 });
         }
     }
+
+    /// Changes a channel's queues to `peer`, if it has any, and wakes all that waits in them.
+    fn change_queues(
+        &self,
+        peer: usize,
+        context: u64,
+        change: impl FnOnce(&mut Queues),
+    ) -> Option<Arc<Channel>> {
+        let mut locked = self.peers.lock(peer);
+        let (queues, out) = locked.matching.find(context)?;
+        change(queues);
+        queues.wake_all(out);
+        Some(queues.channel.clone())
+    }
+
+    fn or_dropped(&self, cause: Option<Cause>, peer: usize, half: &str) -> Box<Cause> {
+        Box::new(cause.unwrap_or_else(|| {
+            let who = self.roster().describe(peer);
+            Cause::new(
+                ErrorKind::Closed,
+                peer,
+                format!("{who} has dropped its {half}, or closed the group"),
+            )
+        }))
+    }
+}
+
+/// Moves a message's bytes to the unexpected queue.
+fn on_payload(peer: &mut Locked<'_>, arrival: &Arrival, patience: Patience) -> io::Result<bool> {
+    let (context, sequence) = (arrival.header.context, arrival.header.sequence());
+    let begins =
+        arrival.header.kind() == Some(Kind::Eager) && peer.matching.begin(arrival.header)?;
+    let Some(message) = peer.matching.message(context, sequence) else {
+        return peer.use_link(0, |link| discard(link, arrival)).unwrap_or(Ok(false));
+    };
+    if !message.admits(arrival) {
+        return Err(malformed("bytes beyond the end of a message"));
+    }
+    // A receive that has just found its message gets the chance to take the first frame too.
+    if worth_leaving(arrival, if begins { Patience::Patient } else { patience }) {
+        peer.matching.after_payload(context, sequence);
+        return Ok(begins);
+    }
+    let len = match message.partial.take() {
+        None => {
+            message.pieces.try_reserve_exact(
+                message.pieces.len().max(1)
+                    * usize::from(message.pieces.len() == message.pieces.capacity()),
+            )?;
+            let Some(piece) =
+                peer.use_link(arrival.remaining, |link| Piece::take(link, arrival)).transpose()?
+            else {
+                return Ok(false);
+            };
+            let len = piece.bytes.len();
+            peer.matching
+                .message(context, sequence)
+                .filter(|_| len > 0)
+                .into_iter()
+                .zip([piece])
+                .for_each(|(message, piece)| message.pieces.push(piece));
+            len
+        }
+        // Between two receives, the bytes go straight to where the next will find them.
+        Some(mut partial) => {
+            message.is_claimed = true;
+            let start = arrival.header.offset() as usize + arrival.consumed;
+            let read = peer.use_link(arrival.remaining, |link| {
+                link.read_into(&mut partial.storage.room()[start..][..arrival.remaining])
+            });
+            partial.written = partial.written.max(start + arrival.remaining);
+            if let Some(message) = peer.matching.message(context, sequence) {
+                (message.partial, message.is_claimed) = (Some(partial), false);
+            }
+            read.unwrap_or(Ok(0))?
+        }
+    };
+    peer.matching.message(context, sequence).into_iter().for_each(|message| message.arrived += len);
+    let has_moved = begins || len > 0 || arrival.remaining == 0;
+    if has_moved {
+        peer.matching.after_payload(context, sequence);
+    }
+    Ok(has_moved)
 }

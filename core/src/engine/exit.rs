@@ -4,8 +4,9 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 
-use super::signal::{Chore, Signal};
-use crate::{fork::Owner, os};
+use rankwire_base::{fork::Owner, os};
+
+use crate::chores::{Chore, Chores};
 
 // The standard mutex, since thread-local storage may be gone in an exit handler.
 static RUNNING: Mutex<Running> = Mutex::new(Vec::new());
@@ -16,7 +17,7 @@ fn running() -> MutexGuard<'static, Running> {
     RUNNING.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-type Running = Vec<(Owner, Arc<Signal>)>;
+type Running = Vec<(Owner, Arc<Chores>)>;
 
 /// The list, unless a fork has left it locked.
 fn running_if_sound() -> Option<MutexGuard<'static, Running>> {
@@ -29,20 +30,20 @@ pub fn is_child_of_rank() -> bool {
         && running_if_sound().is_none_or(|ranks| ranks.iter().any(|(owner, _)| owner.is_parent()))
 }
 
-/// Marks one rank's library thread as running.
+/// Marks one rank's progress thread as running.
 pub(super) struct Registration {
-    signal: Arc<Signal>,
+    chores: Arc<Chores>,
     latch: Option<mpsc::Sender<()>>,
 }
 
 impl Registration {
-    pub fn new(signal: Arc<Signal>) -> Self {
+    pub fn new(chores: Arc<Chores>) -> Self {
         FIRST_OWNER.get_or_init(|| {
             os::at_exit(wait_for_delivery);
             Owner::current()
         });
-        running().push((Owner::current(), signal.clone()));
-        Self { signal, latch: None }
+        running().push((Owner::current(), chores.clone()));
+        Self { chores, latch: None }
     }
 
     /// Keeps the process alive until the rank has left.
@@ -53,25 +54,26 @@ impl Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        running().retain(|(_, signal)| !Arc::ptr_eq(signal, &self.signal));
+        running().retain(|(_, chores)| !Arc::ptr_eq(chores, &self.chores));
         // A latch may have been queued just before.
-        drop(self.signal.take());
+        self.chores.clear();
     }
 }
 
 extern "C" fn wait_for_delivery() {
-    // A library thread that exits the process cannot serve itself.
-    if super::background::is_library_thread() {
+    // A progress thread that exits the process cannot serve itself.
+    if crate::threads::is_progress_thread() {
         return;
     }
     let (latch, released) = mpsc::channel();
-    for (_, signal) in running_if_sound()
+    for (_, chores) in running_if_sound()
         .iter()
         .flat_map(|ranks| ranks.iter())
         .filter(|(owner, _)| !owner.is_parent())
     {
-        signal.push(Chore::Exit(latch.clone()));
+        chores.push(Chore::Exit(latch.clone()));
     }
     drop(latch);
     let _ = released.recv();
+    rankwire_base::log::flush();
 }

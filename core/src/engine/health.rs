@@ -1,6 +1,6 @@
-//! Telling a dead or silent rank from a slow one, and letting every rank know.
+//! Telling a dead or silent rank from a slow one.
 //!
-//! The library's thread pings each link that has been quiet, and answers pings whatever the program
+//! The progress thread pings each link that has been quiet, and answers pings whatever the program
 //! does. Each rank also keeps a link to the next one round the ring. So every rank is watched, and
 //! the news of a loss, which is passed on over all links, reaches everyone.
 //!
@@ -9,58 +9,28 @@
 use std::{mem, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
+use rankwire_base::error::{Cause, ErrorKind};
+use rankwire_transport_api::BoxFuture;
 use tokio::time::{self, MissedTickBehavior};
 
-use super::{Consultation, Engine, Network, State, links::Status, waiter::Patience};
+use super::{
+    Engine,
+    network::{ControlRequest, Network},
+};
 use crate::{
-    codec,
-    error::{Cause, ErrorKind},
-    frame::Control,
-    link::{BoxFuture, Link, Sent},
+    attempt::Patience,
+    peer::{PeerState, locked::Locked},
+    protocol::{Control, ledger::Break},
 };
 
 const LONGEST_BEAT: Duration = Duration::from_millis(100);
 const SHORTEST_BEAT: Duration = Duration::from_millis(1);
 /// How long a lost rank's last messages get to arrive, and its last collective to finish.
-pub(crate) const GRACE_BEATS: u32 = 3;
-
-#[derive(Default)]
-pub(crate) struct Health {
-    /// Lost ranks whose links are still open, with the beats since the news came.
-    condemned: Vec<(usize, Cause, u32)>,
-    severed: Vec<Severed>,
-    /// Why this rank is no part of the job any more.
-    pub excluded: Option<Cause>,
-}
-
-/// A link that was given up. It stays open, since its end would pass for this rank's death.
-struct Severed {
-    link: Box<dyn Link>,
-    /// The reason, until the link has had room for it.
-    untold: Option<Control>,
-    beats: u32,
-}
-
-impl Severed {
-    fn tell(&mut self) {
-        self.untold.take_if(|reason| {
-            self.link.send(reason.header(), &codec::to_bytes(reason), &[]) != Sent::Full
-        });
-        self.link.flush();
-    }
-}
-
-/// What is known of the silence on one link.
-#[derive(Default)]
-pub(crate) struct Pulse {
-    quiet_beats: u32,
-    /// Whether the peer has answered on a new connection meanwhile.
-    answers_elsewhere: bool,
-}
+const GRACE_BEATS: u32 = 3;
 
 pub(super) struct Beats {
     pub length: Duration,
-    timeout: u32,
+    pub timeout: u32,
     pub stall: u32,
 }
 
@@ -83,10 +53,7 @@ impl Engine {
                 biased;
                 Some(()) = errands.next() => {}
                 _ = beat.tick() => {
-                    let (suspects, stalled) = {
-                        let mut state = self.lock();
-                        (state.beat(&self), state.age_waits(self.beats.stall))
-                    };
+                    let (suspects, stalled) = (self.beat(), self.age_waits());
                     errands.extend(suspects.into_iter().map(|peer| Box::pin(self.probe(&*network, peer)) as _));
                     if stalled {
                         errands.push(Box::pin(self.report_stall(&*network)));
@@ -113,67 +80,62 @@ impl Engine {
 
     /// Finds out whether it is the rank that is silent, or only the link to it.
     async fn probe(&self, network: &dyn Network, peer: usize) {
-        if self.consult(network, peer, || Consultation::Inquire).await.is_some()
-            && let Some(pulse) = self.lock().links.pulse(peer).filter(|pulse| pulse.quiet_beats > 0)
-        {
-            pulse.answers_elsewhere = true;
+        if self.ask(network, peer, || ControlRequest::Inquire).await.is_some() {
+            let pulse = &mut self.peers.lock(peer).connection.pulse;
+            pulse.answers_elsewhere |= pulse.quiet_beats > 0;
         }
     }
-}
 
-impl State {
     /// Returns the peers to probe.
-    fn beat(&mut self, engine: &Engine) -> Vec<usize> {
-        let (rank, size, timeout) =
-            (self.links.rank, self.links.roster.members.len(), engine.beats.timeout);
-        if let Some(next) = (1..size)
-            .map(|distance| (rank + distance) % size)
-            .find(|&peer| self.links.gone(peer).is_none())
-        {
-            self.links.connect(next);
-        }
+    fn beat(&self) -> Vec<usize> {
+        let (peers, timeout) = (&*self.peers, self.beats.timeout);
+        let mut after = (1..peers.size()).map(|distance| (peers.rank + distance) % peers.size());
+        after
+            .find(|&peer| peers.gone(peer).is_none())
+            .into_iter()
+            .for_each(|next| peers.lock(next).connect());
         let (ping_after, mut suspects) = (timeout.div_ceil(8), Vec::new());
-        for peer in self.links.connected().to_vec() {
-            let Some(pulse) = self.links.pulse(peer).filter(|_| peer != rank) else { continue };
-            if engine.is_debugging(Some(peer)) {
-                pulse.quiet_beats = 0;
+        for peer in peers.known().filter(|&peer| peer != peers.rank) {
+            let is_debugging = self.is_debugging(Some(peer));
+            let mut locked = peers.lock(peer);
+            let PeerState { connection, matching } = &mut *locked;
+            if !connection.is_up() {
+                matching.out.is_due |= connection.lingers > 0;
+                connection.lingers = connection.lingers.saturating_sub(1);
                 continue;
             }
-            pulse.quiet_beats += 1;
-            match pulse.quiet_beats.checked_sub(ping_after) {
-                Some(0) => self.links.tell(peer, &Control::Ping),
+            connection.pulse.quiet_beats =
+                if is_debugging { 0 } else { connection.pulse.quiet_beats + 1 };
+            match connection.pulse.quiet_beats.checked_sub(ping_after) {
+                Some(0) => matching.out.tell(&Control::Ping),
                 Some(unanswered) if unanswered == timeout / 2 => suspects.push(peer),
-                Some(unanswered) if unanswered >= timeout => {
-                    self.time_out(peer, engine.peer_timeout)
-                }
+                Some(unanswered) if unanswered >= timeout => self.time_out(locked),
                 _ => {}
             }
         }
-        for (peer, cause, beats) in mem::take(&mut self.health.condemned) {
-            if beats < GRACE_BEATS {
-                self.health.condemned.push((peer, cause, beats + 1));
-            } else {
-                while self.drain(peer, Patience::Impatient) {}
-                self.on_gone(peer, cause);
-            }
+        let is_due = |(_, _, beats): &mut (usize, Cause, u32)| {
+            mem::replace(beats, *beats + 1) >= GRACE_BEATS
+        };
+        let due: Vec<_> = self.membership.lock().condemned.extract_if(.., is_due).collect();
+        for (peer, cause, _) in due {
+            while self.drain(&mut peers.lock(peer), Patience::Impatient) {}
+            self.on_gone(peer, cause);
         }
-        self.health.severed.retain_mut(|severed| {
-            severed.tell();
-            severed.beats += 1;
-            severed.beats < timeout
-        });
         self.break_groups_with_losses();
         suspects
     }
 
-    fn time_out(&mut self, peer: usize, timeout: Duration) {
-        if self.drain(peer, Patience::Impatient) {
+    fn time_out(&self, mut locked: Locked<'_>) {
+        // A link that is checked out may hold the answer, so it is judged at a later beat.
+        if !locked.connection.has_link() || self.drain(&mut locked, Patience::Impatient) {
             return;
         }
-        let (here, there) =
-            (self.links.roster.describe(self.links.rank), self.links.roster.describe(peer));
-        let transport = self.links.transport_to(peer).unwrap_or_default();
-        if self.links.pulse(peer).is_some_and(|pulse| pulse.answers_elsewhere) {
+        let (peer, transport) = (locked.rank(), locked.connection.transport().unwrap_or_default());
+        let (answers_elsewhere, timeout) =
+            (locked.connection.pulse.answers_elsewhere, self.peer_timeout);
+        drop(locked);
+        let (here, there) = (self.roster().describe(self.rank()), self.roster().describe(peer));
+        if answers_elsewhere {
             let message = format!(
                 "the {transport} link between {here} and {there} has stalled for {timeout:?}, though \
                  a new connection works. Check for unequal MTUs, or a firewall that drops large packets"
@@ -187,51 +149,21 @@ impl State {
         self.on_lost(Cause::new(ErrorKind::PeerLost, peer, message));
     }
 
-    /// Gives up a link whose two ends both live, and tells the other end why if it can.
-    pub fn sever(&mut self, peer: usize, cause: Cause) {
-        if let Some(link) = self.links.detach(peer) {
-            let untold = Some(Control::Severed { cause: cause.clone() });
-            let mut severed = Severed { link, untold, beats: 0 };
-            severed.tell();
-            self.health.severed.push(severed);
-        }
-        self.on_gone(peer, cause);
-    }
-
-    /// This rank has seen the loss itself, so nothing more will come from that rank.
-    pub fn on_lost(&mut self, cause: Cause) {
-        self.hear_of_loss(cause.clone());
-        if let Some(peer) = cause.origin {
-            self.on_gone(peer, cause);
-        }
-    }
-
-    /// Takes in the news that the origin of `cause` is lost, and passes it on.
-    pub fn hear_of_loss(&mut self, cause: Cause) {
-        let Some(peer) = cause.origin.filter(|&peer| peer < self.links.roster.members.len()) else {
-            return;
-        };
-        if self.health.excluded.is_some() || self.ledger.is_gone(peer) {
+    /// Breaks the groups in which a collective stands still while a member is lost.
+    ///
+    /// The ranks that would find out by waiting on that member may be computing. One that still moves
+    /// is let be, since the member may have done its part before it died.
+    fn break_groups_with_losses(&self) {
+        let lost = self.membership.lock().ledger.lost.clone();
+        if lost.is_empty() {
             return;
         }
-        self.ledger.lost.insert(peer, cause.clone());
-        if peer == self.links.rank {
-            return self.on_excluded(cause);
-        }
-        // The lost rank is told too, in case it wakes up.
-        self.links.tell_others(&Control::Lost { cause: cause.clone() });
-        match self.links.status(peer) {
-            Status::Up(_) | Status::Claimed => self.health.condemned.push((peer, cause, 0)),
-            _ => self.on_gone(peer, cause),
-        }
-    }
-
-    fn on_excluded(&mut self, mut cause: Cause) {
-        cause.message = format!("the job has gone on without this rank: {}", cause.message);
-        self.health.excluded = Some(cause.clone());
-        let rank = self.links.rank;
-        for peer in (0..self.links.roster.members.len()).filter(|&peer| peer != rank) {
-            self.on_gone(peer, cause.clone());
+        for communicator in self.all_communicators() {
+            if let Some((from, members)) = communicator.stuck_call(GRACE_BEATS)
+                && let Some(cause) = members.iter().find_map(|member| lost.get(member))
+            {
+                self.break_group(Break { group: communicator.context, from, cause: cause.clone() });
+            }
         }
     }
 }

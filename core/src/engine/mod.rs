@@ -1,184 +1,191 @@
-//! One rank's state, and the two parties that advance it.
+//! One rank's end of a job, and the two parties that advance it.
 //!
-//! The task that waits makes the progress (`waiter`). The library's thread does what nobody is
-//! waiting for (`background`). Both work on one `State` behind one lock.
-//!
-//! Invariants:
-//! - The state holds no pointer to borrowed memory. A future passes its buffer in at each attempt.
-//! - Every link is armed, or else listed as unarmed while the library's thread ticks.
-//! - No task of the program is woken under the lock.
+//! The task that waits makes the progress (`waiter`). The progress thread does what nobody is waiting
+//! for (`progress`). Both hand the frames that they find to `dispatch`. The state itself belongs to
+//! the peers and the communicators, so the engine takes no lock of its own for a message.
 
-mod background;
 mod connect;
 mod departure;
-pub(crate) mod dispatch;
+mod dispatch;
 mod exit;
-pub(crate) mod health;
-pub(crate) mod ledger;
-pub(crate) mod links;
-mod lock;
-pub(crate) mod parked;
-mod routes;
-mod signal;
-pub(crate) mod stash;
-pub mod survey;
-pub(crate) mod waiter;
-mod witness;
+mod fallback;
+mod health;
+mod membership;
+mod network;
+mod probe;
+mod progress;
+mod stalls;
+mod waiter;
 
 use std::{
-    mem,
-    ops::{Deref, DerefMut},
-    sync::{Arc, OnceLock},
-    task::Waker,
+    panic::AssertUnwindSafe,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-pub use background::spawn_library_thread;
-pub use connect::{Claim, DialError, Network};
-pub use departure::{Consultation, Testimony};
-pub use exit::is_child_of_rank;
-pub use routes::{Choice, Protection, Rejection, Route};
-use tokio::{runtime::Handle, sync::watch};
-pub use waiter::Spin;
-
-use self::{
-    ledger::Ledger,
-    links::Links,
-    lock::{Guard, Lock},
-    parked::Parked,
-    signal::Signal,
+use futures_util::FutureExt;
+use parking_lot::RwLock;
+use rankwire_base::{fork::Owner, settings::Settings};
+use rankwire_transport_api::roster::Roster;
+use rustc_hash::FxHashMap;
+use tokio::{
+    runtime::Handle,
+    sync::{Notify, watch},
 };
+
+use self::{health::Beats, membership::Membership};
 use crate::{
-    channel::table::Channels,
-    device::DevicePaths,
-    error::{Cause, ErrorKind},
-    fork::{self, Owner},
-    group::{Site, table::Groups},
-    launcher::Launcher,
+    activity::{Activity, LastCall},
+    chores::Chore,
+    communicator::{Communicator, WORLD},
+    device_paths::DevicePaths,
+    lifeline::Lifeline,
+    loopback::Loopback,
+    peer::Peers,
     recorder::Recorder,
-    roster::Roster,
-    settings::Settings,
+    route::Choice,
+    sync::{AtomicBool, AtomicUsize, Lock},
+    threads::Worker,
+};
+
+pub use self::{
+    connect::Claim,
+    exit::is_child_of_rank,
+    network::{ControlReply, ControlRequest, DialError, Network},
+    waiter::Spin,
 };
 
 /// One rank's end of a job.
 pub struct Engine {
-    state: Lock<State>,
-    owner: Owner,
-    /// What a forked child locks in place of the state.
-    in_child: OnceLock<Box<Lock<State>>>,
-    rank: usize,
-    roster: Arc<Roster>,
+    pub(crate) peers: Arc<Peers>,
+    /// The open groups, by context.
+    communicators: RwLock<FxHashMap<u64, Arc<Communicator>>>,
+    membership: Lock<Membership>,
+    /// Whether any rank is known to have died or panicked.
+    has_bad_news: AtomicBool,
+    /// Tells of rare events: a link came or went, or a group was closed.
+    changed: Notify,
+    /// How many tasks have stopped polling.
+    parked: AtomicUsize,
+    pub(crate) last_call: LastCall,
     spin: Spin,
     peer_timeout: Duration,
     pub(crate) stall_warning: Duration,
     /// How many [`Work::Delivery`](crate::group::Work::Delivery) tasks are under way.
     pub(crate) deliveries: watch::Sender<usize>,
-    beats: health::Beats,
+    beats: Beats,
     recorder: Option<Recorder>,
-    signal: Arc<Signal>,
     runtime: Handle,
     /// Its sender is dropped once this rank has left the job.
     running: watch::Receiver<()>,
-    launcher: Option<Launcher>,
+    lifeline: Option<Lifeline>,
     devices: DevicePaths,
-}
-
-pub(crate) struct State {
-    pub links: Links,
-    pub groups: Groups,
-    pub channels: Channels,
-    pub parked: Parked,
-    pub ledger: Ledger,
-    pub health: health::Health,
-    pub last_call: Option<survey::Activity>,
-    /// When this rank last had a stall explained.
-    last_stall: Option<tokio::time::Instant>,
-    handover: departure::Handover,
-    warning: routes::Warning,
-    /// Work done since a waiter last yielded to its runtime.
-    pub streak: usize,
-    /// How often a waiter has given its core away.
-    yields: u64,
-}
-
-impl State {
-    fn new(links: Links, groups: Groups, buffer: usize) -> Self {
-        Self {
-            channels: Channels::new(buffer, links.roster.members.len()),
-            links,
-            groups,
-            parked: Parked::default(),
-            ledger: Ledger::default(),
-            health: health::Health::default(),
-            last_call: None,
-            last_stall: None,
-            handover: departure::Handover::default(),
-            warning: routes::Warning::default(),
-            streak: 0,
-            yields: 0,
-        }
-    }
+    /// Freed when memory runs out, so that there is some left to say so.
+    spare_memory: Lock<Vec<u8>>,
+    /// Runs the started calls that have an operator of the program's.
+    pub operators: Worker,
+    /// Runs the actors that would otherwise share the program's only thread.
+    pub actors: Worker,
 }
 
 impl Engine {
-    /// Starts a rank on the current runtime, which becomes the library's.
+    /// Starts a rank on the current runtime.
     ///
-    /// The future is the library's work. It must run there, and ends when the rank has left.
+    /// The future is the progress thread's work. It must run there, and ends when the rank has left.
     pub fn start(
         settings: &Settings,
         roster: Arc<Roster>,
         spin: Spin,
         network: Arc<dyn Network>,
-        launcher: Option<Launcher>,
+        lifeline: Option<Lifeline>,
         recorder: Option<Recorder>,
     ) -> (Arc<Self>, impl Future<Output = ()> + Send + use<>) {
-        let (rank, signal) = (settings.rank, Arc::new(Signal::default()));
-        let links = Links::new(rank, roster.clone(), signal.clone());
-        let state = State::new(links, Groups::with_world(), settings.buffer);
-        let (alive, running) = watch::channel(());
-        let engine = Arc::new(Self {
-            state: Lock::new(state),
-            owner: Owner::current(),
-            in_child: OnceLock::new(),
-            stall_warning: settings.stall_warning,
-            deliveries: watch::Sender::new(0),
-            devices: DevicePaths::new(settings, roster.clone()),
-            rank,
-            roster,
-            spin,
-            peer_timeout: settings.peer_timeout,
-            beats: health::Beats::new(settings.peer_timeout, settings.stall_warning),
-            recorder,
-            signal,
-            runtime: Handle::current(),
-            running,
-            launcher,
-        });
-        let work = engine.clone().run(network, exit::Registration::new(engine.signal.clone()));
+        let (engine, alive) = Self::new(settings, roster, spin, lifeline, recorder);
+        let work =
+            engine.clone().run(network, exit::Registration::new(engine.peers.chores.clone()));
         (engine, async move {
             work.await;
             drop(alive);
         })
     }
 
+    /// A rank that nothing advances yet. It runs until the sender is dropped.
+    pub(crate) fn new(
+        settings: &Settings,
+        roster: Arc<Roster>,
+        spin: Spin,
+        lifeline: Option<Lifeline>,
+        recorder: Option<Recorder>,
+    ) -> (Arc<Self>, watch::Sender<()>) {
+        let peers = Arc::new(Peers::new(settings.rank, roster.clone(), settings.buffer));
+        peers
+            .lock(peers.rank)
+            .install(Box::new(Loopback::default()), (Choice::of("self"), Vec::new()));
+        let (alive, running) = watch::channel(());
+        let engine = Self {
+            communicators: RwLock::new(
+                [(WORLD, Communicator::new(WORLD, peers.clone()))].into_iter().collect(),
+            ),
+            membership: Lock::new(Membership::default(), peers.owner),
+            has_bad_news: AtomicBool::new(false),
+            changed: Notify::new(),
+            parked: AtomicUsize::new(0),
+            last_call: LastCall::default(),
+            spin,
+            peer_timeout: settings.peer_timeout,
+            stall_warning: settings.stall_warning,
+            deliveries: watch::Sender::new(0),
+            beats: Beats::new(settings.peer_timeout, settings.stall_warning),
+            recorder,
+            runtime: Handle::current(),
+            running,
+            lifeline,
+            devices: DevicePaths::new(settings, roster),
+            spare_memory: Lock::new(Vec::with_capacity(1 << 20), peers.owner),
+            operators: Worker::new("rankwire ops"),
+            actors: Worker::new("rankwire actors"),
+            peers,
+        };
+        (Arc::new(engine), alive)
+    }
+
     /// This rank's number in the job.
+    #[inline]
     pub fn rank(&self) -> usize {
-        self.rank
+        self.peers.rank
     }
 
     /// The job's ranks.
+    #[inline]
     pub fn roster(&self) -> &Roster {
-        &self.roster
+        &self.peers.roster
     }
 
-    /// The library's runtime, where `start_*` operations run.
+    /// The process that joined the job.
+    #[inline]
+    pub fn owner(&self) -> Owner {
+        self.peers.owner
+    }
+
+    /// The progress thread's runtime, where `start_*` operations run.
     pub fn runtime(&self) -> &Handle {
         &self.runtime
     }
 
+    /// Runs a task of the library on the progress thread. If it panics, every call fails.
+    pub fn spawn(self: &Arc<Self>, task: impl Future<Output = ()> + Send + 'static) {
+        self.runtime.spawn(self.clone().guard(task));
+    }
+
+    async fn guard(self: Arc<Self>, task: impl Future<Output = ()>) {
+        if let Err(panic) = AssertUnwindSafe(task).catch_unwind().await {
+            self.on_own_panic(&*panic);
+        }
+    }
+
     /// The transport that carries data to a world rank, once the pair has connected.
     pub fn transport_to(&self, peer: usize) -> Option<&'static str> {
-        self.lock().links.transport_to(peer)
+        (peer < self.peers.size()).then(|| self.peers.lock(peer).connection.transport())?
     }
 
     /// How this rank reaches the others' device memory.
@@ -188,7 +195,7 @@ impl Engine {
 
     /// The latencies and the timeline, if either was asked for.
     pub fn recorder(&self) -> Option<&Recorder> {
-        self.recorder.as_ref().filter(|_| !self.owner.is_parent())
+        self.recorder.as_ref().filter(|_| !self.owner().is_parent())
     }
 
     /// The start of a call, if it is to be recorded.
@@ -198,87 +205,63 @@ impl Engine {
     }
 
     #[inline]
-    pub(crate) fn record(
-        &self,
-        start: Option<Instant>,
-        group: u64,
-        operation: &'static str,
-        site: Site,
-    ) {
-        if let (Some(start), Some(recorder)) = (start, self.recorder()) {
-            recorder.record(group, operation, site, start);
+    pub(crate) fn record(&self, start: Option<Instant>, group: u64, activity: Activity) {
+        if let Some(start) = start
+            && let Some(recorder) = self.recorder()
+        {
+            recorder.record(group, activity.operation, activity.site, start);
         }
     }
 
     /// Whether silence between this rank and `peer`, or any peer, may be a debugger's doing.
     fn is_debugging(&self, peer: Option<usize>) -> bool {
-        self.launcher.as_ref().is_some_and(|launcher| launcher.is_debugging(peer))
+        self.lifeline.as_ref().is_some_and(|lifeline| lifeline.is_debugging(peer))
     }
 
     /// Tells the launcher that a call failed because of another rank.
     pub(crate) fn blame(&self, culprit: usize) {
-        if let Some(launcher) = self.launcher.as_ref().filter(|_| culprit != self.rank) {
-            launcher.blame(culprit);
+        if let Some(lifeline) =
+            self.lifeline.as_ref().filter(|_| culprit != self.rank() && !self.owner().is_parent())
+        {
+            lifeline.blame(culprit);
         }
     }
 
-    #[inline]
-    pub(crate) fn lock(&self) -> Locked<'_> {
-        let state = if self.owner.is_parent() { self.state_in_child() } else { &self.state };
-        Locked { state: state.lock() }
+    /// `None` if the group is closed.
+    pub(crate) fn communicator(&self, context: u64) -> Option<Arc<Communicator>> {
+        (!self.owner().is_parent()).then(|| self.communicators.read().get(&context).cloned())?
     }
 
-    /// A rank with no group and no link, so that every call fails and every drop does nothing.
-    #[cold]
-    fn state_in_child(&self) -> &Lock<State> {
-        self.in_child.get_or_init(|| {
-            let mut links = Links::new(self.rank, self.roster.clone(), Arc::default());
-            let cause = Cause::new(ErrorKind::InvalidArgument, self.rank, fork::REFUSAL.into());
-            (0..self.roster.members.len()).for_each(|peer| links.remove(peer, cause.clone()));
-            Box::new(Lock::new(State::new(links, Groups::default(), 0)))
-        })
+    fn all_communicators(&self) -> Vec<Arc<Communicator>> {
+        self.communicators.read().values().cloned().collect()
     }
 
-    /// The process that joined the job.
-    pub fn owner(&self) -> Owner {
-        self.owner
+    fn has_groups(&self) -> bool {
+        !self.communicators.read().is_empty()
     }
-}
 
-/// The locked state. Unlocking wakes the tasks that became ready meanwhile.
-pub(crate) struct Locked<'a> {
-    state: Guard<'a, State>,
-}
-
-impl Deref for Locked<'_> {
-    type Target = State;
-
-    #[inline]
-    fn deref(&self) -> &State {
-        &self.state
-    }
-}
-
-impl DerefMut for Locked<'_> {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut State {
-        &mut self.state
-    }
-}
-
-impl Drop for Locked<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        if !self.state.parked.woken.is_empty() {
-            self.wake();
+    /// Enters a group that is made from `parent`. If that was closed just now, so is this one.
+    pub(crate) fn add_communicator(&self, context: u64, parent: u64) -> Arc<Communicator> {
+        let new = Communicator::new(context, self.peers.clone());
+        let mut open = (!self.owner().is_parent()).then(|| self.communicators.write());
+        match open.as_mut().filter(|open| open.contains_key(&parent)) {
+            Some(open) => drop(open.insert(context, new.clone())),
+            None => drop(new.close()),
         }
+        new
     }
-}
 
-impl Locked<'_> {
-    #[cold]
-    fn wake(&mut self) {
-        let woken = mem::take(&mut self.state.parked.woken);
-        Guard::unlocked(&mut self.state, || woken.into_iter().for_each(Waker::wake));
+    /// Closes a group. With the last one, the progress thread leaves the job.
+    pub(crate) fn close_group(&self, communicator: &Communicator) {
+        if communicator.close() {
+            self.recorder().into_iter().for_each(|recorder| recorder.forget(communicator.context));
+            let mut open = self.communicators.write();
+            open.remove(&communicator.context);
+            if open.is_empty() {
+                self.peers.chores.push(Chore::Leave);
+            }
+            drop(open);
+            self.changed.notify_waiters();
+        }
     }
 }

@@ -1,14 +1,22 @@
 //! The task that waits makes the progress: it polls in bursts, and parks when that brings nothing.
 
 use std::{
+    cell::Cell,
     future::poll_fn,
     hint, mem,
+    sync::atomic::Ordering::SeqCst,
     task::{Context, Poll},
     thread,
     time::{Duration, Instant},
 };
 
-use super::{Engine, State, background, parked::Key};
+use rankwire_transport_api::link::Link;
+
+use super::Engine;
+use crate::{
+    attempt::{self, Attempt, Patience, Step},
+    threads::is_progress_thread,
+};
 
 /// The first burst is short, since a sibling in a `join!` may hold what the peer waits for.
 const FIRST_BURST_NANOS: u32 = 800;
@@ -21,14 +29,17 @@ const ATTEMPT_NANOS: u32 = 15;
 const SWEEP_AFTER: Duration = Duration::from_micros(25);
 /// Longer than a wake-up takes, or two ranks would keep finding each other parked.
 const PARK_AFTER: Duration = Duration::from_micros(150);
-/// The library's thread takes its time from the program's computation.
-const LIBRARY_PARK_AFTER: Duration = Duration::from_micros(25);
+/// The progress thread takes its time from the program's computation.
+const PROGRESS_THREAD_PARK_AFTER: Duration = Duration::from_micros(25);
 /// Where ranks share cores, a wait is long only after so many turns and so much time. Turns pass
 /// quickly on a core whose ranks all wait for another's.
 const CROWDED_SWEEP_AFTER: (u32, Duration) = (16, Duration::from_micros(400));
 const CROWDED_PARK_AFTER: (u32, Duration) = (64, Duration::from_micros(800));
-/// A task that never has to wait still yields after this many frames, or pages of payload.
-const LONGEST_STREAK: usize = 1024;
+
+thread_local! {
+    /// How often a waiter has given this thread's core away.
+    static YIELDS: Cell<u64> = const { Cell::new(0) };
+}
 
 /// What a waiter does between attempts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,52 +52,25 @@ pub enum Spin {
     Never,
 }
 
-/// Whether to copy aside bulk data that another future could take in place.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Patience {
-    Patient,
-    Impatient,
-}
-
-/// The outcome of one attempt.
-pub(crate) enum Step<T> {
-    Done(T),
-    /// Something moved, so the next attempt may get further.
-    Moved,
-    Blocked(Key),
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Stage {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
     Polling,
     Sweeping,
     Parking,
 }
 
-pub(crate) struct Waiter<'a> {
+struct Waiter<'a> {
     engine: &'a Engine,
-    stage: Stage,
+    phase: Phase,
     patience: Patience,
     /// Bursts since anything moved.
     idle_bursts: u32,
     idle_since: Option<Instant>,
-    parked: Option<(Key, u64)>,
+    is_parked: bool,
     has_parked: bool,
+    /// As in [`Attempt::room`].
+    room: Option<(usize, u64)>,
     yields_seen: Option<u64>,
-}
-
-impl State {
-    /// Counts moved payload towards the next yield.
-    #[inline]
-    pub fn count_work(&mut self, bytes: usize) {
-        self.streak += bytes >> 12;
-    }
-
-    /// Whether a task must let others run before it does more.
-    #[inline]
-    pub fn is_due_to_yield(&self) -> bool {
-        self.streak >= LONGEST_STREAK
-    }
 }
 
 impl Engine {
@@ -94,19 +78,61 @@ impl Engine {
     #[inline(always)]
     pub(crate) fn wait<T>(
         &self,
-        mut attempt: impl FnMut(&mut State, Patience) -> Step<T>,
+        mut attempt: impl FnMut(&mut Attempt<'_>) -> Step<T>,
     ) -> impl Future<Output = T> {
         let mut waiter = Waiter {
             engine: self,
-            stage: if self.spin == Spin::Never { Stage::Parking } else { Stage::Polling },
+            phase: if self.spin == Spin::Never { Phase::Parking } else { Phase::Polling },
             patience: Patience::Patient,
             idle_bursts: 0,
             idle_since: None,
-            parked: None,
+            is_parked: false,
             has_parked: false,
+            room: None,
             yields_seen: None,
         };
         poll_fn(move |context| waiter.poll(context, &mut attempt))
+    }
+
+    /// Waits, without polling, until `look` finds something. It looks again after each rare event.
+    pub(crate) async fn until<T>(&self, mut look: impl FnMut() -> Option<T>) -> T {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(found) = look() {
+                return found;
+            }
+            self.peers.arm_watched();
+            changed.await;
+        }
+    }
+
+    /// Runs `work` on the link to `peer`, once there is one that is not checked out. `None` if there
+    /// never will be.
+    pub(crate) fn with_link<T>(
+        &self,
+        peer: usize,
+        mut work: impl FnMut(&mut dyn Link) -> T,
+    ) -> impl Future<Output = Option<T>> {
+        self.wait(move |attempt| {
+            let mut peer = self.peers.lock(peer);
+            let outcome = peer.unlocked(&mut work);
+            if outcome.is_some() || peer.connection.gone().is_some() {
+                return Step::Done(outcome);
+            }
+            peer.wait_for_room(attempt);
+            Step::Blocked
+        })
+    }
+
+    /// Whether time is the runtime's own, so that no further thread may take part.
+    pub fn is_simulated(&self) -> bool {
+        self.spin == Spin::Never
+    }
+
+    /// Counts so many `bytes` of work, and lets other tasks run if that is due.
+    pub(crate) fn pause(&self, bytes: usize) -> impl Future<Output = ()> {
+        attempt::count_work(bytes);
+        self.wait(|_| Step::Done(()))
     }
 }
 
@@ -115,97 +141,86 @@ impl Waiter<'_> {
     fn poll<T>(
         &mut self,
         context: &mut Context<'_>,
-        attempt: &mut impl FnMut(&mut State, Patience) -> Step<T>,
+        try_once: &mut impl FnMut(&mut Attempt<'_>) -> Step<T>,
     ) -> Poll<T> {
-        let (mut spent_nanos, mut has_yielded) = (0u32, false);
-        loop {
-            let mut state = self.engine.lock();
-            if let Some((key, id)) = self.parked.take() {
-                state.parked.remove(key, id);
-            }
-            if state.is_due_to_yield() {
-                state.streak = 0;
-                break;
-            }
-            state.links.tries = if self.engine.spin == Spin::Busy && self.stage == Stage::Polling {
-                TRIES
-            } else {
-                0
+        let (engine, mut spent_nanos, mut has_yielded) = (self.engine, 0u32, false);
+        self.unpark();
+        while !attempt::is_due_to_yield() {
+            // A patient attempt leaves a bulk frame in its link, which would wake this task for ever.
+            let may_park = self.phase == Phase::Parking && self.patience == Patience::Impatient;
+            let mut attempt = Attempt {
+                patience: self.patience,
+                waker: may_park.then(|| context.waker()),
+                tries: if engine.spin == Spin::Busy && self.phase == Phase::Polling {
+                    TRIES
+                } else {
+                    0
+                },
+                spent_nanos: ATTEMPT_NANOS,
+                room: None,
             };
-            let key = match attempt(&mut state, self.patience) {
+            let step = try_once(&mut attempt);
+            self.room = attempt.room;
+            match step {
                 Step::Done(output) => {
-                    state.streak += 1;
+                    attempt::count_work(0);
                     // The link that woke this task was left to it, and others may wait on it too.
-                    if self.has_parked && !state.parked.is_empty() {
-                        state.links.arm_all();
+                    if self.has_parked && engine.parked.load(SeqCst) > 0 {
+                        engine.peers.arm_watched();
                     }
                     return Poll::Ready(output);
                 }
-                Step::Moved => {
-                    state.streak += 1;
-                    self.restart();
+                Step::Moved => self.restart(),
+                Step::Blocked if self.phase == Phase::Parking => {
+                    self.patience = Patience::Impatient;
+                    if may_park && !engine.sweep() {
+                        self.park();
+                        return Poll::Pending;
+                    }
+                }
+                Step::Blocked => {
+                    if self.phase == Phase::Sweeping && engine.sweep() {
+                        self.idle_since = None;
+                    }
+                    spent_nanos = spent_nanos.saturating_add(attempt.spent_nanos);
+                    let burst = if self.idle_bursts == 0 { FIRST_BURST_NANOS } else { BURST_NANOS };
+                    if spent_nanos < burst && engine.spin == Spin::Busy {
+                        hint::spin_loop();
+                    } else if has_yielded || !self.end_burst() {
+                        break;
+                    } else {
+                        // Others have had the core, so what this waits for may be there now.
+                        has_yielded = true;
+                    }
                     continue;
                 }
-                Step::Blocked(key) => key,
-            };
-            state.links.flush_backlog();
-            if self.stage == Stage::Parking {
-                // Nothing that is left undone now would be done later, and a bulk frame left in a
-                // link that is armed again would wake this task for ever.
-                let was = mem::replace(&mut self.patience, Patience::Impatient);
-                if was == Patience::Patient || state.sweep() {
-                    state.streak += 1;
-                    continue;
-                }
-                self.park(&mut state, key, context);
-                return Poll::Pending;
             }
-            if self.stage == Stage::Sweeping && state.sweep() {
-                self.idle_since = None;
-            }
-            let cost = ATTEMPT_NANOS.saturating_add(mem::take(&mut state.links.spent_nanos));
-            spent_nanos = spent_nanos.saturating_add(cost);
-            let burst = if self.idle_bursts == 0 { FIRST_BURST_NANOS } else { BURST_NANOS };
-            if has_yielded {
-                break;
-            }
-            if spent_nanos >= burst || self.engine.spin == Spin::Yield {
-                state.streak = 0;
-                // However many futures wait, the core is given away once per round of them.
-                let is_first = self.yields_seen == Some(state.yields);
-                state.yields += u64::from(is_first);
-                self.yields_seen = Some(state.yields);
-                drop(state);
-                self.end_burst(is_first);
-                // Others have had the core, so what this waits for may be there now.
-                if is_first && self.engine.spin == Spin::Yield {
-                    has_yielded = true;
-                    continue;
-                }
-                break;
-            }
-            drop(state);
-            hint::spin_loop();
+            attempt::count_work(0);
+            self.unpark();
         }
+        attempt::note_yield();
         context.waker().wake_by_ref();
         Poll::Pending
     }
 
     #[inline]
     fn restart(&mut self) {
-        self.idle_bursts = 0;
-        self.idle_since = None;
+        (self.idle_bursts, self.idle_since) = (0, None);
         if self.engine.spin != Spin::Never {
-            self.stage = Stage::Polling;
+            self.phase = Phase::Polling;
         }
     }
 
-    fn end_burst(&mut self, may_yield: bool) {
+    /// Returns whether it was this waiter's turn to give the core away.
+    fn end_burst(&mut self) -> bool {
+        // However many futures wait, the core is given away once per round of them.
+        let is_first = self.yields_seen == Some(YIELDS.get());
+        YIELDS.set(YIELDS.get() + u64::from(is_first));
+        self.yields_seen = Some(YIELDS.get());
         self.idle_bursts += 1;
-        let on_library_thread = background::is_library_thread();
-        // A yield would hand the program's computation a whole time slice.
-        let (sweep, park) = if self.engine.spin == Spin::Yield && !on_library_thread {
-            if may_yield {
+        // A yield of the progress thread would hand the program's computation a whole time slice.
+        let (sweep, park) = if self.engine.spin == Spin::Yield && !is_progress_thread() {
+            if is_first {
                 thread::yield_now();
             }
             let mut is_past = |(turns, time)| {
@@ -215,7 +230,7 @@ impl Waiter<'_> {
             (is_past(CROWDED_SWEEP_AFTER), is_past(CROWDED_PARK_AFTER))
         } else if self.idle_bursts > 1 {
             let idle = self.idle_since.get_or_insert_with(Instant::now).elapsed();
-            let limit = if on_library_thread { LIBRARY_PARK_AFTER } else { PARK_AFTER };
+            let limit = if is_progress_thread() { PROGRESS_THREAD_PARK_AFTER } else { PARK_AFTER };
             (idle >= SWEEP_AFTER, idle >= limit)
         } else {
             (false, false)
@@ -225,30 +240,42 @@ impl Waiter<'_> {
             self.patience = Patience::Impatient;
         }
         if park {
-            self.stage = Stage::Parking;
+            self.phase = Phase::Parking;
         } else if sweep {
-            self.stage = Stage::Sweeping;
+            self.phase = Phase::Sweeping;
+        }
+        is_first && self.engine.spin == Spin::Yield
+    }
+
+    #[cold]
+    fn park(&mut self) {
+        (self.is_parked, self.has_parked) = (true, true);
+        self.engine.parked.fetch_add(1, SeqCst);
+        attempt::note_yield();
+        self.engine.peers.arm_watched();
+    }
+
+    #[inline(always)]
+    fn unpark(&mut self) {
+        if self.is_parked || self.room.is_some() {
+            self.leave_lists();
         }
     }
 
     #[cold]
-    fn park(&mut self, state: &mut State, key: Key, context: &Context<'_>) {
-        self.parked = Some((key, state.parked.insert(key, context.waker())));
-        self.has_parked = true;
-        state.streak = 0;
-        if let Key::Room { peer } = key {
-            state.links.want_room(peer);
+    fn leave_lists(&mut self) {
+        if mem::take(&mut self.is_parked) {
+            self.engine.parked.fetch_sub(1, SeqCst);
         }
-        state.links.arm_all();
-        state.channels.accept_offers(&mut state.links, None, false);
+        if let Some((peer, ticket)) = self.room.take() {
+            self.engine.peers.lock(peer).connection.room_waiters.remove(ticket);
+        }
     }
 }
 
 impl Drop for Waiter<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let Some((key, id)) = self.parked {
-            self.engine.lock().parked.remove(key, id);
-        }
+        self.unpark();
     }
 }

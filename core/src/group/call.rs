@@ -1,32 +1,40 @@
-//! One collective in progress: a pipe to and from each member, and their memory.
+//! One collective in progress: an ordered *pipe* of bytes to and from each member.
 
 use std::{
     io,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{
+            AtomicBool,
+            Ordering::{Acquire, Relaxed, Release},
+        },
     },
     time::Instant,
 };
 
+use rankwire_base::error::{Cause, Error, ErrorKind, Result};
+use rankwire_transport_api::{
+    frame::{Header, Kind, OVERFLOWED},
+    link::{Arrival, Link},
+    span::Span,
+};
 use smallvec::SmallVec;
 
 use super::{
-    Group, Site,
-    cursor::{Cursor, Pipes},
+    Group, Outcome,
     sink::{Fill, Prefixed, Sink, Visit},
 };
 use crate::{
-    engine::{ledger::Break, parked::Key, survey::Activity, waiter::Step},
-    error::{Cause, Error, ErrorKind, Result},
-    frame::Loan,
-    link::PeerMemory,
-    span::Span,
-    verified,
+    activity::{Activity, Name, Site},
+    attempt::{Attempt, Step, count_work},
+    communicator::{Refusal, pipes::Pipe},
+    matching::message::Piece,
+    peer::locked::{BYTES_PER_CHECK_OUT, Locked},
+    protocol::ledger::Break,
 };
 
-/// How a step of a collective ends. The box keeps success in registers.
-pub type Outcome<T = ()> = Result<T, Box<Cause>>;
+/// Up to this length, a frame is copied out under its peer's lock, and worked on after that.
+const COPIED_OUT: usize = 96;
 
 /// How far a sender may run ahead, until the algorithm [sets](Call::set_window) another bound.
 pub const DEFAULT_WINDOW: usize = 1 << 20;
@@ -48,7 +56,7 @@ impl Overflow {
     }
 
     #[inline]
-    pub(super) fn is_set(&self) -> bool {
+    fn is_set(&self) -> bool {
         self.0.load(Relaxed)
     }
 }
@@ -60,70 +68,110 @@ impl Overflow {
 /// not [ended](Self::end) breaks the group.
 pub struct Call {
     group: Arc<Group>,
-    operation: &'static str,
-    site: Site,
+    pipes: Pipes,
+    activity: Activity,
+    has_ended: bool,
+    start: Option<Instant>,
+}
+
+struct Pipes {
     sequence: u64,
     window: u64,
-    /// In order of peer.
+    /// In order of member.
     cursors: SmallVec<[Cursor; 2]>,
+    /// The peers whose links hold some of what was sent.
+    held: Vec<usize>,
     overflow: Option<Arc<Overflow>>,
-    ended: bool,
-    start: Option<Instant>,
+    /// Whether it may send without asking how far it runs ahead of its peers.
+    is_expected: bool,
+    runs_users_code: bool,
+}
+
+/// The positions in the two pipes between this rank and one member.
+#[derive(Clone, Copy, Default)]
+struct Cursor {
+    member: usize,
+    sent: u64,
+    /// What the member is known to have taken.
+    taken: u64,
+    received: u64,
+    /// What it has been told of `received`.
+    reported: u64,
 }
 
 impl Call {
     /// Takes the next place in the group's order.
     #[inline(always)]
-    pub fn begin(group: &Arc<Group>, operation: &'static str, site: Site) -> Result<Self> {
-        let start = group.engine.stopwatch();
-        let begun = group.engine.lock().begin_call(group.route, Activity::new(operation, site));
-        let sequence = begun.map_err(|cause| failure(group, operation, site, cause))?;
-        let (window, cursors) = (DEFAULT_WINDOW as u64, SmallVec::new());
-        Ok(Self {
-            group: group.clone(),
-            operation,
-            site,
+    pub fn begin(group: &Arc<Group>, operation: Name, site: Site) -> Result<Self> {
+        let (activity, start) = (Activity::new(operation, site), group.engine.stopwatch());
+        group.engine.last_call.set(activity);
+        let (sequence, is_expected) = group
+            .communicator
+            .begin_call(activity)
+            .map_err(|refusal| refuse(group, activity, *refusal))?;
+        let pipes = Pipes {
             sequence,
-            window,
-            cursors,
+            window: DEFAULT_WINDOW as u64,
+            cursors: SmallVec::new(),
+            held: Vec::new(),
             overflow: None,
-            ended: false,
-            start,
-        })
+            is_expected,
+            runs_users_code: false,
+        };
+        Ok(Self { group: group.clone(), pipes, activity, has_ended: false, start })
     }
 
     /// Finishes the call with the algorithm's outcome. A failure breaks the group, and an overflow
     /// does not.
     #[inline(always)]
     pub fn end<T>(&mut self, outcome: Outcome<T>) -> Result<T> {
-        self.ended = true;
-        if let Err(cause) = &outcome {
-            self.break_group(Cause::clone(cause));
-        }
-        self.group.engine.lock().end_call(self.group.route, self.sequence);
-        self.group.engine.record(self.start, self.group.route, self.operation, self.site);
+        self.leave(outcome.as_ref().err().map(|cause| &**cause));
+        self.group.engine.record(self.start, self.group.id(), self.activity);
         match outcome {
-            Ok(_) if self.overflow.as_deref().is_some_and(Overflow::is_set) => {
-                Err(self.overflowed())
-            }
-            outcome => {
-                outcome.map_err(|cause| failure(&self.group, self.operation, self.site, *cause))
-            }
+            Ok(_) if self.pipes.has_overflowed() => Err(self.overflowed()),
+            outcome => outcome.map_err(|cause| self.group.failure(self.activity, *cause)),
+        }
+    }
+
+    #[inline]
+    fn leave(&mut self, failure: Option<&Cause>) {
+        let (group, from) = (&*self.group, self.pipes.sequence);
+        self.has_ended = true;
+        if let Some(cause) = failure {
+            group.engine.break_group(Break { group: group.id(), from, cause: cause.clone() });
+        }
+        group.communicator.end_call(from);
+        if !self.pipes.held.is_empty() {
+            self.pipes.hand_backlogs_over(group);
         }
     }
 
     #[cold]
     fn overflowed(&self) -> Error {
         let message = "a result, or a partial result, does not fit the integer type. \
-            Use a wider type, or `WrappingSum` or `WrappingProd` for modular arithmetic";
-        let cause = Cause { kind: ErrorKind::Overflow, origin: None, message: message.into() };
-        failure(&self.group, self.operation, self.site, cause)
+                       Use a wider type, or `WrappingSum` or `WrappingProd` for modular arithmetic";
+        self.group.failure(
+            self.activity,
+            Cause { kind: ErrorKind::Overflow, origin: None, message: message.into() },
+        )
     }
 
     /// Where to note an overflow. Every member must ask before it sends or receives.
     #[inline]
     pub fn overflow(&mut self) -> Arc<Overflow> {
-        self.overflow.get_or_insert_default().clone()
+        self.pipes.overflow.get_or_insert_default().clone()
+    }
+
+    /// Says that every member has made the call, so that none is sent more than it expects.
+    #[inline]
+    pub fn note_all_have_called(&mut self) {
+        self.pipes.is_expected = true;
+    }
+
+    /// Says that visits run the program's code. They are then shown a copy, and hold no link.
+    #[inline]
+    pub fn note_users_code(&mut self) {
+        self.pipes.runs_users_code = true;
     }
 
     /// The group.
@@ -146,49 +194,19 @@ impl Call {
 
     /// Where the program made the call.
     pub fn site(&self) -> Site {
-        self.site
+        self.activity.site
     }
 
     /// The call's place in the group's order, from 0.
     pub fn sequence(&self) -> u64 {
-        self.sequence
+        self.pipes.sequence
     }
 
     /// Bounds what may wait in each pipe. Every member must set the same at the same point.
     pub fn set_window(&mut self, bytes: usize) {
-        self.window = bytes as u64;
+        self.pipes.window = bytes as u64;
         // Under a smaller window, a sender may already need the report that was not yet due.
-        for cursor in &mut self.cursors {
-            let mut pipes = Pipes {
-                group: self.group.route,
-                sequence: self.sequence,
-                window: self.window,
-                cursor,
-                overflow: None,
-            };
-            pipes.advance(&mut self.group.engine.lock(), 0);
-        }
-    }
-
-    #[inline(always)]
-    fn pipes(&mut self, rank: usize) -> (&Group, Pipes<'_>) {
-        let peer = self.group.members[rank];
-        let found = self.cursors.binary_search_by_key(&peer, |cursor| cursor.peer);
-        let index = found.unwrap_or_else(|index| {
-            self.cursors.insert(index, Cursor { peer, ..Cursor::default() });
-            index
-        });
-        let Self { sequence, window, .. } = *self;
-        (
-            &self.group,
-            Pipes {
-                group: self.group.route,
-                sequence,
-                window,
-                cursor: &mut self.cursors[index],
-                overflow: self.overflow.as_deref(),
-            },
-        )
+        (0..self.pipes.cursors.len()).for_each(|index| self.pipes.advance(&self.group, index, 0));
     }
 
     /// Appends `bytes` to the pipe to `rank`.
@@ -205,10 +223,8 @@ impl Call {
         mut prefix: &'a [u8],
         mut body: &'a [u8],
     ) -> impl Future<Output = Outcome> {
-        let (group, mut pipes) = self.pipes(rank);
-        group
-            .engine
-            .wait(move |state, patience| pipes.send(state, patience, &mut prefix, &mut body))
+        let (index, group, pipes) = (self.pipes.index_of(rank), &*self.group, &mut self.pipes);
+        group.engine.wait(move |attempt| pipes.send(group, index, attempt, &mut prefix, &mut body))
     }
 
     /// Fills `destination` from the pipe from `rank`.
@@ -250,93 +266,332 @@ impl Call {
 
     #[inline(always)]
     fn receive_to(&mut self, rank: usize, mut sink: impl Sink) -> impl Future<Output = Outcome> {
-        let (group, mut pipes) = self.pipes(rank);
-        group.engine.wait(move |state, patience| pipes.receive(state, patience, &mut sink))
+        let (index, group, pipes) = (self.pipes.index_of(rank), &*self.group, &mut self.pipes);
+        group.engine.wait(move |attempt| pipes.receive(group, index, attempt, &mut sink))
     }
 
     /// Counts `bytes` of work done outside the pipes, and lets other tasks run if that is due.
     pub fn pause(&self, bytes: usize) -> impl Future<Output = ()> {
-        let mut state = self.group.engine.lock();
-        state.count_work(bytes);
-        if let Some(table) = state.groups.get(self.group.route) {
-            table.note_progress(self.sequence);
-        }
-        drop(state);
-        self.group.engine.wait(|_, _| Step::Done(()))
+        self.group.communicator.note_progress(self.pipes.sequence);
+        self.group.engine.pause(bytes)
     }
+}
 
-    /// Tells how `rank` can read `bytes` in place. The loan is [`Loan::NONE`] if it cannot.
-    pub async fn lend(&mut self, rank: usize, bytes: &[u8]) -> Outcome<Loan> {
-        let (group, pipes) = self.pipes(rank);
-        let peer = pipes.cursor.peer;
-        let lending = group.engine.wait(|state, _| {
-            state.links.connect(peer);
-            match state.links.link(peer) {
-                Some(link) => Step::Done(Ok(link.lend(bytes))),
-                None => pipes.blocked(state, Key::Room { peer }),
-            }
-        });
-        lending.await
+#[cold]
+fn refuse(group: &Group, activity: Activity, (cause, breaks_from): Refusal) -> Error {
+    if let Some(from) = breaks_from {
+        group.engine.break_group(Break { group: group.id(), from, cause: cause.clone() });
     }
-
-    /// Counts bytes that were read from the memory of `rank`.
-    pub fn count_read(&self, rank: usize, len: usize) {
-        self.group.engine.lock().links.count_read(self.group.members[rank], len);
-    }
-
-    /// Says that the chunk at `offset` of a loan to `rank` did not have its checksum there.
-    pub fn misread_by(&self, rank: usize, offset: usize) -> Box<Cause> {
-        let (engine, reader) = (&self.group.engine, self.group.members[rank]);
-        verified::misread(&engine.lock().links, reader, engine.rank(), offset).into()
-    }
-
-    /// Opens the `len` bytes that `rank` lent.
-    ///
-    /// What is read counts only once `rank` has sent something that it sends after the reads.
-    pub fn borrow(&self, rank: usize, loan: Loan, len: usize) -> io::Result<Box<dyn PeerMemory>> {
-        match self.group.engine.lock().links.link(self.group.members[rank]) {
-            Some(link) if loan != Loan::NONE => link.borrow(loan, len),
-            _ => Err(io::ErrorKind::Unsupported.into()),
-        }
-    }
+    group.failure(activity, cause)
 }
 
 impl Drop for Call {
     #[inline]
     fn drop(&mut self) {
-        if !self.ended {
-            self.cancel();
+        #[cold]
+        fn cancel(call: &mut Call) {
+            let (Activity { operation, site, .. }, who) =
+                (call.activity, call.group.describe(call.rank()));
+            let message = format!(
+                "{who} dropped its {operation} at {site} before it finished, which breaks the group. \
+                 Await every collective to its end"
+            );
+            call.leave(Some(&Cause::new(ErrorKind::Cancelled, call.group.engine.rank(), message)));
+        }
+        if !self.has_ended {
+            cancel(self);
         }
     }
 }
 
-impl Call {
-    #[cold]
-    fn cancel(&mut self) {
-        let Self { group, operation, site, .. } = &*self;
-        let who = group.describe(group.rank());
-        let message = format!(
-            "{who} dropped its {operation} at {site} before it finished, which breaks the group. \
-             Await every collective to its end"
+impl Pipes {
+    #[inline(always)]
+    fn index_of(&mut self, member: usize) -> usize {
+        self.cursors.binary_search_by_key(&member, |cursor| cursor.member).unwrap_or_else(|index| {
+            self.cursors.insert(index, Cursor { member, ..Cursor::default() });
+            index
+        })
+    }
+
+    #[inline]
+    fn has_overflowed(&self) -> bool {
+        self.overflow.as_deref().is_some_and(Overflow::is_set)
+    }
+
+    #[inline(always)]
+    fn hear(&self, has_overflowed: bool) {
+        self.overflow.iter().for_each(|overflow| overflow.note(has_overflowed));
+    }
+
+    /// The member's world rank, once it is a contact.
+    #[inline(always)]
+    fn contact(&self, group: &Group, index: usize) -> usize {
+        #[cold]
+        fn greet(group: &Group, member: usize) {
+            group.communicator.with(|state| group.communicator.greet(state, group.members[member]));
+            group.is_contact[member].store(true, Release);
+        }
+        let member = self.cursors[index].member;
+        if !group.is_contact[member].load(Acquire) {
+            greet(group, member);
+        }
+        group.members[member]
+    }
+
+    #[inline]
+    fn send(
+        &mut self,
+        group: &Group,
+        index: usize,
+        attempt: &mut Attempt<'_>,
+        prefix: &mut &[u8],
+        body: &mut &[u8],
+    ) -> Step<Outcome> {
+        let (len, sequence, communicator) =
+            ((prefix.len() + body.len()) as u64, self.sequence, &*group.communicator);
+        if len == 0 {
+            return Step::Done(Ok(()));
+        }
+        if communicator.is_broken(sequence) {
+            return self.block(group, index, attempt, |_| false);
+        }
+        let (rank, cursor) = (self.contact(group, index), &mut self.cursors[index]);
+        if cursor.sent + len > cursor.taken.saturating_add(self.window) {
+            cursor.taken = communicator.taken(sequence, rank);
+        }
+        let Cursor { sent, taken, received, .. } = *cursor;
+        let room = taken.saturating_add(self.window).saturating_sub(sent);
+        let may_send = room >= len.min(self.window / 4).max(prefix.len() as u64)
+            && (self.is_expected
+                || sent + received > 0
+                || communicator.admit(sequence, rank, len as usize, attempt));
+        let mut peer = group.engine.peers.lock(rank);
+        if may_send {
+            let news = if self.has_overflowed() { OVERFLOWED } else { 0 };
+            let header = |more: usize| {
+                Header::new(Kind::Pipe, group.id(), sequence, (sent + more as u64) | news)
+            };
+            if let Some(taken) =
+                peer.send(header, prefix, &body[..room.min(len) as usize - prefix.len()])
+            {
+                if peer.has_backlog() && !self.held.contains(&rank) {
+                    self.held.push(rank);
+                }
+                count_work(taken);
+                self.cursors[index].sent += (prefix.len() + taken) as u64;
+                (*prefix, *body) = (&[], &body[taken..]);
+                return if body.is_empty() { Step::Done(Ok(())) } else { Step::Moved };
+            }
+            peer.wait_for_room(attempt);
+        } else if group.engine.attend(&mut peer, attempt) {
+            return Step::Moved;
+        }
+        self.stall(group, index, peer, attempt, |pipe| !may_send && pipe.taken != taken)
+    }
+
+    #[inline]
+    fn receive(
+        &mut self,
+        group: &Group,
+        index: usize,
+        attempt: &mut Attempt<'_>,
+        sink: &mut impl Sink,
+    ) -> Step<Outcome> {
+        if sink.wanted() == 0 {
+            return Step::Done(Ok(()));
+        }
+        let (rank, received, engine) =
+            (self.contact(group, index), self.cursors[index].received, &*group.engine);
+        let len = if group.communicator.has_unexpected_pieces()
+            && let Some((piece, has_overflowed)) =
+                group.communicator.take_piece(self.sequence, rank, received)
+        {
+            self.hear(has_overflowed);
+            engine.peers.get(rank).note_interest();
+            self.put_piece(group, index, piece, sink)
+        } else {
+            let (context, sequence) = (group.id(), self.sequence);
+            let is_next = |it: &Arrival, received: u64| {
+                (it.header.kind(), it.header.context, it.header.sequence())
+                    == (Some(Kind::Pipe), context, sequence)
+                    && it.header.offset().wrapping_add(it.consumed as u64) == received
+            };
+            let mut peer = engine.peers.lock(rank);
+            let arrival = match peer.poll(attempt) {
+                Ok(Some(arrival)) if is_next(&arrival, received) => arrival,
+                other => return self.pass_on(group, index, peer, other, attempt),
+            };
+            self.hear(arrival.header.value & OVERFLOWED != 0);
+            // The next step, or the next call, mostly sends to the same peer.
+            peer.prepare_to_send();
+            let (wanted, mut small, mut piece) = (sink.wanted(), [0; COPIED_OUT], None);
+            let is_small = arrival.remaining.min(wanted) <= COPIED_OUT;
+            let pulled = if is_small {
+                peer.use_link(0, |link| link.read_into(&mut small[..arrival.remaining.min(wanted)]))
+            } else if self.runs_users_code && !sink.only_copies() {
+                peer.unlocked(|link| {
+                    Piece::take(link, &arrival).map(|it| piece.insert(it).bytes.len())
+                })
+            } else {
+                peer.unlocked(|link| self.pull(link, received, sink, is_next))
+            };
+            let len = match pulled.unwrap_or(Ok(0)) {
+                Ok(len @ 1..) => len,
+                other => return self.pass_on(group, index, peer, other.map(|_| None), attempt),
+            };
+            drop(peer);
+            match piece {
+                Some(piece) => self.put_piece(group, index, piece, sink),
+                None if is_small => self.put_small(group, index, &small[..len], sink),
+                None => len,
+            }
+        };
+        self.advance(group, index, len);
+        if sink.wanted() == 0 { Step::Done(Ok(())) } else { Step::Moved }
+    }
+
+    /// For a receive whose poll has shown nothing of its own.
+    #[inline]
+    fn pass_on(
+        &mut self,
+        group: &Group,
+        index: usize,
+        mut peer: Locked<'_>,
+        polled: io::Result<Option<Arrival>>,
+        attempt: &Attempt<'_>,
+    ) -> Step<Outcome> {
+        if group.engine.pass_on(&mut peer, polled, attempt) {
+            return Step::Moved;
+        }
+        let received = self.cursors[index].received;
+        self.stall(group, index, peer, attempt, |pipe| pipe.has(received))
+    }
+
+    /// Gives `sink` the frames at the head of the link, as long as they follow one another.
+    #[inline]
+    fn pull(
+        &self,
+        link: &mut dyn Link,
+        received: u64,
+        sink: &mut impl Sink,
+        is_next: impl Fn(&Arrival, u64) -> bool,
+    ) -> io::Result<usize> {
+        let mut len = 0;
+        loop {
+            let more = sink.pull(link)?;
+            len += more;
+            if more == 0
+                || sink.wanted() == 0
+                || len >= BYTES_PER_CHECK_OUT.min(self.window as usize / 4)
+            {
+                return Ok(len);
+            }
+            match link.peek()? {
+                Some(next) if is_next(&next, received + len as u64) => {
+                    self.hear(next.header.value & OVERFLOWED != 0)
+                }
+                _ => return Ok(len),
+            }
+        }
+    }
+
+    /// Returns how much `sink` has taken. The rest waits among the unexpected pieces.
+    #[inline(always)]
+    fn put_small(&self, group: &Group, index: usize, bytes: &[u8], sink: &mut impl Sink) -> usize {
+        let len = sink.put(bytes.into());
+        if len < bytes.len() {
+            self.keep(
+                group,
+                index,
+                Piece { offset: self.cursors[index].received, bytes: bytes.to_vec() },
+            );
+        }
+        len
+    }
+
+    fn put_piece(&self, group: &Group, index: usize, piece: Piece, sink: &mut impl Sink) -> usize {
+        let received = self.cursors[index].received;
+        let len = sink.put(
+            Span::from(&piece.bytes[..])
+                .skip((received - piece.offset) as usize)
+                .take(sink.wanted()),
         );
-        let cause = Cause::new(ErrorKind::Cancelled, group.engine.rank(), message);
-        self.break_group(cause);
-        group.engine.lock().end_call(group.route, self.sequence);
+        if piece.end() > received + len as u64 {
+            self.keep(group, index, piece);
+        }
+        len
     }
 
     #[cold]
-    fn break_group(&self, cause: Cause) {
-        self.group.engine.lock().break_group(Break {
-            group: self.group.route,
-            from: self.sequence,
-            cause,
-        });
+    fn keep(&self, group: &Group, index: usize, piece: Piece) {
+        group.communicator.store_piece(
+            self.sequence,
+            group.members[self.cursors[index].member],
+            piece,
+            false,
+        );
     }
-}
 
-#[cold]
-pub(super) fn failure(group: &Group, operation: &str, site: Site, mut cause: Cause) -> Error {
-    let rank = group.engine.rank();
-    cause.message = format!("{operation} at {site} failed on rank {rank}: {}", cause.message);
-    group.error(cause)
+    #[inline]
+    fn advance(&mut self, group: &Group, index: usize, len: usize) {
+        count_work(len);
+        let cursor = &mut self.cursors[index];
+        cursor.received += len as u64;
+        if cursor.received - cursor.reported >= self.window / 4 {
+            cursor.reported = cursor.received;
+            let mut peer = group.engine.peers.lock(group.members[cursor.member]);
+            peer.matching.out.notify(Kind::Taken, group.id(), self.sequence, cursor.received);
+            drop(peer);
+            group.communicator.note_progress(self.sequence);
+        }
+    }
+
+    /// Nothing has moved. A wait that has only just begun needs no lock of the group.
+    #[inline]
+    fn stall(
+        &mut self,
+        group: &Group,
+        index: usize,
+        peer: Locked<'_>,
+        attempt: &Attempt<'_>,
+        can_go_on: impl FnOnce(&Pipe) -> bool,
+    ) -> Step<Outcome> {
+        let is_brief = !attempt.is_impatient() && peer.connection.gone().is_none();
+        drop(peer);
+        if !self.held.is_empty() {
+            self.held.retain(|&rank| !group.engine.peers.lock(rank).flush());
+        }
+        if is_brief && !group.communicator.is_broken(self.sequence) {
+            Step::Blocked
+        } else {
+            self.block(group, index, attempt, can_go_on)
+        }
+    }
+
+    #[inline(never)]
+    fn block(
+        &mut self,
+        group: &Group,
+        index: usize,
+        attempt: &Attempt<'_>,
+        can_go_on: impl FnOnce(&Pipe) -> bool,
+    ) -> Step<Outcome> {
+        if attempt.waker.is_some() {
+            self.hand_backlogs_over(group);
+        }
+        let Cursor { member, sent, received, .. } = self.cursors[index];
+        match group.communicator.block(
+            self.sequence,
+            (group.members[member], sent + received),
+            attempt,
+            can_go_on,
+        ) {
+            Ok(step) => step.map(Ok),
+            Err(cause) => Step::Done(Err(cause.into())),
+        }
+    }
+
+    fn hand_backlogs_over(&mut self, group: &Group) {
+        self.held.drain(..).for_each(|rank| group.engine.peers.lock(rank).hand_backlog_over());
+    }
 }

@@ -4,14 +4,14 @@ use std::{collections::BTreeMap, pin::pin, sync::Arc};
 
 use futures_util::future::select;
 use parking_lot::Mutex;
-use tokio::{sync::Notify, time};
-
-use super::{Group, table::closed_here};
-use crate::{
+use rankwire_base::{
     error::{Error, Result, invalid},
     fork::{self, Owner},
     log,
 };
+use tokio::{sync::Notify, time};
+
+use super::Group;
 
 /// What runs with nobody polling it. [`Group::close`] waits for both kinds.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,7 +64,7 @@ impl Drop for Unseen {
         if let Some(error) = counts.unseen.remove(&self.id) {
             counts.loss.get_or_insert_with(|| error.clone());
             drop(counts);
-            log!(warn, "{error}");
+            log!(WARN, "{error}");
         }
     }
 }
@@ -106,7 +106,7 @@ impl Drop for Working {
         let Some(group) = self.group.take() else { return };
         let mut counts = group.backlog.state.lock();
         if counts.unfinished == 1 && counts.is_closing {
-            group.engine.close_group(group.route);
+            group.engine.close_group(&group.communicator);
         }
         counts.unfinished -= 1;
         if counts.unfinished == 0 {
@@ -147,17 +147,14 @@ impl Group {
 
     /// The first step of closing: from now on, only actors that are running get new callers.
     pub fn refuse_new_callers(&self) {
-        if let Some(group) = self.engine.lock().groups.get(self.route) {
-            group.is_closing = true;
-        }
+        self.communicator.with(|state| state.is_closing = true);
     }
 
     /// Fails once the group has begun to close.
     pub fn check_open(&self) -> Result<()> {
-        let state = &mut *self.engine.lock();
-        match state.groups.get(self.route) {
-            Some(group) if !group.is_closing => Ok(()),
-            _ => Err(self.error(closed_here(&state.links))),
+        match self.communicator.with(|state| state.is_closing) {
+            Some(false) => Ok(()),
+            _ => Err(self.error(self.engine.peers.closed_here())),
         }
     }
 
@@ -169,8 +166,8 @@ impl Group {
         let mut counts = self.backlog.state.lock();
         counts.is_closing = true;
         match counts.unfinished {
-            0 => self.engine.close_group(self.route),
-            _ => self.engine.lock().stop_receiving(Some(self.route)),
+            0 => self.engine.close_group(&self.communicator),
+            _ => self.communicator.stop_receiving(),
         }
     }
 
@@ -189,12 +186,12 @@ impl Group {
     fn warn_of_long_close(&self) {
         let (backlog, after) = (self.backlog.clone(), self.engine.stall_warning);
         let who = self.describe(self.rank);
-        self.engine.runtime().spawn(async move {
+        self.engine.spawn(async move {
             select(pin!(backlog.finished()), pin!(time::sleep(after))).await;
             let count = backlog.state.lock().unfinished;
             if count > 0 {
                 log!(
-                    warn,
+                    WARN,
                     "`close` on {who} still waits for {count} of its started calls and actors. \
                      To stop an actor in the middle of a message, drop its `Running`"
                 );

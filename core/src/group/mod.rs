@@ -1,62 +1,76 @@
 //! A group of ranks, and the interface that collectives are written against.
 
+mod agree;
 mod call;
 mod closing;
-pub(crate) mod consensus;
-mod cursor;
-mod inspect;
-mod nascent;
-mod pipe;
+mod pending;
 mod placement;
-mod recovery;
+mod remote;
 mod sink;
-pub(crate) mod table;
 
-use std::{panic::Location, sync::Arc};
-
-pub use call::{Call, DEFAULT_WINDOW, Outcome, Overflow};
-pub use closing::{Backlog, Unseen, Work, Working};
-pub use nascent::Nascent;
-pub use placement::Placement;
-
-use crate::{
-    engine::{Engine, ledger::Panic},
-    error::{Cause, Error, ErrorKind, Result, invalid},
-    frame::Control,
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicUsize},
 };
 
-/// Where in the program a call was made.
-pub type Site = &'static Location<'static>;
+use rankwire_base::error::{Cause, Error, ErrorKind, Result, invalid};
+
+use crate::{
+    activity::{Activity, Site},
+    communicator::{Communicator, WORLD},
+    engine::Engine,
+    protocol::ledger::{Break, Panic},
+};
+
+pub use self::{
+    call::{Call, DEFAULT_WINDOW, Overflow},
+    closing::{Backlog, Unseen, Work, Working},
+    pending::PendingGroup,
+    placement::Placement,
+};
+
+/// How a step of a collective ends. The box keeps success in registers.
+pub type Outcome<T = ()> = Result<T, Box<Cause>>;
 
 /// This rank's membership of a group. Dropping it closes the group.
 pub struct Group {
     pub(crate) engine: Arc<Engine>,
-    pub(crate) route: u64,
+    pub(crate) communicator: Arc<Communicator>,
     rank: usize,
     /// The world rank of each member.
     members: Arc<[usize]>,
     /// The members in order of world rank, to look them up by it.
     by_world_rank: Vec<(usize, usize)>,
+    /// By member, whether it is known to be a contact, which saves the communicator's lock.
+    is_contact: Box<[AtomicBool]>,
     hosts: Vec<Vec<usize>>,
     placement: Placement,
     backlog: Arc<Backlog>,
+    /// For the collectives to note which row of their table they have last chosen.
+    pub last_choice: AtomicUsize,
 }
 
 impl Group {
     /// The group of every rank. Each engine has it made once.
     pub fn world(engine: Arc<Engine>) -> Arc<Self> {
         let (rank, size) = (engine.rank(), engine.roster().members.len());
-        Self::new(engine, table::WORLD, rank, (0..size).collect())
+        let world = engine.communicator(WORLD).expect("the world is open until it is dropped");
+        Self::new(engine, world, rank, (0..size).collect())
     }
 
-    fn new(engine: Arc<Engine>, route: u64, rank: usize, members: Vec<usize>) -> Arc<Self> {
+    fn new(
+        engine: Arc<Engine>,
+        communicator: Arc<Communicator>,
+        rank: usize,
+        members: Vec<usize>,
+    ) -> Arc<Self> {
         let hosts = members.iter().map(|&member| engine.roster().members[member].host).collect();
-        Self::on_hosts(engine, route, rank, members, hosts)
+        Self::on_hosts(engine, communicator, rank, members, hosts)
     }
 
     fn on_hosts(
         engine: Arc<Engine>,
-        route: u64,
+        communicator: Arc<Communicator>,
         rank: usize,
         members: Vec<usize>,
         host_of_each: Vec<u32>,
@@ -68,32 +82,30 @@ impl Group {
         by_world_rank.sort_unstable();
         let group = Arc::new(Self {
             engine,
-            route,
+            communicator,
             rank,
+            is_contact: members.iter().map(|_| false.into()).collect(),
             members: members.into(),
             by_world_rank,
             hosts,
             placement,
             backlog: Arc::default(),
+            last_choice: usize::MAX.into(),
         });
-        let mut state = group.engine.lock();
-        if let Some(table) = state.groups.get(route) {
-            (table.handle, table.rank, table.members) =
-                (Arc::downgrade(&group), rank, group.members.clone());
-        }
-        state.advance_rounds(route);
-        drop(state);
+        group.communicator.set_members(rank, group.members.clone(), Arc::downgrade(&group) as _);
         group
     }
 
     /// Identifies the group within its job, the same on every member.
+    #[inline]
     pub fn id(&self) -> u64 {
-        self.route
+        self.communicator.context
     }
 
     /// Another open group of this rank, by its [id](Self::id).
     pub fn find(&self, id: u64) -> Option<Arc<Self>> {
-        self.engine.lock().groups.get(id)?.handle.upgrade()
+        let handle = self.engine.communicator(id)?.with(|state| state.handle.clone())??;
+        handle.upgrade()?.downcast().ok()
     }
 
     /// The rank's engine.
@@ -174,31 +186,40 @@ impl Group {
         let who = self.describe(self.rank);
         let message = format!("{operation} at {site} cannot be right on {who}: {reason}");
         let cause = Cause::new(ErrorKind::InvalidArgument, self.engine.rank(), message);
-        self.engine.lock().void_call(self.route, cause.clone());
+        if let Some(from) = self.communicator.void_call(&cause) {
+            self.engine.break_group(Break { group: self.id(), from, cause: cause.clone() });
+        }
         self.error(cause)
     }
 
-    /// Has the receivers of the channel or the group `route` told that a panic cut it short.
+    /// Has the receivers of the channel or the group `context` told that a panic cut it short.
     #[cold]
-    pub(crate) fn note_panic(&self, route: u64) {
+    pub(crate) fn note_panic(&self, context: u64) {
         let message = format!(
             "a panic on {} dropped its sender, so messages may be missing. \
              Look at its output for the panic",
             self.describe(self.rank)
         );
         let cause = Cause::new(ErrorKind::Cancelled, self.engine.rank(), message);
-        let (state, panic) = (&mut *self.engine.lock(), Panic { route, cause });
-        if state.groups.get(self.route).is_some() && state.ledger.record_panic(panic.clone()) {
-            state.links.tell_others(&Control::Panic(panic));
+        if self.communicator.with(|_| ()).is_some() {
+            self.engine.hear_of_panic(Panic { context, cause });
         }
+    }
+
+    /// The error of a collective, or of a call like one.
+    #[cold]
+    fn failure(&self, Activity { operation, site, .. }: Activity, mut cause: Cause) -> Error {
+        let rank = self.engine.rank();
+        cause.message = format!("{operation} at {site} failed on rank {rank}: {}", cause.message);
+        self.error(cause)
     }
 }
 
 impl Drop for Group {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.note_panic(self.route);
+            self.note_panic(self.id());
         }
-        self.engine.close_group(self.route);
+        self.engine.close_group(&self.communicator);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::roster::Member;
+use rankwire_transport_api::roster::Member;
 
 /// Facts about a group that are the same on every member, so algorithms may be chosen by them.
 #[derive(Clone, Copy, Debug)]

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::{link::Link, span::Span};
+use rankwire_transport_api::{link::Link, span::Span};
 
 /// Takes a known number of bytes, in order.
 pub(super) trait Sink {
@@ -11,6 +11,11 @@ pub(super) trait Sink {
 
     /// Is given bytes, never more than it wants, and returns how many it took.
     fn put(&mut self, bytes: Span<'_>) -> usize;
+
+    /// Whether it runs no code but a copy.
+    fn only_copies(&self) -> bool {
+        false
+    }
 
     /// Takes what has arrived of the link's head frame, and returns how much.
     #[inline]
@@ -29,6 +34,10 @@ pub(super) struct Fill<'a> {
 }
 
 impl Sink for Fill<'_> {
+    fn only_copies(&self) -> bool {
+        true
+    }
+
     #[inline]
     fn wanted(&self) -> usize {
         self.destination.len() - self.filled

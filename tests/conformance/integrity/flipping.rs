@@ -10,10 +10,11 @@ use std::{
 };
 
 use rankwire::Builder;
-use rankwire_core::{
-    Span,
-    frame::{Header, Loan},
-    link::{Arrival, Link, PeerMemory, Sent},
+use rankwire_transport_api::{
+    frame::Header,
+    link::{Arrival, Link, Sent},
+    remote::{Exposed, RemoteKey, RemoteMemory},
+    span::Span,
 };
 
 use crate::harness::*;
@@ -42,7 +43,7 @@ pub fn jam(is_jammed: bool) {
     IS_JAMMED.store(is_jammed, Ordering::Relaxed);
 }
 
-/// Where the bit was flipped, in its message, pipe or loan.
+/// Where the bit was flipped, in its message, pipe or remote read.
 pub struct Flip {
     pub in_a_read: bool,
     /// Where the frame or the read began.
@@ -93,8 +94,8 @@ impl Link for Flipping {
         sent
     }
 
-    fn borrow(&mut self, loan: Loan, len: usize) -> io::Result<Box<dyn PeerMemory>> {
-        let real = self.real.borrow(loan, len)?;
+    fn open(&mut self, key: &RemoteKey, len: usize) -> io::Result<Box<dyn RemoteMemory>> {
+        let real = self.real.open(key, len)?;
         Ok(if self.rank == 1 { Box::new(Misread { real, copy: OnceLock::new() }) } else { real })
     }
 
@@ -130,17 +131,17 @@ impl Link for Flipping {
         self.real.whole_frame()
     }
 
-    fn lend(&mut self, bytes: &[u8]) -> Loan {
-        self.real.lend(bytes)
+    fn expose(&mut self, memory: Exposed<'_>) -> Option<RemoteKey> {
+        self.real.expose(memory)
     }
 
-    fn prefers_to_lend(&self, bytes: &[u8]) -> bool {
-        self.real.prefers_to_lend(bytes)
+    fn prefers_remote_read(&self, bytes: &[u8]) -> bool {
+        self.real.prefers_remote_read(bytes)
     }
 }
 
 struct Misread {
-    real: Box<dyn PeerMemory>,
+    real: Box<dyn RemoteMemory>,
     /// Stands in for a mapping, which cannot be written.
     copy: OnceLock<Vec<u8>>,
 }
@@ -152,7 +153,7 @@ fn flip_in_read(start: usize, bytes: &mut [u8]) {
     }
 }
 
-impl PeerMemory for Misread {
+impl RemoteMemory for Misread {
     fn mapped(&self) -> Option<Span<'_>> {
         let mapped = self.real.mapped()?;
         let copy = self.copy.get_or_init(|| {

@@ -56,10 +56,10 @@ const PATHS: [Path; 16] = {
         message(Private, 200 * KIB, 150_000),
         message(Private, LONG, IN_BLOCK[2]),
         message(Shared, LONG, IN_BLOCK[2]),
-        Path { len: 120, ..long(Allreduce, Latency, Private, 50) },
+        Path { len: 120, ..long(Allreduce, Doubling, Private, 50) },
         long(Allreduce, Pairwise, Private, IN_BLOCK[1]),
-        long(Allreduce, Pipeline, Private, IN_BLOCK[1]),
-        long(Scan, Pipeline, Private, IN_BLOCK[2]),
+        long(Allreduce, Ring, Private, IN_BLOCK[1]),
+        long(Scan, Ring, Private, IN_BLOCK[2]),
         long(Allreduce, Direct, Private, IN_BLOCK[0]),
         long(Allreduce, Direct, Shared, IN_BLOCK[0]),
         long(Allreduce, Direct, Private, IN_BLOCK[1]),
@@ -94,7 +94,7 @@ impl Path {
 
     /// The first rank that the marker goes to.
     fn receiver(self) -> usize {
-        if matches!(self.collective, Some((_, Latency))) { 2 } else { 1 }
+        if matches!(self.collective, Some((_, Doubling))) { 2 } else { 1 }
     }
 
     fn is_read_in_place(self) -> bool {

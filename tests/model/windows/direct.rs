@@ -6,18 +6,17 @@ use std::{future::pending, io, mem, sync::Arc, task::Waker};
 use futures_util::poll;
 use parking_lot::Mutex;
 use rankwire::{Builder, Result, prelude::*};
-use rankwire_core::{
-    Span,
-    exposure::{Exposed, PeerWindow},
-    frame::{Header, Loan},
-    link::{Arrival, BoxFuture, Link, Sent},
+use rankwire_testkit::{forward_sending, wrapped};
+use rankwire_transport_api::{
+    BoxFuture,
+    frame::Header,
+    link::{Arrival, Link, Sent},
+    remote::{Exposed, RemoteKey, RemoteMemory},
+    span::Span,
 };
 
 use super::open_window;
-use crate::{
-    harness::job_with,
-    links::{forward_sending, wrapped},
-};
+use crate::harness::job_with;
 
 #[derive(Default)]
 struct Nic {
@@ -57,21 +56,21 @@ impl Link for Watched<dyn Link> {
         self.real.disarm();
     }
 
-    fn expose(&mut self, memory: &Arc<dyn Exposed>) -> Loan {
+    fn expose(&mut self, memory: Exposed<'_>) -> Option<RemoteKey> {
         self.real.expose(memory)
     }
 
-    fn withdraw(&mut self, loan: Loan) {
+    fn revoke(&mut self, key: &RemoteKey) {
         self.nic.lock().write_may_land = false;
-        self.real.withdraw(loan);
+        self.real.revoke(key);
     }
 
-    fn attach(&mut self, loan: Loan, len: usize) -> io::Result<Box<dyn PeerWindow>> {
-        Ok(Box::new(Watched { real: self.real.attach(loan, len)?, nic: self.nic.clone() }))
+    fn open(&mut self, key: &RemoteKey, len: usize) -> io::Result<Box<dyn RemoteMemory>> {
+        Ok(Box::new(Watched { real: self.real.open(key, len)?, nic: self.nic.clone() }))
     }
 }
 
-impl Watched<dyn PeerWindow> {
+impl Watched<dyn RemoteMemory> {
     async fn begin(&self, writes: bool) -> io::Result<()> {
         let (fails, stalls) = {
             let nic = &mut *self.nic.lock();
@@ -86,7 +85,7 @@ impl Watched<dyn PeerWindow> {
     }
 }
 
-impl PeerWindow for Watched<dyn PeerWindow> {
+impl RemoteMemory for Watched<dyn RemoteMemory> {
     fn put<'a>(&'a self, offset: usize, bytes: &'a [u8]) -> BoxFuture<'a, io::Result<()>> {
         Box::pin(async move {
             self.begin(true).await?;

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// One end of a copy or fill, whose length has been checked.
-pub(crate) enum Place {
+pub(crate) enum Location {
     Allocated(Arc<Allocation>, usize),
     /// The caller's ordinary memory. The call waits for the work.
     Pageable(usize),
@@ -23,7 +23,7 @@ pub(crate) enum Place {
     Staged(Vec<u8>),
 }
 
-impl Place {
+impl Location {
     pub fn resolve(memory: &Memory, address: u64, length: usize) -> Self {
         let Some(allocation) = memory.find(address) else {
             if address == 0 || memory.is_device_address(address) {
@@ -61,12 +61,12 @@ pub(crate) enum Work {
     Allocate(Weak<Allocation>),
     Free(Arc<Allocation>),
     Copy {
-        to: Place,
-        from: Place,
+        to: Location,
+        from: Location,
         length: usize,
     },
     Fill {
-        to: Place,
+        to: Location,
         byte: u8,
         length: usize,
     },
@@ -100,7 +100,7 @@ impl Work {
     }
 }
 
-fn copy(mut to: Place, mut from: Place, length: usize) {
+fn copy(mut to: Location, mut from: Location, length: usize) {
     static COPIES: AtomicU64 = AtomicU64::new(0);
     static DEVICE_COPIES: AtomicU64 = AtomicU64::new(0);
     let is_chosen = |copies: &AtomicU64, chosen: u64| {

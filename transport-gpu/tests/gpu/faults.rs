@@ -60,7 +60,7 @@ fn flipped_in_a_collective(copy: usize) {
     });
 }
 
-/// An allreduce makes five copies on each of two ranks.
+/// An allreduce makes four copies on each of two ranks.
 mod a_bit_that_flips_is_an_error {
     macro_rules! copies {
         ($($name:ident: $copy:literal,)*) => {$(
@@ -72,11 +72,10 @@ mod a_bit_that_flips_is_an_error {
     }
 
     copies! {
-        on_the_way_to_the_ring: 1,
-        in_the_own_piece: 2,
-        in_the_peers_piece: 3,
-        in_the_own_result: 4,
-        in_the_peers_result: 5,
+        on_the_way_to_the_bounce_buffer: 1,
+        in_the_peers_piece: 2,
+        in_the_own_result: 3,
+        in_the_peers_result: 4,
     }
 }
 
@@ -86,7 +85,8 @@ fn a_bit_that_flips_in_a_message_names_the_pair_the_path_and_the_offset() {
         let outcome = transfer(rig, [Kind::Pool; 2], 9 << 20, 1, false).await;
         if rig.world.rank() == 1 {
             let text = outcome.unwrap_err().to_string();
-            let parts = ["rank 1 on", "from rank 0 on", "over gpu (ipc)", "offset 8388608"];
+            // The stand-in flips a bit in the middle of the copy, which has the last MiB.
+            let parts = ["rank 1 on", "from rank 0 on", "over gpu (ipc)", "offset 8912896"];
             assert!(parts.iter().all(|part| text.contains(part)), "{text}");
         }
         Ok(())

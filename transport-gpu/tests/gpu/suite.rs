@@ -92,7 +92,7 @@ async fn tiny_chunks(rig: &Rig) -> anyhow::Result<()> {
     };
     collectives::every_call(&chunked(96), [Kind::Pool; 2], 251 * size, size / 2).await?;
     let mut draws = fastrand::Rng::with_seed(size as u64);
-    // The short ones ride on the agreement, and the long one cannot.
+    // The short ones piggyback on the preflight, and the long one cannot.
     for len in [3, 3, 3, 70_001] {
         let mut draw = || [Kind::Pool, Kind::Pool, Kind::Host][draws.usize(..3)];
         let kinds: Vec<_> = (0..size).map(|_| [draw(), draw()]).collect();

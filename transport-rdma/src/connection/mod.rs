@@ -14,9 +14,8 @@ mod windows;
 
 use std::{collections::VecDeque, io, sync::Arc, task::Waker};
 
-use rankwire_core::link::Arrival;
+use rankwire_transport_api::link::Arrival;
 
-pub use self::windows::Request;
 use self::{sending::Lent, transfer::Transfer, windows::Windows};
 use crate::{
     host::Seat,
@@ -27,6 +26,7 @@ use crate::{
     verbs::Pages,
 };
 
+pub use self::windows::Request;
 /// How many remote payloads may be under way in each direction.
 const DEPTH: usize = 16;
 /// An idle rail is polled only this often, since it can only bring news of a failure.

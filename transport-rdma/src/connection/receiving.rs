@@ -2,14 +2,14 @@
 
 use std::io;
 
-use rankwire_core::{Span, link::Arrival};
+use rankwire_transport_api::{link::Arrival, span::Span};
 
 use super::{
     Connection, DEPTH,
     transfer::{Stage, Transfer},
 };
 use crate::{
-    ring::{CELL, Place, Preamble, REMOTE, malformed},
+    ring::{CELL, Preamble, REMOTE, RemoteAddress, malformed},
     verbs::Verb,
 };
 
@@ -66,7 +66,7 @@ impl Connection {
         while self.inbox.scanned < self.inbox.arrived {
             let preamble = self.record(self.inbox.scanned, self.inbox.arrived)?;
             if preamble.mark == REMOTE {
-                let place: Place = self.read(self.shape.inbox(self.inbox.scanned) + CELL);
+                let place: RemoteAddress = self.read(self.shape.inbox(self.inbox.scanned) + CELL);
                 self.fetches.push_back(Transfer::new(Verb::Read, place, preamble.len as usize));
                 self.reads.queued += 1;
             }

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use rankwire_core::{frame::Header, link::Sent, registry::Allocation};
+use rankwire_transport_api::{frame::Header, link::Sent, registry::Allocation};
 
 use super::{Connection, DEPTH};
 use crate::{
     counters::Count,
     pool::{CHUNK, Chunk, Use},
     rail::Errand,
-    ring::{CELL, Credit, EAGER, Place, Preamble, REMOTE, Word, cells_of},
+    ring::{CELL, Credit, EAGER, Preamble, REMOTE, RemoteAddress, Word, cells_of},
     side::Note,
     verbs::{Access, Device, Registration, Verb, Work},
 };
@@ -131,8 +131,10 @@ impl Connection {
         chunk.write(0, prefix);
         chunk.write(prefix.len(), body);
         self.seat.host.counters.add(Count::BytesCopied, len);
-        let mut place =
-            Place { address: self.pool.pages.address(chunk.offset, len), ..Place::default() };
+        let mut place = RemoteAddress {
+            address: self.pool.pages.address(chunk.offset, len),
+            ..RemoteAddress::default()
+        };
         for (key, rail) in place.keys.iter_mut().zip(&self.rails) {
             *key = rail.as_ref().map_or(0, |rail| rail.adapter.pool.remote_key);
         }
@@ -140,8 +142,9 @@ impl Connection {
     }
 
     /// Registers `memory` with each rail's device, the first time.
-    fn place_of(&self, memory: &Allocation, body: &[u8]) -> Option<Place> {
-        let mut place = Place { address: body.as_ptr().addr() as u64, ..Place::default() };
+    fn place_of(&self, memory: &Allocation, body: &[u8]) -> Option<RemoteAddress> {
+        let mut place =
+            RemoteAddress { address: body.as_ptr().addr() as u64, ..RemoteAddress::default() };
         for (key, rail) in place.keys.iter_mut().zip(&self.rails) {
             let Some(device) = rail.as_ref().map(|rail| &rail.adapter.device) else { continue };
             let pinned = memory.attachment(Arc::as_ptr(device).addr(), || {
@@ -159,7 +162,7 @@ impl Connection {
         Some(place)
     }
 
-    fn lend(&mut self, header: Header, place: Place, lent: Lent) -> Option<()> {
+    fn lend(&mut self, header: Header, place: RemoteAddress, lent: Lent) -> Option<()> {
         let (Lent::Copy { len, .. } | Lent::InPlace { len, .. }) = lent;
         let preamble = Preamble { header, len: len as u32, mark: REMOTE };
         self.write(preamble, [bytemuck::bytes_of(&place), &[]])?;

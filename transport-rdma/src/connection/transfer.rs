@@ -7,7 +7,7 @@ use crate::{
     pairing::MOST_RAILS,
     pool::{Chunk, Use},
     rail::Rail,
-    ring::Place,
+    ring::RemoteAddress,
     side::Note,
     verbs::{Verb, Work},
 };
@@ -33,7 +33,7 @@ pub enum Stage {
 
 pub struct Transfer {
     pub verb: Verb,
-    pub place: Place,
+    pub place: RemoteAddress,
     /// How many of the first rails it has keys for.
     pub rails: usize,
     pub len: usize,
@@ -42,7 +42,7 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    pub fn new(verb: Verb, place: Place, len: usize) -> Self {
+    pub fn new(verb: Verb, place: RemoteAddress, len: usize) -> Self {
         Self { verb, place, rails: MOST_RAILS, len, chunk: None, stage: Stage::Waiting }
     }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, io, ops::Range, sync::Arc, task::Waker};
 
-use rankwire_core::{exposure::Exposed, frame::Loan};
+use rankwire_transport_api::remote::WindowMemory;
 
 use super::{
     Connection,
@@ -10,20 +10,20 @@ use super::{
 };
 use crate::{
     counters::Count,
-    host::Exposure,
+    host::WindowRegistration,
     pool::{CHUNK, Use},
-    ring::Place,
+    ring::RemoteAddress,
     side::Note,
     verbs::Verb,
 };
 
-/// A loan has room for an address and the keys of so many rails.
+/// A key has room for an address and the keys of so many rails.
 const RAILS: usize = 4;
-/// How many withdrawals are remembered, in case one has overtaken its loan.
+/// How many withdrawals are remembered, in case one has overtaken its key.
 const REMEMBERED: usize = 256;
 
 /// Tells a window from an earlier one at the same address.
-fn fingerprint(Loan([_, keys @ ..]): Loan) -> u32 {
+fn fingerprint([_, keys @ ..]: Key) -> u32 {
     let keys: [u32; RAILS] = bytemuck::cast(keys);
     keys.into_iter().fold(0, |sum, key| sum.rotate_left(8) ^ key)
 }
@@ -31,9 +31,9 @@ fn fingerprint(Loan([_, keys @ ..]): Loan) -> u32 {
 #[derive(Default)]
 pub struct Windows {
     /// This rank's windows, by address.
-    exposed: Vec<(u64, Vec<Arc<Exposure>>)>,
+    exposed: Vec<(u64, Vec<Arc<WindowRegistration>>)>,
     /// The peer's, by ticket.
-    attached: Vec<(u64, Place)>,
+    attached: Vec<(u64, RemoteAddress)>,
     /// Addresses that the peer has withdrawn. It keeps the memory until it hears that nothing
     /// reaches for it, because an access that is refused would break the rail.
     withdrawn: Vec<u64>,
@@ -55,6 +55,9 @@ struct Piece {
     /// What was read, once its chunk was needed for something else.
     set_aside: Vec<u8>,
 }
+
+/// A window's address, and its remote key on each rail.
+pub type Key = [u64; 3];
 
 impl Piece {
     fn is_under_way(&self) -> bool {
@@ -114,37 +117,38 @@ impl Windows {
 }
 
 impl Connection {
-    pub fn expose(&mut self, memory: &Arc<dyn Exposed>) -> Option<Loan> {
+    pub fn expose(&mut self, memory: &Arc<dyn WindowMemory>) -> Option<Key> {
         // It could never be withdrawn.
         if self.side.is_cut_off() {
             return None;
         }
-        let (mut keys, mut exposures) = ([0u32; RAILS], Vec::new());
+        let (mut keys, mut registrations) = ([0u32; RAILS], Vec::new());
         for (key, rail) in keys.iter_mut().zip(&self.rails).filter(|_| memory.size() > 0) {
             let Some(rail) = rail else { continue };
-            let exposure = self.seat.host.expose(memory, &rail.adapter.device)?;
-            *key = exposure.registration.remote_key;
-            exposures.push(exposure);
+            let window = self.seat.host.expose(memory, &rail.adapter.device)?;
+            *key = window.registration.remote_key;
+            registrations.push(window);
         }
         let (address, [first, second]) = (memory.start().addr() as u64, bytemuck::cast(keys));
-        (!exposures.is_empty()).then(|| {
-            self.windows.exposed.push((address, exposures));
-            Loan([address, first, second])
+        (!registrations.is_empty()).then(|| {
+            self.windows.exposed.push((address, registrations));
+            [address, first, second]
         })
     }
 
-    pub fn withdraw(&mut self, loan @ Loan([address, ..]): Loan) {
+    pub fn withdraw(&mut self, key @ [address, ..]: Key) {
         if self.windows.exposed.iter().any(|(known, _)| *known == address) {
-            self.side.say(Note::new(Note::WITHDRAWN, address, fingerprint(loan)), [][..].into());
+            self.side.say(Note::new(Note::WITHDRAWN, address, fingerprint(key)), [][..].into());
         }
     }
 
     /// Returns the window's ticket.
-    pub fn attach(&mut self, loan @ Loan([address, keys @ ..]): Loan) -> io::Result<u64> {
-        if self.windows.unattached.contains(&(address, fingerprint(loan))) {
+    pub fn attach(&mut self, key @ [address, keys @ ..]: Key) -> io::Result<u64> {
+        if self.windows.unattached.contains(&(address, fingerprint(key))) {
             return Err(io::Error::other("it has been withdrawn"));
         }
-        let (mut place, ticket) = (Place { address, ..Place::default() }, self.windows.ticket());
+        let (mut place, ticket) =
+            (RemoteAddress { address, ..RemoteAddress::default() }, self.windows.ticket());
         place.keys[..RAILS].copy_from_slice(bytemuck::cast_slice(&keys));
         self.windows.attached.push((ticket, place));
         Ok(ticket)
@@ -248,7 +252,7 @@ impl Connection {
                 Verb::Read
             };
             let address = place.address.wrapping_add((progress.offset + start) as u64);
-            let transfer = Transfer::new(verb, Place { address, ..place }, len);
+            let transfer = Transfer::new(verb, RemoteAddress { address, ..place }, len);
             self.windows.pieces.push(Piece {
                 access: ticket,
                 window: (window, place.address),

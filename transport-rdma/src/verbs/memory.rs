@@ -6,16 +6,13 @@ use std::{
     sync::Arc,
 };
 
-use rankwire_core::{Span, copy::copy};
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rankwire_transport_api::{copy::copy, span::Span};
 
 use super::{Device, created, sys};
+use crate::os::Mapping;
 
 /// Zeroed pages that are never turned into a slice, since a device may write them.
-pub struct Pages {
-    start: *mut u8,
-    len: usize,
-}
+pub struct Pages(Mapping);
 
 // SAFETY: the memory belongs to no thread, and is reached only through raw pointers.
 unsafe impl Send for Pages {}
@@ -24,20 +21,13 @@ unsafe impl Sync for Pages {}
 
 impl Pages {
     pub fn new(len: usize) -> io::Result<Self> {
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: the kernel picks an unused address.
-        let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), len, access, MapFlags::PRIVATE)? };
-        let pages = Self { start: start.cast(), len };
-        // After a fork, an older kernel would move this process to a copy that the device does not see.
-        // SAFETY: the range is mapped, and the advice changes none of its contents.
-        unsafe { mm::madvise(start, len, Advice::LinuxDontFork)? };
-        Ok(pages)
+        Mapping::new(len).map(Self)
     }
 
     #[inline]
     fn at(&self, offset: usize, len: usize) -> *mut u8 {
-        assert!(offset <= self.len && len <= self.len - offset);
-        self.start.wrapping_add(offset)
+        assert!(offset <= self.0.len && len <= self.0.len - offset);
+        self.0.start.wrapping_add(offset)
     }
 
     /// The address by which a device knows `len` bytes at `offset`.
@@ -61,14 +51,7 @@ impl Pages {
 
     pub fn register(&self, device: &Arc<Device>, access: Access) -> io::Result<Registration> {
         // SAFETY: these pages are reached only through raw pointers.
-        unsafe { Registration::new(device, self.start, self.len, access) }
-    }
-}
-
-impl Drop for Pages {
-    fn drop(&mut self) {
-        // SAFETY: this is the range that was mapped, and all that points into it borrows `self`.
-        let _ = unsafe { mm::munmap(self.start.cast(), self.len) };
+        unsafe { Registration::new(device, self.0.start, self.0.len, access) }
     }
 }
 

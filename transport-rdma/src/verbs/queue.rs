@@ -34,7 +34,7 @@ impl Channel {
         let channel = unsafe { sys::ibv_create_comp_channel(device.context.as_ptr()) };
         let channel =
             Self { channel: created("ibv_create_comp_channel", channel)?, device: device.clone() };
-        rustix::io::ioctl_fionbio(&channel, true)?;
+        crate::os::set_nonblocking(&channel)?;
         Ok(channel)
     }
 

@@ -2,7 +2,7 @@
 
 use std::{fs, task::Waker, time::Duration};
 
-use rankwire_core::{
+use rankwire_transport_api::{
     link::{Sent, Transport},
     registry::Listed,
 };

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use rankwire_core::{
+use rankwire_transport_api::{
     frame::Header,
     link::{Link, Pair, Sent, Transport},
     roster::{Host, Member, Roster},
@@ -59,6 +59,7 @@ pub fn pair(rank: usize, size: usize, devices: &str) -> Pair {
         roster: Arc::new(Roster {
             instance: 1,
             verify: false,
+            algorithm: None,
             hosts: vec![host],
             members: vec![member; size],
         }),
@@ -182,7 +183,7 @@ pub fn assortment(bytes: &[u8], total: usize, seed: u64) -> Vec<&[u8]> {
     messages
 }
 
-/// Serves `links` as the library's thread would, for ever.
+/// Serves `links` as the progress thread would, for ever.
 pub async fn serve<T>(links: &mut [Box<dyn Link>]) -> T {
     poll_fn(|context| {
         for link in &mut *links {

@@ -2,7 +2,7 @@
 
 use std::{future::poll_fn, io, net::TcpStream, task::Poll, time::Duration};
 
-use rankwire_core::link::Sent;
+use rankwire_transport_api::link::Sent;
 use rankwire_transport_rdma::Rdma;
 
 use crate::{costs::buffer, ends::*, guest::Guest};

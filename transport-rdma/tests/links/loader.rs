@@ -2,7 +2,7 @@
 
 use std::{env, fs, io, path::Path, process::Command, thread};
 
-use rankwire_core::link::Transport;
+use rankwire_transport_api::link::Transport;
 use rankwire_transport_rdma::Rdma;
 
 use crate::ends::{pair, run, settings};

@@ -5,7 +5,8 @@
 mod costs;
 mod ends;
 mod faults;
-mod guest;
 #[cfg(feature = "rdma")]
 mod loader;
 mod windows;
+
+use rankwire_testkit::guest;

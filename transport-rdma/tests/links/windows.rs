@@ -2,11 +2,10 @@
 
 use std::{future::poll_fn, mem, sync::Arc, task::Poll, time::Duration};
 
-use rankwire_core::{
-    Span,
-    exposure::{Exposed, PeerWindow},
-    frame::Loan,
+use rankwire_transport_api::{
     link::Link,
+    remote::{Exposed, RemoteKey, RemoteMemory, WindowMemory},
+    span::Span,
 };
 use rustix::mm::{self, MapFlags, ProtFlags};
 
@@ -17,7 +16,7 @@ const LEN: usize = 3 * MIB;
 /// An address. The mapping is never given back.
 struct Memory(usize);
 
-impl Exposed for Memory {
+impl WindowMemory for Memory {
     fn start(&self) -> *mut u8 {
         self.0 as *mut u8
     }
@@ -27,26 +26,26 @@ impl Exposed for Memory {
     }
 }
 
-fn memory() -> Arc<dyn Exposed> {
+fn memory() -> Arc<dyn WindowMemory> {
     let access = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: the kernel picks an unused address.
     let start = unsafe { mm::mmap_anonymous(std::ptr::null_mut(), LEN, access, MapFlags::PRIVATE) };
     Arc::new(Memory(start.unwrap() as usize))
 }
 
-fn contents(memory: &Arc<dyn Exposed>) -> Vec<u8> {
+fn contents(memory: &Arc<dyn WindowMemory>) -> Vec<u8> {
     // SAFETY: the range is mapped, and has no references.
     unsafe { Span::from_raw(memory.start(), LEN) }.to_vec()
 }
 
-fn attach(links: &mut [Box<dyn Link>; 2], memory: &Arc<dyn Exposed>) -> Box<dyn PeerWindow> {
-    let loan = links[1].expose(memory);
-    links[0].attach(loan, LEN).unwrap()
+fn attach(links: &mut [Box<dyn Link>; 2], memory: &Arc<dyn WindowMemory>) -> Box<dyn RemoteMemory> {
+    let key = links[1].expose(Exposed::Window(memory)).unwrap();
+    links[0].open(&key, LEN).unwrap()
 }
 
 /// Ends once the link has let go of the memory.
-async fn withdraw(links: &mut [Box<dyn Link>; 2], memory: &Arc<dyn Exposed>, loan: Loan) {
-    links[1].withdraw(loan);
+async fn withdraw(links: &mut [Box<dyn Link>; 2], memory: &Arc<dyn WindowMemory>, key: RemoteKey) {
+    links[1].revoke(&key);
     let freed = async {
         while Arc::strong_count(memory) > 1 {
             tokio::time::sleep(Duration::from_millis(5)).await;
@@ -130,11 +129,11 @@ fn withdrawing_during_a_put_frees_the_memory_and_breaks_no_rail() {
     let _guest = Guest::enter();
     run(async {
         let (mut links, memory, bytes) = (fresh_link(ONE_RAIL).await, memory(), noise(LEN, 1));
-        let loan = links[1].expose(&memory);
-        let window = links[0].attach(loan, LEN).unwrap();
+        let key = links[1].expose(Exposed::Window(&memory)).unwrap();
+        let window = links[0].open(&key, LEN).unwrap();
         let mut put = window.put(0, &bytes);
         poll_once(&mut put).await;
-        withdraw(&mut links, &memory, loan).await;
+        withdraw(&mut links, &memory, key).await;
         assert!(put.await.unwrap_err().to_string().contains("withdrawn"));
         exchange(&mut links, [&[&bytes], &[&[1]]], |_| {}).await;
         assert_eq!(links[0].rails(), ["rxe0:1"]);
@@ -143,13 +142,13 @@ fn withdrawing_during_a_put_frees_the_memory_and_breaks_no_rail() {
 
 #[test]
 #[ignore = "needs tests/softroce-vm"]
-fn a_loan_that_its_withdrawal_has_overtaken_is_refused() {
+fn a_key_that_its_withdrawal_has_overtaken_is_refused() {
     let _guest = Guest::enter();
     run(async {
         let (mut links, memory) = (fresh_link(ONE_RAIL).await, memory());
-        let loan = links[1].expose(&memory);
-        withdraw(&mut links, &memory, loan).await;
-        assert!(links[0].attach(loan, LEN).err().unwrap().to_string().contains("withdrawn"));
+        let key = links[1].expose(Exposed::Window(&memory)).unwrap();
+        withdraw(&mut links, &memory, key).await;
+        assert!(links[0].open(&key, LEN).err().unwrap().to_string().contains("withdrawn"));
     });
 }
 

@@ -2,9 +2,9 @@
 
 use std::io;
 
-use rankwire_core::frame::{Header, WHOLE_FRAME};
+use rankwire_transport_api::frame::{Header, WHOLE_FRAME};
 
-use super::{Carrier, Label, order::Place};
+use super::{Carrier, Label, order::Position};
 
 const LABEL: usize = size_of::<Label>();
 /// Read at a frame's start. More would copy more of a bulk payload twice.
@@ -14,7 +14,7 @@ const BATCH: usize = 2 * WHOLE_FRAME;
 #[derive(Clone, Copy)]
 pub struct Front {
     pub header: Header,
-    pub place: Place,
+    pub place: Position,
     pub len: usize,
 }
 

@@ -12,15 +12,15 @@ mod tests;
 use std::{io, task::Waker, time::Instant};
 
 use bytemuck::{Pod, Zeroable};
-use rankwire_core::{
-    Span,
+use rankwire_transport_api::{
     frame::Header,
     link::{Arrival, Link, Sent},
+    span::Span,
 };
 
 use self::{
     inlet::{Front, Inlet},
-    order::{Counts, Numbering, Place},
+    order::{Counts, Numbering, Position},
     outlet::Outlet,
 };
 use crate::wire::Preamble;
@@ -35,7 +35,7 @@ const STRIPE: usize = 128 << 10;
 #[repr(C)]
 struct Label {
     preamble: Preamble,
-    place: Place,
+    place: Position,
 }
 
 /// What to be woken for on one lane.

@@ -23,7 +23,7 @@ pub struct Counts {
 /// A frame's place among those of its link.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Place {
+pub struct Position {
     before: Counts,
     /// How many of the loose frames before it must be delivered first.
     loose_due: u32,
@@ -35,18 +35,18 @@ fn lead(count: u32, other: u32) -> i32 {
 }
 
 impl Counts {
-    pub fn add(&mut self, place: &Place) {
+    pub fn add(&mut self, place: &Position) {
         let count = if place.is_loose != 0 { &mut self.loose } else { &mut self.ordered };
         *count = count.wrapping_add(1);
     }
 
     /// Whether a frame may follow these delivered ones.
-    pub fn admits(&self, place: &Place) -> bool {
+    pub fn admits(&self, place: &Position) -> bool {
         lead(self.ordered, place.before.ordered) >= 0 && lead(self.loose, place.loose_due) >= 0
     }
 
     /// Lower for older frames, and at most zero for the next in the order of sending.
-    pub fn distance_to(&self, place: &Place) -> i32 {
+    pub fn distance_to(&self, place: &Position) -> i32 {
         let total = |counts: &Self| counts.ordered.wrapping_add(counts.loose);
         lead(total(&place.before), total(self))
     }
@@ -63,7 +63,7 @@ pub struct Numbering {
 
 impl Numbering {
     /// The place of the next frame. It counts once it is added to [`sent`](Self::sent).
-    pub fn place(&mut self, is_loose: bool, is_fence: bool, now: impl Fn() -> Instant) -> Place {
+    pub fn place(&mut self, is_loose: bool, is_fence: bool, now: impl Fn() -> Instant) -> Position {
         if is_fence {
             (self.loose_due, self.overtaken) = (self.sent.loose, None);
         } else if !is_loose && self.loose_due != self.sent.loose {
@@ -73,7 +73,7 @@ impl Numbering {
                 (self.loose_due, self.overtaken) = (count, None);
             }
         }
-        Place { before: self.sent, loose_due: self.loose_due, is_loose: is_loose.into() }
+        Position { before: self.sent, loose_due: self.loose_due, is_loose: is_loose.into() }
     }
 }
 

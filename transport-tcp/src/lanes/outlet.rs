@@ -1,6 +1,6 @@
 //! Writing one lane.
 
-use rankwire_core::link::Sent;
+use rankwire_transport_api::link::Sent;
 
 use super::Carrier;
 

@@ -7,11 +7,12 @@ use quinn_proto::{
     TransportConfig, VarInt,
 };
 
-use super::{connection::LANES, tls};
+use super::{
+    connection::{LANES, LARGEST_WINDOW},
+    tls,
+};
 use crate::{derive::derive, os};
 
-/// The most bytes in flight to one peer: 10 Gbit/s over a round trip of 25 ms.
-pub const LARGEST_WINDOW: u32 = 32 << 20;
 /// Only loopback carries more.
 pub const LONGEST_DATAGRAM: u16 = 16_000;
 /// What every path must carry.

@@ -4,8 +4,11 @@ use std::{io, net::IpAddr, task::Waker, time::Instant};
 
 use quinn_proto::{Dir, Event, ReadError, StreamEvent, StreamId, Transmit};
 
-use super::{config::LARGEST_WINDOW, socket::Socket};
+use super::socket::Socket;
 use crate::lanes::Watch;
+
+/// The most bytes in flight to one peer: 10 Gbit/s over a round trip of 25 ms.
+pub const LARGEST_WINDOW: u32 = 32 << 20;
 
 pub const LANES: usize = 2;
 /// Its packets are filled first.

@@ -1,4 +1,4 @@
-//! The task on the library's thread that moves packets when no link is polled.
+//! The task on the progress thread that moves packets when no link is polled.
 //!
 //! While a task polls a link, this one leaves the socket alone, so that a packet wakes no thread.
 //! It then only looks in at each tick, and is back as soon as a link is armed.
@@ -14,16 +14,13 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use rankwire_core::alarm::register;
+use rankwire_transport_api::alarm::register;
 use tokio::{
     io::{Interest, unix::AsyncFd},
     time,
 };
 
-use super::endpoint::Endpoint;
-
-/// The resolution of the runtime's timers.
-pub const TICK: Duration = Duration::from_millis(1);
+use super::endpoint::{Endpoint, TICK};
 
 pub async fn drive(endpoint: Arc<Mutex<Endpoint>>) {
     let (mut watch, mut timer) = (None, pin!(time::sleep(Duration::ZERO)));

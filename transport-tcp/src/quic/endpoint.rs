@@ -19,9 +19,11 @@ use rustc_hash::FxHashMap;
 use super::{
     config::LONGEST_DATAGRAM,
     connection::Connection,
-    driver::TICK,
     socket::{Inbox, Socket},
 };
+
+/// The resolution of the runtime's timers.
+pub const TICK: std::time::Duration = std::time::Duration::from_millis(1);
 
 /// Bounds how long one caller holds the lock.
 const READS_PER_PUMP: usize = 4;

@@ -14,7 +14,7 @@ mod tls;
 use std::{io, sync::Arc};
 
 use parking_lot::Mutex;
-use rankwire_core::{
+use rankwire_transport_api::{
     finding::Finding,
     link::{Pair, Setup, Transport},
     settings::Settings,
@@ -40,7 +40,7 @@ impl Quic {
             io::Error::other(format!("rank {} cannot open a UDP port: {cause}", pair.settings.rank))
         })?;
         let endpoint = slot.insert(Arc::new(Mutex::new(Endpoint::new(socket)?)));
-        // It ends with the library's runtime.
+        // It ends with the progress thread.
         tokio::spawn(driver::drive(endpoint.clone()));
         Ok(endpoint.clone())
     }

@@ -18,8 +18,9 @@ use std::{
 
 use parking_lot::Mutex;
 use quinn_proto::{ConnectionHandle, ConnectionId, Transmit};
-use rankwire_core::{
-    link::{BoxFuture, Link, Pair, Setup},
+use rankwire_transport_api::{
+    BoxFuture,
+    link::{Link, Pair, Setup},
     stream::Stream,
 };
 use tokio::time;

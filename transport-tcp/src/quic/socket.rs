@@ -7,7 +7,7 @@ use std::{
 };
 
 use quinn_udp::{RecvMeta, Transmit, UdpSocketState};
-use rankwire_core::link::Pair;
+use rankwire_transport_api::link::Pair;
 use socket2::Type;
 
 use crate::ports;

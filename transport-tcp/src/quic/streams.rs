@@ -13,7 +13,7 @@ use std::{
 
 use parking_lot::Mutex;
 use quinn_proto::ConnectionHandle;
-use rankwire_core::{alarm::register, frame::WHOLE_FRAME};
+use rankwire_transport_api::{alarm::register, frame::WHOLE_FRAME};
 use tokio::io::Interest;
 
 use super::{
@@ -41,7 +41,7 @@ pub struct Streams {
 }
 
 impl Streams {
-    /// Call this on the library's runtime. On success, the connection is removed with the link.
+    /// Call this on the progress thread. On success, the connection is removed with the link.
     pub fn new(
         endpoint: Arc<Mutex<Endpoint>>,
         handle: ConnectionHandle,

@@ -4,7 +4,7 @@ use std::{
     time::Duration,
 };
 
-use rankwire_core::{
+use rankwire_transport_api::{
     link::{Link, Sent},
     roster::{Host, Member, Roster},
     settings::Variables,
@@ -31,7 +31,13 @@ fn pair(rank: usize, key: [u8; 32]) -> Pair {
         copies_quickly: false,
         ranks_per_core: 1,
     };
-    let roster = Roster { instance: 0, verify: false, hosts: vec![host], members: vec![member; 2] };
+    let roster = Roster {
+        instance: 0,
+        verify: false,
+        algorithm: None,
+        hosts: vec![host],
+        members: vec![member; 2],
+    };
     Pair {
         settings: Arc::new(Settings::new(&variables).unwrap()),
         roster: Arc::new(roster),

@@ -7,7 +7,7 @@ use std::{
     task::{Context, Waker},
 };
 
-use rankwire_core::{alarm::register, stream::Stream};
+use rankwire_transport_api::{alarm::register, stream::Stream};
 use tokio::{
     io::{Interest, unix::AsyncFd},
     runtime::Handle,
@@ -22,7 +22,7 @@ use crate::{
 
 struct Rail {
     stream: Stream,
-    /// Only while the link is armed, or every packet would wake the library's thread.
+    /// Only while the link is armed, or every packet would wake the progress thread.
     registration: Option<(AsyncFd<Arc<TcpStream>>, Watch)>,
 }
 
@@ -83,7 +83,7 @@ impl Carrier for Rails {
     fn readable(&mut self, lane: usize) -> usize {
         match &self.rails[lane].stream {
             stream if stream.is_encrypted() => 0,
-            stream => rustix::io::ioctl_fionread(stream.socket()).map_or(0, |len| len as usize),
+            stream => crate::os::unread(stream.socket()),
         }
     }
 

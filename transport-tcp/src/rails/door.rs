@@ -6,10 +6,9 @@
 use std::{collections::VecDeque, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use rankwire_core::{
+use rankwire_transport_api::{
     fork,
-    join::MOST_STRANGERS,
-    link::Pair,
+    link::{MOST_STRANGERS, Pair},
     noise::{self, Cipher},
 };
 use socket2::Type;

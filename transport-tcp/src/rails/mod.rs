@@ -20,9 +20,10 @@ use std::{
     sync::Arc,
 };
 
-use rankwire_core::{
-    codec,
-    link::{BoxFuture, Link, Pair, Setup},
+use rankwire_codec as codec;
+use rankwire_transport_api::{
+    BoxFuture,
+    link::{Link, Pair, Setup},
     log,
     stream::Stream,
 };
@@ -34,13 +35,13 @@ use tokio::{
     time::{self, Instant},
 };
 
-pub use self::door::Door;
 use self::{
     carrier::Rails,
     door::{CONNECT_TIME, Guest, Nonce, PROOF_TIME, Proved},
 };
 use crate::{interfaces, lanes::Lanes, link::TcpLink};
 
+pub use self::door::Door;
 /// One end's addresses on interfaces other than that of the first connection.
 #[derive(Default, Serialize, Deserialize)]
 struct Offer {
@@ -104,7 +105,7 @@ impl TcpSetup {
         self.ours.addresses = spare.map(|local| (local.ip, local.device)).collect();
         if !self.ours.addresses.is_empty() {
             let port = self.door.expect(&self.pair, self.guest.clone());
-            let complain = |error: &_| log!(debug, "no listener for further rails: {error}");
+            let complain = |error: &_| log!(DEBUG, "no listener for further rails: {error}");
             self.ours.port = port.inspect_err(complain).ok();
         }
         codec::to_bytes(&self.ours)
@@ -125,7 +126,7 @@ impl TcpSetup {
                 let guest = self.guest.clone();
                 self.calls.spawn(async move {
                     if let Err(error) = guest.call(address).await {
-                        log!(debug, "no further rail to {address}: {error}");
+                        log!(DEBUG, "no further rail to {address}: {error}");
                     }
                 });
             }

@@ -1,10 +1,12 @@
 //! This host's network interfaces.
 
-use std::{io, net::IpAddr};
+use std::io;
+use std::net::IpAddr;
 
 use if_addrs::IfAddr;
 use ipnet::IpNet;
-use rankwire_core::{finding::Finding, settings::Settings};
+use rankwire_base::settings::Settings;
+use rankwire_transport_api::finding::Finding;
 use serde::{Deserialize, Serialize};
 
 use crate::os::devices;

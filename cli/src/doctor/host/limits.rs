@@ -1,24 +1,25 @@
 //! The limits that ranks started from this process would inherit.
 
-use rankwire_core::{finding::Finding, os};
-use rustix::process::{Resource, Rlimit, getrlimit};
+use rankwire_base::os;
+use rankwire_transport_api::finding::Finding;
 
 use super::amount;
+use crate::os::limits::{self, Limit};
 
 /// Enough for a few hundred ranks that all talk to each other.
 const AMPLE_DESCRIPTORS: u64 = 1024;
 
 pub fn findings() -> Vec<Finding> {
     let cores = os::cores();
-    let locked = getrlimit(Resource::Memlock).current.map_or("unlimited".into(), amount);
+    let locked = limits::locked_memory().map_or("unlimited".into(), amount);
     vec![
-        descriptors(getrlimit(Resource::Nofile)),
+        descriptors(limits::descriptors()),
         Finding::fact("locked memory", format!("{locked}; only RDMA needs it")),
         processors(cores.allowed.len(), cores.quota.map(|(_, cores)| cores)),
     ]
 }
 
-fn descriptors(Rlimit { current, maximum }: Rlimit) -> Finding {
+fn descriptors(Limit { current, maximum }: Limit) -> Finding {
     let shown = |limit: Option<u64>| limit.map_or("unlimited".into(), |limit| limit.to_string());
     let detail = format!("{}, which a rank can raise to {}", shown(current), shown(maximum));
     if maximum.is_none_or(|hard| hard >= AMPLE_DESCRIPTORS) {

@@ -1,12 +1,12 @@
 //! Whether ranks can listen here, which joining needs whatever carries the data.
 
-use std::{
-    io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener},
-    ops::RangeInclusive,
-};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener};
+use std::ops::RangeInclusive;
 
-use rankwire_core::{finding::Finding, os, settings::Settings};
+use rankwire_base::os;
+use rankwire_base::settings::Settings;
+use rankwire_transport_api::finding::Finding;
 
 use super::Occasion;
 

@@ -5,7 +5,9 @@ mod limits;
 mod listening;
 mod settings;
 
-use rankwire_core::{finding::Finding, os, settings::Settings};
+use rankwire_base::os;
+use rankwire_base::settings::Settings;
+use rankwire_transport_api::finding::Finding;
 use serde::{Deserialize, Serialize};
 
 pub use self::interfaces::Interface;

@@ -1,12 +1,12 @@
 //! The settings in force, the bad ones, and the secret.
 
-use std::{env, fs, io, os::unix::fs::MetadataExt, path::Path};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::{env, fs, io};
 
-use rankwire_core::{
-    finding::Finding,
-    join,
-    settings::{self, Encryption, Settings, Variables},
-};
+use rankwire_base::settings::{self, Encryption, Settings, Variables};
+use rankwire_core::bootstrap;
+use rankwire_transport_api::finding::Finding;
 
 use super::{Interface, Occasion, amount, is_allowed};
 
@@ -115,7 +115,7 @@ pub fn findings(settings: &Settings, mistakes: Vec<Finding>, occasion: Occasion)
         Finding::fact(
             name,
             if is_set {
-                rankwire_core::text::printable_line(&value)
+                rankwire_base::text::printable_line(&value)
             } else {
                 format!("{value} (default)")
             },
@@ -135,7 +135,7 @@ fn secret(settings: &Settings) -> Finding {
     if settings.secret.is_some() {
         return Finding::fact("secret", "from RANKWIRE_SECRET");
     }
-    match join::secret_file() {
+    match bootstrap::secret_file() {
         Some(path) => secret_file(&path),
         None => Finding::problem("secret", "no home folder to keep one in", "Set RANKWIRE_SECRET"),
     }

@@ -7,27 +7,22 @@ mod exchange;
 mod schedule;
 mod tree;
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    io::{self, Write},
-    time::Duration,
-};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io::{self, Write};
+use std::time::Duration;
 
-use futures_util::{StreamExt, future::join_all, stream};
+use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 use rankwire::{Comm, ErrorKind, Result, Route};
-use rankwire_core::os;
+use rankwire_base::os;
 use serde::{Deserialize, Serialize};
 
-use self::{
-    exchange::{Exchange, Fault},
-    schedule::Round,
-    tree::Tree,
-};
-use super::{
-    host::{self, Host, Occasion},
-    judge,
-    survey::{Link, Links, Rank, Survey, Timing, Way},
-};
+use self::exchange::{Exchange, Fault};
+use self::schedule::Round;
+use self::tree::Tree;
+use super::host::{self, Host, Occasion};
+use super::judge;
+use super::survey::{Link, Links, Rank, Survey, Timing, Way};
 use crate::progress::{Progress, Stream};
 
 /// Blocked pairs time out side by side, up to this many for each rank.
@@ -35,7 +30,7 @@ const DIALS_AT_ONCE: usize = 256;
 const MOST_RETIMED: usize = 32;
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-struct Place {
+struct RankInfo {
     name: String,
     /// The network stack, which makes a host.
     identity: String,
@@ -53,7 +48,7 @@ struct Plan {
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Report {
-    place: Place,
+    place: RankInfo,
     host: Option<Host>,
     links: Links,
 }
@@ -72,7 +67,7 @@ pub async fn examine(world: &Comm) -> Result<Option<Survey>> {
         progress: Progress::new((world.rank() == 0).then_some(Stream::Stderr)),
     };
     let (rank, is_root) = (world.rank(), world.rank() == 0);
-    let place = Place {
+    let place = RankInfo {
         name: os::host_name(),
         identity: os::host_identity(),
         machine: os::cores().machine,
@@ -111,7 +106,7 @@ fn doubted(survey: &Survey) -> Vec<Round> {
 }
 
 impl Plan {
-    fn new(places: &BTreeMap<usize, Place>) -> Self {
+    fn new(places: &BTreeMap<usize, RankInfo>) -> Self {
         let (mut machines, mut hosts) = (BTreeMap::<_, Vec<_>>::new(), HashSet::new());
         for (&rank, place) in places {
             machines.entry(&place.machine).or_default().push(rank);

@@ -1,12 +1,12 @@
 //! Takes one host's ranks from their start to their end.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rankwire_core::os::processes::Process;
-use rustix::io::Errno;
-use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
+use rankwire_base::os::processes::Process;
 use tokio::signal::unix::{self, SignalKind};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::yield_now;
@@ -17,7 +17,8 @@ use super::lifelines::Lifelines;
 use super::output::OutputPumps;
 use super::processes::{self, describe_remaining};
 use super::spawn::Spawner;
-use crate::os::{self, process_tree};
+use crate::os::signals::{SIGCONT, SIGINT, SIGSTOP, SIGTERM};
+use crate::os::{self, Pid, process_tree};
 use crate::run::job::Wrapper;
 use crate::run::link::Sender;
 use crate::run::protocol::{Event, Exit, Request, Status, Stream};
@@ -94,7 +95,7 @@ impl EventLoop {
                     None => return Ok(()),
                 },
                 signal = signals.next() => {
-                    let signal_name = signals::describe(signal);
+                    let signal_name = os::signals::describe(signal);
                     self.events.send(Event::Failed(format!("the agent process got {signal_name}, and ended the job")));
                     self.stop(signal, self.grace());
                 }
@@ -135,7 +136,7 @@ impl EventLoop {
             Request::Pause => {
                 if self.phase == Phase::Running {
                     self.phase = Phase::Paused;
-                    process_tree::signal_descendants(Signal::STOP);
+                    process_tree::signal_descendants(SIGSTOP);
                 }
                 self.events.send(Event::Paused);
             }
@@ -143,7 +144,7 @@ impl EventLoop {
                 if self.phase == Phase::Paused {
                     self.phase = Phase::Running;
                 }
-                process_tree::signal_descendants(Signal::CONT);
+                process_tree::signal_descendants(SIGCONT);
             }
             Request::Signal { signal } => {
                 let joined = self.lifelines.members().map(|(process, _)| process).collect();
@@ -151,7 +152,7 @@ impl EventLoop {
             }
             Request::Interrupt { rank } => {
                 let own = self.running.iter().filter(|&(_, &known)| known == rank);
-                own.for_each(|(&process, _)| os::signals::send(process, libc::SIGINT));
+                own.for_each(|(&process, _)| os::signals::send(process, SIGINT));
             }
             Request::Absent { rank, joins } => self.lifelines.announce_absence(rank, joins),
             Request::Held { rank, is_held } => self.lifelines.announce_hold(rank, is_held),
@@ -205,14 +206,9 @@ impl EventLoop {
     }
 
     fn reap(&mut self) -> Result<()> {
-        let has_children = loop {
-            match process::wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) => self.report_exit(pid, status)?,
-                Ok(None) => break true,
-                Err(Errno::CHILD) => break false,
-                Err(error) => return Err(error).context("cannot wait for the ranks"),
-            }
-        };
+        let mut ended = Vec::new();
+        let has_children = process_tree::reap(&mut ended).context("cannot wait for the ranks")?;
+        ended.into_iter().try_for_each(|(pid, status)| self.report_exit(pid, status))?;
         if !has_children && self.unstarted.is_empty() {
             self.drain();
         }
@@ -226,11 +222,11 @@ impl EventLoop {
         }
     }
 
-    fn report_exit(&mut self, pid: Pid, status: WaitStatus) -> Result<()> {
+    fn report_exit(&mut self, pid: Pid, status: ExitStatus) -> Result<()> {
         let Some(rank) = self.running.remove(&pid) else { return Ok(()) };
-        let status = match status.terminating_signal() {
+        let status = match status.signal() {
             Some(signal) => Status::Signal(signal),
-            None => Status::Code(status.exit_status().map_or(u8::MAX, |code| code as u8)),
+            None => Status::Code(status.code().map_or(u8::MAX, |code| code as u8)),
         };
         if self.held.remove(&rank) || self.is_wrapped(rank) {
             self.events.send(Event::Held { rank, is_held: false });
@@ -247,11 +243,9 @@ impl EventLoop {
             self.explain_at =
                 Some(Instant::now() + EXPLAIN_AFTER).filter(|_| grace > EXPLAIN_AFTER);
             self.unstarted.clear();
-            process_tree::signal_descendants(
-                Signal::from_named_raw(signal).unwrap_or(Signal::TERM),
-            );
+            process_tree::signal_descendants(signal);
             // A stopped process acts on the signal only once it runs.
-            process_tree::signal_descendants(Signal::CONT);
+            process_tree::signal_descendants(SIGCONT);
         }
     }
 
@@ -279,7 +273,7 @@ impl EventLoop {
                 )));
             }
             self.has_abandoned = true;
-            self.stop(libc::SIGTERM, LAST_CHANCE.min(grace));
+            self.stop(SIGTERM, LAST_CHANCE.min(grace));
         } else {
             if let Some(names) = remaining.filter(|_| !self.has_abandoned) {
                 self.events.send(Event::Notice(format!(

@@ -5,8 +5,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use rustix::io::{Errno, ioctl_fionbio, ioctl_fionread};
-
+use crate::os::files;
 use crate::run::input::CHUNK;
 use crate::run::link::Sender;
 use crate::run::protocol::Event;
@@ -38,9 +37,7 @@ impl InputFeed {
     }
 
     pub fn connect(&mut self, pipe: OwnedFd) -> io::Result<()> {
-        ioctl_fionbio(&pipe, true)?;
-        // A smaller pipe is only slower.
-        let _ = rustix::pipe::fcntl_setpipe_size(&pipe, CHUNK);
+        files::prepare_to_feed(&pipe, CHUNK)?;
         self.pipe = Some(pipe).filter(|_| !self.has_ended);
         Ok(())
     }
@@ -57,8 +54,8 @@ impl InputFeed {
     /// Ends when the rank has read the chunk, or has closed its input. Cancel safe.
     pub async fn feed(&mut self) {
         while let Some(pipe) = self.pipe.as_ref().filter(|_| !self.chunk.is_empty()) {
-            match rustix::io::write(pipe, &self.chunk[self.written..]) {
-                Ok(0) | Err(Errno::AGAIN | Errno::INTR) => {}
+            match files::write_some(pipe, &self.chunk[self.written..]) {
+                Ok(0) => {}
                 Ok(length) => (self.written, self.pause) = (self.written + length, SHORTEST_PAUSE),
                 Err(_) => return self.settle(),
             }
@@ -81,7 +78,6 @@ impl InputFeed {
     }
 
     fn taken(&self) -> usize {
-        let unread = self.pipe.as_ref().and_then(|pipe| ioctl_fionread(pipe).ok()).unwrap_or(0);
-        self.written.saturating_sub(unread as usize)
+        self.written.saturating_sub(self.pipe.as_ref().map_or(0, files::unread))
     }
 }

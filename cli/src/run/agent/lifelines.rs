@@ -1,4 +1,4 @@
-//! The socket of `RANKWIRE_LAUNCHER`, whose lines [`rankwire_core::launcher`] lists.
+//! The socket of `RANKWIRE_LAUNCHER`, whose lines [`rankwire_core::lifeline`] lists.
 //!
 //! A rank exits when its connection closes, so none is closed while the rank still has it open,
 //! whatever the rank writes.
@@ -9,14 +9,12 @@ use std::io::{self, Read};
 use std::task::Poll;
 
 use anyhow::{Context, Result};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::net::{self, SendFlags};
-use rustix::process::Pid;
+use rankwire_base::os::tell;
 use socket2::SockRef;
 use tokio::io::Interest;
 use tokio::net::{UnixListener, UnixStream};
 
-use crate::os::abstract_socket;
+use crate::os::{Pid, abstract_socket, files};
 use crate::run::job::Wrapper;
 use crate::run::protocol::Assignment;
 use crate::run::token;
@@ -179,11 +177,6 @@ impl Ledger {
     }
 }
 
-/// A rank that does not read misses it.
-fn tell(stream: &UnixStream, lines: &str) {
-    let _ = net::send(stream, lines.as_bytes(), SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
-}
-
 /// Appends to `bytes`, and returns whether the stream has ended, or `WouldBlock`.
 fn read_available(stream: &UnixStream, bytes: &mut Vec<u8>) -> io::Result<bool> {
     let length = (&*SockRef::from(stream)).take(MAX_READ).read_to_end(bytes)?;
@@ -214,7 +207,7 @@ impl Connection {
                 self.phase = Phase::Joining;
                 tell(
                     &self.stream,
-                    &String::from_iter(ledger.held.iter().map(|rank| format!("held {rank}\n"))),
+                    String::from_iter(ledger.held.iter().map(|rank| format!("held {rank}\n"))),
                 );
                 self.check_absence(ledger);
             }
@@ -239,16 +232,13 @@ impl Connection {
             && rank != absent
             && ledger.joins_of(rank) >= joins
         {
-            tell(&self.stream, &format!("absent {absent}\n"));
+            tell(&self.stream, format!("absent {absent}\n"));
             self.phase = Phase::Inside;
         }
     }
 
     /// End of file alone does not tell: the rank may have shut down only its writing half.
     fn is_abandoned(&self) -> bool {
-        let mut probe = [PollFd::new(&self.stream, PollFlags::empty())];
-        self.at_end
-            && poll(&mut probe, Some(&Timespec::default())).is_ok()
-            && probe[0].revents().contains(PollFlags::HUP)
+        self.at_end && files::has_hung_up(&self.stream)
     }
 }

@@ -20,10 +20,9 @@ use std::net::ToSocketAddrs;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow};
-use rankwire_core::os::{host_identity, host_name};
-use rankwire_core::scheduler::RootPort;
-use rankwire_core::settings::Variables;
-use rustix::stdio::{stdin, stdout};
+use rankwire_base::os::{host_identity, host_name};
+use rankwire_base::settings::Variables;
+use rankwire_core::launchers::RootPort;
 
 use self::event_loop::EventLoop;
 use self::lifelines::Lifelines;
@@ -32,6 +31,7 @@ use self::trace::TracePart;
 use super::link::Link;
 use super::protocol::{Assignment, Event, GREETING, Request, VERSION};
 use super::signals;
+use crate::os::files::{stdin, stdout};
 use crate::os::{self, process_tree};
 
 /// The hidden subcommand that runs [`serve`].
@@ -51,7 +51,7 @@ pub struct Args {
 /// Carries out one assignment from the launcher.
 pub fn serve(args: Args) -> Result<ExitCode> {
     // A scheduler may signal every process. The ranks then hear of it from the launcher too.
-    os::signals::outlive(signals::forwarded());
+    os::signals::outlive(os::signals::forwarded());
     if args.guarded {
         os::signals::outlive(signals::TERMINATION);
         return guard::run_agent();

@@ -126,7 +126,7 @@ impl Pump {
                 // Asks the pipe itself, since the runtime may not know yet that it is readable.
                 _ = draining.changed() => {
                     draining.mark_changed();
-                    self.read(|buffer| Ok(rustix::io::read(&pipe, buffer).unwrap_or(0)))
+                    self.read(|buffer| Ok(crate::os::files::read_some(&pipe, buffer)))
                 }
             };
             match read {

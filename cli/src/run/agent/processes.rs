@@ -2,10 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use rankwire_core::os::processes::Process;
-use rustix::process::Pid;
+use rankwire_base::os::processes::Process;
 
-use crate::os::{self, process_tree};
+use crate::os::{self, Pid, process_tree};
 
 const MOST_NAMED: usize = 4;
 const LONGEST_COMMAND: usize = 80;

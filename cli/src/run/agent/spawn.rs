@@ -9,10 +9,11 @@ use std::process::{Command, Stdio};
 use std::{env, io};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rankwire_core::settings::inheritance;
-use rustix::process::{Pid, Rlimit};
+use rankwire_base::settings::inheritance;
 
-use crate::os::{self, topology::Topology};
+use crate::os::limits::Limit;
+use crate::os::topology::Topology;
+use crate::os::{self, Pid};
 use crate::run::binding::{self, Bind};
 use crate::run::job::{Program, Wrapper};
 use crate::run::protocol::Assignment;
@@ -24,7 +25,7 @@ pub struct Spawner {
     neighbours: Vec<usize>,
     /// By local rank.
     cpus: Vec<Vec<usize>>,
-    descriptor_limit: Rlimit,
+    descriptor_limit: Limit,
 }
 
 /// A started rank, and the agent's ends of its pipes.

@@ -7,12 +7,13 @@ use std::collections::{HashMap, VecDeque};
 use std::iter;
 
 use anyhow::{Result, ensure};
-use rankwire_core::settings::MOST_RANKS;
+use rankwire_base::settings::MOST_RANKS;
+
+/// More ranks than this on one host are taken for a typing error.
+pub const MAX_RANKS: usize = 4096;
 
 pub use self::own::mark_this_machine;
 pub use self::parse::{read_file, read_list};
-use super::limits::MAX_RANKS;
-
 /// How a host is reached.
 #[derive(Clone, Default)]
 pub struct Address {

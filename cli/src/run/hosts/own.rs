@@ -18,7 +18,7 @@ pub fn mark_this_machine(entries: &mut [Entry]) {
     let is_own_address = |ip: IpAddr| {
         ip.to_canonical().is_loopback() || interfaces.iter().any(|it| it.ip() == ip.to_canonical())
     };
-    let full_name = rankwire_core::os::host_name().to_ascii_lowercase();
+    let full_name = rankwire_base::os::host_name().to_ascii_lowercase();
     let own_names = ["localhost", &full_name, full_name.split('.').next().unwrap_or_default()];
     let name_of = |Entry { address, .. }: &Entry| {
         let is_plain = address.port.is_none() && !address.destination.contains('@');

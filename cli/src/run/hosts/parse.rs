@@ -7,8 +7,8 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use rankwire_core::scheduler::hostlist;
-use rankwire_core::settings::MOST_RANKS;
+use rankwire_base::settings::MOST_RANKS;
+use rankwire_core::launchers::hostlist;
 
 use super::{Address, Entry};
 use crate::output::notice;

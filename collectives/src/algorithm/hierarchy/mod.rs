@@ -1,22 +1,22 @@
 //! Collectives across hosts, in which a byte enters each host once, or twice in an allreduce.
 //!
 //! The payload is cut into *slabs*, which travel from one host's [team](teams) of ranks to the
-//! next by an [itinerary]. Where a slab stops, each member of the team takes one *part* of it. It
+//! next by a [schedule]. Where a slab stops, each member of the team takes one *part* of it. It
 //! adds its team's operands to that part or hands its team the result, and passes the part on.
-//! This file gives each collective its itinerary, and [`tour`] follows it.
+//! This file gives each collective its schedule, and [`executor`] follows it.
 
-mod itinerary;
+mod executor;
 mod payload;
+mod schedule;
 mod teams;
-mod tour;
 
 use std::ops::Range;
 
 use self::{
-    itinerary::{Itinerary, Start},
+    executor::{Executor, Goal},
     payload::Payload,
+    schedule::{Schedule, Start},
     teams::Teams,
-    tour::{Goal, Tour},
 };
 use crate::{Buffers, Collective, Outcome, Reduction, split};
 
@@ -35,7 +35,7 @@ impl Collective {
         } else {
             Start::at(0, all)
         };
-        self.tour(&teams, start, Payload::whole(0, buffers), Goal::Total(reduction)).await
+        self.execute(&teams, start, Payload::whole(0, buffers), Goal::Total(reduction)).await
     }
 
     /// Slabs go from host to host, and if the operator commutes, to the root's last.
@@ -50,7 +50,7 @@ impl Collective {
         let first = if reduction.commutes() { (teams.find(root).0 + 1) % teams.count() } else { 0 };
         let start = Start::at(first, 0..bytes.len());
         let payload = Payload::whole(root, Buffers { input: None, output: bytes });
-        self.tour(&teams, start, payload, Goal::Shares(reduction)).await
+        self.execute(&teams, start, payload, Goal::Shares(reduction)).await
     }
 
     /// Each block goes from host to host, and if the operator commutes, to its owner's last.
@@ -72,7 +72,7 @@ impl Collective {
         } else {
             Start::at(0, 0..payload.len())
         };
-        self.tour(&teams, start, payload, Goal::Shares(reduction)).await
+        self.execute(&teams, start, payload, Goal::Shares(reduction)).await
     }
 
     /// Slabs go down a chain or a binary tree of hosts.
@@ -86,7 +86,7 @@ impl Collective {
         let fan_out = self.plan.fan_out(bytes.len(), teams.count());
         let start = Start::At { team: teams.find(root).0, load: 0..bytes.len(), fan_out };
         let payload = Payload::whole(root, Buffers { input: None, output: bytes });
-        self.tour(&teams, start, payload, Goal::Copies).await
+        self.execute(&teams, start, payload, Goal::Copies).await
     }
 
     /// Fills every rank's block, given this rank's. Each host's blocks go once round the hosts.
@@ -95,10 +95,10 @@ impl Collective {
         let teams = Teams::of(&group);
         let blocks = blocks.iter_mut().map(|output| Buffers { input: None, output }).collect();
         let (payload, owned) = Payload::by_team(&teams, blocks);
-        self.tour(&teams, Start::Everywhere(owned), payload, Goal::Copies).await
+        self.execute(&teams, Start::Everywhere(owned), payload, Goal::Copies).await
     }
 
-    async fn tour(
+    async fn execute(
         &mut self,
         teams: &Teams<'_>,
         start: Start,
@@ -118,11 +118,12 @@ impl Collective {
         } else {
             (teams.largest() + 1, teams.fewest_parts_in_a_pipe())
         };
-        let pace = self.plan.pace_across_hosts(element, peers, streams);
+        // One chunk always travels while another is worked on.
+        let pace = self.plan.pace_at_least(2, element, peers, streams);
         self.call.set_window(pace.window);
         let slab = pace.chunk * parts;
-        let itinerary = Itinerary::new(start, teams.count(), stops, (slab, element), pace.depth);
-        Tour::new(&mut self.call, teams, &itinerary, goal).run(&mut payload).await
+        let schedule = Schedule::new(start, teams.count(), stops, (slab, element), pace.depth);
+        Executor::new(&mut self.call, teams, &schedule, goal).run(&mut payload).await
     }
 }
 

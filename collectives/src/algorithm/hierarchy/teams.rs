@@ -6,7 +6,9 @@ use rankwire_core::group::Group;
 use smallvec::SmallVec;
 
 use super::{even_part, overlap};
-use crate::plan::MOST_RANKS_IN_A_TEAM;
+
+/// Each member has a link to each, and room in flight for it.
+const MOST_RANKS_IN_A_TEAM: usize = 32;
 
 /// In the order of their hosts' lowest ranks. The teams of one host follow each other.
 pub(super) struct Teams<'a>(Vec<&'a [usize]>);
@@ -28,7 +30,7 @@ impl<'a> Teams<'a> {
         self.0[team]
     }
 
-    /// A rank's team, and its seat there.
+    /// A rank's team, and its position there.
     pub fn find(&self, rank: usize) -> (usize, usize) {
         let place = |team| Some((team, self.members(team).binary_search(&rank).ok()?));
         (0..self.count()).find_map(place).expect("every rank is on a host")
@@ -67,7 +69,9 @@ impl<'a> Teams<'a> {
         within: &Range<usize>,
     ) -> SmallVec<[(usize, Range<usize>); 8]> {
         let members = self.members(team);
-        let part = |seat| overlap(&even_part(slab, element, members.len(), seat), within);
-        (0..members.len()).filter_map(|seat| Some((members[seat], part(seat)?))).collect()
+        let part = |position| overlap(&even_part(slab, element, members.len(), position), within);
+        (0..members.len())
+            .filter_map(|position| Some((members[position], part(position)?)))
+            .collect()
     }
 }

@@ -3,7 +3,7 @@
 use crate::{
     driver::{Driver, Handle, LEGACY_STREAM, driver, wait},
     status::{Result, violation},
-    work::{Place, Work},
+    work::{Location, Work},
 };
 
 /// An address, and what the call says that it is.
@@ -22,13 +22,13 @@ impl End {
         address
     }
 
-    fn resolve(self, driver: &Driver, length: usize) -> Place {
-        let place = Place::resolve(&driver.memory, self.address(), length);
+    fn resolve(self, driver: &Driver, length: usize) -> Location {
+        let place = Location::resolve(&driver.memory, self.address(), length);
         match (self, &place) {
             (Host(address), _) if !place.is_host_accessible() => {
                 violation!("{address:#x} is given as host memory, but is on a device")
             }
-            (Device(address) | InContext(address, _), Place::Pageable(_)) => {
+            (Device(address) | InContext(address, _), Location::Pageable(_)) => {
                 violation!("{address:#x} is given as device memory, but is in no live allocation")
             }
             (InContext(_, context), _) => _ = driver.context(context),
@@ -56,14 +56,14 @@ fn copy(to: End, from: End, length: usize, stream: Option<Handle>) -> Result {
     }
     let blocks = match (&target, &source) {
         _ if !target.is_on_device() && !source.is_on_device() => true,
-        (Place::Pageable(_), _) => true,
-        (_, Place::Pageable(_)) => stream.is_none() && target.is_host_accessible(),
+        (Location::Pageable(_), _) => true,
+        (_, Location::Pageable(_)) => stream.is_none() && target.is_host_accessible(),
         _ => stream.is_none() && (target.is_host_accessible() || source.is_host_accessible()),
     };
-    if let (Place::Pageable(address), false) = (&source, blocks) {
+    if let (Location::Pageable(address), false) = (&source, blocks) {
         // SAFETY: the caller's memory has this length.
         let bytes = unsafe { std::slice::from_raw_parts(*address as *const u8, length) };
-        source = Place::Staged(bytes.to_vec());
+        source = Location::Staged(bytes.to_vec());
     }
     let mark = driver.queues.push(queue, Work::Copy { to: target, from: source, length }, None);
     if blocks { wait(driver, mark) } else { Ok(()) }

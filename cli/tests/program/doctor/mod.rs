@@ -1,0 +1,10 @@
+//! Tests of `rankwire doctor`, on the real binary. `tests/slow doctor` runs those with test hosts.
+
+mod alone;
+mod hosts;
+mod jobs;
+#[cfg(any(feature = "rdma", feature = "rdma-linked"))]
+mod rdma;
+mod reading;
+pub mod terminal;
+mod testbed;

@@ -1,0 +1,343 @@
+//! Running the direct algorithm on devices that read each other's memory.
+//!
+//! Most of a program's device memory cannot be exposed. So a stage of the input is first copied to a
+//! bounce buffer that can. A second one holds the results that peers collect.
+
+use std::{io, ops::Range};
+
+use rankwire_transport_api::{
+    device::{DeviceRange, MOST_SOURCES, Region},
+    remote::RemoteKey,
+};
+
+use super::{
+    flow::Flow,
+    operands::{Operands, Side, Staging},
+};
+use crate::{
+    Collective, Outcome, Reduction,
+    algorithm::memory::{Device, Slice, SliceMut},
+    kernel::ElementType,
+    scratch::Scratch,
+    select::LARGEST_INLINE,
+    split,
+};
+
+/// A stage's length, and the least that will do while much of the device's memory is in use.
+const STAGE: usize = 32 << 20;
+const LEAST_STAGE: usize = 1 << 20;
+/// Kernels are fastest on aligned memory.
+const ALIGNMENT: usize = 256;
+
+struct Stages<'a, 'b> {
+    flow: Flow<'a>,
+    block: usize,
+    operands: &'a Operands<'b>,
+    device: Device<'a>,
+    /// The program's input, if peers read it in place.
+    input: Option<Slice<'a>>,
+    /// The two bounce buffers.
+    inbound: Slice<'a>,
+    results: Slice<'a>,
+    verify: bool,
+}
+
+fn range_of(slice: Slice<'_>) -> DeviceRange {
+    if let Slice::Device(range, ..) = slice { range } else { DeviceRange::EMPTY }
+}
+
+impl Collective {
+    /// Returns false, with nothing written, unless every rank's device can read every other's.
+    pub(super) async fn on_mapped_devices(
+        &mut self,
+        flow: Flow<'_>,
+        block: usize,
+        operands: &mut Operands<'_>,
+        staging: &mut Staging,
+    ) -> Outcome<bool> {
+        let ((rank, size), verify) = (self.place(), self.call.group().engine().roster().verify);
+        let (blocks, element) = (flow.most_blocks(size), flow.element_size());
+        let is_allowed = self
+            .call
+            .group()
+            .engine()
+            .devices()
+            .obstacle(self.call.group().members()[rank])
+            .is_none();
+        let is_able = is_allowed && staging.device.is_some() && operands.are_all_on_device();
+        if block == 0 || !self.all_could_read(is_able).await? {
+            return Ok(block == 0);
+        }
+        let workspace = staging.workspace();
+        let chunk_in = |stage: usize| {
+            (stage / blocks / ALIGNMENT).clamp(1, block.div_ceil(ALIGNMENT)) * ALIGNMENT
+        };
+        let [wanted, least] = [STAGE, LEAST_STAGE].map(|stage| 2 * blocks * chunk_in(stage));
+        let (bounce, key) = self.checked(workspace.reserve_ring(wanted, least).await)?;
+        let exposed: Option<(DeviceRange, RemoteKey)> = match operands.regions(Side::Input)[..] {
+            [Region::Device(buffer)] if flow.blocks((rank, size))[0] > 0 => {
+                buffer.expose().map(|key| (buffer.range(), key))
+            }
+            _ => None,
+        };
+        let input = exposed.as_ref().map(|(range, key)| Slice::Device(*range, key, 0));
+        let (bounce, mut device) = (
+            Slice::Device(bounce, &key, 0),
+            Device { workspace, overflow: None, spare: DeviceRange::EMPTY },
+        );
+
+        // Every key is tried first, since a fall-back halfway would find inputs overwritten.
+        let reads = |reader: usize, source: usize| {
+            flow.blocks((source, size))[0] > 0
+                && !matches!(flow, Flow::Gather(root) if root != reader)
+        };
+        let (memory, nothing) = (&mut Some(&mut device), bounce.part(0..0));
+        let bounces = self.swap_keys(|_| bounce, |_| least, memory).await?;
+        let own = |peer| if reads(peer, rank) { input.unwrap_or(bounce) } else { nothing };
+        let inputs = self.swap_keys(own, |peer| reads(rank, peer).into(), memory).await?;
+        let could = self
+            .others()
+            .all(|peer| bounces[peer].is_some() && (inputs[peer].is_some() || !reads(rank, peer)));
+        let shortest = !self
+            .greatest(!(if could { bounce.len().min(wanted) as u64 } else { 0 }))
+            .await? as usize;
+        if shortest == 0 {
+            return Ok(false);
+        }
+        let half = blocks * chunk_in(shortest / 2);
+        let chunk = self.plan.tuning.chunk.map_or(half / blocks, |chunk| {
+            (chunk.max(element) / element * element).min(half / blocks)
+        });
+        if let Some(reduction) = flow.reduction() {
+            let element = self.description.number().map_or("", ElementType::name);
+            // Partial results may be twice as long as elements, and each operand may need a copy.
+            let share = if matches!(flow, Flow::Allreduce(_) | Flow::Reduce(..)) {
+                split::part(&(0..chunk), 1, size, 0).len() + ALIGNMENT
+            } else {
+                chunk
+            };
+            let spare =
+                share * if verify { 2 + size } else { 2 * usize::from(size > MOST_SOURCES) };
+            self.checked(prepare_kernel(&mut device, reduction, element, spare).await)?;
+        }
+        let (inbound, results) = (bounce.part(0..half), bounce.part(half..2 * half));
+        let mut stages = Stages { flow, block, operands, device, input, inbound, results, verify };
+        for run in split::chunks(0..block, chunk) {
+            if !self.stage(&mut stages, run).await? {
+                return self
+                    .checked(Err(io::Error::other("a peer's memory could not be opened again")));
+            }
+        }
+        let mut word = [0; 4];
+        if let Some(overflow) = stages.device.overflow {
+            self.checked(stages.device.workspace.read(&mut word, overflow).await)?;
+        }
+        self.checked(stages.device.workspace.finish().await)?;
+        match flow.reduction() {
+            Some(reduction) if reduction.can_overflow() => {
+                reduction.note(word != [0; 4]);
+                // Its frames tell every rank of that.
+                self.confirm_reads().await?;
+            }
+            _ => {}
+        }
+        if let (Flow::Scan { reduction, inclusive: false }, 0) = (flow, rank) {
+            let mut identity = Scratch::new(block.min(LARGEST_INLINE));
+            reduction.identity(&mut identity);
+            for run in split::chunks(0..block, LARGEST_INLINE) {
+                self.checked(
+                    operands.write(run.start, &identity[..run.len()], staging, verify).await,
+                )?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Works on one `run` of every block. Returns whether every rank could read.
+    async fn stage(&mut self, stages: &mut Stages<'_, '_>, run: Range<usize>) -> Outcome<bool> {
+        let ((rank, size), flow, len) = (self.place(), stages.flow, run.len());
+        let inputs = self.checked(stages.expose(&run, flow.blocks((rank, size))[0]).await)?;
+        let (results, nothing) = (stages.results, stages.results.part(0..0));
+
+        let in_block =
+            |index: usize| index * stages.block + run.start..index * stages.block + run.end;
+        let mut share: Vec<_> = (0..size)
+            .map(|owner| split::part(&(0..len), flow.element_size(), size, owner))
+            .collect();
+        let (outgoing, destinations): (Vec<_>, Vec<_>) = match flow {
+            Flow::Scan { reduction, inclusive } => {
+                let ranks = rank + usize::from(inclusive);
+                let shares: Vec<_> = (0..size)
+                    .map(|reader| if reader >= rank { inputs[0] } else { nothing })
+                    .collect();
+                let result = range_of(results).part(0..if ranks > 0 { len } else { 0 });
+                let could = self
+                    .reduce_scatter_direct(
+                        &shares,
+                        SliceMut::Device(result),
+                        (reduction, ranks),
+                        Some(&mut stages.device),
+                    )
+                    .await?;
+                return self.checked(stages.deliver(result, run.start).await).map(|()| could);
+            }
+            Flow::ReduceScatter(reduction) => {
+                let output = SliceMut::Device(stages.operands.on_device(Side::Output, run)[0].0);
+                return self
+                    .reduce_scatter_direct(
+                        &inputs,
+                        output,
+                        (reduction, size),
+                        Some(&mut stages.device),
+                    )
+                    .await;
+            }
+            // Each rank gets a share to its results, and the others then collect those.
+            Flow::Allreduce(_) | Flow::Reduce(..) | Flow::Broadcast(_)
+                if size > 2 || flow.reduction().is_some() =>
+            {
+                let own = results.part(0..share[rank].len());
+                let mut shares: Vec<_> = share
+                    .iter()
+                    .map(|it| inputs.first().map_or(nothing, |all| all.part(it.clone())))
+                    .collect();
+                let memory = Some(&mut stages.device);
+                let could = match (flow.reduction(), flow.root().unwrap_or(0)) {
+                    (Some(reduction), _) => {
+                        self.reduce_scatter_direct(
+                            &shares,
+                            SliceMut::Device(range_of(own)),
+                            (reduction, size),
+                            memory,
+                        )
+                        .await?
+                    }
+                    (None, root) => {
+                        let mut incoming: Vec<_> = (0..size)
+                            .map(|from| {
+                                SliceMut::Device(range_of(if from == root { own } else { nothing }))
+                            })
+                            .collect();
+                        self.exchange_direct(&shares, &mut incoming, memory).await?
+                    }
+                };
+                if !could {
+                    return Ok(false);
+                }
+                let own = if matches!(flow, Flow::Broadcast(root) if root == rank) {
+                    shares.swap_remove(rank)
+                } else {
+                    own
+                };
+                let collects = |rank| flow.blocks((rank, size))[1] > 0;
+                share.iter_mut().for_each(|it| {
+                    *it =
+                        if collects(rank) { run.start + it.start..run.start + it.end } else { 0..0 }
+                });
+                ((0..size).map(|peer| if collects(peer) { own } else { nothing }).collect(), share)
+            }
+            _ => {
+                let [read, written] = flow.blocks((rank, size));
+                let to = |peer: usize| match flow.blocks((peer, size))[1] {
+                    0 => nothing,
+                    _ => inputs.get(if read > 1 { peer } else { 0 }).copied().unwrap_or(nothing),
+                };
+                let from = |peer: usize| match written > 0 && flow.blocks((peer, size))[0] > 0 {
+                    true if matches!(flow, Flow::Scatter(_) | Flow::Broadcast(_)) => in_block(0),
+                    true => in_block(peer),
+                    false => 0..0,
+                };
+                ((0..size).map(to).collect(), (0..size).map(from).collect())
+            }
+        };
+        self.collect_on_device(stages, &outgoing, &destinations).await
+    }
+
+    /// Gives each rank its `outgoing`, and puts what each has for this one at that range of the output.
+    async fn collect_on_device(
+        &mut self,
+        stages: &mut Stages<'_, '_>,
+        outgoing: &[Slice<'_>],
+        destinations: &[Range<usize>],
+    ) -> Outcome<bool> {
+        let rank = self.call.rank();
+        self.checked(stages.deliver(range_of(outgoing[rank]), destinations[rank].start).await)?;
+        // The parts of an `allreduce_many` get theirs by way of the first bounce buffer, which is free by now.
+        let first = destinations.iter().find(|it| !it.is_empty()).map_or(0, |it| it.start);
+        let landing =
+            |range: &Range<usize>| match stages.operands.on_device(Side::Output, range.clone())[..]
+            {
+                [] => (DeviceRange::EMPTY, false),
+                [(whole, _)] => (whole, false),
+                _ => (range_of(stages.inbound).part(range.start - first..range.end - first), true),
+            };
+        let landings: Vec<_> = destinations.iter().map(landing).collect();
+        let mut incoming: Vec<_> =
+            landings.iter().map(|&(range, _)| SliceMut::Device(range)).collect();
+        let could = self.exchange_direct(outgoing, &mut incoming, Some(&mut stages.device)).await?;
+        for peer in self.others().filter(|&peer| landings[peer].1) {
+            self.checked(stages.deliver(landings[peer].0, destinations[peer].start).await)?;
+        }
+        Ok(could)
+    }
+}
+
+async fn prepare_kernel(
+    device: &mut Device<'_>,
+    reduction: Reduction<'_>,
+    element: &'static str,
+    spare: usize,
+) -> io::Result<()> {
+    let workspace = &mut *device.workspace;
+    workspace.choose_kernel(reduction.operator().map_or("", |it| it.name()), element).await?;
+    if spare > 0 {
+        device.spare = workspace.reserve_ring(spare, spare).await?.0;
+    }
+    if reduction.can_overflow() {
+        let word = workspace.reserve_ring(4, 4).await?.0.part(0..4);
+        workspace.write(word, &[0; 4]).await?;
+        device.overflow = Some(word);
+    }
+    Ok(())
+}
+
+impl<'a> Stages<'a, '_> {
+    /// That run of each of so many `blocks` of the input, where peers can read it.
+    async fn expose(&mut self, run: &Range<usize>, blocks: usize) -> io::Result<Vec<Slice<'a>>> {
+        let mut slices = Vec::new();
+        for index in 0..blocks {
+            let range = index * self.block + run.start..index * self.block + run.end;
+            let at = index * (self.inbound.len() / blocks);
+            slices.push(
+                self.input
+                    .map_or(self.inbound.part(at..at + run.len()), |all| all.part(range.clone())),
+            );
+            if self.input.is_none() {
+                for (part, offset) in self.operands.on_device(Side::Input, range) {
+                    self.copy(range_of(slices[index]).part(offset..offset + part.len()), part)
+                        .await?;
+                }
+            }
+        }
+        self.device.workspace.finish().await?;
+        Ok(slices)
+    }
+
+    /// Starts a copy to the output, from `start` on.
+    async fn deliver(&mut self, from: DeviceRange, start: usize) -> io::Result<()> {
+        for (part, offset) in self.operands.on_device(Side::Output, start..start + from.len()) {
+            self.copy(part, from.part(offset..offset + part.len())).await?;
+        }
+        Ok(())
+    }
+
+    async fn copy(&mut self, to: DeviceRange, from: DeviceRange) -> io::Result<()> {
+        self.device.copy(to, from)?;
+        if self.verify && self.device.checksum(to).await? != self.device.checksum(from).await? {
+            return Err(io::Error::other(
+                "a copy on the device failed its checksum. Check the device's memory",
+            ));
+        }
+        Ok(())
+    }
+}

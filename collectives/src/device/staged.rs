@@ -1,0 +1,131 @@
+//! Running the host's collective on copies of device buffers.
+
+use super::{
+    flow::Flow,
+    operands::{Operands, Side, Staging},
+};
+use crate::{Algorithm, Buffers, Collective, Operation, Outcome, scratch::Scratch, split};
+
+/// One stage comes from the device and one goes back to it, while the one between them is worked on.
+const SLOTS: usize = 3;
+
+impl Collective {
+    /// For small buffers, which go in one piece.
+    pub(super) async fn through_host(
+        &mut self,
+        flow: Flow<'_>,
+        mut operands: Operands<'_>,
+    ) -> Outcome {
+        let verify = self.call.group().engine().roster().verify;
+        let mut staging = Staging::new(self.checked(operands.lease().await)?);
+        let all = 0..operands.size(Side::Input);
+        let mut input =
+            self.checked(operands.read(Side::Input, all, &mut staging, verify).await)?;
+        let mut output = match operands.input {
+            Some(_) => Scratch::new(operands.size(Side::Output)),
+            None => std::mem::replace(&mut input, Scratch::new(0)),
+        };
+        match flow {
+            Flow::Allreduce(reduction)
+                if self.description.operation() == Some(Operation::AllreduceMany) =>
+            {
+                let lens: Vec<_> =
+                    operands.regions(Side::Output).iter().map(|part| part.size()).collect();
+                self.allreduce_many(split::slices(&mut output, lens), reduction).await?;
+            }
+            _ => self.on_host(flow, operands.input.map(|_| &input[..]), &mut output).await?,
+        }
+        self.checked(operands.write(0, &output, &mut staging, verify).await)
+    }
+
+    /// Each stage has the same run of every block.
+    pub(super) async fn staged(
+        &mut self,
+        flow: Flow<'_>,
+        block: usize,
+        operands: &mut Operands<'_>,
+        staging: &mut Staging,
+    ) -> Outcome {
+        let (element, blocks, verify) = (
+            flow.element_size(),
+            flow.most_blocks(self.call.size()),
+            self.call.group().engine().roster().verify,
+        );
+        let [read, written] = flow.blocks(self.place());
+        // On one host, a result has the same bits whether the devices reach each other or not.
+        if self.plan.placement.one_host && flow.reduction().is_some() {
+            self.plan.tuning.algorithm.get_or_insert(Algorithm::Pairwise);
+        }
+        let chunk = (self.plan.stage(element) / blocks / element).max(1) * element;
+        let (count, longest) = (block.div_ceil(chunk), chunk.min(block));
+        let is_in_place = operands.input.is_none() || matches!(flow, Flow::Allreduce(_));
+        let output_at = if is_in_place { 0 } else { read * longest };
+        let slot = output_at + if is_in_place { longest } else { written * longest };
+        self.checked(staging.reserve(count.min(SLOTS) * slot).await)?;
+        // Each block's run in its buffer, and where that is staged.
+        let runs = |stage: usize, blocks: usize, at: usize| {
+            let (run, at) = (split::chunk(&(0..block), chunk, stage), stage % SLOTS * slot + at);
+            (0..if stage < count { blocks } else { 0 }).map(move |index| {
+                (index * block + run.start..index * block + run.end, at + index * run.len())
+            })
+        };
+        for stage in 0..count + 2 {
+            self.checked(staging.finish().await)?;
+            let [fetched, delivered] =
+                [1, 2].map(|behind| stage.checked_sub(behind).unwrap_or(count));
+            for (side, (run, at)) in runs(fetched, read, 0)
+                .map(|it| (Side::Input, it))
+                .chain(runs(delivered, written, output_at).map(|it| (Side::Output, it)))
+                .filter(|_| verify)
+            {
+                self.checked(operands.compare(side, run, staging, at).await)?;
+            }
+            self.checked(
+                runs(stage, read, 0)
+                    .try_for_each(|(run, at)| operands.fetch(run, staging, at))
+                    .and_then(|()| staging.submit()),
+            )?;
+            if fetched < count {
+                let (len, start) =
+                    (split::chunk(&(0..block), chunk, fetched).len(), fetched % SLOTS * slot);
+                let (input, output) = staging.bytes(start..start + slot).split_at_mut(output_at);
+                match is_in_place {
+                    true => self.on_host(flow, None, &mut output[..len]).await?,
+                    false => {
+                        self.on_host(flow, Some(&input[..read * len]), &mut output[..written * len])
+                            .await?
+                    }
+                }
+                self.checked(
+                    runs(fetched, written, output_at)
+                        .try_for_each(|(run, at)| operands.deliver(run, staging, at))
+                        .and_then(|()| staging.submit()),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Without an `input`, it works in place.
+    async fn on_host(
+        &mut self,
+        flow: Flow<'_>,
+        input: Option<&[u8]>,
+        output: &mut [u8],
+    ) -> Outcome {
+        let source = input.unwrap_or_default();
+        match flow {
+            Flow::Allreduce(reduction) => {
+                self.allreduce(Buffers { input, output }, reduction).await
+            }
+            Flow::Reduce(reduction, root) => self.reduce(output, reduction, root).await,
+            Flow::ReduceScatter(reduction) => self.reduce_scatter(source, output, reduction).await,
+            Flow::Scan { reduction, inclusive } => self.scan(output, reduction, inclusive).await,
+            Flow::Broadcast(root) => self.broadcast(output, root).await,
+            Flow::Allgather => self.allgather(source, output).await,
+            Flow::Gather(root) => self.gather(source, output, root).await,
+            Flow::Scatter(root) => self.scatter(source, output, root).await,
+            Flow::Alltoall => self.alltoall(source, output).await,
+        }
+    }
+}

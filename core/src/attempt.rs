@@ -1,0 +1,94 @@
+//! One try of a call to get further. The engine's waiter repeats it until it is done.
+
+use std::{cell::Cell, ptr, task::Waker};
+
+/// A task that never has to wait still yields after this many frames, or pages of payload.
+const LONGEST_STREAK: usize = 1024;
+
+thread_local! {
+    /// Work done since this thread last yielded to its runtime.
+    static STREAK: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Whether to copy aside bulk data that another future could take in place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Patience {
+    Patient,
+    Impatient,
+}
+
+/// The outcome of one attempt.
+pub(crate) enum Step<T> {
+    Done(T),
+    /// Something moved, so the next attempt may get further.
+    Moved,
+    Blocked,
+}
+
+impl<T> Step<T> {
+    #[inline]
+    pub fn moved_if(has_moved: bool) -> Self {
+        if has_moved { Self::Moved } else { Self::Blocked }
+    }
+
+    #[inline]
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Step<U> {
+        match self {
+            Self::Done(value) => Step::Done(change(value)),
+            Self::Moved => Step::Moved,
+            Self::Blocked => Step::Blocked,
+        }
+    }
+}
+
+/// What an attempt and its waiter tell each other.
+pub(crate) struct Attempt<'a> {
+    pub patience: Patience,
+    /// Set if the task parks when the attempt is blocked. The attempt then leaves it where the
+    /// awaited event will find it, and does so *before* it looks for that event.
+    pub waker: Option<&'a Waker>,
+    /// How often it may look at an empty link.
+    pub tries: u32,
+    /// What its looks have cost.
+    pub spent_nanos: u32,
+    /// The peer on whose link it has queued for room, and its ticket there.
+    pub room: Option<(usize, u64)>,
+}
+
+impl Attempt<'_> {
+    /// Leaves the waker in `slot`, if the task may park.
+    #[inline]
+    pub fn register(&self, slot: &mut Option<Waker>) {
+        if let Some(waker) = self.waker {
+            *slot = Some(waker.clone());
+        }
+    }
+
+    #[inline]
+    pub fn is_impatient(&self) -> bool {
+        self.patience == Patience::Impatient
+    }
+}
+
+/// Counts a step that has moved so many `bytes` towards the next yield.
+#[inline]
+pub(crate) fn count_work(bytes: usize) {
+    STREAK.set(STREAK.get() + (bytes >> 12).max(1));
+}
+
+/// Whether a task must let others run before it does more.
+#[inline]
+pub(crate) fn is_due_to_yield() -> bool {
+    STREAK.get() >= LONGEST_STREAK
+}
+
+#[inline]
+pub(crate) fn note_yield() {
+    STREAK.set(0);
+}
+
+/// A number of this thread's own, which is never 0.
+#[inline]
+pub(crate) fn this_thread() -> usize {
+    STREAK.with(|streak| ptr::from_ref(streak).addr())
+}

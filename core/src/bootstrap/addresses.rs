@@ -1,0 +1,162 @@
+//! Where a rank listens, and which addresses it tells the others.
+
+use std::{
+    collections::BTreeSet,
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
+};
+
+use rankwire_base::{
+    error::{ErrorKind, Result, error, invalid},
+    fork,
+    settings::{Root, Settings},
+};
+use rankwire_codec as codec;
+use rankwire_transport_api::roster::Host;
+use sha2::{Digest, Sha256};
+use socket2::{Domain, Socket, Type};
+
+/// Fails with `AddrInUse` while a job on this host has reserved `port`, or is about to bind it.
+pub(crate) fn lock_port(port: u16) -> io::Result<std::os::unix::net::UnixListener> {
+    rankwire_base::os::lock_name(&format!("rankwire-port-{port}"))
+}
+
+const BACKLOG: i32 = 4096;
+
+/// A listening socket that no runtime has taken yet.
+pub struct Listener(TcpListener);
+
+impl Listener {
+    /// Listens on loopback, on a port that the kernel picks.
+    pub fn on_loopback() -> io::Result<Self> {
+        Self::bind((Ipv4Addr::LOCALHOST, 0).into(), false)
+            .or_else(|_| Self::bind((Ipv6Addr::LOCALHOST, 0).into(), false))
+    }
+
+    /// The address at which ranks on this host reach it.
+    pub fn address(&self) -> io::Result<SocketAddr> {
+        let mut address = self.0.local_addr()?;
+        if address.ip().is_unspecified() {
+            let has_ipv4 = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).is_ok();
+            address.set_ip(if has_ipv4 {
+                Ipv4Addr::LOCALHOST.into()
+            } else {
+                Ipv6Addr::LOCALHOST.into()
+            });
+        }
+        Ok(address)
+    }
+
+    fn bind(address: SocketAddr, reuse: bool) -> io::Result<Self> {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(false)?;
+        }
+        // This shares the port with the launcher's reservation, but never with another listener.
+        socket.set_reuse_address(reuse)?;
+        socket.set_nonblocking(true)?;
+        socket.bind(&address.into())?;
+        socket.listen(BACKLOG)?;
+        fork::close_in_children(&socket);
+        Ok(Self(socket.into()))
+    }
+
+    /// Listens on `port`: on loopback alone if the root is there, else on every address.
+    fn bind_for(root: &Root, port: u16, reuse: bool) -> io::Result<Self> {
+        let choices: [IpAddr; 2] = match root.host.parse() {
+            Ok(literal) if root.is_loopback() => [literal; 2],
+            _ if root.is_loopback() => [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
+            _ => [Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()],
+        };
+        Self::bind((choices[0], port).into(), reuse).or_else(|error| match error.kind() {
+            io::ErrorKind::AddrInUse => Err(error),
+            _ => Self::bind((choices[1], port).into(), reuse),
+        })
+    }
+
+    pub(super) fn open(settings: &Settings, root: &Root) -> Result<Self> {
+        let (listener, place, remedy) = match settings.ports.clone() {
+            _ if settings.rank == 0 => (
+                Self::bind_for(root, root.port, true),
+                format!("port {}", root.port),
+                "Choose another in RANKWIRE_ROOT",
+            ),
+            None => {
+                (Self::bind_for(root, 0, false), "any port".to_owned(), "Check this host's network")
+            }
+            Some(range) => {
+                // A port that is only lingering is the last resort. The lock spares other jobs' roots.
+                let ports = range.clone().filter(|&port| port != root.port);
+                let pass = |reuse| {
+                    ports.clone().map(move |port| {
+                        let _lock = lock_port(port)?;
+                        Self::bind_for(root, port, reuse)
+                    })
+                };
+                let mut attempts = pass(false).chain(pass(true));
+                let found = attempts.find(|attempt| !matches!(attempt, Err(error) if error.kind() == io::ErrorKind::AddrInUse));
+                let place = format!("a port from {} to {}", range.start(), range.end());
+                (
+                    found.unwrap_or_else(|| Err(io::ErrorKind::AddrInUse.into())),
+                    place,
+                    "Widen RANKWIRE_PORTS",
+                )
+            }
+        };
+        let rank = settings.rank;
+        listener.map_err(|cause| {
+            error(
+                ErrorKind::Join,
+                format!("rank {rank} cannot listen on {place}: {cause}. {remedy}"),
+            )
+        })
+    }
+
+    pub(super) fn into_tokio(self) -> io::Result<tokio::net::TcpListener> {
+        tokio::net::TcpListener::from_std(self.0)
+    }
+}
+
+/// The addresses at which other hosts may reach this one.
+pub(super) fn advertised(settings: &Settings, root: &Root) -> Result<Vec<IpAddr>> {
+    if root.is_loopback() {
+        return Ok(Vec::new());
+    }
+    let all = if_addrs::get_if_addrs()?;
+    let is_allowed = |interface: &&if_addrs::Interface| settings.allows_interface(interface);
+    if !all.iter().any(|interface| is_allowed(&interface)) {
+        let present: Vec<_> = all
+            .iter()
+            .map(|interface| format!("{} ({})", interface.name, interface.ip()))
+            .collect();
+        return Err(invalid(format!(
+            "RANKWIRE_INTERFACES matches none of this host's: {}",
+            present.join(", ")
+        )));
+    }
+    // An IPv6 link-local address means nothing without the caller's own interface.
+    let usable = |ip: &IpAddr| {
+        !ip.is_loopback() && !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
+    };
+    Ok(all.iter().filter(is_allowed).map(if_addrs::Interface::ip).filter(usable).collect())
+}
+
+/// Tells apart hosts that are otherwise alike: clones of one running machine, or those without `/proc`.
+pub(super) fn fingerprint(root: &Root) -> Result<String> {
+    if root.is_loopback() {
+        return Ok(String::new());
+    }
+    let all = if_addrs::get_if_addrs()?;
+    // Link-local addresses come and go with containers.
+    let lasting = all.iter().filter(|interface| !interface.is_link_local());
+    let sorted: BTreeSet<_> = lasting.map(if_addrs::Interface::ip).collect();
+    Ok(format!("/{:.16x}", Sha256::digest(codec::to_bytes(&sorted))))
+}
+
+/// Where to call a listener on `host`. From that host itself, its loopback address will do.
+pub(super) fn candidates(host: &Host, listener: SocketAddr, is_near: bool) -> Vec<SocketAddr> {
+    if is_near {
+        return vec![listener];
+    }
+    host.addresses.iter().map(|&ip| (ip, listener.port()).into()).collect()
+}

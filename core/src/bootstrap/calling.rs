@@ -1,0 +1,125 @@
+//! Calling a rank at all its addresses at once, and saying what it means if none answers.
+
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Duration,
+};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use rankwire_base::os;
+use rankwire_transport_api::roster::Roster;
+use tokio::{net::TcpStream, time};
+
+use super::{
+    conversation::Conversation,
+    handshake::{self, Credentials, Refusal},
+};
+use crate::engine::DialError;
+
+/// What became of each address. No error means that somebody else answered.
+pub(super) type Tried = Vec<(SocketAddr, Option<io::Error>)>;
+
+pub(super) struct Race<'a> {
+    credentials: &'a Credentials,
+    timeout: Duration,
+    handshakes: AtomicUsize,
+}
+
+impl<'a> Race<'a> {
+    pub fn new(credentials: &'a Credentials, timeout: Duration) -> Self {
+        Self { credentials, timeout, handshakes: AtomicUsize::new(0) }
+    }
+
+    /// Whether some host has taken the call, so that no firewall seems to be in the way.
+    pub fn is_connected(&self) -> bool {
+        self.handshakes.load(Ordering::Relaxed) > 0
+    }
+
+    /// Keeps the first connection whose far end proves to be `peer`.
+    pub async fn run(&self, peer: usize, addresses: &[SocketAddr]) -> Result<Conversation, Tried> {
+        let mut attempts = FuturesUnordered::new();
+        for &address in addresses {
+            attempts.push(async move {
+                (address, time::timeout(self.timeout, self.attempt(address)).await)
+            });
+        }
+        let mut tried = Vec::new();
+        while let Some((address, outcome)) = attempts.next().await {
+            let error = match outcome {
+                Ok(Ok((conversation, rank))) if rank == peer => return Ok(conversation),
+                Ok(Err(Refusal::Io(error))) => Some(error),
+                Ok(_) => None,
+                Err(_) => Some(io::ErrorKind::TimedOut.into()),
+            };
+            tried.push((address, error));
+        }
+        Err(tried)
+    }
+
+    async fn attempt(&self, address: SocketAddr) -> Result<(Conversation, usize), Refusal> {
+        let stream = TcpStream::connect(address).await?;
+        self.handshakes.fetch_add(1, Ordering::Relaxed);
+        let outcome = handshake::call(stream, self.credentials).await;
+        self.handshakes.fetch_sub(1, Ordering::Relaxed);
+        outcome
+    }
+}
+
+/// An error of a socket in a job of `size` ranks, with its remedy if it has one.
+pub(super) fn explain(error: &io::Error, size: usize) -> String {
+    if !os::is_out_of_descriptors(error) {
+        return error.to_string();
+    }
+    format!(
+        "{error}. A rank that talks to all the others needs {} descriptors beyond the program's own, \
+         and the limit is {}: raise ulimit -n",
+        size + 32,
+        os::allow_descriptors(0)
+    )
+}
+
+fn listed(addresses: &[IpAddr]) -> String {
+    let texts: Vec<_> = addresses.iter().map(IpAddr::to_string).collect();
+    if texts.is_empty() { "no address but loopback".into() } else { texts.join(", ") }
+}
+
+/// What it means that `rank` found `peer` at none of its addresses.
+pub(super) fn judge(tried: &Tried, roster: &Roster, rank: usize, peer: usize) -> DialError {
+    use io::ErrorKind::*;
+    let (ours, theirs) = (roster.host_of(rank), roster.host_of(peer));
+    let any = |kinds: &[io::ErrorKind]| {
+        tried.iter().any(|(_, error)| error.as_ref().is_some_and(|e| kinds.contains(&e.kind())))
+    };
+    // An address that this host has too, such as a container bridge's, says nothing of the peer.
+    let absent = tried.iter().any(|(address, error)| {
+        !ours.addresses.contains(&address.ip())
+            && error.as_ref().is_none_or(|error| error.kind() == ConnectionRefused)
+    });
+    let results = tried.iter().map(|(address, error)| match error {
+        Some(error) => format!("{address}: {}", explain(error, roster.members.len())),
+        None => format!("{address}: another program answered"),
+    });
+    let results = results.collect::<Vec<_>>().join("; ");
+    let remedy = "If a firewall is in the way, open a range of ports and name it in RANKWIRE_PORTS";
+    // A socket that has been reset is `NotConnected` to calls that ask for its peer.
+    if any(&[ConnectionReset, ConnectionAborted, NotConnected, BrokenPipe, UnexpectedEof]) {
+        DialError::Interrupted(results)
+    } else if absent {
+        DialError::Absent
+    } else if any(&[TimedOut, HostUnreachable]) {
+        DialError::Silent(format!("{results}. It may be stopped, or its host down. {remedy}"))
+    } else if tried.iter().any(|(_, error)| error.as_ref().is_some_and(os::is_out_of_descriptors)) {
+        DialError::Failed(results)
+    } else {
+        DialError::Failed(format!(
+            "{} has {}, and {} has {} ({results}). Give the two a network in common, \
+             and check RANKWIRE_INTERFACES. {remedy}",
+            ours.name,
+            listed(&ours.addresses),
+            theirs.name,
+            listed(&theirs.addresses)
+        ))
+    }
+}

@@ -1,0 +1,143 @@
+//! Forming a job, and connecting its ranks over authenticated sockets.
+
+mod addresses;
+mod calling;
+mod conversation;
+mod crowding;
+pub(crate) mod envelope;
+mod handshake;
+mod lobby;
+mod negotiate;
+mod observer;
+mod rendezvous;
+mod request;
+
+mod secret;
+mod sockets;
+pub mod tree;
+
+use std::sync::Arc;
+
+use rankwire_base::{
+    error::{ErrorKind, Result, error, invalid},
+    log, os,
+    settings::{Encryption, Settings, Variables},
+};
+use rankwire_transport_api::link::Transport;
+use tokio::sync::oneshot;
+
+use self::{handshake::Credentials, sockets::Sockets};
+use crate::{
+    engine::{Engine, Spin},
+    group::Group,
+    lifeline::Lifeline,
+    recorder::Recorder,
+    threads::spawn_progress_thread,
+};
+
+pub use addresses::Listener;
+pub(crate) use addresses::lock_port;
+
+pub use observer::observe;
+pub use secret::per_user_file as secret_file;
+/// Descriptors left for the program itself, when the limit has to be raised.
+const SPARE_DESCRIPTORS: u64 = 1024;
+
+/// A random secret, as text.
+pub fn fresh_secret() -> Result<String> {
+    Ok(secret::generate()?)
+}
+
+/// Joins the job that `variables` describe, and returns the group of all its ranks.
+///
+/// `listener` stands in for the one that rank 0 would open at the root address. The work is done on
+/// the progress thread, so this needs no runtime. Dropping the future gives the attempt up.
+pub async fn join(
+    variables: &Variables,
+    transports: Vec<Arc<dyn Transport>>,
+    listener: Option<Listener>,
+) -> Result<Arc<Group>> {
+    variables.refuse_near_misses()?;
+    let settings = Settings::new(variables)?;
+    log::set_filter(settings.log.clone());
+    variables.unknown_names().iter().for_each(|warning| log!(WARN, "{warning}"));
+    let transports = allowed(&settings, transports)?;
+
+    let (mut joined, outcome) = oneshot::channel();
+    let spawned = spawn_progress_thread(async move {
+        let started = tokio::select! {
+            started = start(settings, transports, listener) => started,
+            () = joined.closed() => return,
+        };
+        match started {
+            Ok((engine, work)) => {
+                let _ = joined.send(Ok(Group::world(engine)));
+                work.await;
+            }
+            Err(error) => drop(joined.send(Err(error))),
+        }
+    });
+    spawned.map_err(|cause| {
+        error(ErrorKind::Join, format!("cannot start the progress thread: {cause}"))
+    })?;
+    outcome
+        .await
+        .unwrap_or_else(|_| Err(error(ErrorKind::Join, "the progress thread ended while joining")))
+}
+
+async fn start(
+    settings: Settings,
+    transports: Vec<Arc<dyn Transport>>,
+    listener: Option<Listener>,
+) -> Result<(Arc<Engine>, impl Future<Output = ()>)> {
+    let launcher = Lifeline::connect(&settings);
+    os::allow_descriptors(SPARE_DESCRIPTORS + 4 * settings.size as u64);
+    let recorder = Recorder::new(&settings, &os::host_name())?;
+    let credentials = Credentials {
+        secret: if settings.size == 1 { String::new() } else { secret::of(&settings)? },
+        job: settings.job.clone(),
+        rank: settings.rank,
+        encrypts: settings.encrypt != Encryption::Off,
+    };
+    settings
+        .forced
+        .string_copy
+        .into_iter()
+        .for_each(rankwire_transport_api::copy::force_string_copy);
+    let shares_memory = transports.iter().any(|transport| {
+        transport.name() == "shm" && negotiate::is_allowed(&settings, &**transport)
+    });
+    let meeting = rendezvous::meet(&settings, &credentials, shares_memory, listener);
+    let (roster, listener) = Lifeline::watch_over(launcher.as_ref(), meeting).await?;
+    let roster = Arc::new(roster);
+    let spin = if roster.members[settings.rank].is_crowded() { Spin::Yield } else { Spin::Busy };
+    let timeout = settings.peer_timeout;
+    let sockets = Sockets {
+        settings: Arc::new(settings.clone()),
+        credentials,
+        roster: roster.clone(),
+        listener,
+        transports,
+        timeout,
+        relay: Default::default(),
+    };
+    Ok(Engine::start(&settings, roster, spin, Arc::new(sockets), launcher, recorder))
+}
+
+/// The transports, cheapest first, of which the settings must allow one.
+fn allowed(
+    settings: &Settings,
+    mut transports: Vec<Arc<dyn Transport>>,
+) -> Result<Vec<Arc<dyn Transport>>> {
+    transports.sort_by_key(|transport| transport.cost_nanos());
+    let Some(names) = &settings.transports else { return Ok(transports) };
+    let built_in: Vec<_> = transports.iter().map(|transport| transport.name()).collect();
+    if !built_in.iter().any(|name| names.contains(name)) {
+        return Err(invalid(format!(
+            "RANKWIRE_TRANSPORTS={} allows no transport that this build has: add one of {}",
+            names.join(","),
+            built_in.join(",")
+        )));
+    }
+    Ok(transports)
+}

@@ -1,0 +1,475 @@
+//! Filling a receive's buffer with the message that it has claimed, on the host or on a device.
+//!
+//! A receive that is dropped leaves what it has got with the message. Memory of its own is handed to
+//! the next receive as it is. The caller's is copied once, and the rest then goes to that copy.
+
+use std::{collections::VecDeque, io, mem};
+
+use rankwire_base::{
+    checksum,
+    error::{Cause, ErrorKind},
+};
+use rankwire_transport_api::{device::DeviceBuffer, frame::Kind, link::Arrival};
+
+use super::{
+    Endpoint,
+    target::{DeviceTarget, Room},
+};
+use crate::{
+    attempt::{Attempt, Patience, Step, count_work},
+    matching::{
+        message::{Message, Part, Partial, Piece, Stage, Storage, assemble},
+        queues::Queues,
+    },
+    peer::locked::{BYTES_PER_CHECK_OUT, Locked},
+    protocol::malformed,
+    verified,
+};
+
+/// What is copied between two chances for other tasks to run.
+const BYTES_PER_STEP: usize = 2 << 20;
+/// See [`Message::grace`].
+const GRACE_TICKS: u16 = 250;
+
+/// The message that a receive has taken on.
+pub(super) struct Claim {
+    pub peer: usize,
+    pub sequence: u64,
+    pub len: usize,
+    pub partial: Option<Partial>,
+}
+
+pub(super) struct Filling<'a> {
+    endpoint: &'a Endpoint,
+    peer: usize,
+    /// The receive's, among the peer's.
+    ticket: u64,
+    /// `None` once the message has left its queue.
+    sequence: Option<u64>,
+    len: usize,
+    room: &'a mut dyn Room,
+    device: Option<DeviceTarget<'a>>,
+    /// What an earlier receive has left, if the room could not adopt it. The bytes then go here first.
+    detour: Option<Box<dyn Storage>>,
+    /// Nothing beyond this offset has been written.
+    written: usize,
+    /// The same, counting what the device may be writing.
+    touched: usize,
+    /// Taken from the queue, and not written yet.
+    pieces: VecDeque<Piece>,
+}
+
+/// What is to be done without the lock.
+enum Next {
+    WritePieces,
+    Read(Part),
+    /// All has come, with these checksums.
+    Finish(Vec<u64>),
+    /// The sender has given the message up, or has gone.
+    Abandon,
+}
+
+impl<'a> Filling<'a> {
+    pub fn new(endpoint: &'a Endpoint, claim: Claim, ticket: u64, room: &'a mut dyn Room) -> Self {
+        let Claim { peer, sequence, len, partial } = claim;
+        let (detour, written) = partial.map_or((None, 0), |it| (Some(it.storage), it.written));
+        Self {
+            endpoint,
+            peer,
+            ticket,
+            sequence: Some(sequence),
+            len,
+            room,
+            device: None,
+            detour,
+            written,
+            touched: 0,
+            pieces: VecDeque::new(),
+        }
+    }
+
+    /// Returns whether the room holds the message, which its sender may give up instead.
+    pub async fn run(&mut self, buffer: Option<&'a dyn DeviceBuffer>) -> Result<bool, Cause> {
+        let engine = self.endpoint.engine();
+        let is_adopted = self
+            .detour
+            .take()
+            .is_some_and(|it| self.room.adopt(it).map_err(|it| self.detour = Some(it)).is_ok());
+        if !is_adopted && let Err(reason) = self.room.prepare(self.len) {
+            let message = format!(
+                "the message from {} stays queued: {reason}",
+                engine.roster().describe(self.peer)
+            );
+            return Err(Cause { kind: ErrorKind::InvalidArgument, origin: None, message });
+        }
+        if let Some(buffer) = buffer {
+            self.with_message(|message| message.grace = GRACE_TICKS);
+            let target = Box::pin(DeviceTarget::new(buffer, engine.roster().verify)).await;
+            self.device = Some(target.map_err(|error| engine.devices().failure(&error))?);
+        }
+        loop {
+            match engine.wait(|attempt| self.advance(attempt)).await? {
+                Next::WritePieces => self.write_pieces().await?,
+                Next::Read(part) => self.read(&part).await?,
+                Next::Finish(sums) => return self.finish(&sums).await.map(|()| true),
+                Next::Abandon => {
+                    self.room.spoil(if self.detour.is_some() {
+                        0
+                    } else {
+                        self.written.max(self.touched)
+                    });
+                    self.sequence = None;
+                    return Ok(false);
+                }
+            }
+        }
+    }
+
+    /// Where the bytes go, unless that is a device.
+    fn host_bytes(&mut self) -> Option<&mut [u8]> {
+        match (&mut self.detour, &self.device) {
+            (Some(detour), _) => Some(&mut detour.room()[..self.len]),
+            (None, None) => Some(&mut self.room.bytes()[..self.len]),
+            (None, Some(_)) => None,
+        }
+    }
+
+    fn with_message<T>(&self, change: impl FnOnce(&mut Message) -> T) -> Option<T> {
+        self.endpoint
+            .lock(self.peer)
+            .matching
+            .message(self.endpoint.context, self.sequence?)
+            .map(change)
+    }
+
+    fn advance(&mut self, attempt: &mut Attempt<'_>) -> Step<Result<Next, Cause>> {
+        let (endpoint, sequence) = (self.endpoint, self.sequence.unwrap_or(0));
+        let mut peer = endpoint.lock(self.peer);
+        let Some((Queues { receiving, .. }, _)) = peer.matching.find(endpoint.context) else {
+            return Step::Done(Ok(Next::Abandon));
+        };
+        let (Some(turn), Some(message)) =
+            (receiving.receives.get(self.ticket), receiving.messages.get(sequence))
+        else {
+            return Step::Done(Ok(Next::Abandon));
+        };
+        attempt.register(&mut turn.waker);
+        message.grace = if self.device.is_some() { GRACE_TICKS } else { 0 };
+        let next = match &message.stage {
+            _ if !self.pieces.is_empty() => Next::WritePieces,
+            _ if !message.pieces.is_empty() => {
+                self.pieces = mem::take(&mut message.pieces).into();
+                Next::WritePieces
+            }
+            _ if message.is_complete() => Next::Finish(message.sums.clone()),
+            Stage::Requested(Some(part)) if part.range.contains(&self.written) => {
+                Next::Read(Part::clone(part))
+            }
+            Stage::Requested(_) => {
+                peer.matching.clear_to_send(endpoint.context, sequence);
+                return Step::Moved;
+            }
+            _ => {
+                let has_moved = self.take_frames(&mut peer, sequence, attempt);
+                drop(peer);
+                return endpoint.unless_revoked(Step::moved_if(has_moved), false);
+            }
+        };
+        turn.activity.idle_beats = 0;
+        Step::Done(Ok(next))
+    }
+
+    /// Reads the message's frames straight from the link. Returns whether anything moved.
+    fn take_frames(
+        &mut self,
+        peer: &mut Locked<'_>,
+        sequence: u64,
+        attempt: &mut Attempt<'_>,
+    ) -> bool {
+        let (engine, context, mut written) =
+            (self.endpoint.engine(), self.endpoint.context, self.written);
+        let is_ours = |it: &Arrival| {
+            (it.header.context, it.header.sequence()) == (context, sequence)
+                && matches!(it.header.kind(), Some(Kind::Eager | Kind::More | Kind::Data))
+        };
+        let Some(room) = self.host_bytes() else {
+            attempt.patience = Patience::Impatient;
+            return engine.attend(peer, attempt);
+        };
+        let polled = peer.poll(attempt);
+        let Some(mut arrival) = polled.as_ref().ok().copied().flatten().filter(is_ours) else {
+            return engine.pass_on(peer, polled, attempt);
+        };
+        let Some(message) = peer.matching.message(context, sequence) else { return true };
+        let (missing, mut read) =
+            (if message.is_flowing() { message.len - message.arrived } else { 0 }, 0);
+        let outcome = peer.unlocked(|link| {
+            loop {
+                let start = (arrival.header.offset() as usize).saturating_add(arrival.consumed);
+                let run = room.get_mut(start..).and_then(|rest| rest.get_mut(..arrival.remaining));
+                let run = run
+                    .filter(|run| run.len() <= missing - read)
+                    .ok_or_else(|| malformed("bytes beyond the end of a message"))?;
+                let len = link.read_into(run)?;
+                (read, written) = (read + len, written.max(start + len));
+                let may_go_on =
+                    len == arrival.remaining && len > 0 && read < missing.min(BYTES_PER_CHECK_OUT);
+                match if may_go_on { link.peek()?.filter(is_ours) } else { None } {
+                    Some(next) => arrival = next,
+                    None => return io::Result::Ok(()),
+                }
+            }
+        });
+        self.written = written;
+        count_work(read);
+        if let Some((Queues { receiving, .. }, _)) =
+            peer.matching.find(context).filter(|_| read > 0)
+        {
+            receiving
+                .messages
+                .get(sequence)
+                .into_iter()
+                .for_each(|message| message.arrived += read);
+            receiving
+                .receives
+                .get(self.ticket)
+                .into_iter()
+                .for_each(|turn| turn.activity.idle_beats = 0);
+        }
+        let failure = outcome.and_then(Result::err).map(Err);
+        (read > 0 && failure.is_none())
+            || arrival.remaining == 0
+            || engine.pass_on(peer, failure.unwrap_or(Ok(None)), attempt)
+    }
+
+    async fn write_pieces(&mut self) -> Result<(), Cause> {
+        let mut len = 0;
+        let is_within_step = |piece: &&Piece| {
+            len += piece.bytes.len();
+            len - piece.bytes.len() < BYTES_PER_STEP
+        };
+        let count = self.pieces.iter().take_while(is_within_step).count();
+        let pieces = &self.pieces.make_contiguous()[..count];
+        let end = pieces.iter().map(|piece| piece.end() as usize).max().unwrap_or(0);
+        match (&mut self.detour, &mut self.device) {
+            (None, Some(device)) => {
+                self.touched = self.touched.max(end);
+                let runs = pieces.iter().map(|piece| (piece.offset as usize, &piece.bytes[..]));
+                let outcome = Box::pin(device.write(runs.collect())).await;
+                self.check_upload(outcome)?;
+            }
+            (Some(detour), _) => assemble(pieces, detour.room()),
+            (None, None) => assemble(pieces, self.room.bytes()),
+        }
+        count_work(self.pieces.drain(..count).map(|piece| piece.bytes.len()).sum());
+        self.written = self.written.max(end);
+        Ok(())
+    }
+
+    /// Reads a part from the sender's memory, or else clears the message to be sent.
+    async fn read(&mut self, part: &Part) -> Result<(), Cause> {
+        let (endpoint, engine, peer) = (self.endpoint, self.endpoint.engine(), self.peer);
+        let (start, sequence) = (self.written, self.sequence.unwrap_or(0));
+        let is_read = match (&self.detour, &mut self.device) {
+            _ if !part.key.is_of_device() => self.read_from_host(part).await?,
+            (None, Some(device)) => {
+                self.touched = self.touched.max(part.range.end);
+                let outcome = Box::pin(device.read(engine.devices(), peer, part)).await;
+                self.check(outcome)?
+            }
+            _ => false,
+        };
+        let mut peer = endpoint.lock(peer);
+        match peer.matching.message(endpoint.context, sequence) {
+            Some(message @ Message { stage: Stage::Requested(_), .. }) if is_read => {
+                (message.stage, self.written) = (Stage::Read(part.range.end), part.range.end);
+                peer.matching.out.notify(
+                    Kind::Read,
+                    endpoint.context,
+                    sequence,
+                    part.range.end as u64,
+                );
+                peer.connection.bytes_read += (part.range.end - start) as u64;
+            }
+            _ => peer.matching.clear_to_send(endpoint.context, sequence),
+        }
+        Ok(())
+    }
+
+    /// The last step is not counted as written, so a receive that is dropped after it reads it again.
+    async fn read_from_host(&mut self, part: &Part) -> Result<bool, Cause> {
+        let (endpoint, engine, sequence) =
+            (self.endpoint, self.endpoint.engine(), self.sequence.unwrap_or(0));
+        if self.host_bytes().is_none() {
+            return Ok(false);
+        }
+        let opening = engine
+            .with_link(self.peer, |link| link.open(&part.key, part.offset + part.range.len()));
+        let Some(Ok(remote)) = opening.await else { return Ok(false) };
+        loop {
+            let run = self.written..part.range.end.min(self.written + BYTES_PER_STEP);
+            let from = part.offset + run.start - part.range.start;
+            engine.peers.get(self.peer).note_interest();
+            self.touched = self.touched.max(run.end);
+            if self
+                .host_bytes()
+                .is_none_or(|room| remote.read(from, &mut room[run.clone()]).is_err())
+            {
+                return Ok(false);
+            }
+            count_work(run.len());
+            if run.end == part.range.end {
+                return Ok(true);
+            }
+            self.written = run.end;
+            engine.pause(0).await;
+            let mut peer = endpoint.lock(self.peer);
+            let Some((Queues { receiving, .. }, out)) = peer.matching.find(endpoint.context) else {
+                return Ok(false);
+            };
+            if receiving.messages.get(sequence).is_none_or(|message| message.is_flowing()) {
+                return Ok(false);
+            }
+            // Once per beat, so that neither end takes a long read for a stall.
+            if receiving
+                .receives
+                .get(self.ticket)
+                .is_some_and(|turn| mem::take(&mut turn.activity.idle_beats) > 0)
+            {
+                out.notify(Kind::Read, endpoint.context, sequence, run.end as u64);
+            }
+        }
+    }
+
+    /// Brings a whole message to the caller's buffer, checks it, and takes it out of its queue.
+    async fn finish(&mut self, sums: &[u64]) -> Result<(), Cause> {
+        let mut bad = None;
+        for (chunk, &sum) in verified::chunks_of(self.len).zip(sums) {
+            let found = match self.host_bytes() {
+                Some(bytes) => checksum(&bytes[chunk.clone()]),
+                None => {
+                    let outcome = Box::pin(
+                        self.device
+                            .as_mut()
+                            .expect("it is not on the host")
+                            .checksum(chunk.clone()),
+                    )
+                    .await;
+                    self.check(outcome)?
+                }
+            };
+            bad = bad.or((found != sum).then_some(chunk.start));
+        }
+        if let Some(device) = &mut self.device {
+            let detour = self.detour.as_mut().map(|it| (0, &it.room()[..self.len]));
+            let uploading = async {
+                let outcome = if detour.is_some() {
+                    device.write(Vec::from_iter(detour)).await?
+                } else {
+                    Ok(())
+                };
+                device.finish().await.map(|()| outcome)
+            };
+            let outcome = Box::pin(uploading).await;
+            self.check_upload(outcome)?;
+        } else if let Some(detour) = &mut self.detour {
+            // In one go, or a receive that is dropped ever so often would never get through it.
+            self.room.bytes()[..self.len].copy_from_slice(&detour.room()[..self.len]);
+        }
+        self.discard(None);
+        let (engine, Some(offset)) = (self.endpoint.engine(), bad) else { return Ok(()) };
+        if self.device.is_some() {
+            return Err(engine.devices().corruption(self.peer, true, offset));
+        }
+        let message = verified::misread(
+            engine.roster(),
+            engine.transport_to(self.peer),
+            [engine.rank(), self.peer],
+            offset,
+        );
+        Err(Cause::new(ErrorKind::Transport, self.peer, message))
+    }
+
+    /// After a failure of the device, what was taken from the queue may never have reached it.
+    fn check<T>(&mut self, outcome: io::Result<T>) -> Result<T, Cause> {
+        outcome.map_err(|error| {
+            if self.written > 0 && self.detour.is_none() {
+                self.discard(None);
+            }
+            self.endpoint.engine().devices().failure(&error)
+        })
+    }
+
+    fn check_upload(&mut self, outcome: io::Result<Result<(), usize>>) -> Result<(), Cause> {
+        self.check(outcome)?.map_err(|offset| {
+            self.discard(None);
+            self.endpoint.engine().devices().corruption(self.peer, false, offset)
+        })
+    }
+
+    /// Takes the message out of its queue, and lets its sender finish. If it is `lost`, the next
+    /// receive is told why.
+    fn discard(&mut self, lost: Option<Cause>) {
+        let (context, Some(sequence)) = (self.endpoint.context, self.sequence.take()) else {
+            return;
+        };
+        let matching = &mut self.endpoint.lock(self.peer).matching;
+        if matching.remove(context, sequence).is_some_and(|message| !message.is_flowing()) {
+            matching.out.notify(Kind::ClearToSend, context, sequence, 0);
+        }
+        if let (Some(cause), Some((queues, _))) = (lost, matching.find(context)) {
+            queues.receiving.lost = Some(Box::new(cause));
+        }
+    }
+
+    /// What has been written, in memory that outlives this receive.
+    fn rescue(&mut self) -> io::Result<Option<Box<dyn Storage>>> {
+        if self.written == 0 || self.detour.is_some() {
+            return Ok(self.detour.take());
+        }
+        if let Some(own) = self.room.release() {
+            return Ok(Some(own));
+        }
+        let mut copy = Vec::<u8>::with_len(self.len).ok_or(io::ErrorKind::OutOfMemory)?;
+        match &mut self.device {
+            Some(device) => device.rescue(&mut copy[..self.written])?,
+            None => copy[..self.written].copy_from_slice(&self.room.bytes()[..self.written]),
+        }
+        Ok(Some(Box::new(copy)))
+    }
+}
+
+impl Drop for Filling<'_> {
+    fn drop(&mut self) {
+        let (engine, context) = (self.endpoint.engine(), self.endpoint.context);
+        let Some(sequence) = self.sequence.filter(|_| self.with_message(|_| ()).is_some()) else {
+            return;
+        };
+        let storage = match self.rescue() {
+            Ok(storage) => storage,
+            Err(error) => {
+                let message = format!(
+                    "a receive was dropped halfway through a message from {}, which could not be kept: {error}",
+                    engine.roster().describe(self.peer)
+                );
+                return self.discard(Some(Cause::new(
+                    ErrorKind::Transport,
+                    engine.rank(),
+                    message,
+                )));
+            }
+        };
+        let matching = &mut self.endpoint.lock(self.peer).matching;
+        let Some(message) = matching.message(context, sequence) else { return };
+        message.partial = storage.map(|storage| Partial { storage, written: self.written });
+        message.pieces.splice(..0, self.pieces.drain(..));
+        (message.is_claimed, message.grace) = (false, 0);
+        let is_requested = matches!(message.stage, Stage::Requested(_));
+        if message.partial.is_some() && !mem::replace(&mut message.is_charged, true) {
+            matching.budget.charge(self.len);
+        }
+        if is_requested {
+            matching.add_request(context, sequence);
+        }
+    }
+}

@@ -1,0 +1,452 @@
+//! Receiving one message: waiting for its turn, and finding the message.
+
+use std::{mem, panic::Location, sync::atomic::Ordering::Relaxed, task::Waker};
+
+use rankwire_base::error::{Cause, Error, ErrorKind, Result};
+use rankwire_transport_api::{
+    BoxFuture,
+    device::DeviceBuffer,
+    frame::{Kind, WHOLE_FRAME},
+    link::{Arrival, Link},
+};
+use smallvec::SmallVec;
+
+use super::{
+    Endpoint, RawReceiver,
+    fill::{Claim, Filling},
+    target::{Destination, Room},
+};
+use crate::{
+    activity::{Activity, Site},
+    attempt::{Attempt, Patience, Step},
+    matching::{channel::Turn, message::assemble, queues::Queues},
+    peer::locked::Locked,
+    protocol::{Control, malformed},
+};
+
+/// A longer message is worth queueing, so that a socket can be read straight into its destination.
+const TAKEN_AT_ONCE: usize = 16 << 10;
+/// The ticket, among a peer's receives, of a wildcard that has claimed its message.
+const CLAIMANT: u64 = 0;
+
+impl RawReceiver {
+    /// Receives from the member `from`, or from any, and makes its `output` of the member and the message.
+    ///
+    /// It takes its turn when it is called. If it is dropped, no message is lost.
+    #[inline(always)]
+    #[track_caller]
+    pub fn receive<'a, D: Destination + 'a, T>(
+        &'a self,
+        from: Option<usize>,
+        destination: D,
+        output: impl FnOnce(usize, D::Output) -> T + Send + 'a,
+    ) -> impl Future<Output = Result<T>> + Send + 'a {
+        self.receive_to(from, destination, None::<Box<dyn DeviceBuffer>>, output)
+    }
+
+    /// Likewise, into `buffer` if there is one. The caller keeps its memory for as long as the future.
+    #[inline(always)]
+    #[track_caller]
+    pub fn receive_to<'a, D: Destination + 'a, T>(
+        &'a self,
+        from: Option<usize>,
+        mut destination: D,
+        buffer: Option<Box<dyn DeviceBuffer>>,
+        output: impl FnOnce(usize, D::Output) -> T + Send + 'a,
+    ) -> impl Future<Output = Result<T>> + Send + 'a {
+        let (endpoint, group) = (&*self.0, &self.0.group);
+        // An actor's wait for its next message is idle time, and no call of the program.
+        let start = group.engine.stopwatch().filter(|_| !endpoint.is_service());
+        let mut receiving = Receiving::post(endpoint, from, Location::caller());
+        async move {
+            // By reference, since moving it would cost as much as the rest.
+            let (receiving, buffer) = (&mut receiving, buffer.as_deref());
+            if let Some(rank) = from.filter(|_| receiving.posted.is_none()) {
+                group.check_rank(rank)?;
+            }
+            let outcome = loop {
+                let room = destination.room();
+                let searching =
+                    group.engine.wait(|attempt| receiving.search(attempt, room, buffer.is_none()));
+                match searching.await {
+                    Ok(Found::Taken(peer, len)) => break Ok((peer, len)),
+                    Ok(Found::Claimed(claim)) => {
+                        match receiving.fill(*claim, destination.room(), buffer).await {
+                            Ok(None) => {}
+                            Ok(Some(filled)) => break Ok(filled),
+                            Err(cause) => break Err(cause),
+                        }
+                    }
+                    Err(cause) => break Err(cause),
+                }
+            };
+            receiving.leave();
+            group.engine.record(start, group.id(), receiving.activity);
+            let (peer, len) = outcome.map_err(|cause| endpoint.failure("receive", cause))?;
+            let message =
+                destination.finish(len).map_err(|reason| endpoint.misfit(peer, &reason))?;
+            Ok(output(group.rank_of(peer).unwrap_or(peer), message))
+        }
+    }
+}
+
+/// Holds a receive's place, until it is done or dropped.
+struct Receiving<'a> {
+    endpoint: &'a Endpoint,
+    activity: Activity,
+    /// Its ticket among the wildcards. It is in their queue unless it is `posted`.
+    wildcard: Option<u64>,
+    /// The peer in whose queue it is, and its ticket there.
+    posted: Option<(usize, u64)>,
+}
+
+enum Found {
+    /// A small message of this peer and length, which is in the room already.
+    Taken(usize, usize),
+    Claimed(Box<Claim>),
+}
+
+type Search = Step<Result<Found, Cause>>;
+
+impl<'a> Receiving<'a> {
+    #[inline(always)]
+    fn post(endpoint: &'a Endpoint, from: Option<usize>, site: Site) -> Self {
+        let (activity, channel) = (Activity::new(&"recv", site), &endpoint.channel);
+        if !endpoint.is_service() {
+            endpoint.engine().last_call.set(activity);
+        }
+        let wildcard = from.is_none().then(|| channel.add_wildcard(None, activity));
+        let posted = from.and_then(|rank| {
+            let mut peer = endpoint.lock(*endpoint.group.members().get(rank)?);
+            let ticket = peer.matching.new_number();
+            let (queues, _) =
+                peer.matching.open(channel).filter(|(it, _)| !it.receiving.is_closed)?;
+            queues.receiving.receives.push(ticket, Turn::new(activity, channel.wildcards_called()));
+            Some((peer.rank(), ticket))
+        });
+        Self { endpoint, activity, wildcard, posted }
+    }
+
+    #[inline(always)]
+    fn search(
+        &mut self,
+        attempt: &mut Attempt<'_>,
+        room: &mut impl Room,
+        is_on_host: bool,
+    ) -> Search {
+        let step = match (self.posted, self.wildcard) {
+            (Some((peer, ticket)), _) => self.search_one(peer, ticket, attempt, room, is_on_host),
+            (None, Some(ticket)) => self.search_all(ticket, attempt, room),
+            (None, None) => self.endpoint.closed_here(),
+        };
+        self.endpoint.unless_revoked(step, false)
+    }
+
+    #[inline(always)]
+    fn search_one(
+        &mut self,
+        rank: usize,
+        ticket: u64,
+        attempt: &mut Attempt<'_>,
+        room: &mut impl Room,
+        is_on_host: bool,
+    ) -> Search {
+        let endpoint = self.endpoint;
+        let mut peer = endpoint.lock(rank);
+        let Some((Queues { receiving, .. }, _)) = peer.matching.find(endpoint.context) else {
+            return endpoint.closed_here();
+        };
+        let is_first = receiving.receives.first() == Some(ticket);
+        let Some(turn) = receiving.receives.get(ticket) else { return endpoint.closed_here() };
+        attempt.register(&mut turn.waker);
+        if is_first && endpoint.channel.lets_pass(turn, rank, attempt) {
+            match endpoint.look(&mut peer, attempt, room, is_on_host) {
+                Step::Blocked => {}
+                taken @ Step::Done(Ok(Found::Taken(..))) => {
+                    peer.matching.end_receive(endpoint.context, ticket);
+                    self.posted = None;
+                    return taken;
+                }
+                step => return step,
+            }
+        }
+        endpoint.closure_of(peer, attempt).map_or(Step::Blocked, |cause| Step::Done(Err(cause)))
+    }
+
+    /// Looks at each source once, starting after the one that was served last.
+    fn search_all(
+        &mut self,
+        ticket: u64,
+        attempt: &mut Attempt<'_>,
+        room: &mut impl Room,
+    ) -> Search {
+        let (endpoint, channel) = (self.endpoint, &*self.endpoint.channel);
+        let mut shared = channel.lock();
+        if !shared.has_receiver {
+            return endpoint.closed_here();
+        }
+        shared.wildcards.get(ticket).into_iter().for_each(|turn| attempt.register(&mut turn.waker));
+        let (is_sealed, first) = (shared.is_sealed, shared.next_source);
+        let sources = SmallVec::<[usize; 8]>::from_slice(if channel.first_wildcard() == ticket {
+            &shared.sources
+        } else {
+            &[]
+        });
+        drop(shared);
+        if let Some(cause) = endpoint.unreported_loss() {
+            return Step::Done(Err(cause));
+        }
+        let is_over = is_sealed && endpoint.has_all_last_requests(attempt);
+        if sources.len() > 1 {
+            attempt.tries = 0;
+        }
+        for index in (first..first + sources.len()).map(|index| index % sources.len()) {
+            let mut peer = endpoint.lock(sources[index]);
+            if !is_sealed && endpoint.owes_reply(&peer) {
+                continue;
+            }
+            let step = self.look_as_wildcard(&mut peer, ticket, attempt, room);
+            drop(peer);
+            if !matches!(step, Step::Blocked) {
+                if sources.len() > 1 {
+                    channel.lock().next_source = index + 1;
+                }
+                if matches!(step, Step::Done(Ok(Found::Claimed(_)))) {
+                    // While it is busy with one peer, later receives may serve the others.
+                    channel.remove_wildcard(ticket).into_iter().for_each(Waker::wake);
+                }
+                return step;
+            }
+        }
+        // A message to oneself counts even when all the others have closed.
+        let own = endpoint.engine().rank();
+        if channel.sends_to_itself.load(Relaxed)
+            && endpoint.engine().drain(&mut endpoint.lock(own), Patience::Patient)
+        {
+            return Step::Moved;
+        }
+        let end = match endpoint.is_service() {
+            true => is_over.then(|| channel.lock().epitaph.clone()).flatten(),
+            false => attempt.is_impatient().then(|| endpoint.closure_of_all()).flatten(),
+        };
+        end.map_or(Step::Blocked, |cause| Step::Done(Err(cause)))
+    }
+
+    fn look_as_wildcard(
+        &mut self,
+        peer: &mut Locked<'_>,
+        ticket: u64,
+        attempt: &mut Attempt<'_>,
+        room: &mut impl Room,
+    ) -> Search {
+        let endpoint = self.endpoint;
+        let Some((Queues { receiving, .. }, _)) = peer.matching.find(endpoint.context) else {
+            return Step::Blocked;
+        };
+        if receiving.receives.front().is_some_and(|turn| turn.wildcards_before < ticket) {
+            return Step::Blocked;
+        }
+        let mut step = endpoint.look(peer, attempt, room, true);
+        // A frame that was queued just now must not cost its sender the turn.
+        if let Step::Moved = step
+            && let again @ Step::Done(_) = endpoint.look(peer, attempt, room, true)
+        {
+            step = again;
+        }
+        if let (Step::Done(Ok(Found::Claimed(_))), Some((queues, _))) =
+            (&step, peer.matching.find(endpoint.context))
+        {
+            queues.receiving.receives.insert(CLAIMANT, Turn::new(self.activity, 0));
+            self.posted = Some((peer.rank(), CLAIMANT));
+        }
+        step
+    }
+
+    /// The sender and the length, or `None` if the sender has given the message up.
+    fn fill<'b>(
+        &'b mut self,
+        claim: Claim,
+        room: &'b mut dyn Room,
+        buffer: Option<&'b dyn DeviceBuffer>,
+    ) -> BoxFuture<'b, Result<Option<(usize, usize)>, Cause>> {
+        let (peer, ticket) = self.posted.unwrap_or((claim.peer, CLAIMANT));
+        let (len, mut filling) = (claim.len, Filling::new(self.endpoint, claim, ticket, room));
+        Box::pin(async move {
+            let is_filled = filling.run(buffer).await?;
+            drop(filling);
+            if !is_filled && self.wildcard.is_some() {
+                self.endpoint.channel.add_wildcard(self.wildcard, self.activity);
+                self.posted = None;
+                self.endpoint.lock(peer).matching.end_receive(self.endpoint.context, ticket);
+            }
+            Ok(is_filled.then_some((peer, len)))
+        })
+    }
+
+    #[inline(always)]
+    fn leave(&mut self) {
+        match (self.posted.take(), self.wildcard.take()) {
+            (Some((peer, ticket)), _) => self.endpoint.end_receive(peer, ticket),
+            (None, Some(ticket)) => {
+                self.endpoint.channel.remove_wildcard(ticket).into_iter().for_each(Waker::wake)
+            }
+            (None, None) => {}
+        }
+    }
+}
+
+impl Drop for Receiving<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.leave();
+    }
+}
+
+impl Endpoint {
+    #[inline(never)]
+    fn end_receive(&self, peer: usize, ticket: u64) {
+        self.lock(peer).matching.end_receive(self.context, ticket);
+    }
+
+    /// Whether a reply to this caller is still on its way. Its next request then waits, and only its.
+    fn owes_reply(&self, peer: &Locked<'_>) -> bool {
+        let replies = self.channel.partner.and_then(|replies| peer.matching.queues.get(&replies));
+        replies.is_some_and(|it| !it.sending.sends.is_empty())
+    }
+
+    /// Looks for the next message of one peer, for the receive whose turn it is.
+    #[inline(always)]
+    fn look(
+        &self,
+        peer: &mut Locked<'_>,
+        attempt: &mut Attempt<'_>,
+        room: &mut impl Room,
+        is_on_host: bool,
+    ) -> Search {
+        let Some((Queues { receiving, .. }, _)) = peer.matching.find(self.context) else {
+            return Step::Blocked;
+        };
+        if !receiving.messages.is_empty() || receiving.lost.is_some() {
+            return self.look_at_queued(peer, attempt, room, is_on_host);
+        }
+        let is_of_our_type = receiving
+            .signature
+            .as_ref()
+            .is_some_and(|it| it.fingerprint == self.signature.fingerprint);
+        let polled = peer.poll(attempt);
+        if let Ok(Some(Arrival { header, remaining: len, .. })) = polled
+            && (header.context, header.kind(), header.value)
+                == (self.context, Some(Kind::Eager), len as u64)
+            && is_on_host
+            && is_of_our_type
+            && len <= TAKEN_AT_ONCE
+            && peer.matching.last_begun != Some(header.sequence())
+        {
+            let take = |link: &mut dyn Link| {
+                let is_taken = (len <= WHOLE_FRAME || link.payload()?.len() == len)
+                    && room.prepare(len).is_ok();
+                is_taken.then(|| link.read_into(&mut room.bytes()[..len])).transpose()
+            };
+            match peer.use_link(len, take).unwrap_or(Ok(None)) {
+                Ok(None) => {}
+                Ok(Some(_)) if peer.matching.account.redeem(len) => {
+                    peer.matching.top_up();
+                    return Step::Done(Ok(Found::Taken(peer.rank(), len)));
+                }
+                failed => {
+                    let error = failed
+                        .err()
+                        .unwrap_or_else(|| malformed("a message for which it had no credit"));
+                    self.engine().fail_link(peer, &error);
+                    return Step::Moved;
+                }
+            }
+        }
+        Step::moved_if(self.engine().pass_on(peer, polled, attempt))
+    }
+
+    /// Takes on the first message of the unexpected queue.
+    #[inline(never)]
+    fn look_at_queued(
+        &self,
+        peer: &mut Locked<'_>,
+        attempt: &mut Attempt<'_>,
+        room: &mut dyn Room,
+        is_on_host: bool,
+    ) -> Search {
+        let (rank, engine, matching) = (peer.rank(), self.engine(), &mut peer.matching);
+        let Some(Queues { receiving, .. }) = matching.queues.get_mut(&self.context) else {
+            return Step::Blocked;
+        };
+        if let Some(cause) = receiving.lost.take() {
+            return Step::Done(Err(*cause));
+        }
+        let Some((sequence, first)) =
+            receiving.messages.iter().next().filter(|(_, it)| !it.is_claimed)
+        else {
+            return Step::Blocked;
+        };
+        if let Some(theirs) =
+            receiving.signature.as_ref().filter(|it| it.fingerprint != self.signature.fingerprint)
+        {
+            let mismatch = self.mismatch(rank, &theirs.description, "");
+            if !first.is_flowing() {
+                let cause = Some(Cause { origin: Some(engine.rank()), ..mismatch.clone() });
+                matching.out.tell(&Control::Reject { context: self.context, cause });
+            }
+            matching.remove(self.context, sequence);
+            return Step::Done(Err(mismatch));
+        }
+        // One caller that stops polling halfway must not hold an actor up for all.
+        if self.is_service()
+            && !first.is_complete()
+            && (first.is_charged || matching.budget.fits(first.len))
+        {
+            let patience = mem::replace(&mut attempt.patience, Patience::Impatient);
+            let has_moved = matching.answer_requests() | engine.attend(peer, attempt);
+            attempt.patience = patience;
+            return Step::moved_if(has_moved);
+        }
+        engine.peers.get(rank).note_interest();
+        let len = first.len;
+        if is_on_host
+            && len <= WHOLE_FRAME
+            && first.is_complete()
+            && first.partial.is_none()
+            && room.prepare(len).is_ok()
+        {
+            assemble(&first.pieces, room.bytes());
+            matching.remove(self.context, sequence);
+            return Step::Done(Ok(Found::Taken(rank, len)));
+        }
+        first.is_claimed = true;
+        Step::Done(Ok(Found::Claimed(Box::new(Claim {
+            peer: rank,
+            sequence,
+            len,
+            partial: first.partial.take(),
+        }))))
+    }
+
+    /// The error for a message from `peer` that the receiver's type cannot hold.
+    #[cold]
+    fn misfit(&self, peer: usize, reason: &str) -> Error {
+        let theirs = self
+            .lock(peer)
+            .matching
+            .queues
+            .get(&self.context)
+            .and_then(|it| it.receiving.signature.clone());
+        let theirs = theirs.map_or("a type".to_owned(), |theirs| theirs.description);
+        self.failure("receive", self.mismatch(peer, &theirs, &format!(": {reason}")))
+    }
+
+    fn mismatch(&self, peer: usize, theirs: &str, detail: &str) -> Cause {
+        let (roster, ours) = (self.engine().roster(), &self.signature.description);
+        let (sender, receiver) = (roster.describe(peer), roster.describe(self.engine().rank()));
+        let message = format!(
+            "{sender} sends {theirs}, but {receiver} receives {ours}{detail}. Open the channel with the same type on both"
+        );
+        Cause::new(ErrorKind::Mismatch, peer, message)
+    }
+}

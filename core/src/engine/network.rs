@@ -1,0 +1,100 @@
+//! What an engine needs of the world beyond its links. The simulator stands in for it.
+
+use std::{sync::Arc, time::Duration};
+
+use rankwire_transport_api::BoxFuture;
+use serde::{Deserialize, Serialize};
+use tokio::time;
+
+use super::Engine;
+use crate::{protocol::ledger::Ledger, survey::RankReport};
+
+/// A host that has vanished must not hold a walk round the ring up for long.
+pub(super) const CONTROL_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// How an engine reaches the other ranks.
+pub trait Network: Send + Sync {
+    /// Answers the other ranks' dials and control requests, until it is dropped.
+    fn serve(self: Arc<Self>, engine: Arc<Engine>) -> BoxFuture<'static, ()>;
+
+    /// Tries once to [`claim`](Engine::claim) the pair and [`install`](Engine::install) a link.
+    fn dial<'a>(&'a self, engine: &'a Engine, peer: usize) -> BoxFuture<'a, Result<(), DialError>>;
+
+    /// Has `peer` [`answer`](Engine::answer) a question, without making a link.
+    fn ask<'a>(
+        &'a self,
+        engine: &'a Engine,
+        peer: usize,
+        question: ControlRequest,
+    ) -> BoxFuture<'a, Result<ControlReply, DialError>>;
+}
+
+/// Why a peer was not reached.
+#[derive(Debug)]
+pub enum DialError {
+    /// Its host answered, and the rank is not there any more.
+    Absent,
+    /// Another try may work. The text says what went wrong.
+    Interrupted(String),
+    /// Nothing answered within the peer timeout. The text says what was tried.
+    Silent(String),
+    /// The pair cannot be linked. The text says what was tried, and what to do.
+    Failed(String),
+}
+
+/// A question that needs no link.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ControlRequest {
+    /// The asker is leaving: keep this.
+    HandOver(Ledger),
+    /// Who has gone?
+    Inquire,
+    /// What are you doing?
+    Report,
+    /// The asker has waited too long: should it be the one to explain that?
+    Stalled,
+    /// A pair of the asker's has fallen back: should it be the one to say so?
+    FellBack,
+    /// This rank refuses the asker's calls: does it take yours?
+    Reach(usize),
+}
+
+/// The answer to a [`ControlRequest`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ControlReply {
+    pub(super) ledger: Ledger,
+    /// Whether the rank has yet to begin leaving.
+    pub(super) staying: bool,
+    /// Whether it will keep, or hand on, what it was given.
+    pub(super) keeps: bool,
+    pub(super) report: Option<RankReport>,
+    pub(super) explains: bool,
+    /// Whether it has just spoken to the rank that it was asked to reach.
+    pub(super) has_reached: bool,
+}
+
+impl Engine {
+    /// The ranks before `rank`, nearest first.
+    pub(crate) fn ring_before(&self, rank: usize) -> impl Iterator<Item = usize> + use<> {
+        let size = self.peers.size();
+        (1..size).map(move |distance| (rank + size - distance) % size)
+    }
+
+    /// `None` if `peer` does not answer in time.
+    pub(super) async fn ask(
+        &self,
+        network: &dyn Network,
+        peer: usize,
+        request: impl Fn() -> ControlRequest,
+    ) -> Option<ControlReply> {
+        let asking = async {
+            loop {
+                match network.ask(self, peer, request()).await {
+                    Err(DialError::Interrupted(_)) => time::sleep(Duration::from_millis(1)).await,
+                    answer => return answer.ok(),
+                }
+            }
+        };
+        time::timeout(CONTROL_TIMEOUT.min(self.peer_timeout), asking).await.ok()?
+    }
+}

@@ -1,0 +1,54 @@
+//! Indirect probes: a firewall that refuses calls looks like a death, so other ranks are asked to try.
+
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use tokio::time;
+
+use super::{
+    Engine,
+    network::{ControlReply, ControlRequest, Network},
+};
+use crate::peer::connection::Status;
+
+/// A rank that really has died must still be named within a second.
+const PATIENCE: Duration = Duration::from_millis(600);
+const PROBES_OF_EACH_KIND: usize = 2;
+
+impl Engine {
+    /// Whether a rank on the host of `peer`, or on a third one, can still speak to it.
+    pub(super) async fn is_walled_off(&self, network: &dyn Network, peer: usize) -> bool {
+        let host_of = |rank: usize| self.roster().members[rank].host;
+        let is_open = matches!(self.peers.lock(peer).connection.status, Status::Dialing);
+        if !is_open || self.is_gone(peer) || host_of(peer) == host_of(self.rank()) {
+            return false;
+        }
+        let of_kind = |is_near: bool| {
+            let others = self
+                .ring_before(peer)
+                .filter(|&rank| host_of(rank) != host_of(self.rank()) && !self.is_gone(rank));
+            others
+                .filter(move |&rank| (host_of(rank) == host_of(peer)) == is_near)
+                .take(PROBES_OF_EACH_KIND)
+        };
+        let ask = |other| self.ask(network, other, move || ControlRequest::Reach(peer));
+        let answers: FuturesUnordered<_> = of_kind(true).chain(of_kind(false)).map(ask).collect();
+        let any = answers.any(|answer| async { answer.is_some_and(|it| it.has_reached) });
+        time::timeout(PATIENCE, any).await.unwrap_or(false)
+    }
+
+    /// Answers [`ControlRequest::Reach`].
+    pub(crate) async fn probe_for_another(
+        &self,
+        network: &dyn Network,
+        peer: usize,
+    ) -> ControlReply {
+        let is_other = peer != self.rank() && peer < self.roster().members.len();
+        let has_reached = is_other
+            && self
+                .ask(network, peer, || ControlRequest::Inquire)
+                .await
+                .is_some_and(|it| it.staying);
+        ControlReply { has_reached, ..self.answer(ControlRequest::Inquire) }
+    }
+}

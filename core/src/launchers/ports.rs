@@ -1,0 +1,150 @@
+//! Reserves the port where rank 0 listens.
+//!
+//! A socket that is bound with `SO_REUSEADDR` and never listens keeps the kernel from choosing its
+//! port for anyone else, yet lets rank 0 bind that port, also with `SO_REUSEADDR`, and listen.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
+    os::unix::net::UnixListener,
+};
+
+use rankwire_base::{
+    error::{ErrorKind, Result, error, invalid},
+    fork,
+    settings::{Interface, Root, Variables, parse},
+};
+use serde::{Deserialize, Serialize};
+use socket2::{Domain, Socket, Type};
+
+use crate::bootstrap::lock_port;
+
+/// Some PMI servers store no longer value.
+const LONGEST_ROOT: usize = 250;
+
+/// Where a job's ranks may be.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Scope {
+    /// All on this host, so the job keeps to loopback.
+    Host,
+    /// Anywhere.
+    Network,
+}
+
+/// A port on this host, held until this is dropped.
+pub struct RootPort {
+    root: Root,
+    _claim: Claim,
+}
+
+impl RootPort {
+    /// Reserves a port in `RANKWIRE_PORTS`, or else one of the kernel's choice.
+    pub fn reserve(variables: &Variables, scope: Scope) -> Result<Self> {
+        let addresses = match scope {
+            Scope::Host => Vec::new(),
+            Scope::Network => outer_addresses(variables)?,
+        };
+        let scope = if addresses.is_empty() { Scope::Host } else { scope };
+        let failure = |message| error(ErrorKind::Join, message);
+        let mut claim = Claim::of(scope, 0).map_err(|cause| {
+            failure(format!(
+                "cannot bind a port ({cause}); is the loopback interface up (`ip link set lo up`)?"
+            ))
+        })?;
+        if let Some(mut ports) = variables.get("PORTS", parse::ports)? {
+            let (low, high) = (*ports.start(), *ports.end());
+            let mut cause = io::ErrorKind::AddrInUse.into();
+            let found =
+                ports.find_map(|port| Claim::of(scope, port).map_err(|error| cause = error).ok());
+            claim = found.ok_or_else(|| {
+                let range = if low == high { low.to_string() } else { format!("{low}-{high}") };
+                failure(format!(
+                    "no port of RANKWIRE_PORTS={range} is free ({cause}): choose other ports, or unset it"
+                ))
+            })?;
+        }
+        let (first, port) = (addresses.first().copied(), claim.address.port());
+        let host = first.unwrap_or(claim.address.ip()).to_string();
+        let others = addresses.iter().skip(1).map(|&ip| SocketAddr::new(ip, port)).collect();
+        let mut root = Root { host, port, others };
+        while root.to_string().len() > LONGEST_ROOT {
+            root.others.pop();
+        }
+        Ok(Self { root, _claim: claim })
+    }
+
+    /// The value of `RANKWIRE_ROOT`.
+    pub fn root(&self) -> &Root {
+        &self.root
+    }
+}
+
+/// The addresses at which other hosts may reach this one, those of IPv4 first. Its name will not do:
+/// that may resolve to loopback, or not at all.
+fn outer_addresses(variables: &Variables) -> Result<Vec<IpAddr>> {
+    let allowed = variables.get("INTERFACES", parse::interfaces)?;
+    let present = if_addrs::get_if_addrs()?;
+    let is_allowed = |interface: &&if_addrs::Interface| {
+        allowed.as_ref().is_none_or(|allowed| {
+            allowed.iter().any(|entry| match entry {
+                Interface::Named(name) => *name == interface.name,
+                Interface::Subnet(subnet) => subnet.contains(&interface.ip()),
+            })
+        })
+    };
+    let mut addresses: Vec<_> =
+        present.iter().filter(is_allowed).map(if_addrs::Interface::ip).collect();
+    if addresses.is_empty() && allowed.is_some() {
+        let names =
+            present.iter().map(|interface| format!("{} ({})", interface.name, interface.ip()));
+        let names = names.collect::<Vec<_>>().join(", ");
+        return Err(invalid(format!("RANKWIRE_INTERFACES matches none of this host's: {names}")));
+    }
+    addresses.retain(|ip| {
+        !ip.is_loopback() && !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
+    });
+    addresses.sort_by_key(IpAddr::is_ipv6);
+    Ok(addresses)
+}
+
+/// A bound port that no other job takes.
+pub(super) struct Claim {
+    address: SocketAddr,
+    socket: Socket,
+    _lock: Option<UnixListener>,
+}
+
+impl Claim {
+    /// Two jobs could both bind a port that they name, so a socket name serves as a lock.
+    /// Binding without `SO_REUSEADDR` would do too, but fails for a minute after the previous job.
+    pub fn of(scope: Scope, port: u16) -> io::Result<Self> {
+        let lock = (port != 0).then(|| lock_port(port)).transpose()?;
+        let [preferred, other]: [IpAddr; 2] = match scope {
+            Scope::Host => [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
+            Scope::Network => [Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()],
+        };
+        let socket = bind((preferred, port).into()).or_else(|error| match error.kind() {
+            io::ErrorKind::AddrInUse => Err(error),
+            _ => bind((other, port).into()).map_err(|_| error),
+        })?;
+        let address = socket.local_addr()?.as_socket().ok_or(io::ErrorKind::AddrNotAvailable)?;
+        Ok(Self { address, socket, _lock: lock })
+    }
+
+    pub fn listen(&self, backlog: i32) -> io::Result<TcpListener> {
+        self.socket.listen(backlog)?;
+        self.socket.set_nonblocking(true)?;
+        Ok(self.socket.try_clone()?.into())
+    }
+}
+
+fn bind(address: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    fork::close_in_children(&socket);
+    socket.set_reuse_address(true)?;
+    socket.bind(&address.into())?;
+    Ok(socket)
+}

@@ -1,0 +1,133 @@
+//! The lifeline to `rankwire run`. Both ends write lines of a word and numbers.
+//!
+//! | from | line | meaning |
+//! | --- | --- | --- |
+//! | rank | `rank R` | The first line. |
+//! | rank | `joining SIZE PORT`, `joined` | It waits for the job with that root's port, and has ceased to. |
+//! | rank | `blames K` | A call has failed because of rank K. |
+//! | launcher | `stranger` | This process is not of its job, so it hangs up. |
+//! | launcher | `absent K` | Rank K has ended without joining. |
+//! | launcher | `held K`, `released K` | A debugger may keep rank K from answering, and no longer. |
+
+use std::{
+    collections::BTreeSet,
+    future::pending,
+    io::{self, Write},
+    os::unix::net::UnixStream,
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use rankwire_base::{
+    error::{Cause, Error, ErrorKind},
+    fork, log, os,
+    settings::Settings,
+};
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    sync::SetOnce,
+    time,
+};
+
+/// A rank that cannot reach the launcher seems never to join, so the job gets this long to form anyway.
+const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(1);
+
+/// A connection to the launcher that started this rank.
+pub struct Lifeline {
+    stream: UnixStream,
+    rank: usize,
+    blamed: Mutex<BTreeSet<usize>>,
+    heard: Arc<Heard>,
+}
+
+#[derive(Default)]
+struct Heard {
+    absent: SetOnce<usize>,
+    held: Mutex<BTreeSet<usize>>,
+}
+
+impl Lifeline {
+    /// Connects, and has the current runtime end the process if the launcher goes away.
+    ///
+    /// A rank in a container of its own cannot reach the launcher, and runs without.
+    pub(crate) fn connect(settings: &Settings) -> Option<Self> {
+        let (name, rank, size) = (settings.launcher.as_ref()?, settings.rank, settings.size);
+        let port = settings.root.as_ref().map_or(0, |root| root.port);
+        let connect = || -> io::Result<Self> {
+            let stream = os::connect_to_launcher(name)?;
+            os::tell(&stream, format!("rank {rank}\njoining {size} {port}\n").as_bytes());
+            stream.set_nonblocking(true)?;
+            let (watched, heard) = (stream.try_clone()?, Arc::<Heard>::default());
+            [&stream, &watched].into_iter().for_each(fork::close_in_children);
+            tokio::spawn(listen(tokio::net::UnixStream::from_std(watched)?, rank, heard.clone()));
+            Ok(Self { stream, rank, blamed: Mutex::default(), heard })
+        };
+        connect().inspect_err(|error| log!(DEBUG, "cannot reach the launcher: {error}")).ok()
+    }
+
+    /// Runs `joining`, unless it turns out to wait for a rank that has ended.
+    pub(crate) async fn watch_over<T>(
+        launcher: Option<&Self>,
+        joining: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let futile = async {
+            let Some(launcher) = launcher else { return pending().await };
+            let absent = *launcher.heard.absent.wait().await;
+            time::sleep(BENEFIT_OF_DOUBT).await;
+            launcher.explain_absence(absent)
+        };
+        let outcome = tokio::select! {
+            biased;
+            outcome = joining => outcome,
+            error = futile => return Err(error),
+        };
+        let Some(launcher) = launcher else { return outcome };
+        match (outcome, launcher.heard.absent.get()) {
+            // Those that heard of it sooner have hung up, which is only a consequence.
+            (Err(error), Some(&absent)) if error.kind() == ErrorKind::Join => {
+                let absence = launcher.explain_absence(absent);
+                Err(rankwire_base::error::with_remark(&absence, &format!("Meanwhile, {error}")))
+            }
+            (outcome, _) => outcome.inspect(|_| os::tell(&launcher.stream, b"joined\n")),
+        }
+    }
+
+    fn explain_absence(&self, absent: usize) -> Error {
+        self.blame(absent);
+        let message = format!(
+            "rank {} cannot join the job: rank {absent} has ended without joining it. Every rank must call `init`",
+            self.rank
+        );
+        Cause::new(ErrorKind::Join, absent, message).into_error(Some(absent))
+    }
+
+    /// Lets the launcher name the rank that failed first, whichever exits first.
+    pub(crate) fn blame(&self, culprit: usize) {
+        if self.blamed.lock().insert(culprit) {
+            os::tell(&self.stream, format!("blames {culprit}\n").as_bytes());
+        }
+    }
+
+    /// Whether a debugger may be keeping this rank and `peer`, or any peer, from hearing each other.
+    pub(crate) fn is_debugging(&self, peer: Option<usize>) -> bool {
+        let held = self.heard.held.lock();
+        peer.map_or(!held.is_empty(), |peer| held.contains(&peer) || held.contains(&self.rank))
+    }
+}
+
+async fn listen(launcher: tokio::net::UnixStream, rank: usize, heard: Arc<Heard>) {
+    let mut lines = BufReader::new(launcher).lines();
+    while let Ok(Some(line)) = lines.next_line().await {
+        let (word, number) = line.split_once(' ').unwrap_or((&line, ""));
+        match (word, number.parse()) {
+            ("stranger", _) => return log!(DEBUG, "the launcher does not know this process"),
+            ("absent", Ok(absent)) => _ = heard.absent.set(absent),
+            ("held", Ok(held)) => _ = heard.held.lock().insert(held),
+            ("released", Ok(released)) => _ = heard.held.lock().remove(&released),
+            _ => {}
+        }
+    }
+    let _ = writeln!(io::stderr(), "rankwire: rank {rank} ends, because its launcher has gone");
+    os::end_process();
+}

@@ -1,0 +1,177 @@
+//! A message in the unexpected queue, from its announcement until a receive returns it.
+
+use std::{any::Any, io, iter, ops::Range};
+
+use bytemuck::Pod;
+use rankwire_codec::Encoded;
+use rankwire_transport_api::{
+    link::{Arrival, Link},
+    remote::RemoteKey,
+};
+
+use crate::protocol::malformed;
+
+/// Memory that a receive owns, and fills with a message.
+pub trait Storage: Any + Send {
+    /// Room for `len` bytes, unless memory has run out.
+    fn with_len(len: usize) -> Option<Self>
+    where
+        Self: Sized;
+
+    /// That room.
+    fn room(&mut self) -> &mut [u8];
+}
+
+impl<T: Pod + Send> Storage for Vec<T> {
+    fn with_len(len: usize) -> Option<Self> {
+        bytemuck::try_zeroed_vec(len.div_ceil(size_of::<T>())).ok()
+    }
+
+    fn room(&mut self) -> &mut [u8] {
+        bytemuck::cast_slice_mut(self)
+    }
+}
+
+impl Storage for Encoded {
+    #[inline]
+    fn with_len(len: usize) -> Option<Self> {
+        Self::to_fill(len)
+    }
+
+    #[inline]
+    fn room(&mut self) -> &mut [u8] {
+        self
+    }
+}
+
+/// Bytes of a message or a pipe that came while their future was not being polled.
+pub(crate) struct Piece {
+    pub offset: u64,
+    pub bytes: Vec<u8>,
+}
+
+impl Piece {
+    /// Takes what has arrived of the head frame.
+    pub fn take(link: &mut dyn Link, arrival: &Arrival) -> io::Result<Self> {
+        let (payload, mut bytes) = (link.payload()?, Vec::new());
+        bytes.try_reserve_exact(payload.len())?;
+        payload.append_to(&mut bytes);
+        link.consume(bytes.len());
+        Ok(Self { offset: arrival.header.offset().saturating_add(arrival.consumed as u64), bytes })
+    }
+
+    pub fn end(&self) -> u64 {
+        self.offset.saturating_add(self.bytes.len() as u64)
+    }
+}
+
+/// A run of a message that the receiver may read from the sender's memory.
+#[derive(Clone)]
+pub(crate) struct Part {
+    pub range: Range<usize>,
+    pub key: RemoteKey,
+    /// Where it starts in the memory that the key opens.
+    pub offset: usize,
+}
+
+impl Part {
+    /// The payload of a `RequestToSend` or a `NextPart`.
+    pub fn encode(&self) -> Vec<u8> {
+        [bytemuck::bytes_of(&[self.range.end as u64, self.offset as u64]), self.key.as_bytes()]
+            .concat()
+    }
+
+    /// The part of a message of `len` bytes that begins at `start`, if the payload names one.
+    pub fn decode(payload: &[u8], start: usize, len: usize) -> io::Result<Option<Box<Self>>> {
+        let Some((numbers, key)) = payload.split_first_chunk::<16>() else { return Ok(None) };
+        let [end, offset] = bytemuck::pod_read_unaligned::<[u64; 2]>(numbers).map(|it| it as usize);
+        match RemoteKey::from_bytes(key)
+            .filter(|_| start < end && end <= len && offset.checked_add(len).is_some())
+        {
+            Some(key) => Ok(Some(Box::new(Self { range: start..end, key, offset }))),
+            None => Err(malformed("a bad request to send")),
+        }
+    }
+}
+
+pub(crate) enum Stage {
+    /// The sender waits until it is cleared to send, or until the part has been read.
+    Requested(Option<Box<Part>>),
+    /// It has been read up to this offset, which the sender has yet to confirm.
+    Read(usize),
+    /// The rest comes in frames.
+    Flowing,
+}
+
+/// What a receive that was dropped had got of a message. The next one goes on from there.
+pub(crate) struct Partial {
+    pub storage: Box<dyn Storage>,
+    /// Nothing beyond this offset has been written.
+    pub written: usize,
+}
+
+pub(crate) struct Message {
+    pub len: usize,
+    /// Bytes in `pieces`, in `partial`, or with the receive that has claimed it.
+    pub arrived: usize,
+    pub stage: Stage,
+    pub pieces: Vec<Piece>,
+    pub partial: Option<Partial>,
+    /// Whether it counts against the buffer.
+    pub is_charged: bool,
+    pub is_claimed: bool,
+    /// For so many ticks, a receive that waits for its device is not taken to have been abandoned.
+    pub grace: u16,
+    /// The sender's checksums of a message that was read from its memory.
+    pub sums: Vec<u64>,
+}
+
+impl Message {
+    pub fn new(len: usize, stage: Stage) -> Self {
+        Self {
+            len,
+            arrived: 0,
+            is_charged: matches!(stage, Stage::Flowing),
+            stage,
+            pieces: Vec::new(),
+            partial: None,
+            is_claimed: false,
+            grace: 0,
+            sums: Vec::new(),
+        }
+    }
+
+    pub fn is_flowing(&self) -> bool {
+        matches!(self.stage, Stage::Flowing)
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.is_flowing() && self.arrived == self.len
+    }
+
+    /// Whether the rest of this frame can be part of it.
+    pub fn admits(&self, arrival: &Arrival) -> bool {
+        let end =
+            arrival.header.offset().saturating_add((arrival.consumed + arrival.remaining) as u64);
+        self.is_flowing() && arrival.remaining <= self.len - self.arrived && end <= self.len as u64
+    }
+
+    /// The first eight bytes of a whole message, which for an actor name the call.
+    pub fn tag(&self) -> Option<u64> {
+        let mut tag = [0; 8];
+        // A socket may have cut the tag in two.
+        for piece in self.pieces.iter().filter(|piece| piece.offset < 8) {
+            iter::zip(&mut tag[piece.offset as usize..], &piece.bytes)
+                .for_each(|(to, from)| *to = *from);
+        }
+        (self.is_complete() && self.len >= 8 && self.partial.is_none())
+            .then(|| u64::from_le_bytes(tag))
+    }
+}
+
+/// Puts each piece in its place in `room`.
+pub(crate) fn assemble(pieces: &[Piece], room: &mut [u8]) {
+    for piece in pieces {
+        room[piece.offset as usize..piece.end() as usize].copy_from_slice(&piece.bytes);
+    }
+}

@@ -1,0 +1,158 @@
+//! One channel's sends to one peer, and its messages and receives from that peer.
+
+use std::{mem, sync::Arc};
+
+use rankwire_base::error::Cause;
+use rankwire_codec::Signature;
+use rustc_hash::FxHashMap;
+
+use super::{
+    channel::{Channel, Turn, wakers_of},
+    message::Message,
+    output::Output,
+};
+use crate::{
+    activity::{Awaited, Inspector},
+    protocol::{Control, Relay},
+    queue::Queue,
+};
+
+pub(crate) struct Queues {
+    pub channel: Arc<Channel>,
+    pub sending: SendQueue,
+    pub receiving: ReceiveQueue,
+}
+
+#[derive(Default)]
+pub(crate) struct SendQueue {
+    /// Only the first is under way.
+    pub sends: Queue<Turn>,
+    /// Whether the peer has been told the channel's name and type.
+    pub is_introduced: bool,
+    /// The `Synced` that shows that it has seen them.
+    pub acknowledged_by: Option<u64>,
+    /// Whether it wants to be told when the senders are gone.
+    pub is_watched: bool,
+    pub is_closed: bool,
+    /// Why the peer's receiver is gone.
+    pub rejected: Option<Box<Cause>>,
+    /// The message that has been announced but not finished.
+    pub in_flight: Option<u64>,
+    pub answer: Option<Answer>,
+}
+
+/// What the receiver has last said of the message in flight.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Answer {
+    ClearToSend,
+    /// It has read up to this offset.
+    Read(usize),
+    /// Whether it needs the aborted message after all.
+    Needs(bool),
+}
+
+#[derive(Default)]
+pub(crate) struct ReceiveQueue {
+    /// The sender's type, once it has opened the channel.
+    pub signature: Option<Signature>,
+    /// The unexpected queue, by sequence. Only the first can be claimed.
+    pub messages: Queue<Message>,
+    /// The posted receives from this peer. A wildcard that has claimed a message has the ticket 0.
+    pub receives: Queue<Turn>,
+    /// The awaited replies of an actor, by tag.
+    pub replies: FxHashMap<u64, Reply>,
+    pub is_closed: bool,
+    /// Whether the peer has been asked to say when its senders are gone, and to relay too.
+    pub watches: Option<bool>,
+    /// Why its senders are gone.
+    pub ended: Option<Box<Cause>>,
+    pub relay: Relay,
+    /// Why a message could not be kept. The next receive returns that in its place.
+    pub lost: Option<Box<Cause>>,
+}
+
+pub(crate) enum Reply {
+    /// It has a turn once a task waits for it.
+    Due(Option<Turn>),
+    Arrived(Message),
+    /// The request was taken back.
+    Withdrawn,
+}
+
+impl Queues {
+    #[inline]
+    pub fn wake_sender(&mut self, out: &mut Output) {
+        out.wake(self.sending.sends.front().and_then(|first| first.waker.take()));
+    }
+
+    /// Wakes the receives that the next message could go to.
+    #[inline]
+    pub fn wake_receiver(&mut self, out: &mut Output) {
+        out.wake(self.receiving.receives.front().and_then(|first| first.waker.take()));
+        out.wake(self.channel.wake_first_wildcard());
+    }
+
+    /// For a closure or a failure, which does not wait for a call's turn.
+    pub fn wake_all(&mut self, out: &mut Output) {
+        out.wake(wakers_of(&mut self.sending.sends));
+        out.wake(wakers_of(&mut self.receiving.receives));
+        out.wake(self.channel.wake_wildcards());
+        for reply in self.receiving.replies.values_mut() {
+            if let Reply::Due(Some(turn)) = reply {
+                out.wake(turn.waker.take());
+            }
+        }
+    }
+
+    /// Gives an awaited reply its outcome. One that nobody waits for is dropped.
+    pub fn settle_reply(&mut self, tag: u64, outcome: Reply, out: &mut Output) {
+        if let Some(reply) = self.receiving.replies.get_mut(&tag)
+            && let Reply::Due(Some(turn)) = mem::replace(reply, outcome)
+        {
+            out.wake(turn.waker);
+        }
+    }
+
+    /// Tells the peer the channel's name and type, before the first message.
+    #[inline]
+    pub fn introduce(&mut self, signature: &Signature, out: &mut Output) {
+        if !mem::replace(&mut self.sending.is_introduced, true) {
+            out.tell(&Control::Open {
+                label: self.channel.label.clone(),
+                signature: signature.clone(),
+            });
+        }
+    }
+
+    /// Asks the peer to say when its senders are gone.
+    pub fn watch(&mut self, wants_relay: bool, out: &mut Output) {
+        if self.receiving.watches < Some(wants_relay) {
+            self.receiving.watches = Some(wants_relay);
+            out.tell(&Control::Watch { label: self.channel.label.clone(), wants_relay });
+        }
+    }
+
+    /// Returns whether a whole message is queued.
+    pub fn inspect(&mut self, peer: usize, inspector: &mut Inspector<'_>) -> bool {
+        let Self { channel, sending, receiving } = self;
+        let about = || channel.describe();
+        let or_own_task =
+            |can_go_on| if can_go_on { Awaited::ItsOwnTask } else { Awaited::Rank(peer) };
+        let has_message = receiving.messages.front().is_some_and(|first| first.is_complete());
+        // An actor that has no messages is idle, not stuck.
+        for (_, turn) in receiving.receives.iter().filter(|_| !channel.label.is_service()) {
+            inspector(&mut turn.activity, &about, or_own_task(has_message));
+        }
+        for reply in receiving.replies.values_mut() {
+            if let Reply::Due(Some(turn)) = reply {
+                inspector(&mut turn.activity, &about, Awaited::Rank(peer));
+            }
+        }
+        // The sends behind the first wait only for their turn.
+        if let Some(first) = sending.sends.front() {
+            let is_answered = sending.answer.is_some();
+            inspector(&mut first.activity, &about, or_own_task(is_answered));
+        }
+        has_message
+    }
+}

@@ -1,0 +1,155 @@
+//! The link to one peer, and how far the pair has come.
+
+use std::{iter, mem, task::Waker};
+
+use rankwire_base::{
+    error::{Cause, ErrorKind},
+    fork,
+};
+use rankwire_transport_api::link::Link;
+
+use super::PeerState;
+use crate::{attempt::Attempt, protocol::Control, queue::Queue, route::Route};
+
+pub(super) fn refusal_in_child() -> Cause {
+    Cause { kind: ErrorKind::InvalidArgument, origin: None, message: fork::REFUSAL.into() }
+}
+
+pub(crate) enum Status {
+    Idle,
+    Dialing,
+    /// One connection has been chosen, and its two ends are negotiating.
+    Claimed,
+    Up,
+    Gone(Box<Cause>),
+}
+
+/// As a forked child sees it.
+impl Default for Status {
+    fn default() -> Self {
+        Self::Gone(Box::new(refusal_in_child()))
+    }
+}
+
+/// What an armed link wakes the progress thread for.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Interest {
+    Frames,
+    FramesOrRoom,
+}
+
+/// What is known of the silence on a link.
+#[derive(Default)]
+pub(crate) struct Pulse {
+    pub quiet_beats: u32,
+    /// Whether the peer has answered on a new connection meanwhile.
+    pub answers_elsewhere: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Connection {
+    pub status: Status,
+    /// There is none unless the pair is up, nor while it is checked out.
+    pub(super) link: Option<Box<dyn Link>>,
+    /// Whether a small frame passes without a system call, and so under the lock.
+    pub(super) is_quick: bool,
+    pub(super) peek_nanos: u32,
+    /// Whether it has refused the last payload.
+    pub(super) is_full: bool,
+    /// Whether a task has looked for frames since the last tick.
+    pub is_polled: bool,
+    /// Whether the link may hold bytes that need a flush. A later frame can pass them on another lane.
+    pub(super) is_holding: bool,
+    pub(super) armed: Option<Interest>,
+    /// What to do to the link once it is here, in this order.
+    pub(super) must_disarm: bool,
+    pub(super) must_arm: Option<Interest>,
+    pub(super) is_watched: bool,
+    /// The tasks that wait for room. Each that sends wakes the next.
+    pub room_waiters: Queue<Waker>,
+    /// How many of them the last tick woke, because none had sent.
+    pub(super) woken_by_tick: usize,
+    /// The link of a peer that has gone, until it can be dropped without the lock.
+    pub(super) retired: Option<Box<dyn Link>>,
+    /// For so many beats that stays open, since its end would pass for this rank's death.
+    pub lingers: u32,
+    /// Why it was given up, until it has had room for that.
+    pub last_words: Option<Control>,
+    /// It stays known after the peer has left the job.
+    pub route: Option<Box<Route>>,
+    syncs_sent: u64,
+    syncs_answered: u64,
+    sync_waiters: Vec<Waker>,
+    pub pulse: Pulse,
+    pub bytes_sent: u64,
+    pub bytes_read: u64,
+}
+
+impl Connection {
+    pub(super) fn idle() -> Self {
+        Self { status: Status::Idle, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn is_up(&self) -> bool {
+        matches!(self.status, Status::Up)
+    }
+
+    /// Whether frames from the peer may be on their way.
+    pub fn is_open(&self) -> bool {
+        matches!(self.status, Status::Up | Status::Claimed)
+    }
+
+    /// Whether there is a link, and nobody has checked it out.
+    #[inline]
+    pub fn has_link(&self) -> bool {
+        self.link.is_some()
+    }
+
+    #[inline]
+    pub fn gone(&self) -> Option<&Cause> {
+        match &self.status {
+            Status::Gone(cause) => Some(cause),
+            _ => None,
+        }
+    }
+
+    pub fn transport(&self) -> Option<&'static str> {
+        Some(self.route.as_ref().filter(|_| self.is_up())?.0.transport)
+    }
+}
+
+impl PeerState {
+    /// Asks the peer to confirm that all sent so far has arrived. Returns the number of that answer.
+    pub fn sync(&mut self) -> u64 {
+        self.connection.syncs_sent += 1;
+        self.matching.out.tell(&Control::Sync);
+        self.connection.syncs_sent
+    }
+
+    /// Whether that answer has come, or never will.
+    pub fn is_synced(&mut self, number: u64, attempt: &Attempt<'_>) -> bool {
+        let connection = &mut self.connection;
+        let is_synced = connection.syncs_answered >= number || connection.gone().is_some();
+        connection.sync_waiters.extend(attempt.waker.filter(|_| !is_synced).cloned());
+        is_synced
+    }
+
+    pub fn on_synced(&mut self) {
+        self.connection.syncs_answered += 1;
+        self.matching.out.wake(mem::take(&mut self.connection.sync_waiters));
+    }
+
+    /// Ends the pair, and all that waits for it.
+    pub fn remove(&mut self, cause: Cause) {
+        let Self { connection, matching } = self;
+
+        connection.route.take_if(|_| cause.kind != ErrorKind::Closed);
+        connection.status = Status::Gone(Box::new(cause));
+        connection.retired = connection.link.take();
+        matching.on_gone();
+        matching.out.wake(iter::from_fn(|| connection.room_waiters.pop()));
+        matching.out.wake(mem::take(&mut connection.sync_waiters));
+        matching.out.is_due = true;
+    }
+}

@@ -1,0 +1,61 @@
+//! The locks and atomics of the wake-up protocol. In unit tests they are loom's.
+
+use std::sync::OnceLock;
+
+use rankwire_base::fork::Owner;
+
+#[cfg(not(test))]
+pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+#[cfg(test)]
+use loom::sync::Mutex;
+#[cfg(test)]
+pub(crate) use loom::sync::{
+    MutexGuard as Guard,
+    atomic::{AtomicBool, AtomicU64, AtomicUsize},
+};
+#[cfg(not(test))]
+use parking_lot::Mutex;
+#[cfg(not(test))]
+pub(crate) use parking_lot::MutexGuard as Guard;
+
+/// A mutex that is safe in a forked child, where another thread may hold it for good.
+///
+/// The child gets `T::default()` instead, which must be a state in which every call fails.
+pub(crate) struct Lock<T> {
+    value: Mutex<T>,
+    owner: Owner,
+    in_child: OnceLock<Box<Mutex<T>>>,
+}
+
+impl<T: Default> Lock<T> {
+    pub fn new(value: T, owner: Owner) -> Self {
+        Self { value: Mutex::new(value), owner, in_child: OnceLock::new() }
+    }
+
+    #[inline(always)]
+    fn mutex(&self) -> &Mutex<T> {
+        if self.owner.is_parent() { self.in_child() } else { &self.value }
+    }
+
+    #[cold]
+    fn in_child(&self) -> &Mutex<T> {
+        self.in_child.get_or_init(Box::default)
+    }
+
+    #[inline(always)]
+    pub fn lock(&self) -> Guard<'_, T> {
+        let guard = self.mutex().lock();
+        #[cfg(test)]
+        let guard = guard.unwrap();
+        guard
+    }
+
+    #[inline(always)]
+    pub fn try_lock(&self) -> Option<Guard<'_, T>> {
+        let guard = self.mutex().try_lock();
+        #[cfg(test)]
+        let guard = guard.ok();
+        guard
+    }
+}

@@ -1,0 +1,50 @@
+//! What several of Rankwire's test suites share.
+//!
+//! A [`Job`] runs a test's ranks as processes: the test binary starts itself again, for that one test.
+#![allow(missing_docs, reason = "it is for Rankwire's own tests")]
+
+mod abandon;
+mod caller;
+mod checks;
+mod collective;
+mod cores;
+pub mod guest;
+mod job;
+mod links;
+mod marks;
+mod mounts;
+mod network;
+mod processes;
+mod rank;
+mod seccomp;
+mod transport;
+
+pub use rankwire::{Result, prelude::*};
+
+pub use self::{
+    abandon::{Fate, SCRIBBLE, abandon, with_ever_more_polls},
+    caller::{Member, call, greeting},
+    checks::{
+        KIB, MIB, assert_fails, assert_pattern, assert_pattern_plus, assert_says, assert_waits,
+        fill, is_all, pattern,
+    },
+    collective::{Collective, forced},
+    cores::keep_to_cores,
+    job::{Job, round},
+    links::wrapped,
+    marks::{await_mark, mark, mark_with, meet, read_mark},
+    mounts::with_mounted,
+    network::{Network, bytes_on_the_wire},
+    processes::{Ending, Processes, reserve_port, slowdown},
+    rank::{
+        Executor, as_rank, assert_carried, die, join_and_sum, link_ring, memory_status,
+        transport_under_test,
+    },
+    seccomp::{process_vm_readv_is_refused, refuse_process_vm_readv, refuse_system_call},
+    transport::Transport,
+};
+
+/// What [`wrapped`] starts from.
+pub fn over(transport: &str) -> rankwire::Builder {
+    rankwire::builder().transports(transport)
+}

@@ -1,0 +1,117 @@
+//! Copying payload, where the C library's `memcpy` is the slower choice.
+
+use std::{ptr, sync::OnceLock};
+
+/// From about here, glibc copies with `rep movsb`.
+#[cfg(target_arch = "x86_64")]
+const STRING_COPY_FROM: usize = 2048;
+
+static HAS_QUICK_STRING_COPY: OnceLock<bool> = OnceLock::new();
+
+/// Overrides [`has_quick_string_copy`] for the process, unless that has been asked already.
+pub fn force_string_copy(is_quick: bool) {
+    let _ = HAS_QUICK_STRING_COPY.set(is_quick);
+}
+
+/// Whether `rep movsb` is quick at any alignment. It then beats vectors, since it does not fetch
+/// the lines that it overwrites. That was measured on Intel's cores, and is not so on AMD's.
+#[inline]
+pub fn has_quick_string_copy() -> bool {
+    *HAS_QUICK_STRING_COPY.get_or_init(is_intel)
+}
+
+#[cfg(target_arch = "x86_64")]
+fn is_intel() -> bool {
+    std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Genu"
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn is_intel() -> bool {
+    false
+}
+
+/// Copies `len` bytes.
+///
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`].
+#[inline(always)]
+pub unsafe fn copy(source: *const u8, destination: *mut u8, len: usize) {
+    // SAFETY: the caller vouches for the two ranges, and each branch stays within `len` bytes.
+    unsafe {
+        match len {
+            // A call costs more than these do.
+            8..=16 => copy_ends::<u64>(source, destination, len),
+            17..=32 => copy_ends::<u128>(source, destination, len),
+            #[cfg(target_arch = "x86_64")]
+            STRING_COPY_FROM.. if !has_quick_string_copy() && is_x86_feature_detected!("avx2") => {
+                copy_vectors(source, destination, len)
+            }
+            _ => ptr::copy_nonoverlapping(source, destination, len),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`copy`], and `len` is from one to two `T`s.
+#[inline(always)]
+unsafe fn copy_ends<T>(source: *const u8, destination: *mut u8, len: usize) {
+    for offset in [0, len - size_of::<T>()] {
+        // SAFETY: a `T` at either offset lies within the `len` bytes.
+        unsafe {
+            ptr::copy_nonoverlapping(source.add(offset), destination.add(offset), size_of::<T>())
+        }
+    }
+}
+
+/// On AMD cores `rep movsb` is several times slower between a page-aligned chunk and a large `Vec`,
+/// which starts 16 bytes into a page.
+///
+/// # Safety
+/// As for [`copy`], the processor has AVX2, and `len` is at least 256.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+unsafe fn copy_vectors(source: *const u8, destination: *mut u8, len: usize) {
+    use std::arch::x86_64::{_mm256_loadu_si256, _mm256_storeu_si256};
+    const BLOCK: usize = 128;
+    // SAFETY: every block starts at or before `len - BLOCK`.
+    let block = |start: usize| unsafe {
+        let vectors = [0, 32, 64, 96]
+            .map(|offset| (offset, _mm256_loadu_si256(source.add(start + offset).cast())));
+        for (offset, vector) in vectors {
+            _mm256_storeu_si256(destination.add(start + offset).cast(), vector);
+        }
+    };
+    block(0);
+    let mut start = BLOCK - destination.addr() % 64;
+    while start < len - BLOCK {
+        block(start);
+        start += BLOCK;
+    }
+    block(len - BLOCK);
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn copies_exactly_the_range_at_any_alignment() {
+        let mut random = fastrand::Rng::with_seed(3);
+        let source: Vec<u8> = (0..3000).map(|_| random.u8(1..)).collect();
+        for (len, to) in (0..40).chain(2040..2400).flat_map(|len| (0..65).map(move |to| (len, to)))
+        {
+            let (from, mut copied, mut expected) =
+                (random.usize(..64), vec![0; 3000], vec![0; 3000]);
+            crate::span::Span::from(&source[from..from + len]).copy_to(&mut copied[to..]);
+            expected[to..to + len].copy_from_slice(&source[from..from + len]);
+            assert!(copied == expected, "{len} bytes from {from} to {to}");
+            #[cfg(target_arch = "x86_64")]
+            if len >= 256 && is_x86_feature_detected!("avx2") {
+                copied.fill(0);
+                // SAFETY: both ranges were just indexed, and the processor was asked.
+                unsafe {
+                    super::copy_vectors(source[from..].as_ptr(), copied[to..].as_mut_ptr(), len)
+                };
+                assert!(copied == expected, "{len} bytes from {from} to {to}, in vectors");
+            }
+        }
+    }
+}

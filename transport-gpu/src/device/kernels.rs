@@ -1,0 +1,155 @@
+//! The reduction kernels. `kernels/kernels.cu` is their source.
+
+use std::{collections::HashMap, ffi::CString, io, ptr};
+
+use cudarc::driver::sys;
+use parking_lot::Mutex;
+use rankwire_transport_api::device::{Fold, MOST_SOURCES};
+
+use super::Device;
+use crate::{driver::check, stream::Stream, waiting::offload};
+
+const THREADS: usize = 256;
+const BLOCKS_PER_MULTIPROCESSOR: usize = 8;
+const BYTES_PER_LOAD: usize = 16;
+
+/// The PTX of an element type, its element's size, and the size of a partial result.
+fn module_of(element: &str) -> Option<(&'static str, usize, usize)> {
+    macro_rules! modules {
+        ($($name:literal $(| $alias:literal)? => $size:literal, $partial:literal;)*) => {
+            match element {
+                $($name $(| $alias)? => Some((include_str!(concat!("../../kernels/ptx/", $name, ".ptx")), $size, $partial)),)*
+                _ => None,
+            }
+        };
+    }
+    // CUDA has no 32-bit hosts.
+    modules! {
+        "i8" => 1, 1; "i16" => 2, 2; "i32" => 4, 4; "i64" | "isize" => 8, 8; "i128" => 16, 16;
+        "u8" => 1, 1; "u16" => 2, 2; "u32" => 4, 4; "u64" | "usize" => 8, 8; "u128" => 16, 16;
+        "f16" => 2, 4; "bf16" => 2, 4; "f32" => 4, 4; "f64" => 8, 8;
+    }
+}
+
+/// One operator on one element type. Its module is never unloaded.
+#[derive(Clone, Copy)]
+pub(crate) struct Kernel {
+    function: usize,
+    element_size: usize,
+    partial_size: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Kernels {
+    ready: Mutex<HashMap<(&'static str, &'static str), Kernel>>,
+    /// Held while the driver compiles, so that `ready` never is.
+    modules: Mutex<HashMap<&'static str, usize>>,
+}
+
+impl Kernels {
+    pub async fn get(
+        &'static self,
+        device: &'static Device,
+        operator: &'static str,
+        element: &'static str,
+    ) -> io::Result<Kernel> {
+        let ready = self.ready.lock().get(&(operator, element)).copied();
+        match ready {
+            Some(kernel) => Ok(kernel),
+            None => {
+                offload(move || device.bind().and_then(|()| self.load(operator, element))).await
+            }
+        }
+    }
+
+    fn load(&self, operator: &'static str, element: &'static str) -> io::Result<Kernel> {
+        let (ptx, element_size, partial_size) = module_of(element)
+            .ok_or_else(|| io::Error::other(format!("there are no kernels for {element}")))?;
+        let mut modules = self.modules.lock();
+        if !modules.contains_key(element) {
+            let (mut module, ptx) = (ptr::null_mut(), CString::new(ptx)?);
+            // SAFETY: the text ends with a zero, and the call only writes `module`.
+            check("cuModuleLoadData", unsafe {
+                sys::cuModuleLoadData(&mut module, ptx.as_ptr().cast())
+            })
+            .map_err(|error| {
+                io::Error::other(format!(
+                    "{error}. The kernels need compute capability 7.0, and a driver for CUDA 12.0"
+                ))
+            })?;
+            modules.insert(element, module.expose_provenance());
+        }
+        let name =
+            CString::new(format!("fold_{}", operator.trim_start_matches("Bit").to_lowercase()))?;
+        let (mut function, module) =
+            (ptr::null_mut(), ptr::with_exposed_provenance_mut(modules[element]));
+        // SAFETY: the module is loaded, and the call only writes `function`.
+        check("cuModuleGetFunction", unsafe {
+            sys::cuModuleGetFunction(&mut function, module, name.as_ptr())
+        })?;
+        let kernel = Kernel { function: function.expose_provenance(), element_size, partial_size };
+        self.ready.lock().insert((operator, element), kernel);
+        Ok(kernel)
+    }
+}
+
+impl Kernel {
+    /// The device's context must be bound.
+    ///
+    /// # Safety
+    /// The ranges stay allocated until the stream has finished.
+    pub unsafe fn launch(
+        self,
+        device: &Device,
+        stream: &mut Stream,
+        fold: Fold<'_>,
+    ) -> io::Result<()> {
+        let len = |is_partial| {
+            fold.count * if is_partial { self.partial_size } else { self.element_size }
+        };
+        assert!(
+            (1..=MOST_SOURCES).contains(&fold.sources.len())
+                && fold.out.len() == len(!fold.finishes)
+        );
+        let mut sources = [0u64; MOST_SOURCES];
+        for (index, source) in fold.sources.iter().enumerate() {
+            assert_eq!(source.len(), len(index == 0 && fold.resumes > 0));
+            sources[index] = source.address();
+        }
+        let (mut out, mut source_count, mut count) =
+            (fold.out.address(), fold.sources.len() as u32, fold.count as u64);
+        let mut flags = u32::from(fold.resumes > 0) | u32::from(!fold.finishes) << 1;
+        let mut ranks = fold.resumes.max(1) as u32;
+        let mut overflow = fold.overflow.map_or(0, |word| word.address());
+        let mut parameters = [
+            ptr::from_mut(&mut out).cast(),
+            ptr::from_mut(&mut sources).cast(),
+            ptr::from_mut(&mut source_count).cast(),
+            ptr::from_mut(&mut count).cast(),
+            ptr::from_mut(&mut flags).cast(),
+            ptr::from_mut(&mut ranks).cast(),
+            ptr::from_mut(&mut overflow).cast(),
+        ];
+        let most_blocks = BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors as usize;
+        let threads = fold.count.clamp(1, THREADS);
+        let blocks = len(false).div_ceil(BYTES_PER_LOAD * threads).min(most_blocks).max(1) as u32;
+        let (function, stream) =
+            (ptr::with_exposed_provenance_mut(self.function), stream.for_work());
+        // SAFETY: these are the kernel's parameters, and it touches only the ranges checked above.
+        check("cuLaunchKernel", unsafe {
+            sys::cuLaunchKernel(
+                function,
+                blocks,
+                1,
+                1,
+                threads as u32,
+                1,
+                1,
+                0,
+                stream,
+                parameters.as_mut_ptr(),
+                ptr::null_mut(),
+            )
+        })
+    }
+}

@@ -1,0 +1,131 @@
+//! What this process keeps for each context that a call's buffer has come from.
+
+pub(crate) mod export;
+pub(crate) mod import;
+pub(crate) mod kernels;
+pub(crate) mod pool;
+
+use std::{io, sync::Arc};
+
+use cudarc::driver::{CudaContext, sys};
+use parking_lot::Mutex;
+
+use self::{
+    import::Imports,
+    kernels::Kernels,
+    pool::{Pinned, Pool, Ring},
+};
+use crate::{
+    driver::{self, check, failed},
+    stream::Stream,
+};
+
+/// Never dropped: peers may have its rings open, and must close them before they are freed.
+static DEVICES: Mutex<Vec<&'static Device>> = Mutex::new(Vec::new());
+
+pub(crate) struct Device {
+    pub context: Arc<CudaContext>,
+    /// Ordinals differ between processes.
+    pub uuid: [u8; 16],
+    pub multiprocessors: u32,
+    pub rings: Pool<Ring>,
+    pub pinned: Pool<Pinned>,
+    pub imports: Imports,
+    pub kernels: Kernels,
+    idle_streams: Mutex<Vec<Stream>>,
+}
+
+impl Device {
+    pub fn of(context: &Arc<CudaContext>) -> io::Result<&'static Self> {
+        driver::ready()?;
+        let mut devices = DEVICES.lock();
+        if let Some(device) =
+            devices.iter().find(|known| known.context.cu_ctx() == context.cu_ctx())
+        {
+            return Ok(device);
+        }
+        let count = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
+        let device = Box::leak(Box::new(Self {
+            context: context.clone(),
+            uuid: uuid_of(context.cu_device())?,
+            multiprocessors: context.attribute(count).map_err(failed("cuDeviceGetAttribute"))?
+                as u32,
+            rings: Pool::default(),
+            pinned: Pool::default(),
+            imports: Imports::default(),
+            kernels: Kernels::default(),
+            idle_streams: Mutex::default(),
+        }));
+        devices.push(device);
+        Ok(device)
+    }
+
+    /// The device with this [id](Self::id).
+    pub fn find(id: u64) -> Option<&'static Self> {
+        DEVICES.lock().iter().copied().find(|device| device.id() == id)
+    }
+
+    /// Tells it from the others in this process.
+    pub fn id(&self) -> u64 {
+        self.context.cu_ctx().addr() as u64
+    }
+
+    /// Comes before every raw call, since a task changes threads.
+    pub fn bind(&self) -> io::Result<()> {
+        // SAFETY: this device keeps the context alive.
+        check("cuCtxSetCurrent", unsafe { sys::cuCtxSetCurrent(self.context.cu_ctx()) })
+    }
+
+    pub fn take_stream(&self) -> io::Result<Stream> {
+        self.bind()?;
+        let idle = self.idle_streams.lock().pop();
+        idle.map_or_else(Stream::new, Ok)
+    }
+
+    /// Blocks until the stream has finished, and keeps it for another call.
+    pub fn give_back(&self, mut stream: Stream) -> io::Result<()> {
+        if !stream.is_idle() {
+            self.bind()?;
+            stream.drain()?;
+        }
+        self.idle_streams.lock().push(stream);
+        Ok(())
+    }
+
+    /// Copies, and blocks until that is done.
+    ///
+    /// # Safety
+    /// Both ranges are allocated, on the host or on a device, and `to` may be written.
+    pub unsafe fn copy_now(&self, to: u64, from: u64, len: usize) -> io::Result<()> {
+        let mut stream = self.take_stream()?;
+        // SAFETY: the caller vouches for the ranges, and giving the stream back waits for the copy.
+        let copied = unsafe { stream.copy(to, from, len) };
+        self.give_back(stream).and(copied)
+    }
+
+    /// Whether this device can read the memory of the one with `uuid`, if this process sees that one.
+    pub fn can_access(&self, uuid: [u8; 16]) -> io::Result<Option<bool>> {
+        for ordinal in 0..driver::device_count()? {
+            let other = cudarc::driver::result::device::get(ordinal as i32)
+                .map_err(failed("cuDeviceGet"))?;
+            if uuid_of(other)? == uuid {
+                return can_access(self.context.cu_device(), other).map(Some);
+            }
+        }
+        Ok(None)
+    }
+}
+
+pub(crate) fn uuid_of(device: sys::CUdevice) -> io::Result<[u8; 16]> {
+    let mut uuid = sys::CUuuid { bytes: [0; 16] };
+    // SAFETY: the call only writes `uuid`.
+    check("cuDeviceGetUuid", unsafe { sys::cuDeviceGetUuid_v2(&mut uuid, device) })?;
+    Ok(bytemuck::cast(uuid.bytes))
+}
+
+pub(crate) fn can_access(device: sys::CUdevice, peer: sys::CUdevice) -> io::Result<bool> {
+    let mut can = 0;
+    // SAFETY: the call only writes `can`.
+    check("cuDeviceCanAccessPeer", unsafe { sys::cuDeviceCanAccessPeer(&mut can, device, peer) })?;
+    Ok(can != 0)
+}
