@@ -158,7 +158,7 @@ impl Link for SimulatedLink {
         }
         wire.travelling.extend(frames.into_iter().map(|frame| (cluster.arrival_time(), frame)));
         self.outgoing.has_work.notify_one();
-        Sent::Taken(body.len())
+        Sent::Accepted(body.len())
     }
 
     fn peek(&mut self) -> io::Result<Option<Arrival>> {

@@ -187,7 +187,7 @@ impl Builder {
             .rev()
             .find(|it| Some(&it.0) == place.as_ref())
             .and_then(|it| it.1.upgrade());
-        if let Some(earlier) = earlier.filter(|engine| !engine.owner().is_parent())
+        if let Some(earlier) = earlier.filter(|engine| !engine.owner().in_forked_child())
             && !earlier.has_left_within(TIME_TO_CLOSE).await
         {
             let message = format!(

@@ -7,7 +7,7 @@ use rankwire_base::error::invalid;
 use rankwire_codec as codec;
 use rankwire_codec::{Encoded, Signature};
 use rankwire_core::{
-    channel::{Destination, Room, check_covers},
+    channel::{Destination, ReceiveBuffer, check_covers},
     group::Group,
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -101,7 +101,7 @@ impl Destination for Raw {
     type Output = Encoded;
 
     #[inline]
-    fn room(&mut self) -> &mut impl Room {
+    fn room(&mut self) -> &mut impl ReceiveBuffer {
         &mut self.0
     }
 
@@ -120,7 +120,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Destination for Decoded<'_, T> {
     type Output = T;
 
     #[inline]
-    fn room(&mut self) -> &mut impl Room {
+    fn room(&mut self) -> &mut impl ReceiveBuffer {
         self.raw.room()
     }
 
@@ -136,7 +136,7 @@ struct Fresh<T>(Vec<T>);
 impl<T: Pod + Send> Destination for Fresh<T> {
     type Output = Vec<T>;
 
-    fn room(&mut self) -> &mut impl Room {
+    fn room(&mut self) -> &mut impl ReceiveBuffer {
         &mut self.0
     }
 
@@ -163,29 +163,29 @@ pub(crate) struct Borrowed<'a> {
     /// The buffer's length. On a device, it has no such bytes.
     len: usize,
     element: usize,
-    spoiled: usize,
+    overwritten: usize,
 }
 
 impl<'a> Borrowed<'a> {
     #[inline]
     pub fn new(bytes: &'a mut [u8], element: usize) -> Self {
-        Self { len: bytes.len(), bytes, element, spoiled: 0 }
+        Self { len: bytes.len(), bytes, element, overwritten: 0 }
     }
 
     #[cfg(feature = "cuda")]
     pub fn on_device(len: usize, element: usize) -> Self {
-        Self { bytes: &mut [], len, element, spoiled: 0 }
+        Self { bytes: &mut [], len, element, overwritten: 0 }
     }
 }
 
-impl Room for Borrowed<'_> {
+impl ReceiveBuffer for Borrowed<'_> {
     #[inline]
     fn prepare(&mut self, len: usize) -> Result<(), String> {
-        check_fit(len, self.len, self.element).and_then(|()| check_covers(len, self.spoiled))
+        check_fit(len, self.len, self.element).and_then(|()| check_covers(len, self.overwritten))
     }
 
-    fn spoil(&mut self, len: usize) {
-        self.spoiled = self.spoiled.max(len);
+    fn mark_overwritten(&mut self, len: usize) {
+        self.overwritten = self.overwritten.max(len);
     }
 
     #[inline]
@@ -198,7 +198,7 @@ impl Destination for Borrowed<'_> {
     type Output = usize;
 
     #[inline]
-    fn room(&mut self) -> &mut impl Room {
+    fn room(&mut self) -> &mut impl ReceiveBuffer {
         self
     }
 

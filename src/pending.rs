@@ -118,7 +118,7 @@ impl<T: Send + 'static> Pending<T> {
 impl<T> Pending<T> {
     /// Whether awaiting it would return at once.
     pub fn is_done(&self) -> bool {
-        self.owner.is_parent() || self.task.as_ref().is_none_or(JoinHandle::is_finished)
+        self.owner.in_forked_child() || self.task.as_ref().is_none_or(JoinHandle::is_finished)
     }
 
     /// Waits for the operation, and gives its buffers back whether it succeeded or not.
@@ -146,7 +146,7 @@ impl<T> Pending<T> {
     }
 
     fn poll_outcome(&mut self, context: &mut Context<'_>) -> Poll<Result<()>> {
-        let Some(task) = self.task.as_mut().filter(|_| !self.owner.is_parent()) else {
+        let Some(task) = self.task.as_mut().filter(|_| !self.owner.in_forked_child()) else {
             return Poll::Ready(Err(invalid(fork::REFUSAL)));
         };
         let joined = ready!(Pin::new(task).poll(context));

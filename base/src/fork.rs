@@ -41,7 +41,7 @@ impl Owner {
 
     /// Whether this process was forked from the owner.
     #[inline(always)]
-    pub fn is_parent(self) -> bool {
+    pub fn in_forked_child(self) -> bool {
         self.0 != GENERATION.load(Relaxed)
     }
 }

@@ -76,7 +76,7 @@ pub fn queue(level: Level, text: String) {
 
 /// Calls `then` once the lines that are queued now have been written, or cannot be.
 pub fn after_queued(then: impl FnOnce() + Send + 'static) {
-    match WRITER.get().filter(|(owner, _)| !owner.is_parent()) {
+    match WRITER.get().filter(|(owner, _)| !owner.in_forked_child()) {
         Some((_, writer)) => drop(writer.try_send(Box::new(then))),
         None => then(),
     }

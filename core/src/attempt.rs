@@ -10,7 +10,9 @@ thread_local! {
     static STREAK: Cell<usize> = const { Cell::new(0) };
 }
 
-/// Whether to copy aside bulk data that another future could take in place.
+/// Whether a wait has lasted. An impatient attempt does what a brief wait can spare: it copies aside
+/// bulk data that another future could take in place, answers requests to send, asks whether the
+/// senders are gone, and takes its group's lock to look for failures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Patience {
     Patient,

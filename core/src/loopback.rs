@@ -29,7 +29,7 @@ impl Link for Loopback {
         if let Some(waker) = self.waker.take() {
             waker.wake();
         }
-        Sent::Taken(body.len())
+        Sent::Accepted(body.len())
     }
 
     fn peek(&mut self) -> io::Result<Option<Arrival>> {

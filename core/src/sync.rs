@@ -35,7 +35,7 @@ impl<T: Default> Lock<T> {
 
     #[inline(always)]
     fn mutex(&self) -> &Mutex<T> {
-        if self.owner.is_parent() { self.in_child() } else { &self.value }
+        if self.owner.in_forked_child() { self.in_child() } else { &self.value }
     }
 
     #[cold]
@@ -51,11 +51,48 @@ impl<T: Default> Lock<T> {
         guard
     }
 
-    #[inline(always)]
+    #[cfg(test)]
     pub fn try_lock(&self) -> Option<Guard<'_, T>> {
-        let guard = self.mutex().try_lock();
-        #[cfg(test)]
-        let guard = guard.ok();
-        guard
+        self.mutex().try_lock().ok()
+    }
+}
+
+#[cfg(test)]
+pub(crate) use self::{Guard as BriefGuard, Lock as BriefLock};
+#[cfg(not(test))]
+pub(crate) use spin::mutex::SpinMutexGuard as BriefGuard;
+
+/// A [`Lock`] that a plain store releases. An atomic exchange would wait until the frame that was just
+/// written has reached the peer's core, which doubles the time of a small send.
+#[cfg(not(test))]
+pub(crate) struct BriefLock<T> {
+    value: spin::mutex::SpinMutex<T, spin::Yield>,
+    owner: Owner,
+    in_child: OnceLock<Box<spin::mutex::SpinMutex<T, spin::Yield>>>,
+}
+
+#[cfg(not(test))]
+impl<T: Default> BriefLock<T> {
+    pub fn new(value: T, owner: Owner) -> Self {
+        Self { value: value.into(), owner, in_child: OnceLock::new() }
+    }
+
+    #[inline(always)]
+    fn mutex(&self) -> &spin::mutex::SpinMutex<T, spin::Yield> {
+        if self.owner.in_forked_child() {
+            self.in_child.get_or_init(Box::default)
+        } else {
+            &self.value
+        }
+    }
+
+    #[inline(always)]
+    pub fn lock(&self) -> BriefGuard<'_, T> {
+        self.mutex().lock()
+    }
+
+    #[inline(always)]
+    pub fn try_lock(&self) -> Option<BriefGuard<'_, T>> {
+        self.mutex().try_lock()
     }
 }

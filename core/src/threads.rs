@@ -67,7 +67,7 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         // That would wake the parent's runtime.
-        if self.owner.is_parent() {
+        if self.owner.in_forked_child() {
             mem::forget(self.running.get_mut().take());
         }
     }

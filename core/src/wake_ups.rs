@@ -17,7 +17,7 @@ use rankwire_transport_api::{
 
 use crate::{
     attempt,
-    channel::{self, Destination, Room},
+    channel::{self, Destination, ReceiveBuffer},
     chores::Chore,
     engine::{Engine, Spin},
     group::{Call, Group},
@@ -68,7 +68,7 @@ impl Link for NearEnd {
     fn send(&mut self, _: Header, _: &[u8], body: &[u8]) -> Sent {
         let mut wire = self.0.0.lock().unwrap();
         wire.has_refused = wire.is_full;
-        if wire.is_full { Sent::Full } else { Sent::Taken(body.len()) }
+        if wire.is_full { Sent::Full } else { Sent::Accepted(body.len()) }
     }
 
     fn peek(&mut self) -> io::Result<Option<Arrival>> {
@@ -117,7 +117,7 @@ struct Bytes(Vec<u8>);
 impl Destination for Bytes {
     type Output = Vec<u8>;
 
-    fn room(&mut self) -> &mut impl Room {
+    fn room(&mut self) -> &mut impl ReceiveBuffer {
         &mut self.0
     }
 
@@ -139,7 +139,8 @@ fn check_from(is_full: bool, peer: fn(&FarEnd, u64), task: fn(&Arc<Group>)) {
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     let _inside = runtime.enter();
     let mut model = loom::model::Builder::new();
-    (model.preemption_bound, model.max_branches) = (Some(2), 100_000);
+    // `tests/slow` raises it, with LOOM_MAX_PREEMPTIONS.
+    (model.preemption_bound, model.max_branches) = (model.preemption_bound.or(Some(1)), 100_000);
     model.check(move || {
         spawn(move || {
             attempt::note_yield();

@@ -6,7 +6,7 @@ use futures_util::future::{Either, select};
 use rankwire_base::error::Cause;
 use rankwire_core::{channel::Service, group::Work, threads};
 use tokio::{
-    runtime::{self, Handle, RuntimeFlavor},
+    runtime::{Handle, RuntimeFlavor},
     sync::oneshot,
 };
 

@@ -145,7 +145,7 @@ async fn serve(
             match (task, &mut open) {
                 (Task::Open(buffer), _) => {
                     let mut workspace = buffer.lease().await?;
-                    let (operand, _) = workspace.reserve_ring(CHUNK, CHUNK).await?;
+                    let (operand, _) = workspace.reserve_bounce_buffer(CHUNK, CHUNK).await?;
                     open = Some(Open { workspace, window: buffer.range(), operand, verify });
                 }
                 (Task::Close, _) => open = None,

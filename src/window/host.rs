@@ -3,7 +3,7 @@
 use std::{any::type_name, fmt, future::ready, ptr::NonNull, sync::Arc};
 
 use bytemuck::Pod;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use rankwire_collectives::kernel::Kernel;
 use rankwire_transport_api::{copy::copy, remote::WindowMemory};
 use rankwire_transport_shm::SharedWindow;
@@ -16,8 +16,10 @@ const PAGE: usize = 4096;
 pub struct HostMemory {
     memory: Arc<SharedWindow>,
     len: usize,
-    /// Held for each access from this process.
-    is_open: Mutex<bool>,
+    /// Shared by the accesses from this process, so that closing waits for them.
+    is_open: RwLock<bool>,
+    /// Makes accumulates atomic. Nothing else waits for it.
+    accumulating: Mutex<()>,
 }
 
 impl HostMemory {
@@ -32,7 +34,12 @@ impl HostMemory {
         let memory = SharedWindow::zeroed(len).map_err(|error| {
             failure(&format_args!("{error}. It takes that much memory at once"))
         })?;
-        Ok(Self { memory: Arc::new(memory), len, is_open: Mutex::new(false) })
+        Ok(Self {
+            memory: Arc::new(memory),
+            len,
+            is_open: RwLock::new(false),
+            accumulating: Mutex::new(()),
+        })
     }
 
     /// All of it: initialised, aligned to a page, and mapped while `self` lives.
@@ -43,7 +50,7 @@ impl HostMemory {
 
     /// Shows `access` the start of `len` bytes that are mapped, and that no reference covers.
     fn within(&self, offset: usize, len: usize, access: impl FnOnce(*mut u8)) -> Step<'_> {
-        let is_open = self.is_open.lock();
+        let is_open = self.is_open.read();
         let outcome = if !*is_open {
             Err("the window is not open".to_owned())
         } else if offset > self.len || len > self.len - offset {
@@ -58,7 +65,7 @@ impl HostMemory {
 
 impl Storage for HostMemory {
     fn set_open(&self, open: bool) -> Step<'_> {
-        *self.is_open.lock() = open;
+        *self.is_open.write() = open;
         Box::pin(ready(Ok(())))
     }
 
@@ -79,7 +86,7 @@ impl Storage for HostMemory {
         let Some(kernel) = Kernel::builtin(fold.operator, fold.element) else {
             return Box::pin(ready(Err("the operator does not apply to the elements".to_owned())));
         };
-        let count = bytes.len() / kernel.element_size();
+        let (count, _alone) = (bytes.len() / kernel.element_size(), self.accumulating.lock());
         // SAFETY: both ranges hold `count` elements, and no reference covers the window's.
         self.within(offset, bytes.len(), |start| unsafe {
             kernel.fold(start, &[start, bytes.as_ptr()], count);

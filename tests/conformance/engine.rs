@@ -3,11 +3,13 @@
 use std::{process, thread, time::Duration};
 
 use futures_util::{FutureExt, TryStreamExt, future::try_join_all};
-use rankwire::{internals::transport_to, op::from_fn};
+use rankwire::{Pending, internals::transport_to, op::from_fn};
 
 use crate::harness::*;
 
 on_every_transport! {
+    an_unpolled_receive_holds_up_no_send_on_a_busy_link: Job::of(2);
+    a_dropped_receiver_makes_room_after_its_sender_has_left: Job::of(3).parting().set("RANKWIRE_BUFFER", "1MiB");
     a_receive_that_is_dropped_at_every_poll_gets_through: Job::of(2).set("RANKWIRE_BUFFER", "1MiB");
     a_slow_operator_holds_up_no_other_group: Job::of(2).set("RANKWIRE_PEER_TIMEOUT", "2s");
     an_actor_answers_while_its_rank_computes: Job::of(2).on(Executor::CurrentThread);
@@ -206,4 +208,45 @@ async fn a_reader_of_stderr_that_pauses_costs_no_rank(world: Comm) -> Result<()>
     // A write that is stuck holds this too.
     let _stuck = std::io::stderr().lock();
     rankwire::block_on(world.barrier())
+}
+
+async fn an_unpolled_receive_holds_up_no_send_on_a_busy_link(world: Comm) -> Result<()> {
+    link_ring(&world).await?;
+    let (tx, rx) = world.channel::<[u8]>("long")?;
+    let unpolled = (world.rank() == 0).then(|| rx.recv_from(1));
+    let sending = (world.rank() == 1).then(|| tx.start_send(0, pattern(8 * MIB, 1)));
+    while world
+        .allreduce_value(u8::from(sending.as_ref().is_some_and(Pending::is_done)), Max)
+        .await?
+        == 0
+    {}
+    if let Some(receive) = unpolled {
+        assert_pattern(&receive.await?, 8 * MIB, 1);
+    }
+    Ok(())
+}
+
+async fn a_dropped_receiver_makes_room_after_its_sender_has_left(world: Comm) -> Result<()> {
+    link_ring(&world).await?;
+    let ((full_tx, full_rx), (tx, rx)) =
+        (world.channel::<[u8]>("full")?, world.channel::<[u8]>("later")?);
+    match world.rank() {
+        0 => {
+            await_mark("ended-1");
+            await_mark("asked");
+            thread::sleep(Duration::from_millis(20));
+            drop(full_rx);
+            await_mark("sent");
+            assert_pattern(&rx.recv_from(2).await?, 900 * KIB, 2);
+        }
+        1 => full_tx.send(0, &pattern(900 * KIB, 1)).await?,
+        _ => {
+            await_mark("ended-1");
+            let sending = tx.start_send(0, pattern(900 * KIB, 2));
+            mark("asked");
+            sending.await?;
+            mark("sent");
+        }
+    }
+    world.close().await
 }

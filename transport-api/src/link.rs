@@ -85,7 +85,7 @@ pub enum Sent {
     /// Nothing was taken.
     Full,
     /// The prefix and this many bytes of the body are on their way.
-    Taken(usize),
+    Accepted(usize),
     /// Likewise, but some of it waits in the link for [`Link::flush`].
     Held(usize),
 }

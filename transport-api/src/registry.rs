@@ -103,7 +103,7 @@ impl<M: DerefMut<Target = [u8]> + Send + 'static> DerefMut for Listed<M> {
 impl<M: Send + 'static> Drop for Listed<M> {
     fn drop(&mut self) {
         // The list keeps the attachments alive, which stand for the parent's registrations.
-        if self.owner.is_parent() {
+        if self.owner.in_forked_child() {
             return;
         }
         ALLOCATIONS.write().remove(&self.allocation.start.addr());

@@ -17,7 +17,7 @@ use crate::{
     workspace::CudaWorkspace,
 };
 
-/// Below this, copying to the ring is quicker than opening a mapping that may be used only once.
+/// Below this, copying to the bounce buffer is quicker than opening a mapping that may be used only once.
 const IN_PLACE_FROM: usize = 1 << 20;
 
 impl DeviceBuffer for CudaBuffer {

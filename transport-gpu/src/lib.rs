@@ -1,6 +1,6 @@
 //! Rankwire's transport for CUDA device memory.
 //!
-//! A call works in a workspace: streams, pinned memory, and a ring from the device's pool that is
+//! A call works in a workspace: streams, pinned memory, and a bounce buffer from the device's pool that is
 //! exported once. Peers import it, and only ever read. Every call into the driver that
 //! could wait for the device is made on another thread, and events are polled.
 //!

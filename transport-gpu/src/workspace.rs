@@ -19,15 +19,15 @@ use crate::{
         export::Address,
         import::Mapping,
         kernels::Kernel,
-        pool::{Block, Lent, Pinned, Ring},
+        pool::{Block, BounceBuffer, Lent, Pinned},
     },
     driver::failed,
     stream::Stream,
     waiting::until,
 };
 
-/// Once calls hold this much of a device's memory in rings, further ones make do with the least.
-const AMPLE_RINGS: usize = 256 << 20;
+/// Once calls hold this much of a device's memory in bounce buffers, further ones make do with the least.
+const AMPLE_BOUNCE_BYTES: usize = 256 << 20;
 const BOUNCE: usize = 2 << 20;
 
 pub(crate) struct CudaWorkspace {
@@ -42,7 +42,7 @@ pub(crate) struct CudaWorkspace {
 /// What unfinished work may be using.
 #[derive(Default)]
 struct Held {
-    rings: Vec<Lent<Ring>>,
+    bounce_buffers: Vec<Lent<BounceBuffer>>,
     /// The last is the one in use.
     staging: Vec<Lent<Pinned>>,
     bounce: Option<Lent<Pinned>>,
@@ -101,20 +101,20 @@ impl Workspace for CudaWorkspace {
         })
     }
 
-    fn reserve_ring(
+    fn reserve_bounce_buffer(
         &mut self,
         wanted: usize,
         least: usize,
     ) -> BoxFuture<'_, io::Result<(DeviceRange, RemoteKey)>> {
         Box::pin(async move {
-            let (device, rings) = (self.device, &self.device.rings);
-            let len = if rings.lent_bytes() < AMPLE_RINGS { wanted } else { least };
-            let ring = match rings.take(device, len).await {
-                Err(_) if len > least => rings.take(device, least).await?,
-                ring => ring?,
+            let (device, bounce_buffers) = (self.device, &self.device.bounce_buffers);
+            let len = if bounce_buffers.lent_bytes() < AMPLE_BOUNCE_BYTES { wanted } else { least };
+            let bounce = match bounce_buffers.take(device, len).await {
+                Err(_) if len > least => bounce_buffers.take(device, least).await?,
+                bounce => bounce?,
             };
-            let reserved = (ring.range, RemoteKey::new(ring.address));
-            self.held.rings.push(ring);
+            let reserved = (bounce.range, RemoteKey::new(bounce.address));
+            self.held.bounce_buffers.push(bounce);
             Ok(reserved)
         })
     }

@@ -131,7 +131,7 @@ impl Block {
 
     /// Gives the pages back now, however long a peer takes to unmap them. They then read as zeros.
     pub fn release(&mut self) {
-        if !self.owner.is_parent() {
+        if !self.owner.in_forked_child() {
             self.export.release();
         }
     }
@@ -139,7 +139,7 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        if self.owner.is_parent() {
+        if self.owner.in_forked_child() {
             return;
         }
         arena().blocks.remove(&self.mapping.start().addr());

@@ -39,6 +39,8 @@ const IN_TWO_CELLS: usize = 2 * CELL - STAMP - HEADER;
 const REMOTE_READ_SHARED_FROM: usize = 16 << 10;
 const REMOTE_READ_PRIVATE_FROM: usize = 256 << 10;
 
+/// After so many frames in a row, the next ones are likely to be there too.
+const BEHIND_AFTER: u32 = 2;
 /// Of one peer's buffers. A process has only so many mappings.
 const MOST_MAPPED: usize = 2048;
 
@@ -84,6 +86,8 @@ pub struct ShmLink {
     writer: Writer<Direction>,
     reader: Reader<Direction>,
     head: Option<Head>,
+    /// Frames that were read since this end last waited or sent.
+    backlog: u32,
     bounce_buffers: BounceBuffers,
     /// Whether two cores that each copy beat the kernel's one copy.
     prefers_two_copies: bool,
@@ -121,6 +125,7 @@ impl ShmLink {
             writer: Writer::new(parts.outgoing),
             reader: Reader::new(parts.incoming),
             head: None,
+            backlog: 0,
             bounce_buffers: parts.bounce_buffers,
             prefers_two_copies: parts
                 .two_copies
@@ -143,7 +148,7 @@ impl ShmLink {
         if self.writer.push(false, [bytemuck::bytes_of(&header), prefix, body]) {
             self.socket.get_ref().ring();
         }
-        Sent::Taken(body.len())
+        Sent::Accepted(body.len())
     }
 
     #[inline(never)]
@@ -174,7 +179,7 @@ impl ShmLink {
         if self.writer.push(true, [bytemuck::bytes_of(&header), bytemuck::bytes_of(&pointer)]) {
             self.socket.get_ref().ring();
         }
-        Sent::Taken(first.len())
+        Sent::Accepted(first.len())
     }
 
     #[inline(always)]
@@ -253,6 +258,7 @@ impl ShmLink {
 
 impl Link for ShmLink {
     fn send(&mut self, header: Header, prefix: &[u8], body: &[u8]) -> Sent {
+        self.backlog = 0;
         if prefix.len() + body.len() <= IN_TWO_CELLS {
             self.send_inline(header, prefix, body)
         } else {
@@ -283,7 +289,11 @@ impl Link for ShmLink {
             if self.head.is_some() || !matches!(self.reader.peek(), Ok(None)) {
                 break;
             }
+            self.backlog = 0;
             std::hint::spin_loop();
+        }
+        if self.backlog >= BEHIND_AFTER {
+            self.reader.read_ahead();
         }
         self.peek()
     }
@@ -313,7 +323,7 @@ impl Link for ShmLink {
             if self.reader.pop(head.record, matches!(head.place, Location::Pool(_))) {
                 self.socket.get_ref().ring();
             }
-            self.head = None;
+            (self.head, self.backlog) = (None, self.backlog.saturating_add(1));
         }
     }
 

@@ -91,6 +91,11 @@ impl Memory for Direction {
         self.mapping.prepare_write(self.ring + cell * CELL);
     }
 
+    #[inline]
+    fn prepare_read(&self, cell: usize) {
+        self.mapping.prepare_read(self.ring + cell * CELL);
+    }
+
     #[inline(always)]
     fn write(&self, offset: usize, bytes: &[u8]) {
         self.mapping.write(self.ring + offset, bytes);

@@ -134,7 +134,7 @@ impl Writer {
         let mut written = stream.write(parts);
         if written == len && stream.held() == 0 {
             self.burst.count(stream.socket(), is_in_burst);
-            return Sent::Taken(body.len());
+            return Sent::Accepted(body.len());
         }
         self.burst.end(stream.socket());
         if written == 0 {

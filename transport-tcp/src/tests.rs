@@ -87,7 +87,7 @@ fn exchange_frames([mut near, mut far]: [TcpLink; 2]) {
                 &bytes[prefix..prefix + len.min(bytes.len() - prefix)],
             ) {
                 Sent::Full => break,
-                Sent::Taken(taken) => sent.push((header, prefix + taken)),
+                Sent::Accepted(taken) => sent.push((header, prefix + taken)),
                 Sent::Held(taken) => {
                     held += 1;
                     sent.push((header, prefix + taken));
@@ -147,7 +147,7 @@ async fn an_armed_link_wakes_for_frames_that_a_peek_took_from_the_socket() {
     for [mut near, mut far] in links_of_both_kinds().await {
         let woken = Arc::new(Flag(AtomicBool::new(false)));
         far.arm(&woken.clone().into(), false);
-        assert_eq!(near.send(bytemuck::cast([0u64; 3]), &[], &[1]), Sent::Taken(1));
+        assert_eq!(near.send(bytemuck::cast([0u64; 3]), &[], &[1]), Sent::Accepted(1));
         let start = Instant::now();
         while far.peek().unwrap().is_none() {
             assert!(start.elapsed() < TIME_LIMIT);
@@ -181,7 +181,7 @@ async fn a_bursts_tail_follows_a_marked_frame_and_arrives_without_its_sender() {
         (0..sent).for_each(&mut receive);
         sent = 0;
         while sent < 20 && sender.nodelay().unwrap() {
-            assert_eq!(near.send(header_of(MESSAGE, sent), &[], &[]), Sent::Taken(0));
+            assert_eq!(near.send(header_of(MESSAGE, sent), &[], &[]), Sent::Accepted(0));
             sent += 1;
         }
     }
@@ -193,7 +193,7 @@ async fn a_bursts_tail_follows_a_marked_frame_and_arrives_without_its_sender() {
     assert!(last.is_in_burst());
 
     for number in sent..sent + 100 {
-        assert_eq!(near.send(header_of(MESSAGE, number), &[], &[]), Sent::Taken(0));
+        assert_eq!(near.send(header_of(MESSAGE, number), &[], &[]), Sent::Accepted(0));
     }
     (0..sent + 100).for_each(receive);
     near.peek().unwrap();

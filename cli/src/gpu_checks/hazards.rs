@@ -104,7 +104,7 @@ pub async fn forgotten_calls(rig: &Rig) -> Result<()> {
     }
     let ((rank, size), len) = (rig.place(), 100_000);
     for call in [Call::Send, Call::Receive, Call::Allreduce] {
-        // Each forgotten call keeps its ring, so the numbers of polls are few.
+        // Each forgotten call keeps its bounce buffer, so the numbers of polls are few.
         for polls in [0, 1, 2, 3, 4, 6, 9].into_iter().chain((4..).map(|power| 1 << power)) {
             let (group, case) = (rig.world.duplicate().await?, (call, polls));
             let (tx, rx) = group.channel::<[u8]>("forgotten")?;

@@ -15,7 +15,7 @@ use super::job::Job;
 use super::logs::Logs;
 use super::printer::Printer;
 use super::protocol::{Event, Exit, Request, Status};
-use super::signals::{self, Signals, TERMINATION};
+use super::signals::{Signals, TERMINATION};
 use super::sleep_until;
 use super::trace::Trace;
 use super::verdict::Verdict;

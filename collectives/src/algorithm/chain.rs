@@ -14,7 +14,7 @@ impl Collective {
         let (rank, size) = self.place();
         let (element, partial) = (self.element_size, reduction.partial_size());
         let pace = self.plan.pace(partial, 1, 1);
-        self.call.set_window(pace.window);
+        self.call.set_max_in_flight(pace.window);
         let mut partials = Scratch::new(pace.chunk);
         for run in split::chunks(0..bytes.len(), pace.chunk / partial * element) {
             let (chunk, through) =

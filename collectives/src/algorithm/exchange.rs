@@ -31,7 +31,7 @@ impl Collective {
             }
         }
         let Pace { chunk, depth, window } = self.plan.pace(1, size - 1, 1);
-        self.call.set_window(window);
+        self.call.set_max_in_flight(window);
         let chunk_of = |len, index| split::chunk(&(0..len), chunk, index);
 
         // Every peer gets a head start, so that short slices all travel at once.

@@ -56,7 +56,7 @@ impl Collective {
     ) -> Outcome {
         // A partner of the next round may be sending while this one lasts.
         let pace = self.plan.pace(reduction.partial_size(), 2, 1);
-        self.call.set_window(pace.window);
+        self.call.set_max_in_flight(pace.window);
         for stage in split::chunks(0..buffers.output.len(), self.plan.stage(self.element_size)) {
             let cuts = cuts(self.place(), stage.len(), self.element_size);
             let Buffers { input, output } = buffers.part(stage);

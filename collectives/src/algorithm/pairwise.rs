@@ -51,7 +51,7 @@ impl Collective {
     ) -> Outcome {
         let ((rank, size), element) = (self.place(), self.element_size);
         let Pace { chunk, depth, window } = self.plan.pace(element, size - 1, 2);
-        self.call.set_window(window);
+        self.call.set_max_in_flight(window);
         let chunk_of =
             |owner, index| split::chunk(&split::part(&range, element, size, owner), chunk, index);
         let longest = split::part(&range, element, size, 0).len();
@@ -92,7 +92,7 @@ impl Collective {
     ) -> Outcome {
         let (rank, size) = self.place();
         let Pace { chunk, depth, window } = self.plan.pace(self.element_size, size - 1, 1);
-        self.call.set_window(window);
+        self.call.set_max_in_flight(window);
         let chunk_of = |owner: usize, index| split::chunk(&(0..shares[owner].len()), chunk, index);
         let mut folder = Folder::new(reduction, (rank, size), chunk.min(output.len()));
         let mut own = Buffers { input: Some(shares[rank]), output };

@@ -1,5 +1,7 @@
 //! Chunks go round a ring. Each rank sends the least that it can, and needs only two links.
 //!
+//! An allreduce is a reduce-scatter of `size - 1` steps, and then an allgather of as many. Its buffer is
+//! cut into *segments*, each segment into one *block* per rank, and each block into at most `depth` chunks.
 //! A rank passes each chunk on as soon as it has it, so `depth` chunks are always in flight.
 
 use std::ops::Range;
@@ -26,16 +28,16 @@ impl Collective {
         let ((rank, size), element) = (self.place(), self.element_size);
         let Pace { chunk, depth, window } = self.plan.pace(reduction.partial_size(), 1, 1);
         let chunk = chunk / reduction.partial_size() * element;
-        self.call.set_window(window);
+        self.call.set_max_in_flight(window);
         let (previous, next) = self.neighbours();
 
         // A segment is still in the cache when its results come round.
         let all = 0..buffers.output.len();
         let segments = all.len().div_ceil(size * depth * chunk);
-        let pieces = all.len().div_ceil(segments.max(1) * size * chunk);
-        let piece = |segment, block: usize, index| {
+        let chunks = all.len().div_ceil(segments.max(1) * size * chunk);
+        let chunk_of = |segment, block: usize, index| {
             let segment = split::part(&all, element, segments, segment);
-            split::part(&split::part(&segment, element, size, block % size), element, pieces, index)
+            split::part(&split::part(&segment, element, size, block % size), element, chunks, index)
         };
         let mut partials = Scratch::new(if reduction.widens() {
             reduction.widened(chunk + split::ROUNDING)
@@ -44,10 +46,10 @@ impl Collective {
         });
 
         let last_step = 2 * size - 3;
-        for index in 0..pieces {
+        for index in 0..chunks {
             self.start_round(
                 next,
-                &buffers.input()[piece(0, rank, index)],
+                &buffers.input()[chunk_of(0, rank, index)],
                 reduction,
                 &mut partials,
             )
@@ -55,11 +57,18 @@ impl Collective {
         }
         for segment in 0..segments {
             for step in 0..=last_step {
-                for index in 0..pieces {
-                    let mut part = buffers.part(piece(segment, rank + 2 * size - 1 - step, index));
+                for index in 0..chunks {
+                    let mut part =
+                        buffers.part(chunk_of(segment, rank + 2 * size - 1 - step, index));
                     let outgoing = if step < size - 1 {
-                        self.reduce_passing(previous, &mut part, reduction, &mut partials, step + 1)
-                            .await?
+                        self.receive_and_reduce(
+                            previous,
+                            &mut part,
+                            reduction,
+                            &mut partials,
+                            step + 1,
+                        )
+                        .await?
                     } else {
                         self.call.receive(previous, part.output).await?;
                         None
@@ -69,7 +78,7 @@ impl Collective {
                             .send(next, outgoing.map_or(&*part.output, |run| &partials[run]))
                             .await?;
                     } else if segment + 1 < segments {
-                        let first = &buffers.input()[piece(segment + 1, rank, index)];
+                        let first = &buffers.input()[chunk_of(segment + 1, rank, index)];
                         self.start_round(next, first, reduction, &mut partials).await?;
                     }
                 }
@@ -95,7 +104,7 @@ impl Collective {
 
     /// Adds this rank's part to a passing chunk of so many `ranks`. Returns where in `partials` the
     /// result is, unless it is in the output.
-    async fn reduce_passing(
+    async fn receive_and_reduce(
         &mut self,
         previous: usize,
         part: &mut Buffers<'_>,
@@ -128,11 +137,11 @@ impl Collective {
     pub(crate) async fn allgather_ring(&mut self, blocks: &mut [&mut [u8]]) -> Outcome {
         let (rank, size) = self.place();
         let Pace { chunk, depth, window } = self.plan.pace(1, 1, 1);
-        self.call.set_window(window);
+        self.call.set_max_in_flight(window);
         let (previous, next) = self.neighbours();
         let rounds =
             blocks.iter().map(|block| block.len().div_ceil(depth * chunk)).max().unwrap_or(0);
-        let piece = |block: &[u8], round, index| {
+        let chunk_of = |block: &[u8], round, index| {
             split::chunk(&(0..block.len()), chunk, round * depth + index)
         };
 
@@ -141,12 +150,12 @@ impl Collective {
             for step in 1..size {
                 for index in 0..depth {
                     let owner = (rank + size - step) % size;
-                    let run = piece(blocks[owner], round, index);
+                    let run = chunk_of(blocks[owner], round, index);
                     self.call.receive(previous, &mut blocks[owner][run]).await?;
                     let (owner, round) =
                         if step + 1 < size { (owner, round) } else { (rank, round + 1) };
                     self.call
-                        .send(next, &blocks[owner][piece(blocks[owner], round, index)])
+                        .send(next, &blocks[owner][chunk_of(blocks[owner], round, index)])
                         .await?;
                 }
             }

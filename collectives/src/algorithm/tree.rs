@@ -6,7 +6,7 @@ impl Collective {
     pub(crate) async fn broadcast_tree(&mut self, bytes: &mut [u8], root: usize) -> Outcome {
         let (rank, size) = self.place();
         let (pace, fan_out) = (self.plan.pace(1, 1, 1), self.plan.fan_out(bytes.len(), size));
-        self.call.set_window(pace.window);
+        self.call.set_max_in_flight(pace.window);
         let node = (rank + size - root) % size;
         let rank_of = |node: usize| (node + root) % size;
         for run in split::chunks(0..bytes.len(), pace.chunk) {

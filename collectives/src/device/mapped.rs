@@ -73,7 +73,7 @@ impl Collective {
             (stage / blocks / ALIGNMENT).clamp(1, block.div_ceil(ALIGNMENT)) * ALIGNMENT
         };
         let [wanted, least] = [STAGE, LEAST_STAGE].map(|stage| 2 * blocks * chunk_in(stage));
-        let (bounce, key) = self.checked(workspace.reserve_ring(wanted, least).await)?;
+        let (bounce, key) = self.checked(workspace.reserve_bounce_buffer(wanted, least).await)?;
         let exposed: Option<(DeviceRange, RemoteKey)> = match operands.regions(Side::Input)[..] {
             [Region::Device(buffer)] if flow.blocks((rank, size))[0] > 0 => {
                 buffer.expose().map(|key| (buffer.range(), key))
@@ -291,10 +291,10 @@ async fn prepare_kernel(
     let workspace = &mut *device.workspace;
     workspace.choose_kernel(reduction.operator().map_or("", |it| it.name()), element).await?;
     if spare > 0 {
-        device.spare = workspace.reserve_ring(spare, spare).await?.0;
+        device.spare = workspace.reserve_bounce_buffer(spare, spare).await?.0;
     }
     if reduction.can_overflow() {
-        let word = workspace.reserve_ring(4, 4).await?.0.part(0..4);
+        let word = workspace.reserve_bounce_buffer(4, 4).await?.0.part(0..4);
         workspace.write(word, &[0; 4]).await?;
         device.overflow = Some(word);
     }

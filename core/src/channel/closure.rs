@@ -30,7 +30,7 @@ impl Endpoint {
         let (queues, out) = matching.open(&self.channel)?;
         match queues.receiving.ended.as_deref().or(connection.gone()) {
             Some(cause) => return queues.receiving.messages.is_empty().then(|| cause.clone()),
-            None if asked => queues.watch(false, out),
+            None if asked => queues.subscribe_to_end(false, out),
             None => {}
         }
         None

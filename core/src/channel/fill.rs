@@ -13,12 +13,12 @@ use rankwire_transport_api::{device::DeviceBuffer, frame::Kind, link::Arrival};
 
 use super::{
     Endpoint,
-    target::{DeviceTarget, Room},
+    target::{DeviceTarget, ReceiveBuffer},
 };
 use crate::{
     attempt::{Attempt, Patience, Step, count_work},
     matching::{
-        message::{Message, Part, Partial, Piece, Stage, Storage, assemble},
+        message::{Fragment, Message, RemoteRange, SavedProgress, Stage, Storage, assemble},
         queues::Queues,
     },
     peer::locked::{BYTES_PER_CHECK_OUT, Locked},
@@ -32,11 +32,11 @@ const BYTES_PER_STEP: usize = 2 << 20;
 const GRACE_TICKS: u16 = 250;
 
 /// The message that a receive has taken on.
-pub(super) struct Claim {
+pub(super) struct Matched {
     pub peer: usize,
     pub sequence: u64,
     pub len: usize,
-    pub partial: Option<Partial>,
+    pub partial: Option<SavedProgress>,
 }
 
 pub(super) struct Filling<'a> {
@@ -47,22 +47,22 @@ pub(super) struct Filling<'a> {
     /// `None` once the message has left its queue.
     sequence: Option<u64>,
     len: usize,
-    room: &'a mut dyn Room,
+    room: &'a mut dyn ReceiveBuffer,
     device: Option<DeviceTarget<'a>>,
     /// What an earlier receive has left, if the room could not adopt it. The bytes then go here first.
-    detour: Option<Box<dyn Storage>>,
+    spill: Option<Box<dyn Storage>>,
     /// Nothing beyond this offset has been written.
     written: usize,
     /// The same, counting what the device may be writing.
     touched: usize,
     /// Taken from the queue, and not written yet.
-    pieces: VecDeque<Piece>,
+    fragments: VecDeque<Fragment>,
 }
 
 /// What is to be done without the lock.
 enum Next {
-    WritePieces,
-    Read(Part),
+    WriteFragments,
+    Read(RemoteRange),
     /// All has come, with these checksums.
     Finish(Vec<u64>),
     /// The sender has given the message up, or has gone.
@@ -70,9 +70,14 @@ enum Next {
 }
 
 impl<'a> Filling<'a> {
-    pub fn new(endpoint: &'a Endpoint, claim: Claim, ticket: u64, room: &'a mut dyn Room) -> Self {
-        let Claim { peer, sequence, len, partial } = claim;
-        let (detour, written) = partial.map_or((None, 0), |it| (Some(it.storage), it.written));
+    pub fn new(
+        endpoint: &'a Endpoint,
+        claim: Matched,
+        ticket: u64,
+        room: &'a mut dyn ReceiveBuffer,
+    ) -> Self {
+        let Matched { peer, sequence, len, partial } = claim;
+        let (spill, written) = partial.map_or((None, 0), |it| (Some(it.storage), it.written));
         Self {
             endpoint,
             peer,
@@ -81,10 +86,10 @@ impl<'a> Filling<'a> {
             len,
             room,
             device: None,
-            detour,
+            spill,
             written,
             touched: 0,
-            pieces: VecDeque::new(),
+            fragments: VecDeque::new(),
         }
     }
 
@@ -92,9 +97,9 @@ impl<'a> Filling<'a> {
     pub async fn run(&mut self, buffer: Option<&'a dyn DeviceBuffer>) -> Result<bool, Cause> {
         let engine = self.endpoint.engine();
         let is_adopted = self
-            .detour
+            .spill
             .take()
-            .is_some_and(|it| self.room.adopt(it).map_err(|it| self.detour = Some(it)).is_ok());
+            .is_some_and(|it| self.room.adopt(it).map_err(|it| self.spill = Some(it)).is_ok());
         if !is_adopted && let Err(reason) = self.room.prepare(self.len) {
             let message = format!(
                 "the message from {} stays queued: {reason}",
@@ -109,11 +114,11 @@ impl<'a> Filling<'a> {
         }
         loop {
             match engine.wait(|attempt| self.advance(attempt)).await? {
-                Next::WritePieces => self.write_pieces().await?,
+                Next::WriteFragments => self.write_fragments().await?,
                 Next::Read(part) => self.read(&part).await?,
                 Next::Finish(sums) => return self.finish(&sums).await.map(|()| true),
                 Next::Abandon => {
-                    self.room.spoil(if self.detour.is_some() {
+                    self.room.mark_overwritten(if self.spill.is_some() {
                         0
                     } else {
                         self.written.max(self.touched)
@@ -127,8 +132,8 @@ impl<'a> Filling<'a> {
 
     /// Where the bytes go, unless that is a device.
     fn host_bytes(&mut self) -> Option<&mut [u8]> {
-        match (&mut self.detour, &self.device) {
-            (Some(detour), _) => Some(&mut detour.room()[..self.len]),
+        match (&mut self.spill, &self.device) {
+            (Some(spill), _) => Some(&mut spill.room()[..self.len]),
             (None, None) => Some(&mut self.room.bytes()[..self.len]),
             (None, Some(_)) => None,
         }
@@ -155,15 +160,16 @@ impl<'a> Filling<'a> {
         };
         attempt.register(&mut turn.waker);
         message.grace = if self.device.is_some() { GRACE_TICKS } else { 0 };
+        message.deferrals = 0;
         let next = match &message.stage {
-            _ if !self.pieces.is_empty() => Next::WritePieces,
-            _ if !message.pieces.is_empty() => {
-                self.pieces = mem::take(&mut message.pieces).into();
-                Next::WritePieces
+            _ if !self.fragments.is_empty() => Next::WriteFragments,
+            _ if !message.fragments.is_empty() => {
+                self.fragments = mem::take(&mut message.fragments).into();
+                Next::WriteFragments
             }
             _ if message.is_complete() => Next::Finish(message.sums.clone()),
             Stage::Requested(Some(part)) if part.range.contains(&self.written) => {
-                Next::Read(Part::clone(part))
+                Next::Read(RemoteRange::clone(part))
             }
             Stage::Requested(_) => {
                 peer.matching.clear_to_send(endpoint.context, sequence);
@@ -194,11 +200,11 @@ impl<'a> Filling<'a> {
         };
         let Some(room) = self.host_bytes() else {
             attempt.patience = Patience::Impatient;
-            return engine.attend(peer, attempt);
+            return engine.poll_and_dispatch(peer, attempt);
         };
-        let polled = peer.poll(attempt);
-        let Some(mut arrival) = polled.as_ref().ok().copied().flatten().filter(is_ours) else {
-            return engine.pass_on(peer, polled, attempt);
+        let mut arrival = match peer.poll(attempt, |arrival| Some(*arrival).filter(is_ours)) {
+            Ok(arrival) => arrival,
+            Err(other) => return engine.dispatch_polled(peer, other, attempt),
         };
         let Some(message) = peer.matching.message(context, sequence) else { return true };
         let (missing, mut read) =
@@ -239,38 +245,40 @@ impl<'a> Filling<'a> {
         let failure = outcome.and_then(Result::err).map(Err);
         (read > 0 && failure.is_none())
             || arrival.remaining == 0
-            || engine.pass_on(peer, failure.unwrap_or(Ok(None)), attempt)
+            || engine.dispatch_polled(peer, failure.unwrap_or(Ok(false)), attempt)
     }
 
-    async fn write_pieces(&mut self) -> Result<(), Cause> {
+    async fn write_fragments(&mut self) -> Result<(), Cause> {
         let mut len = 0;
-        let is_within_step = |piece: &&Piece| {
-            len += piece.bytes.len();
-            len - piece.bytes.len() < BYTES_PER_STEP
+        let is_within_step = |fragment: &&Fragment| {
+            len += fragment.bytes.len();
+            len - fragment.bytes.len() < BYTES_PER_STEP
         };
-        let count = self.pieces.iter().take_while(is_within_step).count();
-        let pieces = &self.pieces.make_contiguous()[..count];
-        let end = pieces.iter().map(|piece| piece.end() as usize).max().unwrap_or(0);
-        match (&mut self.detour, &mut self.device) {
+        let count = self.fragments.iter().take_while(is_within_step).count();
+        let fragments = &self.fragments.make_contiguous()[..count];
+        let end = fragments.iter().map(|fragment| fragment.end() as usize).max().unwrap_or(0);
+        match (&mut self.spill, &mut self.device) {
             (None, Some(device)) => {
                 self.touched = self.touched.max(end);
-                let runs = pieces.iter().map(|piece| (piece.offset as usize, &piece.bytes[..]));
+                let runs = fragments
+                    .iter()
+                    .map(|fragment| (fragment.offset as usize, &fragment.bytes[..]));
                 let outcome = Box::pin(device.write(runs.collect())).await;
                 self.check_upload(outcome)?;
             }
-            (Some(detour), _) => assemble(pieces, detour.room()),
-            (None, None) => assemble(pieces, self.room.bytes()),
+            (Some(spill), _) => assemble(fragments, spill.room()),
+            (None, None) => assemble(fragments, self.room.bytes()),
         }
-        count_work(self.pieces.drain(..count).map(|piece| piece.bytes.len()).sum());
+        count_work(self.fragments.drain(..count).map(|fragment| fragment.bytes.len()).sum());
         self.written = self.written.max(end);
         Ok(())
     }
 
     /// Reads a part from the sender's memory, or else clears the message to be sent.
-    async fn read(&mut self, part: &Part) -> Result<(), Cause> {
+    async fn read(&mut self, part: &RemoteRange) -> Result<(), Cause> {
         let (endpoint, engine, peer) = (self.endpoint, self.endpoint.engine(), self.peer);
         let (start, sequence) = (self.written, self.sequence.unwrap_or(0));
-        let is_read = match (&self.detour, &mut self.device) {
+        let is_read = match (&self.spill, &mut self.device) {
             _ if !part.key.is_of_device() => self.read_from_host(part).await?,
             (None, Some(device)) => {
                 self.touched = self.touched.max(part.range.end);
@@ -297,7 +305,7 @@ impl<'a> Filling<'a> {
     }
 
     /// The last step is not counted as written, so a receive that is dropped after it reads it again.
-    async fn read_from_host(&mut self, part: &Part) -> Result<bool, Cause> {
+    async fn read_from_host(&mut self, part: &RemoteRange) -> Result<bool, Cause> {
         let (endpoint, engine, sequence) =
             (self.endpoint, self.endpoint.engine(), self.sequence.unwrap_or(0));
         if self.host_bytes().is_none() {
@@ -327,8 +335,9 @@ impl<'a> Filling<'a> {
             let Some((Queues { receiving, .. }, out)) = peer.matching.find(endpoint.context) else {
                 return Ok(false);
             };
-            if receiving.messages.get(sequence).is_none_or(|message| message.is_flowing()) {
-                return Ok(false);
+            match receiving.messages.get(sequence) {
+                Some(message) if !message.is_flowing() => message.deferrals = 0,
+                _ => return Ok(false),
             }
             // Once per beat, so that neither end takes a long read for a stall.
             if receiving
@@ -361,10 +370,10 @@ impl<'a> Filling<'a> {
             bad = bad.or((found != sum).then_some(chunk.start));
         }
         if let Some(device) = &mut self.device {
-            let detour = self.detour.as_mut().map(|it| (0, &it.room()[..self.len]));
+            let spill = self.spill.as_mut().map(|it| (0, &it.room()[..self.len]));
             let uploading = async {
-                let outcome = if detour.is_some() {
-                    device.write(Vec::from_iter(detour)).await?
+                let outcome = if spill.is_some() {
+                    device.write(Vec::from_iter(spill)).await?
                 } else {
                     Ok(())
                 };
@@ -372,9 +381,9 @@ impl<'a> Filling<'a> {
             };
             let outcome = Box::pin(uploading).await;
             self.check_upload(outcome)?;
-        } else if let Some(detour) = &mut self.detour {
+        } else if let Some(spill) = &mut self.spill {
             // In one go, or a receive that is dropped ever so often would never get through it.
-            self.room.bytes()[..self.len].copy_from_slice(&detour.room()[..self.len]);
+            self.room.bytes()[..self.len].copy_from_slice(&spill.room()[..self.len]);
         }
         self.discard(None);
         let (engine, Some(offset)) = (self.endpoint.engine(), bad) else { return Ok(()) };
@@ -393,7 +402,7 @@ impl<'a> Filling<'a> {
     /// After a failure of the device, what was taken from the queue may never have reached it.
     fn check<T>(&mut self, outcome: io::Result<T>) -> Result<T, Cause> {
         outcome.map_err(|error| {
-            if self.written > 0 && self.detour.is_none() {
+            if self.written > 0 && self.spill.is_none() {
                 self.discard(None);
             }
             self.endpoint.engine().devices().failure(&error)
@@ -424,8 +433,8 @@ impl<'a> Filling<'a> {
 
     /// What has been written, in memory that outlives this receive.
     fn rescue(&mut self) -> io::Result<Option<Box<dyn Storage>>> {
-        if self.written == 0 || self.detour.is_some() {
-            return Ok(self.detour.take());
+        if self.written == 0 || self.spill.is_some() {
+            return Ok(self.spill.take());
         }
         if let Some(own) = self.room.release() {
             return Ok(Some(own));
@@ -461,8 +470,8 @@ impl Drop for Filling<'_> {
         };
         let matching = &mut self.endpoint.lock(self.peer).matching;
         let Some(message) = matching.message(context, sequence) else { return };
-        message.partial = storage.map(|storage| Partial { storage, written: self.written });
-        message.pieces.splice(..0, self.pieces.drain(..));
+        message.partial = storage.map(|storage| SavedProgress { storage, written: self.written });
+        message.fragments.splice(..0, self.fragments.drain(..));
         (message.is_claimed, message.grace) = (false, 0);
         let is_requested = matches!(message.stage, Stage::Requested(_));
         if message.partial.is_some() && !mem::replace(&mut message.is_charged, true) {

@@ -2,7 +2,15 @@
 //!
 //! A message is sent *eagerly* if the sender's credit covers it. Otherwise there is a rendezvous: the
 //! sender requests to send, and the receiver reads the message in place or clears it to be sent.
-//! Host and device buffers differ only in their [`source`] and [`target`].
+//!
+//! ```text
+//! eager:       Eager, More...
+//! cleared:     RequestToSend -> ClearToSend -> Data...
+//! in place:    RequestToSend(key) -> Read -> (NextPart -> Read)... -> Confirm
+//! send dropped halfway:   Abort -> Aborted(whether it is needed) -> the message again, if so
+//! ```
+//!
+//! Host and device buffers share all of that. `source` and `target` make the calls to a device.
 
 mod closure;
 mod fill;
@@ -32,7 +40,7 @@ use crate::{
 
 pub use self::{
     service::{Due, Replying, Service},
-    target::{Destination, Room, check_covers},
+    target::{Destination, ReceiveBuffer, check_covers},
 };
 pub use crate::matching::message::Storage;
 

@@ -1,20 +1,20 @@
 //! Receiving one message: waiting for its turn, and finding the message.
 
-use std::{mem, panic::Location, sync::atomic::Ordering::Relaxed, task::Waker};
+use std::{io, mem, panic::Location, sync::atomic::Ordering::Relaxed, task::Waker};
 
 use rankwire_base::error::{Cause, Error, ErrorKind, Result};
 use rankwire_transport_api::{
     BoxFuture,
     device::DeviceBuffer,
     frame::{Kind, WHOLE_FRAME},
-    link::{Arrival, Link},
+    link::Arrival,
 };
 use smallvec::SmallVec;
 
 use super::{
     Endpoint, RawReceiver,
-    fill::{Claim, Filling},
-    target::{Destination, Room},
+    fill::{Filling, Matched},
+    target::{Destination, ReceiveBuffer},
 };
 use crate::{
     activity::{Activity, Site},
@@ -69,20 +69,20 @@ impl RawReceiver {
                 let searching =
                     group.engine.wait(|attempt| receiving.search(attempt, room, buffer.is_none()));
                 match searching.await {
-                    Ok(Found::Taken(peer, len)) => break Ok((peer, len)),
-                    Ok(Found::Claimed(claim)) => {
+                    Found::Received(len) => break Ok((receiving.source, len)),
+                    Found::Matched(claim) => {
                         match receiving.fill(*claim, destination.room(), buffer).await {
                             Ok(None) => {}
                             Ok(Some(filled)) => break Ok(filled),
-                            Err(cause) => break Err(cause),
+                            Err(cause) => break Err(Box::new(cause)),
                         }
                     }
-                    Err(cause) => break Err(cause),
+                    Found::Failed(cause) => break Err(cause),
                 }
             };
             receiving.leave();
             group.engine.record(start, group.id(), receiving.activity);
-            let (peer, len) = outcome.map_err(|cause| endpoint.failure("receive", cause))?;
+            let (peer, len) = outcome.map_err(|cause| endpoint.failure("receive", *cause))?;
             let message =
                 destination.finish(len).map_err(|reason| endpoint.misfit(peer, &reason))?;
             Ok(output(group.rank_of(peer).unwrap_or(peer), message))
@@ -98,15 +98,24 @@ struct Receiving<'a> {
     wildcard: Option<u64>,
     /// The peer in whose queue it is, and its ticket there.
     posted: Option<(usize, u64)>,
+    /// The peer that it has looked at last.
+    source: usize,
 }
 
+/// It fits in two registers.
 enum Found {
-    /// A small message of this peer and length, which is in the room already.
-    Taken(usize, usize),
-    Claimed(Box<Claim>),
+    /// A small message of this length, which is in the buffer already.
+    Received(usize),
+    Matched(Box<Matched>),
+    Failed(Box<Cause>),
 }
 
-type Search = Step<Result<Found, Cause>>;
+type Search = Step<Found>;
+
+#[cold]
+fn failed(cause: Cause) -> Search {
+    Step::Done(Found::Failed(Box::new(cause)))
+}
 
 impl<'a> Receiving<'a> {
     #[inline(always)]
@@ -116,30 +125,41 @@ impl<'a> Receiving<'a> {
             endpoint.engine().last_call.set(activity);
         }
         let wildcard = from.is_none().then(|| channel.add_wildcard(None, activity));
-        let posted = from.and_then(|rank| {
-            let mut peer = endpoint.lock(*endpoint.group.members().get(rank)?);
-            let ticket = peer.matching.new_number();
-            let (queues, _) =
-                peer.matching.open(channel).filter(|(it, _)| !it.receiving.is_closed)?;
-            queues.receiving.receives.push(ticket, Turn::new(activity, channel.wildcards_called()));
-            Some((peer.rank(), ticket))
-        });
-        Self { endpoint, activity, wildcard, posted }
+        let posted = from.and_then(
+            #[inline(always)]
+            |rank| {
+                let mut peer = endpoint.lock(*endpoint.group.members().get(rank)?);
+                let ticket = peer.matching.new_number();
+                let (queues, _) =
+                    peer.matching.open(channel).filter(|(it, _)| !it.receiving.is_closed)?;
+                queues
+                    .receiving
+                    .receives
+                    .push(ticket, Turn::new(activity, channel.wildcards_called()));
+                Some((peer.rank(), ticket))
+            },
+        );
+        Self { endpoint, activity, wildcard, posted, source: posted.map_or(0, |(peer, _)| peer) }
     }
 
     #[inline(always)]
     fn search(
         &mut self,
         attempt: &mut Attempt<'_>,
-        room: &mut impl Room,
+        room: &mut impl ReceiveBuffer,
         is_on_host: bool,
     ) -> Search {
         let step = match (self.posted, self.wildcard) {
             (Some((peer, ticket)), _) => self.search_one(peer, ticket, attempt, room, is_on_host),
             (None, Some(ticket)) => self.search_all(ticket, attempt, room),
-            (None, None) => self.endpoint.closed_here(),
+            (None, None) => failed(self.endpoint.engine().peers.closed_here()),
         };
-        self.endpoint.unless_revoked(step, false)
+        if let Step::Blocked = step
+            && let Step::Done(Err(cause)) = self.endpoint.unless_revoked::<()>(Step::Blocked, false)
+        {
+            return failed(cause);
+        }
+        step
     }
 
     #[inline(always)]
@@ -148,21 +168,23 @@ impl<'a> Receiving<'a> {
         rank: usize,
         ticket: u64,
         attempt: &mut Attempt<'_>,
-        room: &mut impl Room,
+        room: &mut impl ReceiveBuffer,
         is_on_host: bool,
     ) -> Search {
         let endpoint = self.endpoint;
         let mut peer = endpoint.lock(rank);
         let Some((Queues { receiving, .. }, _)) = peer.matching.find(endpoint.context) else {
-            return endpoint.closed_here();
+            return failed(endpoint.engine().peers.closed_here());
         };
         let is_first = receiving.receives.first() == Some(ticket);
-        let Some(turn) = receiving.receives.get(ticket) else { return endpoint.closed_here() };
+        let Some(turn) = receiving.receives.get(ticket) else {
+            return failed(endpoint.engine().peers.closed_here());
+        };
         attempt.register(&mut turn.waker);
         if is_first && endpoint.channel.lets_pass(turn, rank, attempt) {
-            match endpoint.look(&mut peer, attempt, room, is_on_host) {
+            match endpoint.try_match(&mut peer, attempt, room, is_on_host) {
                 Step::Blocked => {}
-                taken @ Step::Done(Ok(Found::Taken(..))) => {
+                taken @ Step::Done(Found::Received(_)) => {
                     peer.matching.end_receive(endpoint.context, ticket);
                     self.posted = None;
                     return taken;
@@ -170,7 +192,7 @@ impl<'a> Receiving<'a> {
                 step => return step,
             }
         }
-        endpoint.closure_of(peer, attempt).map_or(Step::Blocked, |cause| Step::Done(Err(cause)))
+        endpoint.closure_of(peer, attempt).map_or(Step::Blocked, failed)
     }
 
     /// Looks at each source once, starting after the one that was served last.
@@ -178,12 +200,12 @@ impl<'a> Receiving<'a> {
         &mut self,
         ticket: u64,
         attempt: &mut Attempt<'_>,
-        room: &mut impl Room,
+        room: &mut impl ReceiveBuffer,
     ) -> Search {
         let (endpoint, channel) = (self.endpoint, &*self.endpoint.channel);
         let mut shared = channel.lock();
         if !shared.has_receiver {
-            return endpoint.closed_here();
+            return failed(endpoint.engine().peers.closed_here());
         }
         shared.wildcards.get(ticket).into_iter().for_each(|turn| attempt.register(&mut turn.waker));
         let (is_sealed, first) = (shared.is_sealed, shared.next_source);
@@ -194,7 +216,7 @@ impl<'a> Receiving<'a> {
         });
         drop(shared);
         if let Some(cause) = endpoint.unreported_loss() {
-            return Step::Done(Err(cause));
+            return failed(cause);
         }
         let is_over = is_sealed && endpoint.has_all_last_requests(attempt);
         if sources.len() > 1 {
@@ -205,13 +227,14 @@ impl<'a> Receiving<'a> {
             if !is_sealed && endpoint.owes_reply(&peer) {
                 continue;
             }
-            let step = self.look_as_wildcard(&mut peer, ticket, attempt, room);
+            self.source = sources[index];
+            let step = self.match_as_wildcard(&mut peer, ticket, attempt, room);
             drop(peer);
             if !matches!(step, Step::Blocked) {
                 if sources.len() > 1 {
                     channel.lock().next_source = index + 1;
                 }
-                if matches!(step, Step::Done(Ok(Found::Claimed(_)))) {
+                if matches!(step, Step::Done(Found::Matched(_))) {
                     // While it is busy with one peer, later receives may serve the others.
                     channel.remove_wildcard(ticket).into_iter().for_each(Waker::wake);
                 }
@@ -226,18 +249,18 @@ impl<'a> Receiving<'a> {
             return Step::Moved;
         }
         let end = match endpoint.is_service() {
-            true => is_over.then(|| channel.lock().epitaph.clone()).flatten(),
+            true => is_over.then(|| channel.lock().stop_cause.clone()).flatten(),
             false => attempt.is_impatient().then(|| endpoint.closure_of_all()).flatten(),
         };
-        end.map_or(Step::Blocked, |cause| Step::Done(Err(cause)))
+        end.map_or(Step::Blocked, failed)
     }
 
-    fn look_as_wildcard(
+    fn match_as_wildcard(
         &mut self,
         peer: &mut Locked<'_>,
         ticket: u64,
         attempt: &mut Attempt<'_>,
-        room: &mut impl Room,
+        room: &mut impl ReceiveBuffer,
     ) -> Search {
         let endpoint = self.endpoint;
         let Some((Queues { receiving, .. }, _)) = peer.matching.find(endpoint.context) else {
@@ -246,14 +269,14 @@ impl<'a> Receiving<'a> {
         if receiving.receives.front().is_some_and(|turn| turn.wildcards_before < ticket) {
             return Step::Blocked;
         }
-        let mut step = endpoint.look(peer, attempt, room, true);
+        let mut step = endpoint.try_match(peer, attempt, room, true);
         // A frame that was queued just now must not cost its sender the turn.
         if let Step::Moved = step
-            && let again @ Step::Done(_) = endpoint.look(peer, attempt, room, true)
+            && let again @ Step::Done(_) = endpoint.try_match(peer, attempt, room, true)
         {
             step = again;
         }
-        if let (Step::Done(Ok(Found::Claimed(_))), Some((queues, _))) =
+        if let (Step::Done(Found::Matched(_)), Some((queues, _))) =
             (&step, peer.matching.find(endpoint.context))
         {
             queues.receiving.receives.insert(CLAIMANT, Turn::new(self.activity, 0));
@@ -265,8 +288,8 @@ impl<'a> Receiving<'a> {
     /// The sender and the length, or `None` if the sender has given the message up.
     fn fill<'b>(
         &'b mut self,
-        claim: Claim,
-        room: &'b mut dyn Room,
+        claim: Matched,
+        room: &'b mut dyn ReceiveBuffer,
         buffer: Option<&'b dyn DeviceBuffer>,
     ) -> BoxFuture<'b, Result<Option<(usize, usize)>, Cause>> {
         let (peer, ticket) = self.posted.unwrap_or((claim.peer, CLAIMANT));
@@ -302,6 +325,32 @@ impl Drop for Receiving<'_> {
     }
 }
 
+/// Copies the frame at the head to `room`, if all of it has come and it fits.
+#[inline(always)]
+fn take_whole(
+    peer: &mut Locked<'_>,
+    len: usize,
+    room: &mut impl ReceiveBuffer,
+) -> io::Result<bool> {
+    let (mut is_taken, mut failure) = (false, None);
+    peer.use_link(
+        len,
+        #[inline(always)]
+        |link| {
+            let has_come = len <= WHOLE_FRAME
+                || link
+                    .payload()
+                    .map_err(|error| failure = Some(error))
+                    .is_ok_and(|it| it.len() == len);
+            is_taken = has_come && room.prepare(len).is_ok();
+            if is_taken && let Err(error) = link.read_into(&mut room.bytes()[..len]) {
+                failure = Some(error);
+            }
+        },
+    );
+    failure.map_or(Ok(is_taken), Err)
+}
+
 impl Endpoint {
     #[inline(never)]
     fn end_receive(&self, peer: usize, ticket: u64) {
@@ -316,62 +365,52 @@ impl Endpoint {
 
     /// Looks for the next message of one peer, for the receive whose turn it is.
     #[inline(always)]
-    fn look(
+    fn try_match(
         &self,
         peer: &mut Locked<'_>,
         attempt: &mut Attempt<'_>,
-        room: &mut impl Room,
+        room: &mut impl ReceiveBuffer,
         is_on_host: bool,
     ) -> Search {
         let Some((Queues { receiving, .. }, _)) = peer.matching.find(self.context) else {
             return Step::Blocked;
         };
         if !receiving.messages.is_empty() || receiving.lost.is_some() {
-            return self.look_at_queued(peer, attempt, room, is_on_host);
+            return self.match_queued(peer, attempt, room, is_on_host);
         }
         let is_of_our_type = receiving
             .signature
             .as_ref()
             .is_some_and(|it| it.fingerprint == self.signature.fingerprint);
-        let polled = peer.poll(attempt);
-        if let Ok(Some(Arrival { header, remaining: len, .. })) = polled
-            && (header.context, header.kind(), header.value)
-                == (self.context, Some(Kind::Eager), len as u64)
-            && is_on_host
-            && is_of_our_type
-            && len <= TAKEN_AT_ONCE
-            && peer.matching.last_begun != Some(header.sequence())
-        {
-            let take = |link: &mut dyn Link| {
-                let is_taken = (len <= WHOLE_FRAME || link.payload()?.len() == len)
-                    && room.prepare(len).is_ok();
-                is_taken.then(|| link.read_into(&mut room.bytes()[..len])).transpose()
-            };
-            match peer.use_link(len, take).unwrap_or(Ok(None)) {
-                Ok(None) => {}
-                Ok(Some(_)) if peer.matching.account.redeem(len) => {
+        let (may_take, last_begun) = (is_on_host && is_of_our_type, peer.matching.last_begun);
+        let whole_message = |&Arrival { ref header, remaining: len, .. }: &Arrival| {
+            let is_whole = (header.context, header.kind(), header.value)
+                == (self.context, Some(Kind::Eager), len as u64);
+            (is_whole && may_take && len <= TAKEN_AT_ONCE && last_begun != Some(header.sequence()))
+                .then_some(len)
+        };
+        let other = match peer.poll(attempt, whole_message) {
+            Err(other) => other,
+            Ok(len) => match take_whole(peer, len, room) {
+                Ok(false) => Ok(true),
+                Ok(true) if peer.matching.account.redeem(len) => {
                     peer.matching.top_up();
-                    return Step::Done(Ok(Found::Taken(peer.rank(), len)));
+                    return Step::Done(Found::Received(len));
                 }
-                failed => {
-                    let error = failed
-                        .err()
-                        .unwrap_or_else(|| malformed("a message for which it had no credit"));
-                    self.engine().fail_link(peer, &error);
-                    return Step::Moved;
-                }
-            }
-        }
-        Step::moved_if(self.engine().pass_on(peer, polled, attempt))
+                Ok(true) => Err(malformed("a message for which it had no credit")),
+                Err(error) => Err(error),
+            },
+        };
+        Step::moved_if(self.engine().dispatch_polled(peer, other, attempt))
     }
 
     /// Takes on the first message of the unexpected queue.
     #[inline(never)]
-    fn look_at_queued(
+    fn match_queued(
         &self,
         peer: &mut Locked<'_>,
         attempt: &mut Attempt<'_>,
-        room: &mut dyn Room,
+        room: &mut dyn ReceiveBuffer,
         is_on_host: bool,
     ) -> Search {
         let (rank, engine, matching) = (peer.rank(), self.engine(), &mut peer.matching);
@@ -379,7 +418,7 @@ impl Endpoint {
             return Step::Blocked;
         };
         if let Some(cause) = receiving.lost.take() {
-            return Step::Done(Err(*cause));
+            return Step::Done(Found::Failed(cause));
         }
         let Some((sequence, first)) =
             receiving.messages.iter().next().filter(|(_, it)| !it.is_claimed)
@@ -395,7 +434,7 @@ impl Endpoint {
                 matching.out.tell(&Control::Reject { context: self.context, cause });
             }
             matching.remove(self.context, sequence);
-            return Step::Done(Err(mismatch));
+            return failed(mismatch);
         }
         // One caller that stops polling halfway must not hold an actor up for all.
         if self.is_service()
@@ -403,7 +442,7 @@ impl Endpoint {
             && (first.is_charged || matching.budget.fits(first.len))
         {
             let patience = mem::replace(&mut attempt.patience, Patience::Impatient);
-            let has_moved = matching.answer_requests() | engine.attend(peer, attempt);
+            let has_moved = matching.answer_requests() | engine.poll_and_dispatch(peer, attempt);
             attempt.patience = patience;
             return Step::moved_if(has_moved);
         }
@@ -415,17 +454,17 @@ impl Endpoint {
             && first.partial.is_none()
             && room.prepare(len).is_ok()
         {
-            assemble(&first.pieces, room.bytes());
+            assemble(&first.fragments, room.bytes());
             matching.remove(self.context, sequence);
-            return Step::Done(Ok(Found::Taken(rank, len)));
+            return Step::Done(Found::Received(len));
         }
         first.is_claimed = true;
-        Step::Done(Ok(Found::Claimed(Box::new(Claim {
+        Step::Done(Found::Matched(Box::new(Matched {
             peer: rank,
             sequence,
             len,
             partial: first.partial.take(),
-        }))))
+        })))
     }
 
     /// The error for a message from `peer` that the receiver's type cannot hold.

@@ -19,7 +19,7 @@ use crate::{
     matching::{
         channel::Turn,
         credit::cost,
-        message::Part,
+        message::RemoteRange,
         queues::{Answer, Queues, SendQueue},
     },
     peer::{PeerState, locked::Locked},
@@ -100,11 +100,16 @@ struct Transfer<'a> {
     begun: Option<u64>,
 }
 
+enum Refused {
+    NoCredit,
+    LinkFull,
+}
+
 enum Announced {
     /// Its first frames have taken this much.
     Eager(u64, usize),
-    /// The receiver may read it up to this offset.
-    Requested(u64, usize),
+    /// With the offset up to which the receiver may read it in place.
+    Requested(u64, Option<usize>),
 }
 
 impl<E: Deref<Target = Endpoint>> Queued<E> {
@@ -171,10 +176,7 @@ impl PendingSend {
         };
         let is_sent = self.ticket.is_some()
             && peer.matching.queues.get(&endpoint.context).is_some_and(is_free)
-            && matches!(
-                send_eagerly(&mut peer, endpoint.context, bytes, bytes.len()),
-                Some(Some(_))
-            );
+            && send_eagerly(&mut peer, endpoint.context, bytes, bytes.len()).is_ok();
         if is_sent {
             attempt::count_work(0);
             self.leave(endpoint, &mut peer, true);
@@ -212,17 +214,15 @@ impl PendingSend {
 }
 
 /// Sends the first `bytes` of a message of `len` against credit. Returns its number and what went.
-///
-/// The outer `None` is for want of credit, and the inner for want of room.
 #[inline(always)]
 fn send_eagerly(
     peer: &mut Locked<'_>,
     context: u64,
     bytes: &[u8],
     len: usize,
-) -> Option<Option<(u64, usize)>> {
+) -> Result<(u64, usize), Refused> {
     if !peer.matching.account.spend(len) {
-        return None;
+        return Err(Refused::NoCredit);
     }
     let sequence = peer.matching.new_number();
     let header = |sent: usize| match sent {
@@ -233,7 +233,7 @@ fn send_eagerly(
     if sent.is_none() {
         peer.matching.account.earn(cost(len));
     }
-    Some(sent.map(|sent| (sequence, sent)))
+    sent.map(|sent| (sequence, sent)).ok_or(Refused::LinkFull)
 }
 
 /// Repeats `step` while the send is first in its queue, and nothing has failed it.
@@ -260,8 +260,13 @@ fn in_turn<'a, T: 'a>(
         } else {
             Step::Blocked
         };
+        // The group may have been closed while the link was checked out, and the message aborted.
+        let is_queued = peer
+            .matching
+            .find(endpoint.context)
+            .is_some_and(|(it, _)| !it.sending.sends.is_empty());
         drop(peer);
-        endpoint.unless_revoked(step.map(Ok), true)
+        if is_queued { endpoint.unless_revoked(step.map(Ok), true) } else { endpoint.closed_here() }
     })
 }
 
@@ -301,11 +306,11 @@ impl<'a> Transfer<'a> {
         };
         let (kind, sequence, mut sent) = match in_turn(endpoint, *self.send, announcing).await? {
             Announced::Eager(sequence, sent) => (Kind::More, sequence, sent),
-            Announced::Requested(sequence, 0) => {
+            Announced::Requested(sequence, None) => {
                 while answer(endpoint, *self.send).await? != Answer::ClearToSend {}
                 (Kind::Data, sequence, 0)
             }
-            Announced::Requested(sequence, end) => {
+            Announced::Requested(sequence, Some(end)) => {
                 self.begun = Some(sequence);
                 if self.serve_reads(sequence, end).await? {
                     return Ok(());
@@ -388,7 +393,7 @@ fn announce(
     peer: &mut Locked<'_>,
     attempt: &mut Attempt<'_>,
     (bytes, len): (&[u8], usize),
-    part: Option<&Part>,
+    part: Option<&RemoteRange>,
     may_expose: bool,
 ) -> Step<Announced> {
     let context = endpoint.context;
@@ -398,19 +403,19 @@ fn announce(
         .for_each(|(queues, out)| queues.introduce(&endpoint.signature, out));
     let exposed = match may_expose
         && len > WHOLE_FRAME
-        && peer.look(|link| link.prefers_remote_read(bytes)) == Some(true)
+        && peer.query_link(|link| link.prefers_remote_read(bytes)) == Some(true)
     {
         true => peer.unlocked(|link| link.expose(Exposed::Bytes(bytes))).flatten(),
         false => None,
     };
-    let exposed = exposed.map(|key| Part { range: 0..len, key, offset: 0 });
+    let exposed = exposed.map(|key| RemoteRange { range: 0..len, key, offset: 0 });
     let part = part.or(exposed.as_ref());
     let announced = if !peer.connection.has_link() {
         None
     } else if part.is_none()
-        && let Some(sent) = send_eagerly(peer, context, bytes, len)
+        && let sent @ (Ok(_) | Err(Refused::LinkFull)) = send_eagerly(peer, context, bytes, len)
     {
-        sent.map(|(sequence, sent)| Announced::Eager(sequence, sent))
+        sent.ok().map(|(sequence, sent)| Announced::Eager(sequence, sent))
     } else if part.is_none() && endpoint.engine().drain(peer, Patience::Patient) {
         // Credit may have been waiting in the link.
         return Step::Moved;
@@ -421,15 +426,24 @@ fn announce(
             .into_iter()
             .for_each(|sending| sending.in_flight = Some(sequence));
         let header = Header::new(Kind::RequestToSend, context, sequence, len as u64);
-        let sent = peer.send(|_| header, &part.map_or(Vec::new(), Part::encode), &[]);
-        sent.map(|_| Announced::Requested(sequence, part.map_or(0, |part| part.range.end)))
+        let sent = peer.send(|_| header, &part.map_or(Vec::new(), RemoteRange::encode), &[]);
+        sent.map(|_| Announced::Requested(sequence, part.map(|part| part.range.end)))
     };
-    let Some(sending) = peer.matching.queues.get_mut(&context).map(|it| &mut it.sending) else {
-        return Step::Moved;
-    };
-    sending.in_flight = announced
+    let begun = announced
         .as_ref()
         .map(|(Announced::Eager(sequence, _) | Announced::Requested(sequence, _))| *sequence);
+    if let Some(sending) = peer
+        .matching
+        .queues
+        .get_mut(&context)
+        .map(|it| &mut it.sending)
+        .filter(|it| !it.sends.is_empty())
+    {
+        sending.in_flight = begun;
+    } else if let Some(sequence) = begun {
+        // The group was closed meanwhile, by a thread that knew nothing of this message.
+        peer.matching.out.notify(Kind::Abort, context, sequence, 0);
+    }
     announced.map_or_else(
         || {
             peer.wait_for_room(attempt);
@@ -452,7 +466,7 @@ fn answer(endpoint: &Endpoint, send: PendingSend) -> impl Future<Output = Result
                 note_progress(peer, endpoint.context);
                 Step::Done(answer)
             }
-            None => Step::moved_if(endpoint.engine().attend(peer, attempt)),
+            None => Step::moved_if(endpoint.engine().poll_and_dispatch(peer, attempt)),
         }
     })
 }

@@ -100,7 +100,7 @@ impl Service {
     /// Seals the mailbox, and fails the waits for replies that were not begun. The first cause holds.
     pub fn stop_replying(&self, cause: &Cause) {
         self.seal(cause);
-        self.replies.0.channel.lock().epitaph.get_or_insert_with(|| cause.clone());
+        self.replies.0.channel.lock().stop_cause.get_or_insert_with(|| cause.clone());
         self.communicator().close_senders(&self.replies.0.channel);
     }
 
@@ -150,7 +150,7 @@ impl Service {
             if peer.is_synced(number, attempt) {
                 Step::Done(())
             } else {
-                Step::moved_if(engine.attend(&mut peer, attempt))
+                Step::moved_if(engine.poll_and_dispatch(&mut peer, attempt))
             }
         });
         catching_up.await;
@@ -197,8 +197,8 @@ impl Due<'_> {
             if let Some(cause) = queues.receiving.ended.as_deref().or(connection.gone()) {
                 return Step::Done(Err(cause.clone()));
             }
-            queues.watch(false, out);
-            let has_moved = engine.attend(&mut peer, attempt);
+            queues.subscribe_to_end(false, out);
+            let has_moved = engine.poll_and_dispatch(&mut peer, attempt);
             drop(peer);
             if is_revocable && service.communicator().revocation().is_some() {
                 is_revocable = false;
@@ -212,8 +212,8 @@ impl Due<'_> {
             Step::moved_if(has_moved)
         });
         let reply = waiting.await.and_then(|reply| match reply {
-            Some(Reply::Arrived(mut message)) if message.pieces.len() == 1 => {
-                Ok(mem::take(&mut message.pieces[0].bytes))
+            Some(Reply::Arrived(mut message)) if message.fragments.len() == 1 => {
+                Ok(mem::take(&mut message.fragments[0].bytes))
             }
             Some(Reply::Arrived(message)) => {
                 let refusal = || {
@@ -224,7 +224,7 @@ impl Due<'_> {
                     )
                 };
                 let mut bytes = Vec::<u8>::with_len(message.len).ok_or_else(refusal)?;
-                assemble(&message.pieces, &mut bytes);
+                assemble(&message.fragments, &mut bytes);
                 Ok(bytes)
             }
             _ => Err(service

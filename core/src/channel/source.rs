@@ -10,7 +10,7 @@ use rankwire_transport_api::{
 
 use crate::{
     device_paths::DevicePaths,
-    matching::message::{Part, Storage},
+    matching::message::{RemoteRange, Storage},
     verified,
 };
 
@@ -55,17 +55,17 @@ impl<'a> Source<'a> {
         &mut self,
         paths: &DevicePaths,
         [own, peer]: [usize; 2],
-    ) -> io::Result<Option<Part>> {
+    ) -> io::Result<Option<RemoteRange>> {
         let len = self.len();
         let Self::Device(device) = self else { return Ok(None) };
         if len <= STAGED_AT_ONCE || paths.obstacle(peer).is_some() {
             return Ok(None);
         }
         if let Some(key) = device.buffer.expose() {
-            return Ok(Some(Part { range: 0..len, key, offset: 0 }));
+            return Ok(Some(RemoteRange { range: 0..len, key, offset: 0 }));
         }
         let needed = len.min(2 * BOUNCED_PART);
-        let reserved = device.workspace.reserve_ring(needed, needed).await;
+        let reserved = device.workspace.reserve_bounce_buffer(needed, needed).await;
         device.bounce =
             reserved.inspect_err(|error| paths.warn_of_staging(own, peer, &error.to_string())).ok();
         device.load_part(0)?;
@@ -73,13 +73,13 @@ impl<'a> Source<'a> {
     }
 
     /// The part from `start` on, now that the receiver has read all before it.
-    pub async fn part(&mut self, start: usize) -> io::Result<Option<Part>> {
+    pub async fn part(&mut self, start: usize) -> io::Result<Option<RemoteRange>> {
         let len = self.len();
         let Self::Device(device) = self else { return Ok(None) };
         let Some((_, key)) = device.bounce else { return Ok(None) };
         device.workspace.finish().await?;
         device.load_part(start + BOUNCED_PART)?;
-        Ok(Some(Part {
+        Ok(Some(RemoteRange {
             range: start..len.min(start + BOUNCED_PART),
             key,
             offset: start % (2 * BOUNCED_PART),

@@ -7,13 +7,13 @@ use rankwire_transport_api::device::{DeviceBuffer, DeviceStream, Transfers, Work
 
 use crate::{
     device_paths::DevicePaths,
-    matching::message::{Part, Storage},
+    matching::message::{RemoteRange, Storage},
 };
 
 const MOST_STAGED: usize = 4 << 20;
 
-/// Room for one message.
-pub trait Room: Send {
+/// ReceiveBuffer for one message.
+pub trait ReceiveBuffer: Send {
     /// Makes room for a message of `len` bytes, or says why there is none.
     fn prepare(&mut self, len: usize) -> Result<(), String>;
 
@@ -21,7 +21,7 @@ pub trait Room: Send {
     fn bytes(&mut self) -> &mut [u8];
 
     /// Tells it that `len` bytes were written for a message that was then given up.
-    fn spoil(&mut self, _len: usize) {}
+    fn mark_overwritten(&mut self, _len: usize) {}
 
     /// Gives its memory away, if that is its own.
     fn release(&mut self) -> Option<Box<dyn Storage>> {
@@ -34,7 +34,7 @@ pub trait Room: Send {
     }
 }
 
-impl<S: Storage + Default> Room for S {
+impl<S: Storage + Default> ReceiveBuffer for S {
     #[inline]
     fn prepare(&mut self, len: usize) -> Result<(), String> {
         *self =
@@ -66,7 +66,7 @@ pub trait Destination: Send {
     type Output;
 
     /// Where the bytes go. For a device buffer, it only judges their length.
-    fn room(&mut self) -> &mut impl Room;
+    fn room(&mut self) -> &mut impl ReceiveBuffer;
 
     /// Turns the `len` bytes that have arrived into the output. No lock is held.
     ///
@@ -74,12 +74,12 @@ pub trait Destination: Send {
     fn finish(&mut self, len: usize) -> Result<Self::Output, String>;
 }
 
-/// Whether a message of `len` bytes covers those of the caller's buffer that are `spoiled`.
+/// Whether a message of `len` bytes covers those of the caller's buffer that are `overwritten`.
 ///
 /// A sender that gives up a message sends it again if it can, so this fails only after its own error.
 #[inline]
-pub fn check_covers(len: usize, spoiled: usize) -> Result<(), String> {
-    match len >= spoiled {
+pub fn check_covers(len: usize, overwritten: usize) -> Result<(), String> {
+    match len >= overwritten {
         true => Ok(()),
         false => Err("the sender's longer one before it failed halfway, and has overwritten more of the buffer. Receive again".into()),
     }
@@ -105,7 +105,7 @@ impl<'a> DeviceTarget<'a> {
         &mut self,
         paths: &DevicePaths,
         peer: usize,
-        part: &Part,
+        part: &RemoteRange,
     ) -> io::Result<bool> {
         let from = part.offset..part.offset + part.range.len();
         let Some(remote) = paths.open(&mut *self.workspace, peer, part.key, from.end).await else {

@@ -9,7 +9,7 @@ use rankwire_base::error::{Cause, ErrorKind};
 use rankwire_codec::Signature;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Communicator, State, closure::Closure};
+use super::{Communicator, State, closure::EndOfSenders};
 use crate::{
     activity::{Awaited, Inspector},
     matching::{
@@ -23,7 +23,7 @@ use crate::{
 pub(super) struct Channels {
     pub open: FxHashMap<u64, Arc<Channel>>,
     /// Of the channels whose end somebody waits for.
-    pub closures: BTreeMap<u64, Closure>,
+    pub closures: BTreeMap<u64, EndOfSenders>,
     /// How often each name has been opened.
     openings: FxHashMap<String, u64>,
     /// By mailbox: how many handles an actor has here, and whether it is known to have stopped.
@@ -31,7 +31,7 @@ pub(super) struct Channels {
     /// The mailboxes of this rank's stopped actors, since a name is used only once.
     retired: FxHashSet<u64>,
     /// Why they have stopped, if not in the usual way.
-    epitaphs: FxHashMap<u64, Cause>,
+    stop_causes: FxHashMap<u64, Cause>,
 }
 
 impl Channels {
@@ -79,8 +79,8 @@ impl Communicator {
         let (context, own) = (label.context(), self.peers.rank);
         let mailbox = if label.is_replies() { label.partner().context() } else { context };
         if state.channels.retired.contains(&mailbox) {
-            let epitaph = state.channels.epitaphs.get(&mailbox).cloned();
-            return Err(epitaph.or_else(|| Some(self.stop_cause(&label.name))));
+            let stop_cause = state.channels.stop_causes.get(&mailbox).cloned();
+            return Err(stop_cause.or_else(|| Some(self.stop_cause(&label.name))));
         }
         let is_to_come = match label.is_service() {
             true => label.is_mailbox_of(own) || label.partner().is_mailbox_of(own),
@@ -109,11 +109,11 @@ impl Communicator {
             let channel = replies.map_or_else(|| self.find_or_expect(state, label), Ok)?;
             let mut locked = self.peers.lock(peer);
             let (queues, _) =
-                locked.matching.open(&channel).ok_or_else(|| channel.lock().epitaph.clone())?;
+                locked.matching.open(&channel).ok_or_else(|| channel.lock().stop_cause.clone())?;
             let mut shared = channel.lock();
             let will_be_read = !state.is_closing || shared.is_served || label.is_replies();
             if !will_be_read || !shared.has_receiver || shared.is_sealed {
-                return Err(shared.epitaph.clone());
+                return Err(shared.stop_cause.clone());
             }
             if queues.receiving.signature.replace(signature).is_none() {
                 shared.sources.push(peer);
@@ -124,7 +124,7 @@ impl Communicator {
     }
 
     /// Has `peer` told when the senders are gone. If they are already, gives the cause.
-    pub fn on_watch(
+    pub fn on_subscribe(
         &self,
         peer: usize,
         label: &Label,
@@ -147,9 +147,9 @@ impl Communicator {
                 Some((Queues { sending, .. }, _))
                     if !sending.is_closed || !sending.sends.is_empty() =>
                 {
-                    sending.is_watched = true
+                    sending.wants_end = true
                 }
-                _ => return Err(channel?.lock().epitaph.clone()),
+                _ => return Err(channel?.lock().stop_cause.clone()),
             }
             Ok(())
         };
@@ -287,7 +287,7 @@ impl Communicator {
         if !shared.has_receiver || mem::replace(&mut shared.is_sealed, true) {
             return;
         }
-        let cause = Some(shared.epitaph.get_or_insert_with(|| cause.clone()).clone());
+        let cause = Some(shared.stop_cause.get_or_insert_with(|| cause.clone()).clone());
         let (refusal, sources) =
             (Control::Reject { context: mailbox.context, cause }, shared.sources.clone());
         drop(shared);
@@ -303,11 +303,14 @@ impl Communicator {
 
     /// Throws away what a mailbox of this rank holds, and keeps only that its name is taken.
     pub fn retire(&self, mailbox: &Arc<Channel>) {
-        let epitaph =
-            mailbox.lock().epitaph.clone().filter(|it| *it != self.stop_cause(&mailbox.label.name));
+        let stop_cause = mailbox
+            .lock()
+            .stop_cause
+            .clone()
+            .filter(|it| *it != self.stop_cause(&mailbox.label.name));
         self.with(|state| {
             state.channels.retired.insert(mailbox.context);
-            state.channels.epitaphs.extend(epitaph.map(|cause| (mailbox.context, cause)));
+            state.channels.stop_causes.extend(stop_cause.map(|cause| (mailbox.context, cause)));
         });
         self.close_receiver(mailbox);
         self.update_service(mailbox, 0, true);

@@ -18,7 +18,7 @@ use crate::{
 };
 
 #[derive(Default)]
-pub(super) struct Closure {
+pub(super) struct EndOfSenders {
     /// How many members after this one have no senders, in a row.
     ended: usize,
     /// How many lie between this one and the member that it is asking.
@@ -30,7 +30,7 @@ pub(super) struct Closure {
     told: Option<Relay>,
 }
 
-impl Closure {
+impl EndOfSenders {
     pub fn add_listener(&mut self, peer: usize) {
         self.listeners.push(peer);
         self.told = None;
@@ -86,7 +86,7 @@ impl Communicator {
             let gone = peer.connection.gone().map(|cause| cause.kind);
             let Some((queues, out)) = peer.matching.open(channel) else { break };
             if gone.is_none() && queues.receiving.ended.is_none() {
-                queues.watch(true, out);
+                queues.subscribe_to_end(true, out);
                 break;
             }
             let Relay { ended, continues } = queues.receiving.relay;

@@ -43,7 +43,7 @@ pub(crate) struct Communicator {
     peers: Arc<Peers>,
     /// These let a collective that meets no trouble do without the lock.
     broken_from: AtomicU64,
-    unexpected_pieces: AtomicUsize,
+    unexpected_fragments: AtomicUsize,
     is_revoked: AtomicBool,
     /// `None` once it is closed.
     state: Lock<Option<State>>,
@@ -124,7 +124,7 @@ impl Communicator {
         Arc::new(Self {
             context,
             broken_from: AtomicU64::new(u64::MAX),
-            unexpected_pieces: AtomicUsize::new(0),
+            unexpected_fragments: AtomicUsize::new(0),
             is_revoked: AtomicBool::new(false),
             state: Lock::new(Some(State::default()), peers.owner),
             peers,
@@ -322,7 +322,7 @@ impl Communicator {
         self.with(|state| {
             for (sequence, Unfinished { activity, blocked_on, .. }) in state.calls.iter() {
                 let has_unread =
-                    |peer| state.pipes.get(&(sequence, peer)).is_some_and(Pipe::has_pieces);
+                    |peer| state.pipes.get(&(sequence, peer)).is_some_and(Pipe::has_fragments);
                 let awaited = match *blocked_on {
                     Some((peer, _)) if !has_unread(peer) => Awaited::Rank(peer),
                     _ => Awaited::ItsOwnTask,

@@ -16,7 +16,7 @@ use rankwire_base::error::{Cause, ErrorKind};
 use super::{Communicator, Contact, State};
 use crate::{
     attempt::{Attempt, Step},
-    matching::{credit::cost, message::Piece},
+    matching::{credit::cost, message::Fragment},
     protocol::Control,
 };
 
@@ -24,7 +24,7 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct Pipe {
     /// In order of offset.
-    pieces: VecDeque<Piece>,
+    fragments: VecDeque<Fragment>,
     /// How much of the opposite pipe the peer has taken.
     pub taken: u64,
     /// Whether a frame has said that the collective has overflowed.
@@ -32,13 +32,13 @@ pub(crate) struct Pipe {
 }
 
 impl Pipe {
-    pub fn has_pieces(&self) -> bool {
-        !self.pieces.is_empty()
+    pub fn has_fragments(&self) -> bool {
+        !self.fragments.is_empty()
     }
 
     /// Whether the byte at this offset has come.
     pub fn has(&self, offset: u64) -> bool {
-        self.pieces.front().is_some_and(|piece| piece.offset <= offset)
+        self.fragments.front().is_some_and(|fragment| fragment.offset <= offset)
     }
 }
 
@@ -65,8 +65,8 @@ impl RunAhead {
 
 impl Communicator {
     #[inline]
-    pub fn has_unexpected_pieces(&self) -> bool {
-        self.unexpected_pieces.load(Relaxed) > 0
+    pub fn has_unexpected_fragments(&self) -> bool {
+        self.unexpected_fragments.load(Relaxed) > 0
     }
 
     fn expects(state: &mut State, sequence: u64) -> bool {
@@ -83,21 +83,23 @@ impl Communicator {
         })?
     }
 
-    /// Keeps a piece for its collective. Returns whether that was parked.
-    pub fn store_piece(
+    /// Keeps a fragment for its collective. Returns whether that was parked.
+    pub fn store_fragment(
         &self,
         sequence: u64,
         peer: usize,
-        piece: Piece,
+        fragment: Fragment,
         has_overflowed: bool,
     ) -> bool {
         let was_parked = self.with(|state| {
             if Self::expects(state, sequence) {
                 let pipe = state.pipes.entry((sequence, peer)).or_default();
                 pipe.has_overflowed |= has_overflowed;
-                pipe.pieces
-                    .insert(pipe.pieces.partition_point(|it| it.offset < piece.offset), piece);
-                self.unexpected_pieces.fetch_add(1, Relaxed);
+                pipe.fragments.insert(
+                    pipe.fragments.partition_point(|it| it.offset < fragment.offset),
+                    fragment,
+                );
+                self.unexpected_fragments.fetch_add(1, Relaxed);
                 state.wake_call(sequence);
             }
             !state.woken.is_empty()
@@ -105,18 +107,24 @@ impl Communicator {
         was_parked == Some(true)
     }
 
-    /// The piece that holds the byte at `offset`, and whether the collective has overflowed.
-    pub fn take_piece(&self, sequence: u64, peer: usize, offset: u64) -> Option<(Piece, bool)> {
+    /// The fragment that holds the byte at `offset`, and whether the collective has overflowed.
+    pub fn take_fragment(
+        &self,
+        sequence: u64,
+        peer: usize,
+        offset: u64,
+    ) -> Option<(Fragment, bool)> {
         self.with(|state| {
             let pipe = state.pipes.get_mut(&(sequence, peer)).filter(|pipe| pipe.has(offset))?;
-            self.unexpected_pieces.fetch_sub(1, Relaxed);
-            Some((pipe.pieces.pop_front()?, pipe.has_overflowed))
+            self.unexpected_fragments.fetch_sub(1, Relaxed);
+            Some((pipe.fragments.pop_front()?, pipe.has_overflowed))
         })?
     }
 
     pub(super) fn drop_pipes(&self, state: &mut State, sequences: Range<u64>) {
         let pipes = state.pipes.extract_if((sequences.start, 0)..(sequences.end, 0), |_, _| true);
-        self.unexpected_pieces.fetch_sub(pipes.map(|(_, pipe)| pipe.pieces.len()).sum(), Relaxed);
+        self.unexpected_fragments
+            .fetch_sub(pipes.map(|(_, pipe)| pipe.fragments.len()).sum(), Relaxed);
     }
 
     /// Returns whether the collective was parked.
@@ -174,7 +182,10 @@ impl Communicator {
                 self.peers.budget.capacity / 8 / (state.members.len().max(1).ilog2() as usize + 1);
             let ahead = &mut state.contacts.entry(peer).or_default().run_ahead;
             ahead.advance(state.settled);
-            if sequence >= ahead.called && state.calls.first() != Some(sequence) {
+            if sequence >= ahead.called
+                && state.calls.first() != Some(sequence)
+                && !ahead.sent.contains_key(&sequence)
+            {
                 if ahead.total + cost(len) > limit {
                     state
                         .calls

@@ -1,6 +1,6 @@
 //! Handling the frame at the head of a link, when it is not for the future that found it.
 
-use std::{io, sync::Arc};
+use std::{convert::Infallible, io, sync::Arc};
 
 use rankwire_base::error::{Cause, ErrorKind};
 use rankwire_codec as codec;
@@ -16,10 +16,10 @@ use crate::{
     communicator::Communicator,
     matching::{
         channel::Channel,
-        message::Piece,
+        message::Fragment,
         queues::{Queues, Reply},
     },
-    peer::{connection::Pulse, locked::Locked},
+    peer::{connection::Liveness, locked::Locked},
     protocol::{Control, Relay, ledger::Break, malformed},
 };
 
@@ -40,22 +40,26 @@ fn discard(link: &mut dyn Link, arrival: &Arrival) -> io::Result<bool> {
 
 impl Engine {
     /// What a waiter does with a link on which it expects a protocol frame.
-    pub(crate) fn attend(&self, peer: &mut Locked<'_>, attempt: &mut Attempt<'_>) -> bool {
-        let polled = peer.poll(attempt);
-        self.pass_on(peer, polled, attempt)
+    pub(crate) fn poll_and_dispatch(
+        &self,
+        peer: &mut Locked<'_>,
+        attempt: &mut Attempt<'_>,
+    ) -> bool {
+        let Err(polled) = peer.poll(attempt, |_| None::<Infallible>);
+        self.dispatch_polled(peer, polled, attempt)
     }
 
     /// What a waiter does when its poll showed nothing of its own. Returns whether anything moved.
     #[inline]
-    pub(crate) fn pass_on(
+    pub(crate) fn dispatch_polled(
         &self,
         peer: &mut Locked<'_>,
-        polled: io::Result<Option<Arrival>>,
+        polled: io::Result<bool>,
         attempt: &Attempt<'_>,
     ) -> bool {
         let has_moved = match polled {
-            Ok(None) => attempt.is_impatient() && peer.matching.answer_requests(),
-            other => self.dispatch(peer, other, attempt.patience),
+            Ok(false) => attempt.is_impatient() && peer.matching.answer_requests(),
+            other => self.dispatch(peer, other.err(), attempt.patience),
         };
         if !has_moved && attempt.waker.is_some() {
             peer.leave_to_progress_thread();
@@ -65,11 +69,7 @@ impl Engine {
 
     /// Handles what has arrived. Returns whether anything moved.
     pub(crate) fn drain(&self, peer: &mut Locked<'_>, patience: Patience) -> bool {
-        let moved = (0..FRAMES_PER_DRAIN).take_while(|_| {
-            let peeked = peer.peek();
-            self.dispatch(peer, peeked, patience)
-        });
-        moved.count() > 0
+        (0..FRAMES_PER_DRAIN).take_while(|_| self.dispatch(peer, None, patience)).count() > 0
     }
 
     /// Drains the links that the progress thread has left to this thread's waiters.
@@ -89,18 +89,20 @@ impl Engine {
         peer.unlocked(|_| self.on_link_error(rank, error));
     }
 
+    /// Handles the frame at the head, or a `failure` that was found there.
     #[inline(never)]
     fn dispatch(
         &self,
         peer: &mut Locked<'_>,
-        peeked: io::Result<Option<Arrival>>,
+        failure: Option<io::Error>,
         patience: Patience,
     ) -> bool {
+        let peeked = failure.map_or_else(|| peer.peek(), Err);
         let handled = peeked.and_then(|arrival| match arrival {
             // A frame that is left in the link is no work: yields for it would keep waiters patient.
             Some(arrival) if self.handle(peer, &arrival, patience)? => {
                 count_work(arrival.remaining);
-                peer.connection.pulse = Pulse::default();
+                peer.connection.liveness = Liveness::default();
                 Ok(true)
             }
             _ => Ok(false),
@@ -131,6 +133,10 @@ impl Engine {
         };
         if read? != payload.len() {
             return Err(malformed("a frame that was cut short"));
+        }
+        // The peer may have been given up while its link was checked out.
+        if !peer.connection.is_up() {
+            return Ok(false);
         }
         match kind {
             Kind::Taken => {
@@ -173,12 +179,16 @@ impl Engine {
                 has_woken = was_parked;
                 return Ok(false);
             }
-            let piece = Piece::take(link, arrival)?;
-            if piece.bytes.is_empty() {
+            let fragment = Fragment::take(link, arrival)?;
+            if fragment.bytes.is_empty() {
                 return Ok(arrival.remaining == 0);
             }
-            has_woken =
-                group.store_piece(header.sequence(), rank, piece, header.value & OVERFLOWED != 0);
+            has_woken = group.store_fragment(
+                header.sequence(),
+                rank,
+                fragment,
+                header.value & OVERFLOWED != 0,
+            );
             Ok(true)
         });
         if has_woken {
@@ -202,10 +212,10 @@ impl Engine {
                     peers.tell(peer, &Control::Reject { context: label.context(), cause });
                 }
             }
-            Control::Watch { label, wants_relay } => {
+            Control::Subscribe { label, wants_relay } => {
                 let group = self.communicator(label.group);
                 if let Err(cause) =
-                    group.map_or(Err(None), |it| it.on_watch(peer, &label, wants_relay))
+                    group.map_or(Err(None), |it| it.on_subscribe(peer, &label, wants_relay))
                 {
                     peers.tell(
                         peer,
@@ -333,22 +343,23 @@ fn on_payload(peer: &mut Locked<'_>, arrival: &Arrival, patience: Patience) -> i
     }
     let len = match message.partial.take() {
         None => {
-            message.pieces.try_reserve_exact(
-                message.pieces.len().max(1)
-                    * usize::from(message.pieces.len() == message.pieces.capacity()),
+            message.fragments.try_reserve_exact(
+                message.fragments.len().max(1)
+                    * usize::from(message.fragments.len() == message.fragments.capacity()),
             )?;
-            let Some(piece) =
-                peer.use_link(arrival.remaining, |link| Piece::take(link, arrival)).transpose()?
+            let Some(fragment) = peer
+                .use_link(arrival.remaining, |link| Fragment::take(link, arrival))
+                .transpose()?
             else {
                 return Ok(false);
             };
-            let len = piece.bytes.len();
+            let len = fragment.bytes.len();
             peer.matching
                 .message(context, sequence)
                 .filter(|_| len > 0)
                 .into_iter()
-                .zip([piece])
-                .for_each(|(message, piece)| message.pieces.push(piece));
+                .zip([fragment])
+                .for_each(|(message, fragment)| message.fragments.push(fragment));
             len
         }
         // Between two receives, the bytes go straight to where the next will find them.

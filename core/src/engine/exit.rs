@@ -21,13 +21,14 @@ type Running = Vec<(Owner, Arc<Chores>)>;
 
 /// The list, unless a fork has left it locked.
 fn running_if_sound() -> Option<MutexGuard<'static, Running>> {
-    if FIRST_OWNER.get()?.is_parent() { RUNNING.try_lock().ok() } else { Some(running()) }
+    if FIRST_OWNER.get()?.in_forked_child() { RUNNING.try_lock().ok() } else { Some(running()) }
 }
 
 /// Whether this process was forked from one that was a rank at the time.
 pub fn is_child_of_rank() -> bool {
-    FIRST_OWNER.get().is_some_and(|owner| owner.is_parent())
-        && running_if_sound().is_none_or(|ranks| ranks.iter().any(|(owner, _)| owner.is_parent()))
+    FIRST_OWNER.get().is_some_and(|owner| owner.in_forked_child())
+        && running_if_sound()
+            .is_none_or(|ranks| ranks.iter().any(|(owner, _)| owner.in_forked_child()))
 }
 
 /// Marks one rank's progress thread as running.
@@ -69,7 +70,7 @@ extern "C" fn wait_for_delivery() {
     for (_, chores) in running_if_sound()
         .iter()
         .flat_map(|ranks| ranks.iter())
-        .filter(|(owner, _)| !owner.is_parent())
+        .filter(|(owner, _)| !owner.in_forked_child())
     {
         chores.push(Chore::Exit(latch.clone()));
     }

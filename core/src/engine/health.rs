@@ -81,8 +81,8 @@ impl Engine {
     /// Finds out whether it is the rank that is silent, or only the link to it.
     async fn probe(&self, network: &dyn Network, peer: usize) {
         if self.ask(network, peer, || ControlRequest::Inquire).await.is_some() {
-            let pulse = &mut self.peers.lock(peer).connection.pulse;
-            pulse.answers_elsewhere |= pulse.quiet_beats > 0;
+            let liveness = &mut self.peers.lock(peer).connection.liveness;
+            liveness.answers_elsewhere |= liveness.quiet_beats > 0;
         }
     }
 
@@ -104,9 +104,9 @@ impl Engine {
                 connection.lingers = connection.lingers.saturating_sub(1);
                 continue;
             }
-            connection.pulse.quiet_beats =
-                if is_debugging { 0 } else { connection.pulse.quiet_beats + 1 };
-            match connection.pulse.quiet_beats.checked_sub(ping_after) {
+            connection.liveness.quiet_beats =
+                if is_debugging { 0 } else { connection.liveness.quiet_beats + 1 };
+            match connection.liveness.quiet_beats.checked_sub(ping_after) {
                 Some(0) => matching.out.tell(&Control::Ping),
                 Some(unanswered) if unanswered == timeout / 2 => suspects.push(peer),
                 Some(unanswered) if unanswered >= timeout => self.time_out(locked),
@@ -116,10 +116,18 @@ impl Engine {
         let is_due = |(_, _, beats): &mut (usize, Cause, u32)| {
             mem::replace(beats, *beats + 1) >= GRACE_BEATS
         };
-        let due: Vec<_> = self.membership.lock().condemned.extract_if(.., is_due).collect();
-        for (peer, cause, _) in due {
-            while self.drain(&mut peers.lock(peer), Patience::Impatient) {}
-            self.on_gone(peer, cause);
+        let due: Vec<_> = self.membership.lock().lost_draining.extract_if(.., is_due).collect();
+        for (peer, cause, beats) in due {
+            let mut locked = peers.lock(peer);
+            let is_checked_out = locked.connection.is_up() && !locked.connection.has_link();
+            while self.drain(&mut locked, Patience::Impatient) {}
+            drop(locked);
+            // Whoever has the link gets a moment more for the last messages.
+            if is_checked_out && beats < 2 * GRACE_BEATS {
+                self.membership.lock().lost_draining.push((peer, cause, beats));
+            } else {
+                self.on_gone(peer, cause);
+            }
         }
         self.break_groups_with_losses();
         suspects
@@ -132,7 +140,7 @@ impl Engine {
         }
         let (peer, transport) = (locked.rank(), locked.connection.transport().unwrap_or_default());
         let (answers_elsewhere, timeout) =
-            (locked.connection.pulse.answers_elsewhere, self.peer_timeout);
+            (locked.connection.liveness.answers_elsewhere, self.peer_timeout);
         drop(locked);
         let (here, there) = (self.roster().describe(self.rank()), self.roster().describe(peer));
         if answers_elsewhere {

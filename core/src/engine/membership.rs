@@ -29,7 +29,7 @@ use crate::{
 pub(super) struct Membership {
     pub ledger: Ledger,
     /// Lost ranks whose links are still open, with the beats since the news came.
-    pub condemned: Vec<(usize, Cause, u32)>,
+    pub lost_draining: Vec<(usize, Cause, u32)>,
     /// Why this rank is no part of the job any more.
     excluded: Option<Cause>,
     /// The peers that went without leaving.
@@ -162,7 +162,7 @@ impl Engine {
     pub(super) fn sever(&self, peer: usize, cause: Cause) {
         let mut locked = self.peers.lock(peer);
         if locked.connection.is_up() {
-            locked.connection.last_words = Some(Control::Severed { cause: cause.clone() });
+            locked.connection.sever_notice = Some(Control::Severed { cause: cause.clone() });
             locked.connection.lingers = self.beats.timeout;
         }
         drop(locked);
@@ -193,7 +193,7 @@ impl Engine {
         // The lost rank is told too, in case it wakes up.
         self.peers.tell_others(&Control::Lost { cause: cause.clone() });
         if self.peers.lock(peer).connection.is_open() {
-            return membership.condemned.push((peer, cause, 0));
+            return membership.lost_draining.push((peer, cause, 0));
         }
         drop(membership);
         self.on_gone(peer, cause);

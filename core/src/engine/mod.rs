@@ -195,7 +195,7 @@ impl Engine {
 
     /// The latencies and the timeline, if either was asked for.
     pub fn recorder(&self) -> Option<&Recorder> {
-        self.recorder.as_ref().filter(|_| !self.owner().is_parent())
+        self.recorder.as_ref().filter(|_| !self.owner().in_forked_child())
     }
 
     /// The start of a call, if it is to be recorded.
@@ -220,8 +220,10 @@ impl Engine {
 
     /// Tells the launcher that a call failed because of another rank.
     pub(crate) fn blame(&self, culprit: usize) {
-        if let Some(lifeline) =
-            self.lifeline.as_ref().filter(|_| culprit != self.rank() && !self.owner().is_parent())
+        if let Some(lifeline) = self
+            .lifeline
+            .as_ref()
+            .filter(|_| culprit != self.rank() && !self.owner().in_forked_child())
         {
             lifeline.blame(culprit);
         }
@@ -229,7 +231,8 @@ impl Engine {
 
     /// `None` if the group is closed.
     pub(crate) fn communicator(&self, context: u64) -> Option<Arc<Communicator>> {
-        (!self.owner().is_parent()).then(|| self.communicators.read().get(&context).cloned())?
+        (!self.owner().in_forked_child())
+            .then(|| self.communicators.read().get(&context).cloned())?
     }
 
     fn all_communicators(&self) -> Vec<Arc<Communicator>> {
@@ -243,7 +246,7 @@ impl Engine {
     /// Enters a group that is made from `parent`. If that was closed just now, so is this one.
     pub(crate) fn add_communicator(&self, context: u64, parent: u64) -> Arc<Communicator> {
         let new = Communicator::new(context, self.peers.clone());
-        let mut open = (!self.owner().is_parent()).then(|| self.communicators.write());
+        let mut open = (!self.owner().in_forked_child()).then(|| self.communicators.write());
         match open.as_mut().filter(|open| open.contains_key(&parent)) {
             Some(open) => drop(open.insert(context, new.clone())),
             None => drop(new.close()),

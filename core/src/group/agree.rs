@@ -43,10 +43,9 @@ impl Ballot {
             match (group.communicator.verdict(self.round, attempt), engine.exclusion()) {
                 (Err(cause), _) | (_, Some(cause)) => Step::Done(Err(cause)),
                 (Ok(Ok(verdict)), _) => Step::Done(Ok(verdict)),
-                (Ok(Err(awaited)), _) => Step::moved_if(
-                    awaited
-                        .is_some_and(|peer| engine.attend(&mut engine.peers.lock(peer), attempt)),
-                ),
+                (Ok(Err(awaited)), _) => Step::moved_if(awaited.is_some_and(|peer| {
+                    engine.poll_and_dispatch(&mut engine.peers.lock(peer), attempt)
+                })),
             }
         });
         let verdict = deciding.await.and_then(|verdict| {

@@ -28,7 +28,7 @@ use crate::{
     activity::{Activity, Name, Site},
     attempt::{Attempt, Step, count_work},
     communicator::{Refusal, pipes::Pipe},
-    matching::message::Piece,
+    matching::message::Fragment,
     peer::locked::{BYTES_PER_CHECK_OUT, Locked},
     protocol::ledger::Break,
 };
@@ -36,7 +36,7 @@ use crate::{
 /// Up to this length, a frame is copied out under its peer's lock, and worked on after that.
 const COPIED_OUT: usize = 96;
 
-/// How far a sender may run ahead, until the algorithm [sets](Call::set_window) another bound.
+/// How far a sender may run ahead, until the algorithm [sets](Call::set_max_in_flight) another bound.
 pub const DEFAULT_WINDOW: usize = 1 << 20;
 
 /// Whether a reduction has overflowed, as far as this rank knows.
@@ -83,7 +83,7 @@ struct Pipes {
     held: Vec<usize>,
     overflow: Option<Arc<Overflow>>,
     /// Whether it may send without asking how far it runs ahead of its peers.
-    is_expected: bool,
+    skips_run_ahead_check: bool,
     runs_users_code: bool,
 }
 
@@ -93,7 +93,7 @@ struct Cursor {
     member: usize,
     sent: u64,
     /// What the member is known to have taken.
-    taken: u64,
+    acked: u64,
     received: u64,
     /// What it has been told of `received`.
     reported: u64,
@@ -105,7 +105,7 @@ impl Call {
     pub fn begin(group: &Arc<Group>, operation: Name, site: Site) -> Result<Self> {
         let (activity, start) = (Activity::new(operation, site), group.engine.stopwatch());
         group.engine.last_call.set(activity);
-        let (sequence, is_expected) = group
+        let (sequence, skips_run_ahead_check) = group
             .communicator
             .begin_call(activity)
             .map_err(|refusal| refuse(group, activity, *refusal))?;
@@ -115,7 +115,7 @@ impl Call {
             cursors: SmallVec::new(),
             held: Vec::new(),
             overflow: None,
-            is_expected,
+            skips_run_ahead_check,
             runs_users_code: false,
         };
         Ok(Self { group: group.clone(), pipes, activity, has_ended: false, start })
@@ -165,7 +165,7 @@ impl Call {
     /// Says that every member has made the call, so that none is sent more than it expects.
     #[inline]
     pub fn note_all_have_called(&mut self) {
-        self.pipes.is_expected = true;
+        self.pipes.skips_run_ahead_check = true;
     }
 
     /// Says that visits run the program's code. They are then shown a copy, and hold no link.
@@ -203,7 +203,7 @@ impl Call {
     }
 
     /// Bounds what may wait in each pipe. Every member must set the same at the same point.
-    pub fn set_window(&mut self, bytes: usize) {
+    pub fn set_max_in_flight(&mut self, bytes: usize) {
         self.pipes.window = bytes as u64;
         // Under a smaller window, a sender may already need the report that was not yet due.
         (0..self.pipes.cursors.len()).for_each(|index| self.pipes.advance(&self.group, index, 0));
@@ -356,13 +356,13 @@ impl Pipes {
             return self.block(group, index, attempt, |_| false);
         }
         let (rank, cursor) = (self.contact(group, index), &mut self.cursors[index]);
-        if cursor.sent + len > cursor.taken.saturating_add(self.window) {
-            cursor.taken = communicator.taken(sequence, rank);
+        if cursor.sent + len > cursor.acked.saturating_add(self.window) {
+            cursor.acked = communicator.taken(sequence, rank);
         }
-        let Cursor { sent, taken, received, .. } = *cursor;
-        let room = taken.saturating_add(self.window).saturating_sub(sent);
+        let Cursor { sent, acked, received, .. } = *cursor;
+        let room = acked.saturating_add(self.window).saturating_sub(sent);
         let may_send = room >= len.min(self.window / 4).max(prefix.len() as u64)
-            && (self.is_expected
+            && (self.skips_run_ahead_check
                 || sent + received > 0
                 || communicator.admit(sequence, rank, len as usize, attempt));
         let mut peer = group.engine.peers.lock(rank);
@@ -371,22 +371,22 @@ impl Pipes {
             let header = |more: usize| {
                 Header::new(Kind::Pipe, group.id(), sequence, (sent + more as u64) | news)
             };
-            if let Some(taken) =
+            if let Some(written) =
                 peer.send(header, prefix, &body[..room.min(len) as usize - prefix.len()])
             {
                 if peer.has_backlog() && !self.held.contains(&rank) {
                     self.held.push(rank);
                 }
-                count_work(taken);
-                self.cursors[index].sent += (prefix.len() + taken) as u64;
-                (*prefix, *body) = (&[], &body[taken..]);
+                count_work(written);
+                self.cursors[index].sent += (prefix.len() + written) as u64;
+                (*prefix, *body) = (&[], &body[written..]);
                 return if body.is_empty() { Step::Done(Ok(())) } else { Step::Moved };
             }
             peer.wait_for_room(attempt);
-        } else if group.engine.attend(&mut peer, attempt) {
+        } else if group.engine.poll_and_dispatch(&mut peer, attempt) {
             return Step::Moved;
         }
-        self.stall(group, index, peer, attempt, |pipe| !may_send && pipe.taken != taken)
+        self.stall(group, index, peer, attempt, |pipe| !may_send && pipe.taken != acked)
     }
 
     #[inline]
@@ -402,13 +402,13 @@ impl Pipes {
         }
         let (rank, received, engine) =
             (self.contact(group, index), self.cursors[index].received, &*group.engine);
-        let len = if group.communicator.has_unexpected_pieces()
-            && let Some((piece, has_overflowed)) =
-                group.communicator.take_piece(self.sequence, rank, received)
+        let len = if group.communicator.has_unexpected_fragments()
+            && let Some((fragment, has_overflowed)) =
+                group.communicator.take_fragment(self.sequence, rank, received)
         {
             self.hear(has_overflowed);
             engine.peers.get(rank).note_interest();
-            self.put_piece(group, index, piece, sink)
+            self.put_fragment(group, index, fragment, sink)
         } else {
             let (context, sequence) = (group.id(), self.sequence);
             let is_next = |it: &Arrival, received: u64| {
@@ -417,31 +417,36 @@ impl Pipes {
                     && it.header.offset().wrapping_add(it.consumed as u64) == received
             };
             let mut peer = engine.peers.lock(rank);
-            let arrival = match peer.poll(attempt) {
-                Ok(Some(arrival)) if is_next(&arrival, received) => arrival,
-                other => return self.pass_on(group, index, peer, other, attempt),
+            let next =
+                |it: &Arrival| is_next(it, received).then_some((it.remaining, it.header.value));
+            let (remaining, value) = match peer.poll(attempt, next) {
+                Ok(found) => found,
+                Err(other) => return self.dispatch_polled(group, index, peer, other, attempt),
             };
-            self.hear(arrival.header.value & OVERFLOWED != 0);
+            self.hear(value & OVERFLOWED != 0);
             // The next step, or the next call, mostly sends to the same peer.
             peer.prepare_to_send();
-            let (wanted, mut small, mut piece) = (sink.wanted(), [0; COPIED_OUT], None);
-            let is_small = arrival.remaining.min(wanted) <= COPIED_OUT;
+            let (wanted, mut small, mut fragment) = (sink.wanted(), [0; COPIED_OUT], None);
+            let is_small = remaining.min(wanted) <= COPIED_OUT;
             let pulled = if is_small {
-                peer.use_link(0, |link| link.read_into(&mut small[..arrival.remaining.min(wanted)]))
+                peer.use_link(0, |link| link.read_into(&mut small[..remaining.min(wanted)]))
             } else if self.runs_users_code && !sink.only_copies() {
                 peer.unlocked(|link| {
-                    Piece::take(link, &arrival).map(|it| piece.insert(it).bytes.len())
+                    let Some(arrival) = link.peek()? else { return Ok(0) };
+                    Fragment::take(link, &arrival).map(|it| fragment.insert(it).bytes.len())
                 })
             } else {
                 peer.unlocked(|link| self.pull(link, received, sink, is_next))
             };
             let len = match pulled.unwrap_or(Ok(0)) {
                 Ok(len @ 1..) => len,
-                other => return self.pass_on(group, index, peer, other.map(|_| None), attempt),
+                other => {
+                    return self.dispatch_polled(group, index, peer, other.map(|_| false), attempt);
+                }
             };
             drop(peer);
-            match piece {
-                Some(piece) => self.put_piece(group, index, piece, sink),
+            match fragment {
+                Some(fragment) => self.put_fragment(group, index, fragment, sink),
                 None if is_small => self.put_small(group, index, &small[..len], sink),
                 None => len,
             }
@@ -452,15 +457,15 @@ impl Pipes {
 
     /// For a receive whose poll has shown nothing of its own.
     #[inline]
-    fn pass_on(
+    fn dispatch_polled(
         &mut self,
         group: &Group,
         index: usize,
         mut peer: Locked<'_>,
-        polled: io::Result<Option<Arrival>>,
+        polled: io::Result<bool>,
         attempt: &Attempt<'_>,
     ) -> Step<Outcome> {
-        if group.engine.pass_on(&mut peer, polled, attempt) {
+        if group.engine.dispatch_polled(&mut peer, polled, attempt) {
             return Step::Moved;
         }
         let received = self.cursors[index].received;
@@ -495,7 +500,7 @@ impl Pipes {
         }
     }
 
-    /// Returns how much `sink` has taken. The rest waits among the unexpected pieces.
+    /// Returns how much `sink` has taken. The rest waits among the unexpected fragments.
     #[inline(always)]
     fn put_small(&self, group: &Group, index: usize, bytes: &[u8], sink: &mut impl Sink) -> usize {
         let len = sink.put(bytes.into());
@@ -503,31 +508,37 @@ impl Pipes {
             self.keep(
                 group,
                 index,
-                Piece { offset: self.cursors[index].received, bytes: bytes.to_vec() },
+                Fragment { offset: self.cursors[index].received, bytes: bytes.to_vec() },
             );
         }
         len
     }
 
-    fn put_piece(&self, group: &Group, index: usize, piece: Piece, sink: &mut impl Sink) -> usize {
+    fn put_fragment(
+        &self,
+        group: &Group,
+        index: usize,
+        fragment: Fragment,
+        sink: &mut impl Sink,
+    ) -> usize {
         let received = self.cursors[index].received;
         let len = sink.put(
-            Span::from(&piece.bytes[..])
-                .skip((received - piece.offset) as usize)
+            Span::from(&fragment.bytes[..])
+                .skip((received - fragment.offset) as usize)
                 .take(sink.wanted()),
         );
-        if piece.end() > received + len as u64 {
-            self.keep(group, index, piece);
+        if fragment.end() > received + len as u64 {
+            self.keep(group, index, fragment);
         }
         len
     }
 
     #[cold]
-    fn keep(&self, group: &Group, index: usize, piece: Piece) {
-        group.communicator.store_piece(
+    fn keep(&self, group: &Group, index: usize, fragment: Fragment) {
+        group.communicator.store_fragment(
             self.sequence,
             group.members[self.cursors[index].member],
-            piece,
+            fragment,
             false,
         );
     }

@@ -49,7 +49,7 @@ pub struct Unseen {
 impl Unseen {
     /// Says that the program has been given the error.
     pub fn see(self) {
-        if !self.owner.is_parent() {
+        if !self.owner.in_forked_child() {
             self.backlog.state.lock().unseen.remove(&self.id);
         }
     }
@@ -57,7 +57,7 @@ impl Unseen {
 
 impl Drop for Unseen {
     fn drop(&mut self) {
-        if self.owner.is_parent() {
+        if self.owner.in_forked_child() {
             return;
         }
         let mut counts = self.backlog.state.lock();
@@ -95,7 +95,7 @@ impl Backlog {
     }
 }
 
-/// Stands for one piece of work until it is dropped.
+/// Stands for one fragment of work until it is dropped.
 pub struct Working {
     group: Option<Arc<Group>>,
     work: Work,
@@ -125,7 +125,7 @@ impl Drop for Working {
 impl Group {
     /// Holds the group open for `work`.
     pub fn begin_work(self: &Arc<Self>, work: Work) -> Working {
-        if self.engine.owner().is_parent() {
+        if self.engine.owner().in_forked_child() {
             return Working { group: None, work };
         }
         self.backlog.state.lock().unfinished += 1;
@@ -142,7 +142,7 @@ impl Group {
 
     /// Fails in a process that was forked from the rank.
     pub fn check_process(&self) -> Result<()> {
-        if self.engine.owner().is_parent() { Err(invalid(fork::REFUSAL)) } else { Ok(()) }
+        if self.engine.owner().in_forked_child() { Err(invalid(fork::REFUSAL)) } else { Ok(()) }
     }
 
     /// The first step of closing: from now on, only actors that are running get new callers.
@@ -160,7 +160,7 @@ impl Group {
 
     /// Ends the receives now, and closes the group once its work is done.
     pub fn begin_closing(&self) {
-        if self.engine.owner().is_parent() {
+        if self.engine.owner().in_forked_child() {
             return;
         }
         let mut counts = self.backlog.state.lock();

@@ -6,7 +6,7 @@ use rankwire_transport_api::frame::{Header, Kind};
 
 use super::{
     Matching,
-    message::{Message, Part, Stage},
+    message::{Message, RemoteRange, Stage},
     queues::{Answer, Reply},
 };
 use crate::protocol::malformed;
@@ -75,7 +75,8 @@ impl Matching {
                 let Some(message) = self.message(context, sequence) else { return Ok(()) };
                 match message.stage {
                     Stage::Read(end) if kind == Kind::NextPart => {
-                        message.stage = Stage::Requested(Part::decode(payload, end, message.len)?);
+                        message.stage =
+                            Stage::Requested(RemoteRange::decode(payload, end, message.len)?);
                         self.add_request(context, sequence);
                     }
                     Stage::Read(end) if end == message.len => {
@@ -99,9 +100,10 @@ impl Matching {
 
     fn on_request(&mut self, header: Header, payload: &[u8]) -> io::Result<()> {
         let len = length_of(header)?;
-        if self
-            .enqueue(header, Message::new(len, Stage::Requested(Part::decode(payload, 0, len)?)))?
-        {
+        if self.enqueue(
+            header,
+            Message::new(len, Stage::Requested(RemoteRange::decode(payload, 0, len)?)),
+        )? {
             // A reply was asked for, so it is let in even beyond the buffer.
             match self.queues.get(&header.context).is_some_and(|it| it.channel.label.is_replies()) {
                 true => self.clear_to_send(header.context, header.sequence()),

@@ -77,7 +77,7 @@ pub(crate) struct ChannelState {
     pub has_ended: bool,
     /// For an actor's mailbox: whether it has been spawned, and why it has stopped.
     pub is_served: bool,
-    pub epitaph: Option<Cause>,
+    pub stop_cause: Option<Cause>,
     /// Whether the mailbox takes no more senders.
     pub is_sealed: bool,
     /// Then each sender, and the `Synced` after which nothing more comes from it.

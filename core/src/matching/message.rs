@@ -13,7 +13,7 @@ use crate::protocol::malformed;
 
 /// Memory that a receive owns, and fills with a message.
 pub trait Storage: Any + Send {
-    /// Room for `len` bytes, unless memory has run out.
+    /// ReceiveBuffer for `len` bytes, unless memory has run out.
     fn with_len(len: usize) -> Option<Self>
     where
         Self: Sized;
@@ -45,12 +45,12 @@ impl Storage for Encoded {
 }
 
 /// Bytes of a message or a pipe that came while their future was not being polled.
-pub(crate) struct Piece {
+pub(crate) struct Fragment {
     pub offset: u64,
     pub bytes: Vec<u8>,
 }
 
-impl Piece {
+impl Fragment {
     /// Takes what has arrived of the head frame.
     pub fn take(link: &mut dyn Link, arrival: &Arrival) -> io::Result<Self> {
         let (payload, mut bytes) = (link.payload()?, Vec::new());
@@ -67,14 +67,14 @@ impl Piece {
 
 /// A run of a message that the receiver may read from the sender's memory.
 #[derive(Clone)]
-pub(crate) struct Part {
+pub(crate) struct RemoteRange {
     pub range: Range<usize>,
     pub key: RemoteKey,
     /// Where it starts in the memory that the key opens.
     pub offset: usize,
 }
 
-impl Part {
+impl RemoteRange {
     /// The payload of a `RequestToSend` or a `NextPart`.
     pub fn encode(&self) -> Vec<u8> {
         [bytemuck::bytes_of(&[self.range.end as u64, self.offset as u64]), self.key.as_bytes()]
@@ -96,7 +96,7 @@ impl Part {
 
 pub(crate) enum Stage {
     /// The sender waits until it is cleared to send, or until the part has been read.
-    Requested(Option<Box<Part>>),
+    Requested(Option<Box<RemoteRange>>),
     /// It has been read up to this offset, which the sender has yet to confirm.
     Read(usize),
     /// The rest comes in frames.
@@ -104,7 +104,7 @@ pub(crate) enum Stage {
 }
 
 /// What a receive that was dropped had got of a message. The next one goes on from there.
-pub(crate) struct Partial {
+pub(crate) struct SavedProgress {
     pub storage: Box<dyn Storage>,
     /// Nothing beyond this offset has been written.
     pub written: usize,
@@ -112,16 +112,18 @@ pub(crate) struct Partial {
 
 pub(crate) struct Message {
     pub len: usize,
-    /// Bytes in `pieces`, in `partial`, or with the receive that has claimed it.
+    /// Bytes in `fragments`, in `partial`, or with the receive that has claimed it.
     pub arrived: usize,
     pub stage: Stage,
-    pub pieces: Vec<Piece>,
-    pub partial: Option<Partial>,
+    pub fragments: Vec<Fragment>,
+    pub partial: Option<SavedProgress>,
     /// Whether it counts against the buffer.
     pub is_charged: bool,
     pub is_claimed: bool,
     /// For so many ticks, a receive that waits for its device is not taken to have been abandoned.
     pub grace: u16,
+    /// How often its request was looked at since a receive last worked on it.
+    pub deferrals: u8,
     /// The sender's checksums of a message that was read from its memory.
     pub sums: Vec<u64>,
 }
@@ -133,10 +135,11 @@ impl Message {
             arrived: 0,
             is_charged: matches!(stage, Stage::Flowing),
             stage,
-            pieces: Vec::new(),
+            fragments: Vec::new(),
             partial: None,
             is_claimed: false,
             grace: 0,
+            deferrals: 0,
             sums: Vec::new(),
         }
     }
@@ -160,8 +163,8 @@ impl Message {
     pub fn tag(&self) -> Option<u64> {
         let mut tag = [0; 8];
         // A socket may have cut the tag in two.
-        for piece in self.pieces.iter().filter(|piece| piece.offset < 8) {
-            iter::zip(&mut tag[piece.offset as usize..], &piece.bytes)
+        for fragment in self.fragments.iter().filter(|fragment| fragment.offset < 8) {
+            iter::zip(&mut tag[fragment.offset as usize..], &fragment.bytes)
                 .for_each(|(to, from)| *to = *from);
         }
         (self.is_complete() && self.len >= 8 && self.partial.is_none())
@@ -169,9 +172,9 @@ impl Message {
     }
 }
 
-/// Puts each piece in its place in `room`.
-pub(crate) fn assemble(pieces: &[Piece], room: &mut [u8]) {
-    for piece in pieces {
-        room[piece.offset as usize..piece.end() as usize].copy_from_slice(&piece.bytes);
+/// Puts each fragment in its place in `room`.
+pub(crate) fn assemble(fragments: &[Fragment], room: &mut [u8]) {
+    for fragment in fragments {
+        room[fragment.offset as usize..fragment.end() as usize].copy_from_slice(&fragment.bytes);
     }
 }

@@ -1,7 +1,7 @@
 //! Matching one peer's messages with receives, on every channel. There is no I/O here.
 //!
 //! Invariants:
-//! - Payload moves only against credit, so a link can always be drained.
+//! - Payload is sent only once the receiver has agreed to take it, so a link can always be drained.
 //! - A message leaves its queue when a receive returns it, or when its sender gives it up.
 //! - An event wakes only the calls that it lets go on, so its cost does not grow with the others.
 
@@ -164,8 +164,8 @@ impl Matching {
         was.in_flight
             .into_iter()
             .for_each(|sequence| out.notify(Kind::Abort, context, sequence, 0));
-        if was.is_watched {
-            let cause = queues.channel.lock().epitaph.clone();
+        if was.wants_end {
+            let cause = queues.channel.lock().stop_cause.clone();
             out.tell(&Control::End { context, cause, relay: Relay::default() });
         }
         self.drop_if_closed(context);
@@ -176,7 +176,7 @@ impl Matching {
         let Some((queues, out)) = self.find(context) else { return };
         queues.wake_all(out);
         if queues.receiving.signature.is_some() {
-            let cause = queues.channel.lock().epitaph.clone();
+            let cause = queues.channel.lock().stop_cause.clone();
             out.tell(&Control::Reject { context, cause });
         }
         let mut was = mem::replace(
@@ -187,7 +187,10 @@ impl Matching {
             self.requests.forget(message.len, sequence);
             self.out.has_freed_room |= message.is_charged && self.budget.release(message.len);
         }
-        self.top_up();
+        self.out.is_due |= self.out.has_freed_room;
+        if self.out.is_open {
+            self.top_up();
+        }
         self.drop_if_closed(context);
     }
 

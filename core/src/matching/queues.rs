@@ -32,7 +32,7 @@ pub(crate) struct SendQueue {
     /// The `Synced` that shows that it has seen them.
     pub acknowledged_by: Option<u64>,
     /// Whether it wants to be told when the senders are gone.
-    pub is_watched: bool,
+    pub wants_end: bool,
     pub is_closed: bool,
     /// Why the peer's receiver is gone.
     pub rejected: Option<Box<Cause>>,
@@ -63,7 +63,7 @@ pub(crate) struct ReceiveQueue {
     pub replies: FxHashMap<u64, Reply>,
     pub is_closed: bool,
     /// Whether the peer has been asked to say when its senders are gone, and to relay too.
-    pub watches: Option<bool>,
+    pub subscription: Option<bool>,
     /// Why its senders are gone.
     pub ended: Option<Box<Cause>>,
     pub relay: Relay,
@@ -125,10 +125,10 @@ impl Queues {
     }
 
     /// Asks the peer to say when its senders are gone.
-    pub fn watch(&mut self, wants_relay: bool, out: &mut Output) {
-        if self.receiving.watches < Some(wants_relay) {
-            self.receiving.watches = Some(wants_relay);
-            out.tell(&Control::Watch { label: self.channel.label.clone(), wants_relay });
+    pub fn subscribe_to_end(&mut self, wants_relay: bool, out: &mut Output) {
+        if self.receiving.subscription < Some(wants_relay) {
+            self.receiving.subscription = Some(wants_relay);
+            out.tell(&Control::Subscribe { label: self.channel.label.clone(), wants_relay });
         }
     }
 

@@ -19,6 +19,9 @@ use super::{
 /// How many deferred requests one tick looks at, while a task polls their link.
 const REVIEWED_PER_TICK: usize = 64;
 
+/// A receive that has not touched its message for so many reviews is not being polled, though its link is.
+const MOST_DEFERRALS: u8 = 16;
+
 /// The requests that may have had no answer, each as a context and a sequence.
 #[derive(Default)]
 pub(super) struct Requests {
@@ -111,6 +114,8 @@ impl Matching {
         else {
             return false;
         };
+        message.deferrals = message.deferrals.saturating_add(1);
+        let overdue = overdue || message.deferrals > MOST_DEFERRALS;
         if is_next
             && (has_receive || message.partial.is_some())
             && (!overdue || message.grace > 0)

@@ -40,7 +40,7 @@ pub(crate) enum Interest {
 
 /// What is known of the silence on a link.
 #[derive(Default)]
-pub(crate) struct Pulse {
+pub(crate) struct Liveness {
     pub quiet_beats: u32,
     /// Whether the peer has answered on a new connection meanwhile.
     pub answers_elsewhere: bool,
@@ -71,16 +71,16 @@ pub(crate) struct Connection {
     pub(super) woken_by_tick: usize,
     /// The link of a peer that has gone, until it can be dropped without the lock.
     pub(super) retired: Option<Box<dyn Link>>,
-    /// For so many beats that stays open, since its end would pass for this rank's death.
+    /// Beats for which the retired link stays open, or the peer would take its end for this rank's death.
     pub lingers: u32,
-    /// Why it was given up, until it has had room for that.
-    pub last_words: Option<Control>,
+    /// The `Severed` frame that is still to be sent on the retired link.
+    pub sever_notice: Option<Control>,
     /// It stays known after the peer has left the job.
     pub route: Option<Box<Route>>,
     syncs_sent: u64,
     syncs_answered: u64,
     sync_waiters: Vec<Waker>,
-    pub pulse: Pulse,
+    pub liveness: Liveness,
     pub bytes_sent: u64,
     pub bytes_read: u64,
 }

@@ -17,7 +17,7 @@ use super::{
     Peer, PeerState, Peers,
     connection::{Connection, Interest, Status},
 };
-use crate::{attempt::Attempt, chores::Chore, route::Route, sync::Guard};
+use crate::{attempt::Attempt, chores::Chore, route::Route, sync::BriefGuard};
 
 /// A link whose peeks cost less than this makes no system calls for small frames.
 const QUICK_NANOS: u32 = 50;
@@ -31,16 +31,19 @@ pub(crate) struct Locked<'a> {
     peers: &'a Peers,
     peer: &'a Peer,
     /// `None` only within a method.
-    state: Option<Guard<'a, PeerState>>,
+    state: Option<BriefGuard<'a, PeerState>>,
     has_woken: bool,
 }
+
+/// What a waiter has wanted of the frame at the head. Otherwise whether there is another, or the link's failure.
+pub(crate) type Polled<T> = Result<T, io::Result<bool>>;
 
 /// Brings the link back, also after a panic.
 struct CheckedOut<'a, 'b>(&'b mut Locked<'a>, Option<Box<dyn Link>>);
 
 impl<'a> Locked<'a> {
     #[inline(always)]
-    pub(super) fn new(peers: &'a Peers, peer: &'a Peer, state: Guard<'a, PeerState>) -> Self {
+    pub(super) fn new(peers: &'a Peers, peer: &'a Peer, state: BriefGuard<'a, PeerState>) -> Self {
         Self { peers, peer, state: Some(state), has_woken: false }
     }
 
@@ -87,17 +90,21 @@ impl<'a> Locked<'a> {
         if !self.matching.out.frames.is_empty() && !self.flush() {
             return None;
         }
-        let sent = self.use_link(prefix.len() + body.len(), |link| {
-            let (mut len, mut is_holding) = taken(link.send(header(0), prefix, body))?;
-            while len < body.len().min(BYTES_PER_CHECK_OUT)
-                && !is_holding
-                && let Some((more, holds)) =
-                    taken(link.send(header(prefix.len() + len), &[], &body[len..]))
-            {
-                (len, is_holding) = (len + more, holds);
-            }
-            Some((len, is_holding))
-        })?;
+        let sent = self.use_link(
+            prefix.len() + body.len(),
+            #[inline(always)]
+            |link| {
+                let (mut len, mut is_holding) = taken(link.send(header(0), prefix, body))?;
+                while len < body.len().min(BYTES_PER_CHECK_OUT)
+                    && !is_holding
+                    && let Some((more, holds)) =
+                        taken(link.send(header(prefix.len() + len), &[], &body[len..]))
+                {
+                    (len, is_holding) = (len + more, holds);
+                }
+                Some((len, is_holding))
+            },
+        )?;
         self.connection.is_full = sent.is_none();
         let (len, is_holding) = sent?;
         self.connection.bytes_sent += len as u64;
@@ -114,7 +121,7 @@ impl<'a> Locked<'a> {
 
     /// Asks the link something that takes no time. `None` if there is no link.
     #[inline]
-    pub fn look<T>(&self, question: impl FnOnce(&dyn Link) -> T) -> Option<T> {
+    pub fn query_link<T>(&self, question: impl FnOnce(&dyn Link) -> T) -> Option<T> {
         Some(question(self.connection.link.as_deref()?))
     }
 
@@ -182,9 +189,15 @@ impl<'a> Locked<'a> {
         }
     }
 
-    /// The frame at the head, for a waiter. This dials if there is no link yet.
+    /// Shows a waiter the frame at the head, of which `ours` picks what it needs. This dials if there is no link yet.
+    ///
+    /// The frame is not returned, since copying what was just written stalls the processor.
     #[inline(always)]
-    pub fn poll(&mut self, attempt: &mut Attempt<'_>) -> io::Result<Option<Arrival>> {
+    pub fn poll<T>(
+        &mut self,
+        attempt: &mut Attempt<'_>,
+        ours: impl FnOnce(&Arrival) -> Option<T>,
+    ) -> Polled<T> {
         self.connect();
         if self.has_backlog() {
             self.flush();
@@ -192,10 +205,19 @@ impl<'a> Locked<'a> {
         let tries = attempt.tries;
         attempt.spent_nanos =
             attempt.spent_nanos.saturating_add(self.connection.peek_nanos.max(tries * SPIN_NANOS));
-        let peeked = self.use_link(0, |link| link.peek_soon(tries)).unwrap_or(Ok(None));
+        let (mut found, mut is_empty, mut failure) = (None, true, None);
+        self.use_link(
+            0,
+            #[inline(always)]
+            |link| match link.peek_soon(tries) {
+                Ok(None) => {}
+                Ok(Some(ref arrival)) => (found, is_empty) = (ours(arrival), false),
+                Err(error) => failure = Some(error),
+            },
+        );
         self.peer.note_interest();
         self.connection.is_polled = true;
-        peeked
+        found.ok_or(failure.map_or(Ok(!is_empty), Err))
     }
 
     /// The frame at the head, for anybody else.
@@ -365,10 +387,10 @@ impl<'a> Locked<'a> {
 
     /// The link of a peer that has gone, once it may be closed.
     fn retire(&mut self) -> Option<Box<dyn Link>> {
-        let Connection { retired, last_words, lingers, .. } = &mut self.connection;
+        let Connection { retired, sever_notice, lingers, .. } = &mut self.connection;
         if let Some(link) = retired.as_mut().filter(|_| *lingers > 0) {
             link.disarm();
-            last_words.take_if(|words| {
+            sever_notice.take_if(|words| {
                 link.send(words.header(), &codec::to_bytes(words), &[]) != Sent::Full
             });
             link.flush();
@@ -382,7 +404,7 @@ impl<'a> Locked<'a> {
 fn taken(sent: Sent) -> Option<(usize, bool)> {
     match sent {
         Sent::Full => None,
-        Sent::Taken(len) => Some((len, false)),
+        Sent::Accepted(len) => Some((len, false)),
         Sent::Held(len) => Some((len, true)),
     }
 }

@@ -3,10 +3,11 @@
 //! Invariants:
 //! - No state holds a pointer to borrowed memory. A future passes its buffer in at each attempt.
 //! - For a bulk copy or a system call, the link is [checked out](Locked::unlocked), and the lock is
-//!   released. Others then find it full and empty, and do not wait for it.
+//!   released. Others then see no room to send and nothing to read, and do not wait for it. Only a
+//!   doorbell, or the last frame of a retired link, goes out under the lock.
 //! - Every link is *armed* to wake the progress thread, or else *watched*: a task is polling it, and
 //!   the progress thread checks at each tick that it still does.
-//! - No task is woken under a lock.
+//! - No task is woken under a peer's lock.
 
 pub mod connection;
 pub mod locked;
@@ -28,7 +29,7 @@ use crate::{
     chores::Chores,
     matching::{Matching, credit::Budget},
     protocol::Control,
-    sync::{AtomicBool, AtomicUsize, Guard, Lock},
+    sync::{AtomicBool, AtomicUsize, BriefGuard, BriefLock, Lock},
 };
 
 pub(crate) struct Peers {
@@ -48,7 +49,7 @@ pub(crate) struct Peers {
 #[repr(align(128))]
 pub(crate) struct Peer {
     rank: usize,
-    state: Lock<PeerState>,
+    state: BriefLock<PeerState>,
     /// Threads that have found the state locked queue here, so that a spinning task starves nobody.
     line: Lock<()>,
     has_line: AtomicBool,
@@ -66,17 +67,17 @@ pub(crate) struct PeerState {
 
 impl Peer {
     #[inline(always)]
-    fn lock(&self) -> Guard<'_, PeerState> {
+    fn lock(&self) -> BriefGuard<'_, PeerState> {
         self.try_lock().unwrap_or_else(|| self.wait_in_line())
     }
 
     #[inline(always)]
-    fn try_lock(&self) -> Option<Guard<'_, PeerState>> {
+    fn try_lock(&self) -> Option<BriefGuard<'_, PeerState>> {
         if self.has_line.load(Relaxed) { None } else { self.state.try_lock() }
     }
 
     #[cold]
-    fn wait_in_line(&self) -> Guard<'_, PeerState> {
+    fn wait_in_line(&self) -> BriefGuard<'_, PeerState> {
         let _first = self.line.lock();
         self.has_line.store(true, Relaxed);
         let state = self.state.lock();
@@ -128,7 +129,7 @@ impl Peers {
             };
             Box::new(Peer {
                 rank,
-                state: Lock::new(state, self.owner),
+                state: BriefLock::new(state, self.owner),
                 line: Lock::new((), self.owner),
                 has_line: AtomicBool::new(false),
                 polled_by: AtomicUsize::new(0),
@@ -162,7 +163,7 @@ impl Peers {
 
     /// Why `rank` cannot be reached any more, if that is so.
     pub fn gone(&self, rank: usize) -> Option<Cause> {
-        (self.is_known(rank) || self.owner.is_parent())
+        (self.is_known(rank) || self.owner.in_forked_child())
             .then(|| self.lock(rank).connection.gone().cloned())?
     }
 
@@ -207,7 +208,7 @@ impl Peers {
     /// Why a call on a group that this rank has closed fails.
     #[cold]
     pub fn closed_here(&self) -> Cause {
-        if self.owner.is_parent() {
+        if self.owner.in_forked_child() {
             return connection::refusal_in_child();
         }
         Cause::new(

@@ -73,7 +73,7 @@ pub(crate) enum Control {
     },
     /// A receiver asks to be told when the senders are gone. With `wants_relay`, it would like to
     /// hear the same of the next members round the ring.
-    Watch {
+    Subscribe {
         label: Label,
         wants_relay: bool,
     },
@@ -132,7 +132,7 @@ pub(crate) enum Control {
         sequence: u64,
         cause: Cause,
     },
-    /// Part of an `agree` or a `shrink`.
+    /// RemoteRange of an `agree` or a `shrink`.
     Agree {
         group: u64,
         round: u64,

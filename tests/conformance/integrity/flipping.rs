@@ -87,7 +87,7 @@ impl Link for Flipping {
         let mut damaged = body.to_vec();
         damaged[index] ^= 1;
         let sent = self.real.send(header, prefix, &damaged);
-        if matches!(sent, Sent::Taken(len) | Sent::Held(len) if len > index) {
+        if matches!(sent, Sent::Accepted(len) | Sent::Held(len) if len > index) {
             let start = header.offset() as usize;
             Flip { in_a_read: false, start, offset: start + index }.record();
         }

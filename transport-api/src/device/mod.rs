@@ -78,7 +78,7 @@ pub trait Workspace: Send + Sync {
     fn adopt<'a>(&'a mut self, buffer: &'a dyn DeviceBuffer) -> BoxFuture<'a, io::Result<()>>;
 
     /// Takes device memory that peers can read: `wanted` bytes, or `least` if much is in use.
-    fn reserve_ring(
+    fn reserve_bounce_buffer(
         &mut self,
         wanted: usize,
         least: usize,

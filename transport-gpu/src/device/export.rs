@@ -28,7 +28,7 @@ pub(crate) struct Address {
     /// The exported part of it.
     pub offset: u64,
     pub len: u64,
-    /// The number at the start of a ring. Zero for a program's buffer.
+    /// The number at the start of a bounce buffer. Zero for a program's buffer.
     pub proof: u64,
     /// All zeros if the driver gives none.
     pub handle: [u8; 64],

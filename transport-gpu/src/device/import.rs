@@ -13,7 +13,7 @@ use rankwire_transport_api::device::DeviceRange;
 use super::{Device, export::Address};
 use crate::{driver::check, waiting::offload};
 
-const MOST_RINGS: usize = 256;
+const MOST_BOUNCE_BUFFERS: usize = 256;
 /// An open mapping keeps its memory from being reused, also after its owner has freed it.
 const MOST_BUFFERS: usize = 32;
 const MOST_BUFFER_BYTES: u64 = 4 << 30;
@@ -47,7 +47,7 @@ impl Mapping {
 pub(crate) struct Imports {
     /// The least recently used first.
     open: Mutex<Vec<Arc<Mapping>>>,
-    /// Why a ring on that process's device could not be read. It is not tried again.
+    /// Why a bounce buffer on that process's device could not be read. It is not tried again.
     refusals: Mutex<HashMap<(u64, u64), String>>,
     /// Held while the driver opens and closes, so that `open` never is.
     changing: Mutex<()>,
@@ -116,7 +116,7 @@ impl Imports {
             (sizes().count() + 1, sizes().fold(new.size, u64::saturating_add));
         let leaving = open.extract_if(.., |old| {
             let is_full = if new.is_ring() {
-                count > MOST_RINGS
+                count > MOST_BOUNCE_BUFFERS
             } else {
                 count > MOST_BUFFERS || bytes > MOST_BUFFER_BYTES
             };
@@ -166,15 +166,15 @@ fn map(device: &Device, of: Address) -> io::Result<Mapping> {
     Ok(Mapping { of, base, path: if is_same_device { "ipc" } else { "peer" } })
 }
 
-fn prove(device: &Device, ring: &Mapping) -> io::Result<()> {
+fn prove(device: &Device, bounce: &Mapping) -> io::Result<()> {
     let mut found = 0u64;
     let to = ptr::from_mut(&mut found).expose_provenance() as u64;
-    // SAFETY: a ring starts with its proof, and `found` outlives the copy.
-    unsafe { device.copy_now(to, ring.base, size_of::<u64>()) }?;
-    if found == ring.of.proof {
+    // SAFETY: a bounce buffer starts with its proof, and `found` outlives the copy.
+    unsafe { device.copy_now(to, bounce.base, size_of::<u64>()) }?;
+    if found == bounce.of.proof {
         return Ok(());
     }
     Err(io::Error::other(
-        "its ring opens, but reads back wrong. Check the IOMMU and PCIe ACS settings",
+        "its bounce buffer opens, but reads back wrong. Check the IOMMU and PCIe ACS settings",
     ))
 }

@@ -13,14 +13,14 @@ use parking_lot::Mutex;
 use self::{
     import::Imports,
     kernels::Kernels,
-    pool::{Pinned, Pool, Ring},
+    pool::{BounceBuffer, Pinned, Pool},
 };
 use crate::{
     driver::{self, check, failed},
     stream::Stream,
 };
 
-/// Never dropped: peers may have its rings open, and must close them before they are freed.
+/// Never dropped: peers may have its bounce buffers open, and must close them before they are freed.
 static DEVICES: Mutex<Vec<&'static Device>> = Mutex::new(Vec::new());
 
 pub(crate) struct Device {
@@ -28,7 +28,7 @@ pub(crate) struct Device {
     /// Ordinals differ between processes.
     pub uuid: [u8; 16],
     pub multiprocessors: u32,
-    pub rings: Pool<Ring>,
+    pub bounce_buffers: Pool<BounceBuffer>,
     pub pinned: Pool<Pinned>,
     pub imports: Imports,
     pub kernels: Kernels,
@@ -50,7 +50,7 @@ impl Device {
             uuid: uuid_of(context.cu_device())?,
             multiprocessors: context.attribute(count).map_err(failed("cuDeviceGetAttribute"))?
                 as u32,
-            rings: Pool::default(),
+            bounce_buffers: Pool::default(),
             pinned: Pool::default(),
             imports: Imports::default(),
             kernels: Kernels::default(),

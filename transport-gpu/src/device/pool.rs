@@ -9,8 +9,8 @@ use rankwire_transport_api::device::DeviceRange;
 use super::{Device, export::Address};
 use crate::{driver::check, waiting::offload};
 
-/// A ring starts with a random number, by which an importer proves its mapping.
-pub(crate) const RING_HEADER: usize = 256;
+/// A bounce buffer starts with a random number, by which an importer proves its mapping.
+pub(crate) const BOUNCE_HEADER: usize = 256;
 /// The driver's granule. Less would share its pages, and so its handle, with the program's memory.
 const GRANULE: usize = 2 << 20;
 
@@ -108,24 +108,24 @@ fn rounded(len: usize) -> usize {
 }
 
 /// Device memory that peers read. Pool memory cannot be exported, so this is `cuMemAlloc`'s.
-pub(crate) struct Ring {
+pub(crate) struct BounceBuffer {
     pub range: DeviceRange,
     pub address: Address,
 }
 
-impl Block for Ring {
+impl Block for BounceBuffer {
     fn allocate(device: &Device, len: usize) -> io::Result<Self> {
-        let (mut base, len) = (0, rounded(len + RING_HEADER) - RING_HEADER);
+        let (mut base, len) = (0, rounded(len + BOUNCE_HEADER) - BOUNCE_HEADER);
         let proof = getrandom::u64().map_err(io::Error::other)? | 1;
         // SAFETY: the call only writes `base`. The memory is never freed, and holds the proof.
         let range = unsafe {
-            check("cuMemAlloc", sys::cuMemAlloc_v2(&mut base, RING_HEADER + len))?;
+            check("cuMemAlloc", sys::cuMemAlloc_v2(&mut base, BOUNCE_HEADER + len))?;
             device.copy_now(
                 base,
                 ptr::from_ref(&proof).expose_provenance() as u64,
                 size_of::<u64>(),
             )?;
-            DeviceRange::new(base + RING_HEADER as u64, len)
+            DeviceRange::new(base + BOUNCE_HEADER as u64, len)
         };
         Ok(Self { range, address: Address { proof, ..Address::of(device, range)? } })
     }

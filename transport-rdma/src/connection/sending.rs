@@ -40,7 +40,7 @@ impl Connection {
             return Sent::Full;
         };
         self.transmit();
-        if self.is_flushed() { Sent::Taken(len) } else { Sent::Held(len) }
+        if self.is_flushed() { Sent::Accepted(len) } else { Sent::Held(len) }
     }
 
     pub fn flush(&mut self) -> bool {

@@ -1,10 +1,6 @@
 //! Memory that devices reach.
 
-use std::{
-    io,
-    ptr::{self, NonNull},
-    sync::Arc,
-};
+use std::{io, ptr::NonNull, sync::Arc};
 
 use rankwire_transport_api::{copy::copy, span::Span};
 

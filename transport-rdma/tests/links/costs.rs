@@ -115,7 +115,7 @@ fn the_end_of_a_buffer_is_taken_only_once_the_rest_is_read() {
         let ([mut sender, mut receiver], buffer) = (fresh_link(ONE_RAIL).await, buffer(MIB));
         let (expected, mut sent) = (buffer.to_vec(), 0);
         for _ in 0..100 {
-            if let Sent::Taken(len) | Sent::Held(len) =
+            if let Sent::Accepted(len) | Sent::Held(len) =
                 sender.send(header(0, sent), &[], &buffer[sent..])
             {
                 sent += len;

@@ -146,7 +146,7 @@ pub async fn exchange(
             let (ours, theirs) = (messages[end], messages[1 - end]);
             let (sent, received) = (&mut sent[end], &mut received[end]);
             while let Some(message) = ours.get(sent.message)
-                && let Sent::Taken(len) | Sent::Held(len) =
+                && let Sent::Accepted(len) | Sent::Held(len) =
                     link.send(header(sent.message, sent.offset), &[], &message[sent.offset..])
             {
                 sent.advance(len, ours);

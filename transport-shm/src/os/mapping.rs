@@ -145,6 +145,17 @@ impl Mapping {
         }
     }
 
+    /// Hints that it is about to be read.
+    #[inline]
+    pub fn prepare_read(&self, offset: usize) {
+        let _line = self.start().wrapping_add(offset);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: as in `prepare_write`.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_line.cast());
+        }
+    }
+
     /// The word at `offset`.
     #[inline]
     pub fn word(&self, offset: usize) -> &AtomicU64 {

@@ -46,6 +46,8 @@ pub trait Memory {
     fn write(&self, offset: usize, bytes: &[u8]);
     /// A hint.
     fn prepare_write(&self, _cell: usize) {}
+    /// Likewise.
+    fn prepare_read(&self, _cell: usize) {}
 }
 
 fn stamp(position: u64, len: u64) -> u64 {
@@ -235,6 +237,12 @@ impl<M: Memory> Reader<M> {
                 Err(Corrupt)
             };
         }
+    }
+
+    /// Starts to fetch the next cells, for a reader that is behind.
+    #[inline]
+    pub fn read_ahead(&self) {
+        (1..=4).for_each(|ahead| self.memory.prepare_read(Writer::<M>::cell(self.head + ahead)));
     }
 
     /// Finishes with a record. With `report`, the writer learns of it at once.

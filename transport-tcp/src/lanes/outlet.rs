@@ -42,7 +42,7 @@ impl Outlet {
             written -= skipped;
         }
         self.is_behind = !carrier.flush(self.lane);
-        if self.is_flushed() { Sent::Taken(parts[2].len()) } else { Sent::Held(parts[2].len()) }
+        if self.is_flushed() { Sent::Accepted(parts[2].len()) } else { Sent::Held(parts[2].len()) }
     }
 
     pub fn flush(&mut self, carrier: &mut impl Carrier) -> bool {

@@ -101,7 +101,7 @@ fn frames_keep_the_order_that_their_headers_ask_for_and_the_end_comes_last() {
                 let kind = random.choice([PIPE, PIPE, PIPE, MESSAGE, MESSAGE, FENCE]).unwrap();
                 let (header, scale) = (header_of(kind, sent.len()), random.choice([2, 12, 18, 18]));
                 let body = &bytes[..random.usize(..1 << scale.unwrap())];
-                if let Sent::Taken(len) | Sent::Held(len) = near.send(header, &[], body) {
+                if let Sent::Accepted(len) | Sent::Held(len) = near.send(header, &[], body) {
                     missing.push(sent.len());
                     sent.push((header, len));
                 }

@@ -97,7 +97,7 @@ async fn a_small_frame_passes_the_bulk_that_fills_the_link() {
         |&number: &usize| near.send(header_of(PIPE, number), &[], &[7; 100_000]) != Sent::Full;
     let bulk = (0..100).take_while(is_taken).count();
     assert!((3..20).contains(&bulk), "a new link buffered {bulk} frames");
-    assert_eq!(near.send(header_of(MESSAGE, bulk), &[], &[1]), Sent::Taken(1));
+    assert_eq!(near.send(header_of(MESSAGE, bulk), &[], &[1]), Sent::Accepted(1));
     let mut order = Vec::new();
     for _ in 0..=bulk {
         until(|| {
@@ -115,7 +115,7 @@ async fn a_small_frame_passes_the_bulk_that_fills_the_link() {
 #[tokio::test]
 async fn the_end_of_the_lifeline_follows_the_last_frame() {
     let [mut near, mut far] = link(&Default::default(), [KEY; 2]).await.unwrap();
-    assert_eq!(near.send(header_of(MESSAGE, 5), &[], &[1]), Sent::Taken(1));
+    assert_eq!(near.send(header_of(MESSAGE, 5), &[], &[1]), Sent::Accepted(1));
     drop(near);
     time::sleep(Duration::from_millis(20)).await;
     assert_eq!(next_number(&mut *far).await, 5);
@@ -163,7 +163,7 @@ async fn strangers_get_no_answer_and_do_no_harm() {
             datagram[..start.len()].copy_from_slice(&start);
         }
         stranger.send_to(&datagram, address).unwrap();
-        assert_eq!(near.send(header_of(MESSAGE, number), &[], &[1]), Sent::Taken(1));
+        assert_eq!(near.send(header_of(MESSAGE, number), &[], &[1]), Sent::Accepted(1));
         assert_eq!(next_number(&mut *far).await, number);
     }
     stranger.set_nonblocking(true).unwrap();

@@ -22,7 +22,7 @@ use crate::os::{self, Pid, process_tree};
 use crate::run::job::Wrapper;
 use crate::run::link::Sender;
 use crate::run::protocol::{Event, Exit, Request, Status, Stream};
-use crate::run::signals::{self, Signals};
+use crate::run::signals::Signals;
 use crate::run::sleep_until;
 
 /// A wait for processes to end is explained once it has lasted this long.

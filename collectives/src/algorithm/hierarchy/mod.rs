@@ -120,7 +120,7 @@ impl Collective {
         };
         // One chunk always travels while another is worked on.
         let pace = self.plan.pace_at_least(2, element, peers, streams);
-        self.call.set_window(pace.window);
+        self.call.set_max_in_flight(pace.window);
         let slab = pace.chunk * parts;
         let schedule = Schedule::new(start, teams.count(), stops, (slab, element), pace.depth);
         Executor::new(&mut self.call, teams, &schedule, goal).run(&mut payload).await
