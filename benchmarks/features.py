@@ -3,7 +3,6 @@
 
 import argparse
 from functools import partial
-from pathlib import Path
 
 import programs
 from cases import KIB, MIB, Case, size_label
@@ -12,11 +11,6 @@ from rounds import Contestants, medians, rounded
 SIZES = (8, 64 * KIB, 16 * MIB)
 MESSAGES = (8, 64 * KIB, 4 * MIB)
 LONG = (MIB, 16 * MIB)
-
-
-def time_feature(rankwire: Path, program: Path, path: str, kind: str, sizes: tuple[int, ...]) -> list[float]:
-    command: list[str | Path] = [rankwire, "run", "-n", "2", program, kind]
-    return [float(programs.output_of([*command, str(size)], {"RANKWIRE_TRANSPORTS": path})) for size in sizes]
 
 
 def print_against_first(title: str, sizes: tuple[int, ...], contestants: Contestants, rounds: int) -> None:
@@ -41,7 +35,7 @@ def main() -> None:
     rankwire, program = programs.build("--bin", "rankwire"), programs.build("--example", "features")
 
     def features(path: str, kinds: list[str], sizes: tuple[int, ...]) -> Contestants:
-        return {kind: partial(time_feature, rankwire, program, path, kind, sizes) for kind in kinds}
+        return {kind: partial(programs.time_feature, rankwire, program, Case(path, 2, kind, sizes)) for kind in kinds}
 
     def bench(path: str, operation: str, variables: dict[str, str]) -> partial[list[float]]:
         return partial(programs.time_rankwire, rankwire, Case(path, 2, operation, SIZES), "multi-thread", variables)

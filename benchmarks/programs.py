@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from cases import Case
@@ -40,6 +41,12 @@ def time_rankwire(program: Path, case: Case, runtime: str, variables: dict[str, 
     variables = ({} if case.path == "shm" else {"RANKWIRE_TRANSPORTS": case.path}) | (variables or {})
     outputs = (output_of([*command, "-b", str(size), "-e", str(size)], variables) for size in case.sizes)
     return [float(json.loads(output)["results"][0]["time_us"]) for output in outputs]
+
+
+def time_feature(rankwire: Path, program: Path, case: Case) -> list[float]:
+    command: list[str | Path] = [rankwire, "run", "-n", str(case.ranks), program, case.operation]
+    variables = {"RANKWIRE_TRANSPORTS": case.path}
+    return [float(output_of([*command, str(size)], variables | {"LAUNCHED_AT": str(time.time())})) for size in case.sizes]
 
 
 def time_peer(library: str, case: Case) -> list[float]:

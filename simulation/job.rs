@@ -84,8 +84,7 @@ pub fn start_engine(cluster: &Arc<Cluster>, roster: &Arc<Roster>, rank: usize) -
 pub fn roster(scenario: &Scenario) -> Roster {
     let host = Host { name: "simulated".into(), identity: String::new(), addresses: Vec::new() };
     let listener = (Ipv4Addr::LOCALHOST, 0).into();
-    let member =
-        Member { host: 0, listener, shares_memory: true, copies_quickly: false, ranks_per_core: 1 };
+    let member = Member { host: 0, listener, shares_memory: true, ranks_per_core: 1 };
     let members = vec![member; scenario.size];
     Roster { instance: 0, verify: scenario.verify, algorithm: None, hosts: vec![host], members }
 }

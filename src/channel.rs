@@ -135,7 +135,7 @@ impl<T: Pod + Send + Sync> Sender<[T]> {
     #[track_caller]
     pub fn start_send<B: Data<Element = T> + 'static>(&self, to: usize, elements: B) -> Pending<B> {
         let (sender, place) = (self.raw.clone(), B::place(&elements, Tenure::Owned));
-        let (elements, returned) = lend(elements);
+        let (bytes, (elements, returned)) = (B::bytes(&elements).len(), lend(elements));
         let sending = match place.into_device() {
             None => {
                 sender.send_owned(to, elements, |lent| Region::Host(B::bytes(lent))).left_future()
@@ -145,7 +145,7 @@ impl<T: Pod + Send + Sync> Sender<[T]> {
             }
         };
         // The channel stays open until the message is through.
-        Pending::send(self.raw.group(), returned, sending.inspect(|_| drop(sender)))
+        Pending::send(self.raw.group(), bytes, returned, sending.inspect(|_| drop(sender)))
     }
 }
 

@@ -1,8 +1,9 @@
-//! Operations that run on the progress thread.
+//! Operations that advance while the caller computes.
 
 use std::{
     fmt,
     future::poll_fn,
+    mem,
     ops::{Deref, DerefMut},
     panic,
     pin::Pin,
@@ -10,15 +11,16 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
-use rankwire_base::{
-    error::{error, invalid},
-    fork::{self, Owner},
+use rankwire_base::{error::invalid, fork};
+use rankwire_core::{
+    engine::Engine,
+    group::{Group, Unseen, Work},
+    started::Started,
 };
-use rankwire_core::group::{Group, Unseen, Work};
-use tokio::{runtime::Handle, task::JoinHandle};
 
-use crate::{ErrorKind, Result};
+use crate::Result;
 
 /// An operation that advances while the caller computes. Awaiting it gives its buffers back.
 ///
@@ -31,10 +33,10 @@ use crate::{ErrorKind, Result};
 /// and has not been awaited, `close` returns its error. A collective that fails breaks its group, as ever.
 #[must_use = "await it to learn whether the operation succeeded"]
 pub struct Pending<T> {
-    /// `None` if it was started in a forked child.
-    task: Option<JoinHandle<Result<()>>>,
+    /// `None` if it was started in a forked child, or has been awaited.
+    call: Option<Arc<Started>>,
     returned: Arc<Returned<T>>,
-    owner: Owner,
+    engine: Arc<Engine>,
 }
 
 /// Where an operation leaves its buffers.
@@ -53,61 +55,71 @@ pub(crate) fn lend<T>(buffers: T) -> (Lent<T>, Arc<Returned<T>>) {
 }
 
 impl<T: Send + 'static> Pending<T> {
-    /// Runs an `operation` that holds the [`Lent`] half of `returned`.
+    /// Begins an `operation` on so many `bytes`, which holds the [`Lent`] half of `returned`.
     pub(crate) fn start(
         group: &Arc<Group>,
         work: Work,
+        bytes: usize,
         returned: Arc<Returned<T>>,
         operation: impl Future<Output = Result<()>> + Send + 'static,
     ) -> Self {
-        Self::start_on(group.engine().runtime(), group, work, returned, operation)
+        let pending = Self::new(group, work, returned, operation);
+        pending
+            .call
+            .iter()
+            .for_each(|call| pending.engine.started.begin(call, bytes, work == Work::Other));
+        pending
     }
 
     /// Like [`start`](Self::start), for a reduction. An operator of the program's may be slow, or end the
-    /// process, so it runs on a thread that the rank's health does not depend on.
+    /// process, so it runs on a thread that neither the caller nor the rank's health depends on.
     pub(crate) fn reduce(
         group: &Arc<Group>,
         is_built_in: bool,
+        bytes: usize,
         returned: Arc<Returned<T>>,
         operation: impl Future<Output = Result<()>> + Send + 'static,
     ) -> Self {
         let engine = group.engine();
         if is_built_in || engine.is_simulated() || group.check_process().is_err() {
-            return Self::start(group, Work::Other, returned, operation);
+            return Self::start(group, Work::Other, bytes, returned, operation);
         }
         match engine.operators.runtime() {
-            Ok(runtime) => Self::start_on(&runtime, group, Work::Other, returned, operation),
+            Ok(runtime) => {
+                let pending = Self::new(group, Work::Other, returned, operation);
+                pending.call.iter().for_each(|call| call.run_on(&runtime));
+                pending
+            }
             Err(error) => {
                 drop(operation);
-                Self::start(group, Work::Other, returned, async { Err(error.into()) })
+                Self::start(group, Work::Other, 0, returned, async { Err(error.into()) })
             }
         }
     }
 
-    fn start_on(
-        runtime: &Handle,
+    fn new(
         group: &Arc<Group>,
         work: Work,
         returned: Arc<Returned<T>>,
         operation: impl Future<Output = Result<()>> + Send + 'static,
     ) -> Self {
-        let (working, engine) = (group.begin_work(work), group.engine());
-        let task = async move {
-            let _working = working;
-            operation.await
-        };
-        let task = group.check_process().is_ok().then(|| runtime.spawn(task));
-        Self { task, returned, owner: engine.owner() }
+        let working = group.begin_work(work);
+        let call = group
+            .check_process()
+            .is_ok()
+            .then(|| Started::new(Box::pin(operation.inspect(|_| drop(working)))));
+        Self { call, returned, engine: group.engine().clone() }
     }
 
     /// Like [`start`](Self::start), for an operation whose failure nothing else would show.
     pub(crate) fn send(
         group: &Arc<Group>,
+        bytes: usize,
         returned: Arc<Returned<T>>,
         sending: impl Future<Output = Result<()>> + Send + 'static,
     ) -> Self {
         let (shared, backlog) = (returned.clone(), group.backlog().clone());
-        Self::start(group, Work::Delivery, returned, async move {
+        Self::start(group, Work::Delivery, bytes, returned, async move {
             sending.await.inspect_err(|error| {
                 *shared.unseen.lock() = Some(backlog.report_loss(error.clone()))
             })
@@ -118,7 +130,14 @@ impl<T: Send + 'static> Pending<T> {
 impl<T> Pending<T> {
     /// Whether awaiting it would return at once.
     pub fn is_done(&self) -> bool {
-        self.owner.in_forked_child() || self.task.as_ref().is_none_or(JoinHandle::is_finished)
+        self.call().is_none_or(|call| {
+            call.nudge();
+            call.has_ended()
+        })
+    }
+
+    fn call(&self) -> Option<&Arc<Started>> {
+        self.call.as_ref().filter(|_| !self.engine.owner().in_forked_child())
     }
 
     /// Waits for the operation, and gives its buffers back whether it succeeded or not.
@@ -146,23 +165,32 @@ impl<T> Pending<T> {
     }
 
     fn poll_outcome(&mut self, context: &mut Context<'_>) -> Poll<Result<()>> {
-        let Some(task) = self.task.as_mut().filter(|_| !self.owner.in_forked_child()) else {
+        let Some(call) = self.call() else {
             return Poll::Ready(Err(invalid(fork::REFUSAL)));
         };
-        let joined = ready!(Pin::new(task).poll(context));
+        let ending = ready!(self.engine.started.poll(call, context));
+        self.call = None;
         if let Some(unseen) = self.returned.unseen.lock().take() {
             unseen.see();
         }
-        Poll::Ready(match joined.map_err(|ended| ended.try_into_panic()) {
-            Ok(outcome) => outcome,
-            Err(Ok(panic_in_operator)) => panic::resume_unwind(panic_in_operator),
-            Err(Err(_)) => Err(error(ErrorKind::Closed, "this rank has left the job")),
-        })
+        Poll::Ready(
+            ending.unwrap_or_else(|panic_in_operator| panic::resume_unwind(panic_in_operator)),
+        )
     }
 
     fn take_buffers(&self) -> T {
         let buffers = self.returned.buffers.lock().take();
         buffers.expect("the buffers are with the process that started the operation")
+    }
+}
+
+impl<T> Drop for Pending<T> {
+    fn drop(&mut self) {
+        match self.call() {
+            Some(call) => self.engine.started.adopt(call),
+            // The future is the parent's, with its buffers.
+            None => mem::forget(self.call.take()),
+        }
     }
 }
 

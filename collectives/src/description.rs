@@ -142,6 +142,9 @@ pub(crate) struct Description {
 const CUSTOM_OPERATOR: u8 = 15;
 /// A fact holds for the group if it holds for every rank.
 const SHARED: u8 = 1 << 7;
+/// Passing bytes through shared memory beats reading them in place.
+const COPIES: u8 = 1 << 4;
+const FACTS: u8 = SHARED | COPIES;
 /// No inline payload follows, because a rank that the sender has heard of has its data on a device.
 const DEFERRED: u8 = 1 << 6;
 /// Such a rank would have sent inline payload.
@@ -150,7 +153,7 @@ const PIGGYBACKS: u8 = 1 << 5;
 impl Description {
     #[inline]
     pub fn new(operation: Operation, element: Element, shared: bool) -> Self {
-        let operator_and_facts = if shared { SHARED } else { 0 };
+        let operator_and_facts = if shared { FACTS } else { COPIES };
         Self {
             len: 0,
             element: element.tag,
@@ -172,11 +175,20 @@ impl Description {
         self.operator_and_facts & SHARED != 0
     }
 
+    /// After the preflight, whether no rank would rather read in place.
+    pub fn prefers_copying(&self) -> bool {
+        self.operator_and_facts & COPIES != 0
+    }
+
+    pub fn prefer_reading(&mut self) {
+        self.set(COPIES, false);
+    }
+
     /// Takes in a peer's facts. Returns whether the two describe the same call.
     #[inline]
     pub fn merge(&mut self, mut theirs: Self) -> bool {
-        self.operator_and_facts &= theirs.operator_and_facts | !SHARED;
-        theirs.operator_and_facts &= self.operator_and_facts | !SHARED;
+        self.operator_and_facts &= theirs.operator_and_facts | !FACTS;
+        theirs.operator_and_facts &= self.operator_and_facts | !FACTS;
         *self == theirs
     }
 

@@ -99,6 +99,7 @@ impl Collective {
             element,
             commutes,
             is_shared: self.description.is_shared(),
+            prefers_copying: self.description.prefers_copying(),
         }
     }
 
@@ -109,7 +110,15 @@ impl Collective {
         facts.piggybacks().map(|choice| choice.note(self.call.group(), &facts)).is_some()
     }
 
-    /// The algorithm for a payload that has not.
+    /// The preflight of a payload that does not, which also tells how this rank would have it moved.
+    fn preflight_for(&mut self, task: Task, len: usize) -> impl Future<Output = Outcome> {
+        if self.facts(task, len, None).this_host_reads_faster() {
+            self.description.prefer_reading();
+        }
+        async { self.preflight(&mut inline::Nothing).await }
+    }
+
+    /// The algorithm for such a payload.
     fn select(&self, task: Task, len: usize, reduction: Option<Reduction<'_>>) -> Algorithm {
         let facts = self.facts(task, len, reduction);
         facts.choose().note(self.call.group(), &facts)

@@ -37,7 +37,7 @@ impl Collective {
                 .collect_inline(input, if rank == root { output } else { &mut spare })
                 .await;
         }
-        self.preflight(&mut Nothing).await?;
+        self.preflight_for(Task::Gather, len.saturating_mul(size)).await?;
         if self.meets_device {
             return self
                 .in_stages(Flow::Gather(root), Operands::on_host(Some(input), output))
@@ -60,7 +60,7 @@ impl Collective {
             output.copy_from_slice(&all[rank * len..][..len]);
             return Ok(());
         }
-        self.preflight(&mut Nothing).await?;
+        self.preflight_for(Task::Scatter, len.saturating_mul(size)).await?;
         if self.meets_device {
             return self
                 .in_stages(Flow::Scatter(root), Operands::on_host(Some(input), output))
@@ -87,7 +87,7 @@ impl Collective {
                 })
                 .await;
         }
-        self.preflight(&mut Nothing).await?;
+        self.preflight_for(Task::Alltoall, input.len()).await?;
         if self.meets_device {
             return self.in_stages(Flow::Alltoall, Operands::on_host(Some(input), output)).await;
         }
@@ -101,7 +101,7 @@ impl Collective {
             return self.preflight(&mut FromRoot { bytes, root, rank }).await;
         }
         if !agreed {
-            self.preflight(&mut Nothing).await?;
+            self.preflight_for(Task::Broadcast, len).await?;
         }
         if self.meets_device {
             return self.in_stages(Flow::Broadcast(root), Operands::on_host(None, bytes)).await;
@@ -125,7 +125,7 @@ impl Collective {
         if self.piggybacks(Task::Allgather, output.len(), None) {
             return self.collect_inline(input, output).await;
         }
-        self.preflight(&mut Nothing).await?;
+        self.preflight_for(Task::Allgather, output.len()).await?;
         if self.meets_device {
             return self.in_stages(Flow::Allgather, Operands::on_host(Some(input), output)).await;
         }

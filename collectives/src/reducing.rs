@@ -83,7 +83,7 @@ impl Collective {
                 reduction.finish(buffers.output, Some(total[..].into()), size);
                 return Ok(());
             }
-            self.preflight(&mut Nothing).await?;
+            self.preflight_for(Task::Allreduce, len).await?;
             if self.meets_device {
                 let operands = Operands::on_host(buffers.input, buffers.output);
                 return self.in_stages(Flow::Allreduce(reduction), operands).await;
@@ -150,7 +150,8 @@ impl Collective {
         let piggybacks = left <= self.plan.stage(self.element_size)
             && self.piggybacks(Task::Allreduce, left, Some(reduction));
         if !piggybacks {
-            self.preflight(&mut Nothing).await?;
+            self.preflight_for(Task::Allreduce, left.min(self.plan.stage(self.element_size)))
+                .await?;
             if self.meets_device {
                 let operands = Operands::in_place(parts.into_iter().map(RegionMut::Host).collect());
                 return self.in_stages(Flow::Allreduce(reduction), operands).await;
@@ -227,7 +228,7 @@ impl Collective {
             reduction.finish(output, Some(total[rank * len..][..len].into()), size);
             return Ok(());
         }
-        self.preflight(&mut Nothing).await?;
+        self.preflight_for(Task::ReduceScatter, input.len()).await?;
         if self.meets_device {
             return self
                 .in_stages(Flow::ReduceScatter(reduction), Operands::on_host(Some(input), output))
@@ -261,7 +262,7 @@ impl Collective {
             }
             return Ok(());
         }
-        self.preflight(&mut Nothing).await?;
+        self.preflight_for(Task::Reduce, bytes.len()).await?;
         if self.meets_device {
             return self
                 .in_stages(Flow::Reduce(reduction, root), Operands::on_host(None, bytes))

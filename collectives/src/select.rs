@@ -52,6 +52,8 @@ pub(crate) struct Facts {
     pub commutes: bool,
     /// Whether peers can map every rank's buffers. That is known only after the preflight.
     pub is_shared: bool,
+    /// Whether no rank has measured that reading in place is faster. Likewise.
+    pub prefers_copying: bool,
 }
 
 pub(crate) struct Row {
@@ -181,11 +183,10 @@ mod tests {
 
     const MIB: usize = 1 << 20;
 
-    fn allreduce(size: usize, ranks_per_core: u16, copies_quickly: bool) -> Facts {
+    fn allreduce(size: usize, ranks_per_core: u16, prefers_copying: bool) -> Facts {
         let placement = Placement {
             one_host: true,
             shares_memory: true,
-            copies_quickly,
             ranks_per_core,
             in_blocks: true,
             hosts: 1,
@@ -200,13 +201,37 @@ mod tests {
             element: 4,
             commutes: true,
             is_shared: false,
+            prefers_copying,
         }
     }
 
     #[test]
-    fn the_agreed_copy_speed_decides_and_not_this_process() {
-        assert_eq!(allreduce(2, 1, true).choose().algorithm(), Pairwise);
-        assert_eq!(allreduce(2, 1, false).choose().algorithm(), Direct);
+    fn a_measurement_chooses_only_between_algorithms_that_give_the_same_bits() {
+        assert_eq!(
+            [true, false].map(|copies| allreduce(2, 1, copies).choose().algorithm()),
+            [Pairwise, Direct]
+        );
+        for (size, ranks_per_core, shift) in
+            (2..70).flat_map(|size| (0..60).map(move |it| (size, 1 + it % 2, it / 2)))
+        {
+            for (&task, is_shared) in ON_HOSTS.iter().flat_map(|task| [(task, false), (task, true)])
+            {
+                let chosen = [true, false].map(|copies| {
+                    let facts = Facts {
+                        task,
+                        is_shared,
+                        len: 1 << shift,
+                        widened: 1 << shift,
+                        ..allreduce(size, ranks_per_core, copies)
+                    };
+                    facts.choose().algorithm()
+                });
+                assert!(
+                    chosen[0] == chosen[1] || chosen == [Pairwise, Direct] || task == Broadcast,
+                    "{task:?} on {size}: {chosen:?}"
+                );
+            }
+        }
     }
 
     #[test]

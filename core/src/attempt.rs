@@ -8,6 +8,7 @@ const LONGEST_STREAK: usize = 1024;
 thread_local! {
     /// Work done since this thread last yielded to its runtime.
     static STREAK: Cell<usize> = const { Cell::new(0) };
+    static IS_HURRIED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Whether a wait has lasted. An impatient attempt does what a brief wait can spare: it copies aside
@@ -93,4 +94,19 @@ pub(crate) fn note_yield() {
 #[inline]
 pub(crate) fn this_thread() -> usize {
     STREAK.with(|streak| ptr::from_ref(streak).addr())
+}
+
+/// Has each wait within `poll` return at its first attempt that is blocked, and register no waker.
+/// `poll` must not unwind.
+#[inline]
+pub(crate) fn without_waiting<T>(poll: impl FnOnce() -> T) -> T {
+    let was_hurried = IS_HURRIED.replace(true);
+    let outcome = poll();
+    IS_HURRIED.set(was_hurried);
+    outcome
+}
+
+#[inline]
+pub(crate) fn is_hurried() -> bool {
+    IS_HURRIED.get()
 }

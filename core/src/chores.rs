@@ -17,6 +17,8 @@ pub(crate) enum Chore {
     Dial(usize),
     /// A tick is wanted, and none may be due.
     Tick,
+    /// The started calls are handed over.
+    Adopt,
     /// A pair has fallen back, which the job says once.
     Warn(String),
     /// The last group is closed.

@@ -57,12 +57,14 @@ impl Comm {
     pub fn start_broadcast<B: DataMut + 'static>(&self, buf: B, root: usize) -> Pending<B> {
         let (mut lent, returned) = lend(buf);
         let placed = Placed::to_write(&mut *lent);
-        let begun = self.begin_broadcast::<B::Element>(placed.source(&lent).extent(), root);
+        let source = placed.source(&lent);
+        let extent = source.extent();
+        let (bytes, begun) = (extent.len, self.begin_broadcast::<B::Element>(extent, root));
         let running = run!(begun, |collective| {
             let mut buf = placed.target(&mut lent);
             anywhere!(collective, Flow::Broadcast(root), buf, collective.broadcast(buf.bytes, root))
         });
-        Pending::start(&self.group, Work::Other, returned, running)
+        Pending::start(&self.group, Work::Other, bytes, returned, running)
     }
 
     #[track_caller]
@@ -100,6 +102,7 @@ impl Comm {
     {
         let (mut lent, returned) = lend((src, dst));
         let (input, output) = (Placed::to_read(&lent.0), Placed::to_write(&mut lent.1));
+        let bytes = output.source(&lent.1).extent().len;
         let begun = self.begin_allgather::<S::Element>(
             input.source(&lent.0).extent(),
             output.source(&lent.1).extent(),
@@ -109,7 +112,7 @@ impl Comm {
             let (src, mut dst) = (input.source(src), output.target(dst));
             anywhere!(collective, Flow::Allgather, src => dst, collective.allgather(src.bytes, dst.bytes))
         });
-        Pending::start(&self.group, Work::Other, returned, running)
+        Pending::start(&self.group, Work::Other, bytes, returned, running)
     }
 
     /// Fills the `root`'s `dst` with all ranks' `src`, in rank order.

@@ -152,7 +152,9 @@ impl Comm {
     ) -> Pending<B> {
         let (mut lent, returned) = lend(buf);
         let placed = Placed::to_write(&mut *lent);
-        let shared = placed.source(&lent).extent().is_shared();
+        let source = placed.source(&lent);
+        let extent = source.extent();
+        let (bytes, shared) = (extent.len, extent.is_shared());
         let begun = self.begin_reduction(Operation::Allreduce, &op, shared, Ok(()));
         let is_built_in = !matches!(Reduces::reduction(&op), Ok(Reduction::Custom(_)));
         let running = run!(begun, |collective| {
@@ -164,7 +166,7 @@ impl Comm {
                 collective.allreduce(Buffers { input: None, output: buf.bytes }, reduction)
             )
         });
-        Pending::reduce(&self.group, is_built_in, returned, running)
+        Pending::reduce(&self.group, is_built_in, bytes, returned, running)
     }
 
     /// Replaces each element of the `root`'s `buf` with its reduction. The others' stay as they are.
@@ -244,6 +246,7 @@ impl Comm {
     {
         let (mut lent, returned) = lend((src, dst));
         let (input, output) = (Placed::to_read(&lent.0), Placed::to_write(&mut lent.1));
+        let bytes = input.source(&lent.0).extent().len;
         let begun = self.begin_reduce_scatter(
             input.source(&lent.0).extent(),
             output.source(&lent.1).extent(),
@@ -256,7 +259,7 @@ impl Comm {
             anywhere!(collective, Flow::ReduceScatter(reduction), src => dst,
                 collective.reduce_scatter(src.bytes, dst.bytes, reduction))
         });
-        Pending::reduce(&self.group, is_built_in, returned, running)
+        Pending::reduce(&self.group, is_built_in, bytes, returned, running)
     }
 
     /// Replaces each element of `buf` with its reduction over the ranks up to and including this one.

@@ -1,28 +1,17 @@
 //! Filling the ghost cells round each rank's block.
 
-use std::{
-    fmt,
-    sync::Arc,
-    task::{Context, Poll, Waker},
-};
+use std::{fmt, ops::Range, sync::Arc};
 
 use bytemuck::Pod;
-use futures_util::future::{BoxFuture, join, join_all};
+use futures_util::future::{join, join_all};
 use rankwire_base::error::{Cause, invalid};
 use rankwire_collectives::Operation;
 use rankwire_core::group::Work;
-use sync_wrapper::SyncWrapper;
 
-use super::{
-    Grid, check_agreement,
-    regions::{self, Rows},
-};
+use super::{Grid, check_agreement, packing::Packing, regions};
 use crate::{
-    Comm, ErrorKind, Pending, Receiver, Result, Sender, comm::groups::compare, pending::lend,
+    Comm, Error, ErrorKind, Pending, Receiver, Result, Sender, comm::groups::compare, pending::lend,
 };
-
-/// Up to this many bytes of ghosts are left to wait in the rank's buffer until `finish`.
-const SMALL_FACES: usize = 32 << 10;
 
 /// Whether a halo includes the ghosts that lie diagonally beyond a block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,24 +27,17 @@ pub enum Corners {
 pub struct Halo<T: Pod + Send + Sync> {
     plan: Arc<Plan<T>>,
     /// Kept between exchanges, so that they allocate little.
-    spare: Option<Packed<T>>,
+    spare: Option<Vec<T>>,
     /// The exchange that was started last, until it is finished.
-    unfinished: SyncWrapper<Option<BoxFuture<'static, Result<Packed<T>>>>>,
+    unfinished: Option<Pending<Vec<T>>>,
 }
 
 struct Plan<T: Pod + Send + Sync> {
     comm: Comm,
     sender: Sender<[T]>,
     receiver: Receiver<[T]>,
-    outgoing: Rows,
-    incoming: Rows,
+    packing: Packing,
     len: usize,
-}
-
-/// One message per peer, in each direction.
-struct Packed<T> {
-    outgoing: Vec<Vec<T>>,
-    incoming: Vec<Vec<T>>,
 }
 
 /// An exchange that is under way. If it is dropped, its ghosts are thrown away.
@@ -126,11 +108,10 @@ impl<const D: usize> Grid<D> {
                 comm: comm.clone(),
                 sender,
                 receiver,
-                outgoing,
-                incoming,
+                packing: Packing::new(comm.rank(), outgoing, incoming),
                 len: len.unwrap_or(0),
             };
-            Ok(Halo { plan: Arc::new(plan), spare: None, unfinished: SyncWrapper::new(None) })
+            Ok(Halo { plan: Arc::new(plan), spare: None, unfinished: None })
         }
     }
 
@@ -181,46 +162,43 @@ impl<T: Pod + Send + Sync> Plan<T> {
         }
     }
 
-    fn allocate(&self) -> Packed<T> {
-        let incoming = self
-            .incoming
-            .values()
-            .map(|rows| bytemuck::zeroed_vec(rows.iter().map(|row| row.len()).sum()));
-        Packed { outgoing: vec![Vec::new(); self.outgoing.len()], incoming: incoming.collect() }
+    /// Unless the buffer `is_packed`, the messages are empty, which fails the neighbours' exchange.
+    async fn exchange(&self, buffer: &mut [T], is_packed: bool) -> Result<()> {
+        let (outgoing, incoming) = buffer.split_at_mut(self.packing.incoming.start);
+        let outgoing = &*outgoing;
+        let send = |(peer, cells): &(usize, Range<usize>)| {
+            self.sender.send(*peer, if is_packed { &outgoing[cells.clone()] } else { &[] })
+        };
+        let (sent, received) =
+            join(join_all(self.packing.sends.iter().map(send)), self.receive(incoming)).await;
+        received.and(sent.into_iter().collect())
     }
 
-    async fn send(self: Arc<Self>, messages: Vec<Vec<T>>) -> Result<Vec<Vec<T>>> {
-        let sends: Vec<_> = self
-            .outgoing
-            .keys()
-            .zip(&messages)
-            .map(|(&peer, message)| self.sender.send(peer, message))
-            .collect();
-        join_all(sends).await.into_iter().collect::<Result<()>>()?;
-        Ok(messages)
-    }
-
-    async fn receive(self: Arc<Self>, mut messages: Vec<Vec<T>>) -> Result<Vec<Vec<T>>> {
+    async fn receive(&self, mut incoming: &mut [T]) -> Result<()> {
         // Every message is taken whatever happens, so that the next exchange gets its own.
         let mut outcome = Ok(());
-        for (&peer, message) in self.incoming.keys().zip(&mut messages) {
+        for &(peer, ref cells) in &self.packing.receives {
+            let message = incoming.split_off_mut(..cells.len()).unwrap_or_default();
             let received = self.receiver.recv_into(peer, message).await;
-            outcome = outcome.and(received.and_then(|len| {
-                if len == message.len() {
-                    return Ok(());
-                }
-                let message = format!(
-                    "{} started the halo exchange with a field of the wrong length",
-                    self.comm.group.describe(peer)
-                );
-                Err(self.comm.group.error(Cause::new(
-                    ErrorKind::InvalidArgument,
-                    self.comm.world_rank_of(peer),
-                    message,
-                )))
-            }));
+            outcome =
+                outcome.and(received.and_then(|len| {
+                    if len == cells.len() { Ok(()) } else { Err(self.misfit(peer)) }
+                }));
         }
-        outcome.map(|()| messages)
+        outcome
+    }
+
+    #[cold]
+    fn misfit(&self, peer: usize) -> Error {
+        let message = format!(
+            "{} started the halo exchange with a field of the wrong length",
+            self.comm.group.describe(peer)
+        );
+        self.comm.group.error(Cause::new(
+            ErrorKind::InvalidArgument,
+            self.comm.world_rank_of(peer),
+            message,
+        ))
     }
 }
 
@@ -235,48 +213,21 @@ impl<T: Pod + Send + Sync> Halo<T> {
     pub fn start(&mut self, field: &[T]) -> Result<Exchange<'_, T>> {
         self.plan.comm.group.check_process()?;
         let (plan, checked) = (self.plan.clone(), self.plan.check(field));
-        let Packed { mut outgoing, incoming } =
-            self.spare.take().unwrap_or_else(|| plan.allocate());
-        for (message, rows) in outgoing.iter_mut().zip(plan.outgoing.values()) {
-            message.clear();
-            if checked.is_ok() {
-                rows.iter().for_each(|row| message.extend_from_slice(&field[row.clone()]));
-            }
+        let Range { start, end } = plan.packing.incoming;
+        let mut buffer = self.spare.take().unwrap_or_else(|| bytemuck::zeroed_vec(end));
+        let (is_packed, earlier) = (checked.is_ok(), self.unfinished.take());
+        if is_packed {
+            plan.packing.pack(field, &mut buffer);
         }
-        let small =
-            incoming.iter().map(|face| size_of_val(&face[..])).sum::<usize>() <= SMALL_FACES;
-        let (mut sending, receiving) =
-            (Box::pin(plan.clone().send(outgoing)), plan.receive(incoming));
-
-        // Small faces leave at once, and the neighbours' wait in the buffer. That saves two wake-ups.
-        // Large ones may not fit there, so they need a receive that runs meanwhile.
-        let earlier = self.unfinished.get_mut().take();
-        let sent = if earlier.is_some() || !small {
-            Poll::Pending
-        } else {
-            sending.as_mut().poll(&mut Context::from_waker(Waker::noop()))
+        let (bytes, (mut buffer, returned)) = (size_of_val(&buffer[start..]), lend(buffer));
+        let exchange = async move {
+            if let Some(earlier) = earlier {
+                let _ = earlier.await;
+            }
+            plan.exchange(&mut buffer, is_packed).await
         };
-        *self.unfinished.get_mut() = Some(match sent {
-            Poll::Ready(outgoing) => {
-                Box::pin(async { Ok(Packed { incoming: receiving.await?, outgoing: outgoing? }) })
-            }
-            Poll::Pending => {
-                let (mut packed, returned) = lend(Packed { outgoing: vec![], incoming: vec![] });
-                Box::pin(Pending::start(
-                    &self.plan.comm.group,
-                    Work::Delivery,
-                    returned,
-                    async move {
-                        if let Some(earlier) = earlier {
-                            let _ = earlier.await;
-                        }
-                        let (outgoing, incoming) = join(sending, receiving).await;
-                        *packed = Packed { incoming: incoming?, outgoing: outgoing? };
-                        Ok(())
-                    },
-                ))
-            }
-        });
+        self.unfinished =
+            Some(Pending::start(&self.plan.comm.group, Work::Delivery, bytes, returned, exchange));
         checked.map(|()| Exchange(self))
     }
 }
@@ -294,20 +245,12 @@ impl<T: Pod + Send + Sync> Exchange<'_, T> {
     /// If the future is dropped, `field` is unchanged, and the next exchange is not affected.
     pub async fn finish(self, field: &mut [T]) -> Result<()> {
         let Halo { plan, spare, unfinished } = self.0;
-        let unfinished = unfinished.get_mut();
+
         plan.check(field)?;
         let Some(exchange) = unfinished else { return Ok(()) };
         let outcome = exchange.await;
         *unfinished = None;
-        let packed = spare.insert(outcome?);
-        for (message, rows) in packed.incoming.iter().zip(plan.incoming.values()) {
-            let mut rest = &message[..];
-            for row in rows {
-                let cells;
-                (cells, rest) = rest.split_at(row.len());
-                field[row.clone()].copy_from_slice(cells);
-            }
-        }
+        plan.packing.unpack(spare.insert(outcome?), field);
         Ok(())
     }
 }
@@ -316,7 +259,10 @@ impl<T: Pod + Send + Sync> fmt::Debug for Halo<T> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter
             .debug_struct("Halo")
-            .field("neighbours", &self.plan.incoming.keys())
+            .field(
+                "neighbours",
+                &Vec::from_iter(self.plan.packing.receives.iter().map(|(peer, _)| peer)),
+            )
             .finish_non_exhaustive()
     }
 }

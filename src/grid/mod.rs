@@ -2,6 +2,7 @@
 
 mod halo;
 mod layout;
+mod packing;
 mod regions;
 
 use std::ops::Range;

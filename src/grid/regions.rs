@@ -3,7 +3,7 @@
 //! Each axis is solved alone, and the regions are the products. Ghosts may reach past a neighbour,
 //! or round a periodic axis more than once.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::collections::BTreeMap;
 
 use super::{Corners, layout::Layout};
 
@@ -19,8 +19,17 @@ struct Run {
     is_ghost: bool,
 }
 
-/// The rows of a padded array that go to or come from each peer, in the order in which they travel.
-pub(super) type Rows = BTreeMap<usize, Vec<Range<usize>>>;
+/// The cells of a padded array that go to or come from each peer, in the order in which they travel.
+pub(super) type Rows = BTreeMap<usize, Vec<Strided>>;
+
+/// So many rows of cells, at equal distances.
+#[derive(Clone, Copy)]
+pub(super) struct Strided {
+    pub start: usize,
+    pub row: usize,
+    pub count: usize,
+    pub stride: usize,
+}
 
 /// The runs that make up the padded array at `place`, where `extents` are the interior lengths.
 fn runs_needed_at(place: usize, extents: &[usize], periodic: bool, width: usize) -> Vec<Run> {
@@ -98,11 +107,14 @@ pub(super) fn plan<const D: usize>(
             let peer =
                 layout.rank_at(region.map(|run| if sending { run.needer } else { run.owner }));
             let mut lens = region.map(|run| run.len);
-            let row_len = std::mem::replace(&mut lens[D - 1], 1);
+            let row = std::mem::replace(&mut lens[D - 1], 1);
+            let inner = lens.iter().rposition(|&len| len > 1).unwrap_or(D - 1);
+            let (count, stride) =
+                (std::mem::replace(&mut lens[inner], 1), padded.dims[inner + 1..].iter().product());
             rows.entry(peer).or_default().extend(product(lens).map(|within| {
                 let start = padded
                     .rank_at(std::array::from_fn(|axis| own_end(region[axis]).1 + within[axis]));
-                start..start + row_len
+                Strided { start, row, count, stride }
             }));
         }
         rows

@@ -91,7 +91,6 @@ fn requests(instance: u64) -> Vec<Vec<Vec<u8>>> {
         "host": { "name": "name", "identity": "identity", "addresses": [] },
         "listener": { "V4": [[127, 0, 0, 1], 0] },
         "shares_memory": true,
-        "copies_quickly": true,
         "algorithm": null,
         "verify": false,
         "on_loopback": true,

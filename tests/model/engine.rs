@@ -206,3 +206,45 @@ fn the_setting_forces_each_algorithm_and_copy_path() {
         );
     }
 }
+
+/// Each rank first waits for the call that the other has left unattended.
+#[test]
+fn started_calls_end_in_whatever_order_they_are_awaited() {
+    for len in [1, 100_000, 600_000] {
+        job(2, move |world| async move {
+            let mut started = Vec::from_iter(
+                (1..=6).map(|value| (value, world.start_allreduce(vec![value; len], Sum))),
+            );
+            if world.rank() == 1 {
+                started.reverse();
+            }
+            for (value, pending) in started {
+                assert!(pending.await? == vec![2u32 * value; len]);
+            }
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_started_call_that_was_awaited_for_a_moment_ends_while_its_rank_computes() {
+    static ENDED: AtomicUsize = AtomicUsize::new(0);
+    for (turn, len) in [1, 100_000, 600_000].into_iter().enumerate() {
+        job(2, move |world| async move {
+            let (tx, rx) = world.channel::<()>("go")?;
+            if world.rank() == 1 {
+                rx.recv_from(0).await?;
+                world.allreduce(&mut vec![1u32; len], Sum).await?;
+                world.allreduce(&mut vec![1u32; len], Sum).await?;
+                ENDED.fetch_add(1, SeqCst);
+                return Ok(());
+            }
+            let [mut first, second] = [(); 2].map(|()| world.start_allreduce(vec![1u32; len], Sum));
+            assert!(futures_util::poll!(&mut first).is_pending());
+            tx.send(1, &()).await?;
+            block_until(|| ENDED.load(SeqCst) > turn);
+            assert!(first.await? == vec![2; len] && second.await? == vec![2; len]);
+            Ok(())
+        });
+    }
+}

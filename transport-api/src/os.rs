@@ -40,3 +40,12 @@ fn received(outcome: Result<usize, Errno>) -> io::Result<usize> {
         Err(error) => Err(error.into()),
     }
 }
+
+/// Copies as if `source` were another process's.
+pub(crate) fn copy_through_kernel(source: &[u8], destination: &mut [u8]) -> io::Result<()> {
+    processes::read_memory(
+        std::process::id() as i32,
+        source.as_ptr().expose_provenance() as u64,
+        destination,
+    )
+}

@@ -25,8 +25,6 @@ pub struct Member {
     pub listener: SocketAddr,
     /// Whether its settings allow shared memory.
     pub shares_memory: bool,
-    /// Its own answer to [`has_quick_string_copy`](crate::copy::has_quick_string_copy).
-    pub copies_quickly: bool,
     /// How many ranks compete for each core that it may use, rounded up.
     pub ranks_per_core: u16,
 }

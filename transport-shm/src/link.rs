@@ -10,7 +10,7 @@ use std::{
 use bytemuck::{Pod, Zeroable};
 use rankwire_transport_api::{
     alarm,
-    copy::has_quick_string_copy,
+    copy::{TWO_CORES_WIN_FROM, kernel_copy_cost},
     frame::{Header, WHOLE_FRAME},
     link::{Arrival, Link, Sent},
     remote::{Exposed, RemoteKey, RemoteMemory},
@@ -89,8 +89,8 @@ pub struct ShmLink {
     /// Frames that were read since this end last waited or sent.
     backlog: u32,
     bounce_buffers: BounceBuffers,
-    /// Whether two cores that each copy beat the kernel's one copy.
-    prefers_two_copies: bool,
+    /// Whether a long message is copied twice, where that does not go by a measurement.
+    two_copies: Option<bool>,
     account: Account,
     peer_pool: Mapping,
     socket: AsyncFd<Arc<Socket>>,
@@ -127,9 +127,7 @@ impl ShmLink {
             head: None,
             backlog: 0,
             bounce_buffers: parts.bounce_buffers,
-            prefers_two_copies: parts
-                .two_copies
-                .unwrap_or(has_quick_string_copy() && !parts.is_crowded),
+            two_copies: parts.two_copies.or(parts.is_crowded.then_some(false)),
             peer_pool: parts.peer_pool,
             socket: alarm::register(Arc::new(parts.socket), Interest::READABLE)?,
             peer_closed: false,
@@ -274,7 +272,11 @@ impl Link for ShmLink {
     fn peek(&mut self) -> io::Result<Option<Arrival>> {
         if self.head.is_none() {
             match self.reader.peek().map_err(|_| corrupt())? {
-                Some(record) => self.head = Some(self.head_of(record)?),
+                Some(record) => {
+                    let head = self.head_of(record)?;
+                    self.head = Some(head);
+                    return Ok(Some(head.arrival));
+                }
                 None if self.peer_closed => {
                     return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "end of stream"));
                 }
@@ -373,8 +375,8 @@ impl Link for ShmLink {
 
     fn prefers_remote_read(&self, bytes: &[u8]) -> bool {
         bytes.len() >= REMOTE_READ_PRIVATE_FROM
-            && !self.prefers_two_copies
             && self.peer_reads_private_memory()
+            && !self.two_copies.unwrap_or_else(|| kernel_copy_cost() > TWO_CORES_WIN_FROM)
             || bytes.len() >= REMOTE_READ_SHARED_FROM && buffer::holding(bytes).is_some()
     }
 

@@ -59,7 +59,7 @@ impl Process {
     }
 
     fn read(&self, address: u64, destination: &mut [u8]) -> io::Result<()> {
-        processes::read(self.id, address, destination)
+        os::processes::read_memory(self.id, address, destination)
     }
 }
 

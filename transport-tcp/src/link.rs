@@ -16,7 +16,7 @@ use crate::{
     burst::Burst,
     interfaces::device_of,
     reader::Reader,
-    wire::{LARGEST_PAYLOAD, PREAMBLE, Preamble},
+    wire::{LARGEST_PAYLOAD, PADDED, PREAMBLE, Preamble, lead},
 };
 
 pub struct TcpLink {
@@ -111,7 +111,7 @@ struct Writer {
 /// The longest payload whose frame ends with a full segment. A short one would cost as much.
 fn whole_segments(socket: &TcpStream) -> usize {
     let segment = SockRef::from(socket).tcp_mss().map_or(1, |len| len as usize);
-    LARGEST_PAYLOAD - (PREAMBLE + LARGEST_PAYLOAD) % segment.clamp(1, 1 << 16)
+    LARGEST_PAYLOAD - (PADDED + LARGEST_PAYLOAD) % segment.clamp(1, 1 << 16)
 }
 
 impl Writer {
@@ -129,8 +129,10 @@ impl Writer {
         let is_in_burst =
             self.burst.admits(stream.socket(), prefix.len() + body.len() <= WHOLE_FRAME);
         let preamble = Preamble::new(header, prefix.len() + body.len()).in_burst(is_in_burst);
-        let parts = [bytemuck::bytes_of(&preamble), prefix, body];
-        let len = PREAMBLE + prefix.len() + body.len();
+        let mut padded = [0; PADDED];
+        padded[..PREAMBLE].copy_from_slice(bytemuck::bytes_of(&preamble));
+        let parts = [&padded[..lead(prefix.len() + body.len())], prefix, body];
+        let len = parts[0].len() + prefix.len() + body.len();
         let mut written = stream.write(parts);
         if written == len && stream.held() == 0 {
             self.burst.count(stream.socket(), is_in_burst);

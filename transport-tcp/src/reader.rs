@@ -6,7 +6,7 @@ use rankwire_transport_api::{frame::WHOLE_FRAME, link::Arrival, stream::Stream};
 
 use crate::{
     os,
-    wire::{PREAMBLE, Preamble, no_frame},
+    wire::{PADDED, PREAMBLE, Preamble, lead, no_frame},
 };
 
 /// Read at a frame's start. More would copy more of a bulk payload twice.
@@ -52,7 +52,8 @@ impl Reader {
         let preamble: Preamble = bytemuck::pod_read_unaligned(preamble);
         let len = preamble.len().ok_or_else(no_frame)?;
         let arrival = Arrival { header: preamble.header, consumed: 0, remaining: len };
-        Ok((len > WHOLE_FRAME || len <= payload.len()).then_some(arrival))
+        let needed = if len > WHOLE_FRAME { lead(len) - PREAMBLE } else { len };
+        Ok((needed <= payload.len()).then_some(arrival))
     }
 
     pub fn peek(&mut self, stream: &mut Stream) -> io::Result<Option<Arrival>> {
@@ -62,12 +63,12 @@ impl Reader {
                 self.fill(stream, BATCH)?;
                 self.head = self.parse()?;
             }
-            if self.head.is_some() {
+            if let Some(head) = self.head {
                 let preamble: Preamble = bytemuck::pod_read_unaligned(&self.buffered()[..PREAMBLE]);
                 if preamble.is_in_burst() && !mem::replace(&mut self.has_acknowledged, true) {
                     os::acknowledge(stream.socket());
                 }
-                self.start += PREAMBLE;
+                self.start += lead(head.remaining);
             }
         }
         Ok(self.head)
@@ -90,7 +91,7 @@ impl Reader {
         if remaining > 0 && self.buffered().is_empty() {
             self.fill(
                 stream,
-                if remaining <= LONGEST_RUN { remaining + PREAMBLE } else { LONGEST_RUN },
+                if remaining <= LONGEST_RUN { remaining + PADDED } else { LONGEST_RUN },
             )?;
         }
         Ok(&self.buffered()[..remaining.min(self.end - self.start)])
@@ -119,7 +120,7 @@ impl Reader {
             return Ok(len);
         }
         // The next preamble comes along for free.
-        let next = if wanted == remaining { PREAMBLE } else { 0 };
+        let next = if wanted == remaining { PADDED } else { 0 };
         let read = stream.read_and_then(&mut destination[..wanted], &mut self.buffer[..next])?;
         let len = read.min(wanted);
         (self.start, self.end, self.has_acknowledged) = (0, read - len, false);

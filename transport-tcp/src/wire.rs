@@ -3,11 +3,23 @@
 use std::io;
 
 use bytemuck::{Pod, Zeroable};
-use rankwire_transport_api::frame::Header;
+use rankwire_transport_api::frame::{Header, WHOLE_FRAME};
 
 /// Bounds what a full socket can leave the writer holding, and how long one frame blocks the rest.
 pub const LARGEST_PAYLOAD: usize = 256 << 10;
 pub const PREAMBLE: usize = size_of::<Preamble>();
+
+/// A preamble, and the padding that follows that of a long payload.
+pub const PADDED: usize = PREAMBLE + 64;
+
+/// The bytes before a payload of `len` on a socket of its own.
+///
+/// The kernel begins a message on a fresh page, and a long `Vec` begins just inside one. Unpadded, the
+/// two would lie a few bytes apart within their pages, where some processors copy several times slower.
+#[inline]
+pub fn lead(len: usize) -> usize {
+    if len > 4 * WHOLE_FRAME { PADDED } else { PREAMBLE }
+}
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

@@ -99,3 +99,25 @@ impl Process {
 pub fn has_hosts_process_ids() -> bool {
     fs::metadata("/proc/self/ns/pid").is_ok_and(|it| it.ino() == FIRST_PID_NAMESPACE)
 }
+
+/// Fills `destination` from `address` in `process`, with one copy by the kernel.
+pub fn read_memory(
+    process: i32,
+    mut address: u64,
+    mut destination: &mut [u8],
+) -> std::io::Result<()> {
+    while !destination.is_empty() {
+        let local =
+            libc::iovec { iov_base: destination.as_mut_ptr().cast(), iov_len: destination.len() };
+        let remote =
+            libc::iovec { iov_base: address as *mut libc::c_void, iov_len: destination.len() };
+        // SAFETY: the kernel writes only to `destination`, and checks the remote range itself.
+        let read = unsafe { libc::process_vm_readv(process, &local, 1, &remote, 1, 0) };
+        if read <= 0 {
+            return Err(std::io::Error::last_os_error());
+        }
+        address += read as u64;
+        destination = &mut destination[read as usize..];
+    }
+    Ok(())
+}

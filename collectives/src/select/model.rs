@@ -1,5 +1,7 @@
 //! When each algorithm is possible, and when it pays.
 
+use rankwire_transport_api::copy::{TWO_CORES_WIN_FROM, has_quick_string_copy, kernel_copy_cost};
+
 use super::{Facts, LARGEST_INLINE, SEGMENT, Task};
 use crate::plan::{Costs, MEMORY};
 
@@ -167,20 +169,40 @@ impl Facts {
         if self.task == Task::Broadcast { self.len } else { self.len / self.plan.size }
     }
 
-    pub(super) fn reading_pays(&self) -> bool {
-        let (placement, size) = (self.plan.placement, self.plan.size);
-        // Two quick copies beat the kernel's one where bytes are used more than once, or the sender would idle.
-        let copying_wins = placement.copies_quickly
-            && !placement.is_crowded()
-            && size <= MOST_RANKS_PAIRWISE
-            && !matches!(self.task, Task::Gather | Task::Scatter | Task::Alltoall);
+    fn may_read(&self) -> bool {
+        let from = if self.is_shared { DIRECT_SHARED_FROM } else { DIRECT_PRIVATE_FROM };
+        self.plan.placement.shares_memory
+            && self.plan.size <= MOST_RANKS_DIRECT
+            && self.per_pair() >= from
+    }
+
+    /// Whether copying is a rival to reading in place. It then gives the same bits.
+    fn may_copy(&self) -> bool {
+        let is_root_alone_busy = self.task == Task::Scatter && self.plan.size > 2;
         // In place, each line that is in its owner's cache moves between cores twice: to be read, and back to be overwritten.
         let is_cached = self.task == Task::Allreduce && self.len <= CACHE_OF_A_CORE;
-        let from = if self.is_shared { DIRECT_SHARED_FROM } else { DIRECT_PRIVATE_FROM };
-        placement.shares_memory
-            && size <= MOST_RANKS_DIRECT
-            && self.per_pair() >= from
-            && !(copying_wins && (!self.is_shared || is_cached))
+        !self.plan.placement.is_crowded()
+            && self.plan.size <= MOST_RANKS_PAIRWISE
+            && !is_root_alone_busy
+            && (!self.is_shared || is_cached)
+    }
+
+    /// This rank's say in [`prefers_copying`](Self::prefers_copying). It measures only if that matters.
+    pub fn this_host_reads_faster(&self) -> bool {
+        self.may_read()
+            && self.may_copy()
+            && match self.task {
+                _ if self.is_shared => !has_quick_string_copy(),
+                // Each byte is used once, and every core is busy either way.
+                Task::Gather | Task::Scatter | Task::Alltoall => {
+                    kernel_copy_cost() < 2.0 * TWO_CORES_WIN_FROM
+                }
+                _ => kernel_copy_cost() < TWO_CORES_WIN_FROM,
+            }
+    }
+
+    pub(super) fn reading_pays(&self) -> bool {
+        self.may_read() && !(self.may_copy() && self.prefers_copying)
     }
 
     pub(super) fn are_few(&self) -> bool {

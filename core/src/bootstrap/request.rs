@@ -39,7 +39,6 @@ pub struct Application {
     pub(super) host: Host,
     pub(super) listener: SocketAddr,
     pub(super) shares_memory: bool,
-    pub(super) copies_quickly: bool,
     pub(super) algorithm: Option<Algorithm>,
     pub(super) verify: bool,
     /// Its root is a loopback address, which proves whose host it is on.

@@ -8,6 +8,7 @@ use rankwire_transport_api::{
     BoxFuture,
     device::{DeviceBuffer, Region},
     frame::{Header, Kind, WHOLE_FRAME},
+    link::Link,
     remote::Exposed,
 };
 
@@ -401,13 +402,11 @@ fn announce(
         .find(context)
         .into_iter()
         .for_each(|(queues, out)| queues.introduce(&endpoint.signature, out));
-    let exposed = match may_expose
-        && len > WHOLE_FRAME
-        && peer.query_link(|link| link.prefers_remote_read(bytes)) == Some(true)
-    {
-        true => peer.unlocked(|link| link.expose(Exposed::Bytes(bytes))).flatten(),
-        false => None,
+    let expose = |link: &mut dyn Link| {
+        link.prefers_remote_read(bytes).then(|| link.expose(Exposed::Bytes(bytes)))?
     };
+    let exposed =
+        if may_expose && len > WHOLE_FRAME { peer.unlocked(expose).flatten() } else { None };
     let exposed = exposed.map(|key| RemoteRange { range: 0..len, key, offset: 0 });
     let part = part.or(exposed.as_ref());
     let announced = if !peer.connection.has_link() {

@@ -44,6 +44,7 @@ use crate::{
     peer::Peers,
     recorder::Recorder,
     route::Choice,
+    started::StartedCalls,
     sync::{AtomicBool, AtomicUsize, Lock},
     threads::Worker,
 };
@@ -68,6 +69,8 @@ pub struct Engine {
     /// How many tasks have stopped polling.
     parked: AtomicUsize,
     pub(crate) last_call: LastCall,
+    /// The calls that advance unpolled.
+    pub started: Arc<StartedCalls>,
     spin: Spin,
     peer_timeout: Duration,
     pub(crate) stall_warning: Duration,
@@ -131,6 +134,7 @@ impl Engine {
             changed: Notify::new(),
             parked: AtomicUsize::new(0),
             last_call: LastCall::default(),
+            started: StartedCalls::new(peers.chores.clone()),
             spin,
             peer_timeout: settings.peer_timeout,
             stall_warning: settings.stall_warning,
@@ -167,7 +171,7 @@ impl Engine {
         self.peers.owner
     }
 
-    /// The progress thread's runtime, where `start_*` operations run.
+    /// The progress thread's runtime.
     pub fn runtime(&self) -> &Handle {
         &self.runtime
     }

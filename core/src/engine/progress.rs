@@ -53,7 +53,7 @@ impl Engine {
                 }
                 () = time::sleep_until(next_tick.unwrap_or_else(Instant::now)), if next_tick.is_some() => {
                     self.catching_panics(|| self.tick());
-                    let is_relaxed = self.parked.load(SeqCst) == 0 && !self.peers.watched().is_empty();
+                    let is_relaxed = self.parked.load(SeqCst) == 0 && !self.started.wants_ticks() && !self.peers.watched().is_empty();
                     period = if is_relaxed { LONGEST_TICK.min(period * 2) } else { SHORTEST_TICK };
                     next_tick = None;
                 }
@@ -65,7 +65,9 @@ impl Engine {
                     tokio::task::coop::consume_budget().await;
                 }
             }
-            if next_tick.is_none() && !self.peers.watched().is_empty() {
+            if next_tick.is_none()
+                && (self.started.wants_ticks() || !self.peers.watched().is_empty())
+            {
                 next_tick = Some(Instant::now() + period);
             }
         }
@@ -106,6 +108,7 @@ impl Engine {
             Chore::Serve(peer) => self.catching_panics(|| self.serve(peer)),
             Chore::Dial(peer) => self.add_task(tasks, engine().dial(network(), peer)),
             Chore::Tick => {}
+            Chore::Adopt => self.started.review(false),
             Chore::Warn(warning) => {
                 let (engine, network) = (engine(), network());
                 self.add_task(tasks, async move { engine.warn_once(&*network, &warning).await });
@@ -143,6 +146,7 @@ impl Engine {
     }
 
     pub(crate) fn tick(&self) {
+        self.started.review(true);
         for rank in self.peers.watched() {
             let mut peer = self.peers.lock(rank);
             let is_polled = mem::take(&mut peer.connection.is_polled);

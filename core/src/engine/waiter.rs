@@ -144,14 +144,16 @@ impl Waiter<'_> {
         try_once: &mut impl FnMut(&mut Attempt<'_>) -> Step<T>,
     ) -> Poll<T> {
         let (engine, mut spent_nanos, mut has_yielded) = (self.engine, 0u32, false);
+        let is_hurried = attempt::is_hurried();
         self.unpark();
         while !attempt::is_due_to_yield() {
             // A patient attempt leaves a bulk frame in its link, which would wake this task for ever.
-            let may_park = self.phase == Phase::Parking && self.patience == Patience::Impatient;
+            let may_park =
+                self.phase == Phase::Parking && self.patience == Patience::Impatient && !is_hurried;
             let mut attempt = Attempt {
                 patience: self.patience,
                 waker: may_park.then(|| context.waker()),
-                tries: if engine.spin == Spin::Busy && self.phase == Phase::Polling {
+                tries: if engine.spin == Spin::Busy && self.phase == Phase::Polling && !is_hurried {
                     TRIES
                 } else {
                     0
@@ -171,6 +173,7 @@ impl Waiter<'_> {
                     return Poll::Ready(output);
                 }
                 Step::Moved => self.restart(),
+                Step::Blocked if is_hurried => return Poll::Pending,
                 Step::Blocked if self.phase == Phase::Parking => {
                     self.patience = Patience::Impatient;
                     if may_park && !engine.sweep() {
@@ -179,8 +182,11 @@ impl Waiter<'_> {
                     }
                 }
                 Step::Blocked => {
-                    if self.phase == Phase::Sweeping && engine.sweep() {
-                        self.idle_since = None;
+                    if self.phase == Phase::Sweeping {
+                        engine.started.help();
+                        if engine.sweep() {
+                            self.idle_since = None;
+                        }
                     }
                     spent_nanos = spent_nanos.saturating_add(attempt.spent_nanos);
                     let burst = if self.idle_bursts == 0 { FIRST_BURST_NANOS } else { BURST_NANOS };
@@ -253,6 +259,7 @@ impl Waiter<'_> {
         self.engine.parked.fetch_add(1, SeqCst);
         attempt::note_yield();
         self.engine.peers.arm_watched();
+        self.engine.started.hand_over();
     }
 
     #[inline(always)]

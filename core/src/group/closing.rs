@@ -176,6 +176,7 @@ impl Group {
         self.check_process()?;
         self.begin_closing();
         if self.backlog.state.lock().unfinished > 0 {
+            self.engine.started.hand_over();
             self.warn_of_long_close();
             self.backlog.finished().await;
         }

@@ -11,8 +11,6 @@ pub struct Placement {
     pub one_host: bool,
     /// All members are on one host and allow shared memory.
     pub shares_memory: bool,
-    /// All members copy so quickly that two copies can beat reading in place.
-    pub copies_quickly: bool,
     /// The most ranks that compete for a member's core.
     pub ranks_per_core: u16,
     /// Each host's members have consecutive ranks.
@@ -38,7 +36,6 @@ impl Placement {
         Self {
             one_host,
             shares_memory: one_host && members.clone().all(|member| member.shares_memory),
-            copies_quickly: members.clone().all(|member| member.copies_quickly),
             ranks_per_core: members.map(|member| member.ranks_per_core).max().unwrap_or(1),
             in_blocks: hosts.iter().flatten().is_sorted(),
             hosts: hosts.len() as u32,

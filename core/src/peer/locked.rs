@@ -119,12 +119,6 @@ impl<'a> Locked<'a> {
         Some(len)
     }
 
-    /// Asks the link something that takes no time. `None` if there is no link.
-    #[inline]
-    pub fn query_link<T>(&self, question: impl FnOnce(&dyn Link) -> T) -> Option<T> {
-        Some(question(self.connection.link.as_deref()?))
-    }
-
     /// Hints that a small frame will be sent in a moment.
     #[inline]
     pub fn prepare_to_send(&mut self) {

@@ -46,13 +46,7 @@ pub fn settings(rank: usize, size: usize, devices: &str) -> Settings {
 
 pub fn pair(rank: usize, size: usize, devices: &str) -> Pair {
     let address = "127.0.0.1:1".parse().unwrap();
-    let member = Member {
-        host: 0,
-        listener: address,
-        shares_memory: false,
-        copies_quickly: false,
-        ranks_per_core: 2,
-    };
+    let member = Member { host: 0, listener: address, shares_memory: false, ranks_per_core: 2 };
     let host = Host { name: "guest".into(), identity: "guest".into(), addresses: Vec::new() };
     Pair {
         settings: Arc::new(settings(rank, size, devices)),

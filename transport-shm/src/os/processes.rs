@@ -1,25 +1,8 @@
-//! Reading another process's memory, with one copy by the kernel.
+//! Whether the kernel lets one process read another's memory.
 
 use std::io;
 
 const PROOF: u64 = 0x7261_6e6b_7769_7265;
-
-pub fn read(process: i32, mut address: u64, mut destination: &mut [u8]) -> io::Result<()> {
-    while !destination.is_empty() {
-        let local =
-            libc::iovec { iov_base: destination.as_mut_ptr().cast(), iov_len: destination.len() };
-        let remote =
-            libc::iovec { iov_base: address as *mut libc::c_void, iov_len: destination.len() };
-        // SAFETY: the kernel writes only to `destination`, and checks the remote range itself.
-        let read = unsafe { libc::process_vm_readv(process, &local, 1, &remote, 1, 0) };
-        if read <= 0 {
-            return Err(io::Error::last_os_error());
-        }
-        address += read as u64;
-        destination = &mut destination[read as usize..];
-    }
-    Ok(())
-}
 
 /// Whether a read has failed because there is no such process.
 pub fn has_ended(error: &io::Error) -> bool {

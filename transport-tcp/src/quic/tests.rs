@@ -24,13 +24,7 @@ fn pair(rank: usize, key: [u8; 32]) -> Pair {
     variables.set("ROOT", address);
     variables.set("PEER_TIMEOUT", "4s");
     let host = Host { name: "host".into(), identity: "host".into(), addresses: Vec::new() };
-    let member = Member {
-        host: 0,
-        listener: address,
-        shares_memory: false,
-        copies_quickly: false,
-        ranks_per_core: 1,
-    };
+    let member = Member { host: 0, listener: address, shares_memory: false, ranks_per_core: 1 };
     let roster = Roster {
         instance: 0,
         verify: false,

@@ -120,7 +120,6 @@ impl Application {
             host,
             listener,
             shares_memory,
-            copies_quickly: rankwire_transport_api::copy::has_quick_string_copy(),
             algorithm: settings.forced.algorithm,
             verify: settings.verify,
             on_loopback: settings.root.as_ref().is_some_and(|root| root.is_loopback()),

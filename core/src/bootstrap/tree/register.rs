@@ -105,8 +105,8 @@ impl Register {
                 hosts.push(applied.host.clone());
                 hosts.len() as u32 - 1
             });
-            let Application { listener, shares_memory, copies_quickly, .. } = *applied;
-            Member { host, listener, shares_memory, copies_quickly, ranks_per_core }
+            let Application { listener, shares_memory, .. } = *applied;
+            Member { host, listener, shares_memory, ranks_per_core }
         });
         let members = members.collect();
         let verify = all().any(|applied| applied.verify);

@@ -1,34 +1,17 @@
 //! Copying payload, where the C library's `memcpy` is the slower choice.
 
-use std::{ptr, sync::OnceLock};
+mod measure;
+
+use std::ptr;
+
+pub use measure::{force_string_copy, has_quick_string_copy, kernel_copy_cost};
+
+/// From this [`kernel_copy_cost`] on, two cores that each copy at the same time beat the kernel.
+pub const TWO_CORES_WIN_FROM: f32 = 0.7;
 
 /// From about here, glibc copies with `rep movsb`.
 #[cfg(target_arch = "x86_64")]
 const STRING_COPY_FROM: usize = 2048;
-
-static HAS_QUICK_STRING_COPY: OnceLock<bool> = OnceLock::new();
-
-/// Overrides [`has_quick_string_copy`] for the process, unless that has been asked already.
-pub fn force_string_copy(is_quick: bool) {
-    let _ = HAS_QUICK_STRING_COPY.set(is_quick);
-}
-
-/// Whether `rep movsb` is quick at any alignment. It then beats vectors, since it does not fetch
-/// the lines that it overwrites. That was measured on Intel's cores, and is not so on AMD's.
-#[inline]
-pub fn has_quick_string_copy() -> bool {
-    *HAS_QUICK_STRING_COPY.get_or_init(is_intel)
-}
-
-#[cfg(target_arch = "x86_64")]
-fn is_intel() -> bool {
-    std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Genu"
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn is_intel() -> bool {
-    false
-}
 
 /// Copies `len` bytes.
 ///
@@ -43,7 +26,9 @@ pub unsafe fn copy(source: *const u8, destination: *mut u8, len: usize) {
             8..=16 => copy_ends::<u64>(source, destination, len),
             17..=32 => copy_ends::<u128>(source, destination, len),
             #[cfg(target_arch = "x86_64")]
-            STRING_COPY_FROM.. if !has_quick_string_copy() && is_x86_feature_detected!("avx2") => {
+            STRING_COPY_FROM..
+                if !measure::takes_string_copy(len) && is_x86_feature_detected!("avx2") =>
+            {
                 copy_vectors(source, destination, len)
             }
             _ => ptr::copy_nonoverlapping(source, destination, len),
@@ -63,7 +48,7 @@ unsafe fn copy_ends<T>(source: *const u8, destination: *mut u8, len: usize) {
     }
 }
 
-/// On AMD cores `rep movsb` is several times slower between a page-aligned chunk and a large `Vec`,
+/// On some cores `rep movsb` is several times slower between a page-aligned chunk and a large `Vec`,
 /// which starts 16 bytes into a page.
 ///
 /// # Safety

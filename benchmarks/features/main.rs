@@ -1,22 +1,21 @@
-//! Times what `rankwire bench` does not, between two ranks. `features.py` runs it.
+//! Times what `rankwire bench` does not, between two ranks. `features.py` and `compare.py` run it.
 //!
 //! usage: features KIND BYTES, where KIND is one of
-//! - `slice`, `serde`, `ask`
+//! - `slice`, `serde`, `ask`, which take a round trip
+//! - `halo`, `buckets`, `threads`, `stencil`, `train`, `launch`, which have twins in `peers/mpi_bench.c`
 //! - `allreduce`, `compute`, `sleep`, `compute-beside`, `sleep-beside`
 //! - `sum-TYPE`, `prod-TYPE`, and either with `wrapping-` before it, for `i8`, `i32`, `u64` or `i64`
 
-use std::{
-    env,
-    hint::black_box,
-    thread,
-    time::{Duration, Instant},
-};
+mod timing;
+mod twins;
+
+use std::{env, hint::black_box, thread, time::Duration};
 
 use rankwire::{Result, prelude::*};
 use serde::{Deserialize, Serialize};
 
-const BATCHES: usize = 9;
-const BATCH_SECONDS: f64 = 0.02;
+use crate::timing::seconds;
+
 /// Work is sized to last about twice as long as an allreduce of its length.
 const WORK_NANOS_PER_BYTE: f64 = 0.4;
 
@@ -35,23 +34,6 @@ impl Actor for Echo {
     async fn handle(&mut self, _from: usize, update: Update) -> Update {
         update
     }
-}
-
-/// The median over batches, each as long as its slowest rank.
-async fn seconds(world: &Comm, mut call: impl AsyncFnMut() -> Result<()>) -> Result<f64> {
-    let (mut calls, mut batches) = (3, Vec::new());
-    for _ in 0..BATCHES + 2 {
-        world.barrier().await?;
-        let start = Instant::now();
-        for _ in 0..calls {
-            call().await?;
-        }
-        let each = world.allreduce_value(start.elapsed().as_secs_f64() / calls as f64, Max).await?;
-        calls = (BATCH_SECONDS / each) as usize + 1;
-        batches.push(each);
-    }
-    batches[2..].sort_by(f64::total_cmp);
-    Ok(batches[2 + BATCHES / 2])
 }
 
 async fn round_trip(world: &Comm, kind: &str, values: Vec<f32>) -> Result<f64> {
@@ -134,6 +116,13 @@ async fn main() -> Result<()> {
     let world = rankwire::init().await?;
     let seconds = match &*kind {
         "slice" | "serde" | "ask" => round_trip(&world, &kind, values).await?,
+        "halo" | "stencil" => {
+            twins::stencil(&world, size_of_val(&values[..]), kind == "stencil").await?
+        }
+        "buckets" => twins::buckets(&world, values.len()).await?,
+        "threads" => twins::threads(&world, &values).await?,
+        "train" => twins::train(&world, values.len()).await?,
+        "launch" => twins::launch(&world).await?,
         _ if kind.contains("sum-") || kind.contains("prod-") => {
             integers(&world, &kind, size_of_val(&values[..])).await?
         }

@@ -1,0 +1,157 @@
+//! One started call, which any thread may advance.
+
+use std::{
+    future::poll_fn,
+    panic::{self, AssertUnwindSafe},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    task::{Context, Poll, Waker},
+    thread,
+};
+
+use futures_util::FutureExt;
+use parking_lot::{Mutex, MutexGuard};
+use rankwire_base::error::{ErrorKind, Result, error};
+use rankwire_transport_api::BoxFuture;
+use tokio::runtime::Handle;
+
+use crate::attempt;
+
+/// What a call has returned, or its panic.
+pub type Ending = thread::Result<Result<()>>;
+
+/// A call that owns its buffers.
+pub struct Started {
+    slot: Mutex<Slot>,
+    /// Whether it has ended, or a runtime has it.
+    is_settled: AtomicBool,
+}
+
+#[derive(Default)]
+struct Slot {
+    /// Whoever polls it takes it out, so no lock is held meanwhile.
+    future: Option<BoxFuture<'static, Result<()>>>,
+    ending: Option<Ending>,
+    has_ended: bool,
+    awaiter: Option<Waker>,
+}
+
+/// Ends a call if its runtime drops it.
+struct Running(Arc<Started>);
+
+impl Started {
+    /// A call that nothing has polled yet.
+    pub fn new(future: BoxFuture<'static, Result<()>>) -> Arc<Self> {
+        Arc::new(Self {
+            slot: Mutex::new(Slot { future: Some(future), ..Slot::default() }),
+            is_settled: false.into(),
+        })
+    }
+
+    /// Whether it has ended.
+    pub fn has_ended(&self) -> bool {
+        self.slot.lock().has_ended
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        self.is_settled.load(Relaxed)
+    }
+
+    /// Polls the future, unless another thread has it.
+    fn advance<'a>(
+        &'a self,
+        mut slot: MutexGuard<'a, Slot>,
+        context: &mut Context<'_>,
+    ) -> MutexGuard<'a, Slot> {
+        let Some(mut future) = slot.future.take() else { return slot };
+        drop(slot);
+        let ending = match panic::catch_unwind(AssertUnwindSafe(|| future.as_mut().poll(context))) {
+            Ok(Poll::Ready(outcome)) => Ok(outcome),
+            Err(panic) => Err(panic),
+            Ok(Poll::Pending) => {
+                slot = self.slot.lock();
+                slot.future = Some(future);
+                return slot;
+            }
+        };
+        drop(future);
+        self.end(ending)
+    }
+
+    fn end(&self, ending: Ending) -> MutexGuard<'_, Slot> {
+        self.is_settled.store(true, Relaxed);
+        let mut slot = self.slot.lock();
+        (slot.ending, slot.has_ended) = (Some(ending), true);
+        slot
+    }
+
+    pub(super) fn poll(&self, context: &mut Context<'_>) -> Poll<Ending> {
+        let mut slot = self.advance(self.slot.lock(), context);
+        if let Some(ending) = slot.ending.take() {
+            return Poll::Ready(ending);
+        }
+        slot.awaiter = Some(context.waker().clone());
+        Poll::Pending
+    }
+
+    /// Does what can be done without waiting, unless a task awaits it.
+    pub fn nudge(&self) {
+        let slot = self.slot.lock();
+        if slot.awaiter.is_none() {
+            wake(attempt::without_waiting(|| {
+                self.advance(slot, &mut Context::from_waker(Waker::noop()))
+            }));
+        }
+    }
+
+    /// Has `runtime` see it through, unless it is being polled or is settled.
+    pub fn run_on(self: &Arc<Self>, runtime: &Handle) {
+        self.run_observed(runtime, || Box::new(|_| {}));
+    }
+
+    /// Likewise. The observer is made if the runtime gets the call, and is told of each poll.
+    pub(super) fn run_observed(
+        self: &Arc<Self>,
+        runtime: &Handle,
+        observer: impl FnOnce() -> Box<dyn Fn(Event) + Send>,
+    ) {
+        let Some(future) = self.slot.lock().future.take() else { return };
+        self.is_settled.store(true, Relaxed);
+        let (running, observe, mut future) =
+            (Running(self.clone()), observer(), Some(AssertUnwindSafe(future).catch_unwind()));
+        runtime.spawn(poll_fn(move |context| {
+            observe(Event::Polled);
+            let ending =
+                std::task::ready!(future.as_mut().expect("it ends once").poll_unpin(context));
+            future = None;
+            let slot = running.0.end(ending);
+            let is_awaited = slot.awaiter.is_some();
+            drop(slot);
+            observe(Event::Ended { is_awaited });
+            wake(running.0.slot.lock());
+            Poll::Ready(())
+        }));
+    }
+}
+
+/// What becomes of a call on a runtime.
+pub(super) enum Event {
+    Polled,
+    Ended { is_awaited: bool },
+}
+
+fn wake(mut slot: MutexGuard<'_, Slot>) {
+    let awaiter = slot.awaiter.take();
+    drop(slot);
+    awaiter.into_iter().for_each(Waker::wake);
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if !self.0.has_ended() {
+            wake(self.0.end(Ok(Err(error(ErrorKind::Closed, "this rank has left the job")))));
+        }
+    }
+}
