@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times TCP between two test hosts with and without encryption, in alternating rounds.
+"""Times TCP between two test hosts with and without encryption, and QUIC, in alternating rounds.
 
 It needs root, iproute2 and util-linux. Run nothing else meanwhile.
 """
@@ -31,14 +31,14 @@ done
 """
 
 
-def time_once(rankwire: Path, operation: str, encrypt: str, size: int) -> float:
+def time_once(rankwire: Path, operation: str, settings: dict[str, str], size: int) -> float:
     job = {"RANKWIRE_SIZE": "2", "RANKWIRE_ROOT": "10.77.0.1:7000", "RANKWIRE_SECRET": "benchmark"}
     bench = [str(rankwire), "bench", operation, "--json", "-b", str(size), "-e", str(size)]
     cores = sorted(os.sched_getaffinity(0))
 
     def start(rank: int) -> subprocess.Popen[bytes]:
         command = ["ip", "netns", "exec", f"host{rank}", "taskset", "-c", str(cores[rank]), *bench]
-        variables = os.environ | job | {"RANKWIRE_RANK": str(rank), "RANKWIRE_ENCRYPT": encrypt}
+        variables = os.environ | job | settings | {"RANKWIRE_RANK": str(rank)}
         return subprocess.Popen(command, env=variables, stdout=subprocess.PIPE)
 
     with start(0) as first, start(1):
@@ -46,8 +46,8 @@ def time_once(rankwire: Path, operation: str, encrypt: str, size: int) -> float:
     return float(json.loads(output)["results"][0]["time_us"])
 
 
-def time_sizes(rankwire: Path, operation: str, encrypt: str) -> list[float]:
-    return [time_once(rankwire, operation, encrypt, size) for size in CASES[operation]]
+def time_sizes(rankwire: Path, operation: str, settings: dict[str, str]) -> list[float]:
+    return [time_once(rankwire, operation, settings, size) for size in CASES[operation]]
 
 
 def main() -> None:
@@ -61,7 +61,7 @@ def main() -> None:
         os.execvp("unshare", ["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child", *again])
     programs.output_of(["sh", "-ec", NETWORK])
     for operation, sizes in CASES.items():
-        settings = {"in the clear": "0", "encrypted": ""}
+        settings = {"in the clear": {"RANKWIRE_ENCRYPT": "0"}, "encrypted": {}, "QUIC": {"RANKWIRE_TRANSPORTS": "quic"}}
         contestants: Contestants = {name: partial(time_sizes, args.inside, operation, it) for name, it in settings.items()}
         print_against_first(operation, sizes, contestants, args.rounds)
 

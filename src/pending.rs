@@ -136,6 +136,11 @@ impl<T> Pending<T> {
         })
     }
 
+    /// Leaves it to the progress thread.
+    pub(crate) fn leave(&self) {
+        self.call().into_iter().for_each(|call| self.engine.started.adopt(call));
+    }
+
     fn call(&self) -> Option<&Arc<Started>> {
         self.call.as_ref().filter(|_| !self.engine.owner().in_forked_child())
     }
@@ -186,10 +191,10 @@ impl<T> Pending<T> {
 
 impl<T> Drop for Pending<T> {
     fn drop(&mut self) {
-        match self.call() {
-            Some(call) => self.engine.started.adopt(call),
+        self.leave();
+        if self.engine.owner().in_forked_child() {
             // The future is the parent's, with its buffers.
-            None => mem::forget(self.call.take()),
+            mem::forget(self.call.take());
         }
     }
 }

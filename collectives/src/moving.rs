@@ -1,5 +1,7 @@
 //! The collectives that move blocks of one length.
 
+use rankwire_transport_api::copy::FillFrom;
+
 use crate::{
     Algorithm, Collective, Flow, Operands, Outcome,
     inline::{Blocks, FromRoot, Nothing, Swap},
@@ -57,7 +59,7 @@ impl Collective {
             let mut all =
                 if rank == root { Scratch::copy_of(input) } else { Scratch::new(size * len) };
             self.preflight(&mut FromRoot { bytes: &mut all, root, rank }).await?;
-            output.copy_from_slice(&all[rank * len..][..len]);
+            output.fill_from(&all[rank * len..][..len]);
             return Ok(());
         }
         self.preflight_for(Task::Scatter, len.saturating_mul(size)).await?;
@@ -79,7 +81,7 @@ impl Collective {
         let (rank, half) = (self.call.rank(), input.len() / 2);
         if self.piggybacks(Task::Alltoall, input.len(), None) {
             let [own, other] = [rank, 1 - rank].map(|block| block * half..(block + 1) * half);
-            output[own.clone()].copy_from_slice(&input[own]);
+            output[own.clone()].fill_from(&input[own]);
             return self
                 .preflight(&mut Swap {
                     outgoing: &input[other.clone()],
@@ -135,7 +137,7 @@ impl Collective {
 
     async fn collect_inline(&mut self, input: &[u8], output: &mut [u8]) -> Outcome {
         let len = input.len();
-        output[self.call.rank() * len..][..len].copy_from_slice(input);
+        output[self.call.rank() * len..][..len].fill_from(input);
         self.preflight(&mut Blocks { bytes: output, start: |rank| rank * len }).await
     }
 
@@ -144,7 +146,7 @@ impl Collective {
         let size = self.call.size();
         let algorithm = self.select(Task::Alltoall, input.len(), None);
         if algorithm == Algorithm::Bruck {
-            output.copy_from_slice(input);
+            output.fill_from(input);
             return self.alltoall_bruck(output).await;
         }
         let len = input.len() / size;
@@ -162,7 +164,7 @@ impl Collective {
         let algorithm =
             self.select(Task::Allgather, blocks.iter().map(|block| block.len()).sum(), None);
         if matches!(algorithm, Algorithm::Hierarchical | Algorithm::Ring) {
-            blocks[rank].copy_from_slice(own);
+            blocks[rank].fill_from(own);
         }
         match algorithm {
             Algorithm::Hierarchical => Box::pin(self.allgather_hierarchical(blocks)).await,

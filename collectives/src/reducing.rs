@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rankwire_codec::fingerprint;
 use rankwire_core::group::Overflow;
-use rankwire_transport_api::{device::RegionMut, span::Span};
+use rankwire_transport_api::{copy::FillFrom, device::RegionMut, span::Span};
 
 use crate::{
     Algorithm, Buffers, Collective, Flow, Operands, Outcome, Reduction,
@@ -63,7 +63,7 @@ impl Collective {
             return Box::pin(self.allreduce_any(&mut buffers, reduction, false)).await;
         }
         if let Some(input) = buffers.input {
-            buffers.output.copy_from_slice(input);
+            buffers.output.fill_from(input);
         }
         self.preflight(&mut Total::new(buffers.output, reduction, rank)).await?;
         reduction.finish(buffers.output, None, size);
@@ -90,7 +90,7 @@ impl Collective {
             }
         }
         if size == 1 {
-            buffers.input.into_iter().for_each(|input| buffers.output.copy_from_slice(input));
+            buffers.input.into_iter().for_each(|input| buffers.output.fill_from(input));
             return Ok(());
         }
         match self.select(Task::Allreduce, len, Some(reduction)) {
@@ -121,7 +121,7 @@ impl Collective {
                 let total = self.total(part.input(), reduction).await?;
                 reduction.finish(part.output, Some(total[..].into()), size);
             } else {
-                part.input.into_iter().for_each(|input| part.output.copy_from_slice(input));
+                part.input.into_iter().for_each(|input| part.output.fill_from(input));
                 self.preflight(&mut Total::new(part.output, reduction, rank)).await?;
                 reduction.finish(part.output, None, size);
             }
@@ -175,7 +175,7 @@ impl Collective {
                 let mut packed = Scratch::new(len);
                 let lens: Vec<_> = runs.iter().map(|run| run.len()).collect();
                 for (slot, run) in split::slices(&mut packed, lens.clone()).into_iter().zip(&runs) {
-                    slot.copy_from_slice(run);
+                    slot.fill_from(run);
                 }
                 self.allreduce_any(
                     &mut Buffers { input: None, output: &mut packed },
@@ -184,7 +184,7 @@ impl Collective {
                 )
                 .await?;
                 for (slot, run) in split::slices(&mut packed, lens).into_iter().zip(runs) {
-                    run.copy_from_slice(slot);
+                    run.fill_from(slot);
                 }
             }
             (left, agreed) = (left - len, true);
@@ -319,7 +319,7 @@ impl Collective {
         }
         let [mut own, mut total, mut before] = [(); 3].map(|()| Self::widened(bytes, reduction));
         let mut through = Scratch::new(self.plan.doubling().most_followers() * own.len());
-        through.chunks_mut(own.len().max(1)).for_each(|part| part.copy_from_slice(&own));
+        through.chunks_mut(own.len().max(1)).for_each(|part| part.fill_from(&own));
         let total = Total::new(&mut total, reduction, rank);
         self.preflight(&mut Prefix { total, before: &mut before, through: &mut through, size })
             .await?;

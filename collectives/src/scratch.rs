@@ -6,6 +6,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use rankwire_transport_api::copy::FillFrom;
 
 const INLINE: usize = 64;
 /// What the process keeps when no collective runs.
@@ -29,7 +30,7 @@ impl Scratch {
 
     pub fn copy_of(bytes: &[u8]) -> Self {
         let mut copy = Self::new(bytes.len());
-        copy.copy_from_slice(bytes);
+        copy.fill_from(bytes);
         copy
     }
 }

@@ -2,6 +2,7 @@
 
 use bytemuck::Pod;
 use rankwire_base::error::{Cause, ErrorKind};
+use rankwire_transport_api::copy::FillFrom;
 
 use crate::{
     Algorithm, Collective, Outcome,
@@ -53,7 +54,7 @@ impl Collective {
 
         if self.piggybacks(Task::Allgather, starts[size], None) {
             let mut all = Scratch::new(starts[size]);
-            all[starts[rank]..starts[rank + 1]].copy_from_slice(own);
+            all[starts[rank]..starts[rank + 1]].fill_from(own);
             self.preflight(&mut Blocks { bytes: &mut all, start: |rank| starts[rank] }).await?;
             let blocks =
                 starts.windows(2).map(|ends| bytemuck::pod_collect_to_vec(&all[ends[0]..ends[1]]));
@@ -127,8 +128,8 @@ impl Collective {
         if algorithm == Algorithm::Bruck {
             let mut slots = vec![0; slot * size];
             for (slot, block) in slots.chunks_mut(slot).zip(blocks) {
-                slot[..LEN].copy_from_slice(&block.len().to_ne_bytes());
-                slot[LEN..][..block.len()].copy_from_slice(block);
+                slot[..LEN].fill_from(&block.len().to_ne_bytes());
+                slot[LEN..][..block.len()].fill_from(block);
             }
             self.alltoall_bruck(&mut slots).await?;
             let len = |slot: &[u8]| longest.min(bytemuck::pod_read_unaligned(&slot[..LEN]));

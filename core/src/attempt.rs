@@ -100,9 +100,11 @@ pub(crate) fn this_thread() -> usize {
 /// `poll` must not unwind.
 #[inline]
 pub(crate) fn without_waiting<T>(poll: impl FnOnce() -> T) -> T {
-    let was_hurried = IS_HURRIED.replace(true);
+    // Its yield would reach no runtime, so the caller's streak goes on.
+    let (was_hurried, streak) = (IS_HURRIED.replace(true), STREAK.replace(0));
     let outcome = poll();
     IS_HURRIED.set(was_hurried);
+    STREAK.set(STREAK.get().saturating_add(streak));
     outcome
 }
 

@@ -216,6 +216,8 @@ impl<T: Pod + Send + Sync> Halo<T> {
         let Range { start, end } = plan.packing.incoming;
         let mut buffer = self.spare.take().unwrap_or_else(|| bytemuck::zeroed_vec(end));
         let (is_packed, earlier) = (checked.is_ok(), self.unfinished.take());
+        // Or each exchange that was dropped would poll the one before it.
+        earlier.iter().for_each(Pending::leave);
         if is_packed {
             plan.packing.pack(field, &mut buffer);
         }

@@ -248,3 +248,17 @@ fn a_started_call_that_was_awaited_for_a_moment_ends_while_its_rank_computes() {
         });
     }
 }
+
+#[test]
+fn a_task_yields_although_its_started_calls_end_at_once() {
+    job(1, |world| async move {
+        let mut calls = std::pin::pin!(async {
+            for _ in 0..5000 {
+                world.start_allreduce(vec![1u8], Sum).await?;
+            }
+            Ok(())
+        });
+        assert!(futures_util::poll!(&mut calls).is_pending());
+        calls.await
+    });
+}

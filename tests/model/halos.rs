@@ -174,3 +174,13 @@ fn a_field_or_shape_that_cannot_be_right_hangs_nobody() {
         Ok(())
     });
 }
+
+/// With so many, `join_all` polls only the sends that have woken it.
+#[test]
+fn a_rank_may_have_more_than_thirty_neighbours() {
+    job(33, |world| async move {
+        let problem = Problem { shape: [33], periodic: [true], width: 16, corners: Corners::No };
+        let grid = world.grid([33], [true]).await?;
+        problem.exchange(&grid, &mut problem.plan(&grid).await?, 1).await
+    });
+}

@@ -2,6 +2,8 @@
 
 use std::mem;
 
+use rankwire_transport_api::copy::FillFrom;
+
 use super::memory::{Slice, SliceMut};
 use crate::{Algorithm, Collective, Outcome, plan::Pace, split};
 
@@ -18,7 +20,7 @@ impl Collective {
         let mut copied = 0;
         let mut copy_own = |len: usize| {
             let run = own.split_off_mut(..len.min(own.len())).unwrap_or_default();
-            run.copy_from_slice(&outgoing[rank][copied..][..run.len()]);
+            run.fill_from(&outgoing[rank][copied..][..run.len()]);
             copied += run.len();
         };
         if algorithm == Algorithm::Direct {

@@ -6,6 +6,8 @@
 
 use std::ops::Range;
 
+use rankwire_transport_api::copy::FillFrom;
+
 use crate::{
     Buffers, Collective, Outcome, Reduction, doubling::Doubling, plan::Pace, reduction::Side,
     scratch::Scratch, split,
@@ -68,7 +70,7 @@ impl Collective {
                 let total = &partials[reduction.widened(own.start)..reduction.widened(own.end)];
                 reduction.finish(&mut output[own], Some(total.into()), self.call.size());
             } else {
-                input.into_iter().for_each(|input| output.copy_from_slice(input));
+                input.into_iter().for_each(|input| output.fill_from(input));
                 self.halve(&cuts, output, reduction, pace).await?;
                 reduction.finish(&mut output[own], None, self.call.size());
             }

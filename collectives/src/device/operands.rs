@@ -2,8 +2,9 @@
 
 use std::{io, ops::Range};
 
-use rankwire_transport_api::device::{
-    DeviceBuffer, DeviceRange, DeviceStream, Region, RegionMut, Transfers, Workspace,
+use rankwire_transport_api::{
+    copy::FillFrom,
+    device::{DeviceBuffer, DeviceRange, DeviceStream, Region, RegionMut, Transfers, Workspace},
 };
 use smallvec::SmallVec;
 
@@ -107,7 +108,7 @@ impl<'a> Operands<'a> {
         for (number, run, offset) in self.runs(Side::Input, range) {
             match regions[number] {
                 Region::Host(bytes) => {
-                    staging.bytes(at + offset..at + offset + run.len()).copy_from_slice(&bytes[run])
+                    staging.bytes(at + offset..at + offset + run.len()).fill_from(&bytes[run])
                 }
                 Region::Device(buffer) => staging.workspace().download(
                     DeviceStream::Out,
@@ -129,7 +130,7 @@ impl<'a> Operands<'a> {
         for (number, run, offset) in self.runs(Side::Output, range) {
             match &mut self.outputs[number] {
                 RegionMut::Host(bytes) => bytes[run.clone()]
-                    .copy_from_slice(staging.bytes(at + offset..at + offset + run.len())),
+                    .fill_from(staging.bytes(at + offset..at + offset + run.len())),
                 RegionMut::Device(buffer) => staging.workspace().upload(
                     DeviceStream::In,
                     buffer.range().part(run),
@@ -152,7 +153,7 @@ impl<'a> Operands<'a> {
         for (number, run, offset) in self.runs(side, range) {
             let to = &mut copy[offset..offset + run.len()];
             match regions[number] {
-                Region::Host(bytes) => to.copy_from_slice(&bytes[run]),
+                Region::Host(bytes) => to.fill_from(&bytes[run]),
                 Region::Device(buffer) => {
                     staging.transfers(verify).read(to, buffer.range().part(run)).await?
                 }
@@ -172,7 +173,7 @@ impl<'a> Operands<'a> {
         for (number, run, offset) in self.runs(Side::Output, start..start + bytes.len()) {
             let from = &bytes[offset..offset + run.len()];
             match &mut self.outputs[number] {
-                RegionMut::Host(bytes) => bytes[run].copy_from_slice(from),
+                RegionMut::Host(bytes) => bytes[run].fill_from(from),
                 RegionMut::Device(buffer) => {
                     staging.transfers(verify).write(buffer.range().part(run), from).await?
                 }

@@ -194,9 +194,7 @@ impl Facts {
             && match self.task {
                 _ if self.is_shared => !has_quick_string_copy(),
                 // Each byte is used once, and every core is busy either way.
-                Task::Gather | Task::Scatter | Task::Alltoall => {
-                    kernel_copy_cost() < 2.0 * TWO_CORES_WIN_FROM
-                }
+                Task::Gather | Task::Scatter | Task::Alltoall => kernel_copy_cost() < 1.0,
                 _ => kernel_copy_cost() < TWO_CORES_WIN_FROM,
             }
     }

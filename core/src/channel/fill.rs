@@ -9,7 +9,7 @@ use rankwire_base::{
     checksum,
     error::{Cause, ErrorKind},
 };
-use rankwire_transport_api::{device::DeviceBuffer, frame::Kind, link::Arrival};
+use rankwire_transport_api::{copy::FillFrom, device::DeviceBuffer, frame::Kind, link::Arrival};
 
 use super::{
     Endpoint,
@@ -383,7 +383,7 @@ impl<'a> Filling<'a> {
             self.check_upload(outcome)?;
         } else if let Some(spill) = &mut self.spill {
             // In one go, or a receive that is dropped ever so often would never get through it.
-            self.room.bytes()[..self.len].copy_from_slice(&spill.room()[..self.len]);
+            self.room.bytes()[..self.len].fill_from(&spill.room()[..self.len]);
         }
         self.discard(None);
         let (engine, Some(offset)) = (self.endpoint.engine(), bad) else { return Ok(()) };
@@ -442,7 +442,7 @@ impl<'a> Filling<'a> {
         let mut copy = Vec::<u8>::with_len(self.len).ok_or(io::ErrorKind::OutOfMemory)?;
         match &mut self.device {
             Some(device) => device.rescue(&mut copy[..self.written])?,
-            None => copy[..self.written].copy_from_slice(&self.room.bytes()[..self.written]),
+            None => copy[..self.written].fill_from(&self.room.bytes()[..self.written]),
         }
         Ok(Some(Box::new(copy)))
     }

@@ -3,7 +3,10 @@
 use std::{any::Any, collections::VecDeque, io, mem, ops::Range};
 
 use rankwire_base::{block_on, checksum};
-use rankwire_transport_api::device::{DeviceBuffer, DeviceStream, Transfers, Workspace};
+use rankwire_transport_api::{
+    copy::FillFrom,
+    device::{DeviceBuffer, DeviceStream, Transfers, Workspace},
+};
 
 use crate::{
     device_paths::DevicePaths,
@@ -142,9 +145,7 @@ impl<'a> DeviceTarget<'a> {
             while let Some((_, bytes)) = runs.pop_front_if(|(offset, bytes)| {
                 *offset == end && self.staged + bytes.len() <= self.staging
             }) {
-                self.workspace
-                    .staging(self.staged..self.staged + bytes.len())
-                    .copy_from_slice(bytes);
+                self.workspace.staging(self.staged..self.staged + bytes.len()).fill_from(bytes);
                 (self.staged, end) = (self.staged + bytes.len(), end + bytes.len());
             }
             self.workspace.upload(DeviceStream::In, self.buffer.range().part(start..end), at)?;

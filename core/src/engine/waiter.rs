@@ -173,7 +173,11 @@ impl Waiter<'_> {
                     return Poll::Ready(output);
                 }
                 Step::Moved => self.restart(),
-                Step::Blocked if is_hurried => return Poll::Pending,
+                // It still wakes itself, or a `join_all` round it would never poll it again.
+                Step::Blocked if is_hurried => {
+                    context.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
                 Step::Blocked if self.phase == Phase::Parking => {
                     self.patience = Patience::Impatient;
                     if may_park && !engine.sweep() {

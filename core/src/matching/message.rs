@@ -5,6 +5,7 @@ use std::{any::Any, io, iter, ops::Range};
 use bytemuck::Pod;
 use rankwire_codec::Encoded;
 use rankwire_transport_api::{
+    copy::FillFrom,
     link::{Arrival, Link},
     remote::RemoteKey,
 };
@@ -175,6 +176,6 @@ impl Message {
 /// Puts each fragment in its place in `room`.
 pub(crate) fn assemble(fragments: &[Fragment], room: &mut [u8]) {
     for fragment in fragments {
-        room[fragment.offset as usize..fragment.end() as usize].copy_from_slice(&fragment.bytes);
+        room[fragment.offset as usize..fragment.end() as usize].fill_from(&fragment.bytes);
     }
 }

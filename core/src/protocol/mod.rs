@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use self::{consensus::Note, ledger::Panic};
 
 /// Ranks of different protocol versions refuse each other.
-pub const PROTOCOL_VERSION: u32 = 3;
+pub const PROTOCOL_VERSION: u32 = 4;
 
 /// Identifies a channel: the `opening`-th one called `name` in `group`.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -27,6 +27,7 @@ pub struct Started {
     slot: Mutex<Slot>,
     /// Whether it has ended, or a runtime has it.
     is_settled: AtomicBool,
+    pub(super) is_long_collective: AtomicBool,
 }
 
 #[derive(Default)]
@@ -35,6 +36,8 @@ struct Slot {
     future: Option<BoxFuture<'static, Result<()>>>,
     ending: Option<Ending>,
     has_ended: bool,
+    /// Whether the program has been told so.
+    is_end_known: bool,
     awaiter: Option<Waker>,
 }
 
@@ -47,12 +50,15 @@ impl Started {
         Arc::new(Self {
             slot: Mutex::new(Slot { future: Some(future), ..Slot::default() }),
             is_settled: false.into(),
+            is_long_collective: false.into(),
         })
     }
 
-    /// Whether it has ended.
+    /// Whether it has ended. If so, the next poll returns at once.
     pub fn has_ended(&self) -> bool {
-        self.slot.lock().has_ended
+        let slot = &mut *self.slot.lock();
+        slot.is_end_known = slot.has_ended;
+        slot.has_ended
     }
 
     pub(super) fn is_settled(&self) -> bool {
@@ -88,7 +94,16 @@ impl Started {
     }
 
     pub(super) fn poll(&self, context: &mut Context<'_>) -> Poll<Ending> {
-        let mut slot = self.advance(self.slot.lock(), context);
+        let slot = self.slot.lock();
+        // A task whose calls all end as they begin must still let others run.
+        attempt::count_work(0);
+        if attempt::is_due_to_yield() && !slot.is_end_known {
+            drop(slot);
+            attempt::note_yield();
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let mut slot = self.advance(slot, context);
         if let Some(ending) = slot.ending.take() {
             return Poll::Ready(ending);
         }

@@ -40,7 +40,7 @@ pub struct StartedCalls {
     is_ticking: AtomicBool,
     /// Whether the program has polled one since the last tick, or hand-over.
     is_awaited: AtomicBool,
-    /// How many the progress thread has, and whether it has polled one since the last tick.
+    /// How many long collectives the progress thread has, and whether it has polled one since the last tick.
     adopted: AtomicUsize,
     is_working: AtomicBool,
     runtime: Handle,
@@ -86,6 +86,7 @@ impl StartedCalls {
     /// Begins a call that moves so many `bytes`, and sees that it advances.
     pub fn begin(&self, call: &Arc<Started>, bytes: usize, is_collective: bool) {
         let is_long_collective = is_collective && bytes > SHORT;
+        call.is_long_collective.store(is_long_collective, Relaxed);
         if bytes < WORTH_A_WAKE_UP
             && !(is_long_collective && (self.is_at_work() || self.has_listed()))
         {
@@ -114,7 +115,7 @@ impl StartedCalls {
         }
     }
 
-    /// Drives a call. While the progress thread is at work on others it gets this one too, since two
+    /// Drives a call. While the progress thread is at work on a long collective it gets this one too, since two
     /// threads would only keep each other from the links.
     pub fn poll(self: &Arc<Self>, call: &Arc<Started>, context: &mut Context<'_>) -> Poll<Ending> {
         self.is_awaited.store(true, Relaxed);
@@ -126,6 +127,9 @@ impl StartedCalls {
 
     /// Has the progress thread see a call through.
     pub fn adopt(self: &Arc<Self>, call: &Arc<Started>) {
+        if !call.is_long_collective.load(Relaxed) {
+            return call.run_on(&self.runtime);
+        }
         call.run_observed(&self.runtime, || {
             self.adopted.fetch_add(1, Relaxed);
             self.is_working.store(true, Relaxed);

@@ -4,6 +4,7 @@
 
 use std::{hint::black_box, sync::OnceLock, time::Instant};
 
+use super::FillFrom;
 use crate::os;
 
 /// As shared memory cuts a message.
@@ -65,7 +66,7 @@ pub fn kernel_copy_cost() -> f32 {
         let (mut arena, mut is_refused) = (Arena::new(32 * CHUNK), false);
         let [one, two] = best_of(|way| match (way, arena.parts()) {
             (0, (source, _, destination)) => is_refused |= os::copy_through_kernel(source, destination).is_err(),
-            (_, (source, chunk, destination)) => in_chunks(source, chunk, destination, copy_chunk),
+            (_, (source, chunk, destination)) => in_chunks(source, chunk, destination, |from, to| to.fill_from(from)),
         });
         let cost = if is_refused { f32::INFINITY } else { one / two };
         let kind = if has_quick_string_copy() { "strings" } else { "vectors" };
@@ -88,11 +89,6 @@ impl Arena {
         let (source, rest) = rest[16..].split_at_mut(self.1);
         (source, chunk, &mut rest[..self.1])
     }
-}
-
-fn copy_chunk(from: &[u8], to: &mut [u8]) {
-    // SAFETY: both hold that many bytes, and a `&mut` overlaps nothing.
-    unsafe { super::copy(from.as_ptr(), to.as_mut_ptr(), from.len().min(to.len())) }
 }
 
 fn in_chunks(

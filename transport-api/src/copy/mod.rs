@@ -13,6 +13,21 @@ pub const TWO_CORES_WIN_FROM: f32 = 0.7;
 #[cfg(target_arch = "x86_64")]
 const STRING_COPY_FROM: usize = 2048;
 
+/// [`copy`] between slices.
+pub trait FillFrom {
+    /// As `copy_from_slice`.
+    fn fill_from(&mut self, source: &[u8]);
+}
+
+impl FillFrom for [u8] {
+    #[inline]
+    fn fill_from(&mut self, source: &[u8]) {
+        assert_eq!(self.len(), source.len());
+        // SAFETY: both hold that many bytes, and a `&mut` overlaps nothing.
+        unsafe { copy(source.as_ptr(), self.as_mut_ptr(), source.len()) }
+    }
+}
+
 /// Copies `len` bytes.
 ///
 /// # Safety
