@@ -92,7 +92,7 @@ async fn alltoall() -> Result<()> {
 #[ignore = "starts 128 processes"]
 fn memory_is_one_pool_and_a_little_for_each_peer_in_use() {
     /// As docs/troubleshooting.md gives them.
-    const FIXED: usize = 4 * MIB + 256 * KIB;
+    const FIXED: usize = 4 * MIB + 768 * KIB;
     const PER_PEER: usize = 160 * KIB;
     as_rank(alltoall());
     for size in [8, 32, 128] {

@@ -90,14 +90,18 @@ impl Call {
 
 /// Each call, with the crossings that it needs by hosts, and at least when it goes flat.
 async fn compare(group: &Comm, order: &str, calls: &[(Call, f64, Option<f64>)]) -> Result<()> {
-    let flat_ring = forced(group, Algorithm::Ring, None);
     for &(call, least, flat_least) in calls {
         let by_hosts = call.crossings(group).await?;
         assert!((0.999 * least..OVERHEAD * least).contains(&by_hosts), "{call:?}: {by_hosts}");
         let mut flat = "-".to_owned();
         if let Some(least) = flat_least {
-            let crossings = call.crossings(&flat_ring).await?;
-            assert!(crossings >= least, "{call:?} on the flat ring: {crossings}");
+            let algorithm = match call {
+                Call::AllreduceFromFn | Call::Reduce | Call::ReduceScatter => Algorithm::Pairwise,
+                Call::Broadcast => Algorithm::Tree,
+                _ => Algorithm::Ring,
+            };
+            let crossings = call.crossings(&forced(group, algorithm, None)).await?;
+            assert!(crossings >= least, "{call:?} by {algorithm:?}: {crossings}");
             flat = format!("{crossings:.3}");
         }
         println!("{ROW}{call:?} | {order} | {by_hosts:.3} | {flat} |");
