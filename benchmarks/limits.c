@@ -122,7 +122,12 @@ int main(int argc, char **argv) {
     connect_sides();
     for (int arg = 2; arg < argc; arg++) {
         bytes = atol(argv[arg]);
-        for (int side = 0; side < 2; side++) buffers[side] = memset(realloc(buffers[side], bytes), 1, bytes);
+        for (int side = 0; side < 2; side++) {
+            // On whole pages, since some processors copy slowly between addresses that nearly agree within a page.
+            free(buffers[side]);
+            require(!posix_memalign((void **)&buffers[side], 4096, bytes), "memory");
+            memset(buffers[side], 1, bytes);
+        }
         calls = 6;
         calls = BATCH_SECONDS / seconds_per_call() + 1;
         double batches[BATCHES];
