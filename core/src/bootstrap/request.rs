@@ -24,7 +24,7 @@ pub(super) enum Request {
     Follow {
         instance: u64,
     },
-    /// RemoteRange of connecting a pair the other way round.
+    /// Part of connecting a pair the other way round.
     Relay {
         instance: u64,
         errand: Errand,

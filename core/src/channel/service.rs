@@ -3,11 +3,11 @@
 //! Unlike other channels these are found by name and owner, as often as anyone likes, and they
 //! close only when the owner retires them or the group closes.
 
-use std::{future::poll_fn, mem, pin::pin, sync::Arc};
+use std::{future::poll_fn, pin::pin, sync::Arc};
 
 use futures_util::FutureExt;
 use rankwire_base::error::{Cause, ErrorKind, Result, invalid};
-use rankwire_codec::Signature;
+use rankwire_codec::{Encoded, Signature};
 use rankwire_transport_api::{BoxFuture, device::Region};
 
 use super::{Endpoint, RawReceiver, RawSender, check_name};
@@ -16,11 +16,7 @@ use crate::{
     attempt::{Patience, Step},
     communicator::Communicator,
     group::{Group, Work},
-    matching::{
-        channel::Turn,
-        message::{Storage, assemble},
-        queues::Reply,
-    },
+    matching::{channel::Turn, queues::Reply},
     peer::PeerState,
     protocol::Control,
 };
@@ -179,7 +175,7 @@ impl Due<'_> {
     /// The reply, whole. Such waits do not hold each other up.
     ///
     /// If it `is_revocable`, a `shrink` ends it, but only by taking the request back unserved.
-    pub async fn take(&self, site: Site, mut is_revocable: bool) -> Result<Vec<u8>> {
+    pub async fn take(&self, site: Site, mut is_revocable: bool) -> Result<Encoded> {
         let (service, endpoint, tag) = (self.service, &*self.service.replies.0, self.tag);
         let (activity, engine) = (Activity::new(&"ask", site), endpoint.engine());
         let start = engine.stopwatch();
@@ -212,20 +208,12 @@ impl Due<'_> {
             Step::moved_if(has_moved)
         });
         let reply = waiting.await.and_then(|reply| match reply {
-            Some(Reply::Arrived(mut message)) if message.fragments.len() == 1 => {
-                Ok(mem::take(&mut message.fragments[0].bytes))
-            }
             Some(Reply::Arrived(message)) => {
-                let refusal = || {
-                    Cause::new(
-                        ErrorKind::Transport,
-                        engine.rank(),
-                        format!("there is no memory for a reply of {} bytes", message.len),
-                    )
-                };
-                let mut bytes = Vec::<u8>::with_len(message.len).ok_or_else(refusal)?;
-                assemble(&message.fragments, &mut bytes);
-                Ok(bytes)
+                let refusal = |len| format!("there is no memory for a reply of {len} bytes");
+                let len = message.len;
+                message
+                    .into_bytes()
+                    .ok_or_else(|| Cause::new(ErrorKind::Transport, engine.rank(), refusal(len)))
             }
             _ => Err(service
                 .communicator()

@@ -15,7 +15,7 @@ use crate::{
 
 const MOST_STAGED: usize = 4 << 20;
 
-/// ReceiveBuffer for one message.
+/// Room for one message.
 pub trait ReceiveBuffer: Send {
     /// Makes room for a message of `len` bytes, or says why there is none.
     fn prepare(&mut self, len: usize) -> Result<(), String>;

@@ -330,14 +330,19 @@ fn on_payload(peer: &mut Locked<'_>, arrival: &Arrival, patience: Patience) -> i
     let (context, sequence) = (arrival.header.context, arrival.header.sequence());
     let begins =
         arrival.header.kind() == Some(Kind::Eager) && peer.matching.begin(arrival.header)?;
+    let is_service =
+        peer.matching.queues.get(&context).is_some_and(|it| it.channel.label.is_service());
     let Some(message) = peer.matching.message(context, sequence) else {
         return peer.use_link(0, |link| discard(link, arrival)).unwrap_or(Ok(false));
     };
     if !message.admits(arrival) {
         return Err(malformed("bytes beyond the end of a message"));
     }
-    // A receive that has just found its message gets the chance to take the first frame too.
-    if worth_leaving(arrival, if begins { Patience::Patient } else { patience }) {
+    // An actor's requests and replies are taken only once they are whole. Any other receive that has
+    // just found its message gets the chance to take the first frame too.
+    if is_service && !message.is_claimed {
+        message.reserve();
+    } else if worth_leaving(arrival, if begins { Patience::Patient } else { patience }) {
         peer.matching.after_payload(context, sequence);
         return Ok(begins);
     }

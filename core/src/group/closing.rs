@@ -95,7 +95,7 @@ impl Backlog {
     }
 }
 
-/// Stands for one fragment of work until it is dropped.
+/// Stands for one piece of work until it is dropped.
 pub struct Working {
     group: Option<Arc<Group>>,
     work: Work,

@@ -55,7 +55,7 @@ impl Matching {
             return queues.wake_receiver(out);
         }
         if queues.receiving.messages.get(sequence).is_some_and(|it| it.is_complete())
-            && let Some(reply) = self.remove(context, sequence)
+            && let Some(mut reply) = self.remove(context, sequence)
             && let (Some(tag), Some((queues, out))) = (reply.tag(), self.find(context))
         {
             queues.settle_reply(tag, Reply::Arrived(reply), out);
@@ -127,7 +127,9 @@ impl Matching {
     pub fn withdraw(&mut self, context: u64, tag: u64) -> bool {
         let found = self.queues.get_mut(&context).and_then(|queues| {
             let mut requests = queues.receiving.messages.iter();
-            Some(requests.find(|(_, it)| !it.is_claimed && it.tag() == Some(tag))?.0)
+            requests.find_map(|(sequence, it)| {
+                (!it.is_claimed && it.tag() == Some(tag)).then_some(sequence)
+            })
         });
         found.and_then(|sequence| self.remove(context, sequence)).is_some()
     }

@@ -6,6 +6,7 @@ use bytemuck::Pod;
 use rankwire_codec::Encoded;
 use rankwire_transport_api::{
     copy::FillFrom,
+    frame::WHOLE_FRAME,
     link::{Arrival, Link},
     remote::RemoteKey,
 };
@@ -14,7 +15,7 @@ use crate::protocol::malformed;
 
 /// Memory that a receive owns, and fills with a message.
 pub trait Storage: Any + Send {
-    /// ReceiveBuffer for `len` bytes, unless memory has run out.
+    /// Room for `len` bytes, unless memory has run out.
     fn with_len(len: usize) -> Option<Self>
     where
         Self: Sized;
@@ -104,7 +105,7 @@ pub(crate) enum Stage {
     Flowing,
 }
 
-/// What a receive that was dropped had got of a message. The next one goes on from there.
+/// What has been put together of a message, as by a receive that was dropped. The next goes on from there.
 pub(crate) struct SavedProgress {
     pub storage: Box<dyn Storage>,
     /// Nothing beyond this offset has been written.
@@ -161,15 +162,37 @@ impl Message {
     }
 
     /// The first eight bytes of a whole message, which for an actor name the call.
-    pub fn tag(&self) -> Option<u64> {
-        let mut tag = [0; 8];
+    pub fn tag(&mut self) -> Option<u64> {
+        if !self.is_complete() || self.len < 8 {
+            return None;
+        }
+        let mut tag = self
+            .partial
+            .as_mut()
+            .and_then(|it| it.storage.room().first_chunk().copied())
+            .unwrap_or_default();
         // A socket may have cut the tag in two.
         for fragment in self.fragments.iter().filter(|fragment| fragment.offset < 8) {
             iter::zip(&mut tag[fragment.offset as usize..], &fragment.bytes)
                 .for_each(|(to, from)| *to = *from);
         }
-        (self.is_complete() && self.len >= 8 && self.partial.is_none())
-            .then(|| u64::from_le_bytes(tag))
+        Some(u64::from_le_bytes(tag))
+    }
+
+    /// Gives a long message memory of its own, so that its frames need no assembling.
+    pub fn reserve(&mut self) {
+        if self.len > WHOLE_FRAME && self.arrived == 0 && self.partial.is_none() {
+            self.partial = Encoded::with_len(self.len)
+                .map(|it| SavedProgress { storage: Box::new(it), written: 0 });
+        }
+    }
+
+    /// The bytes of a whole message, unless memory has run out.
+    pub fn into_bytes(self) -> Option<Encoded> {
+        let saved = self.partial.and_then(|it| (it.storage as Box<dyn Any>).downcast().ok());
+        let mut bytes = saved.map(|it| *it).or_else(|| Encoded::with_len(self.len))?;
+        assemble(&self.fragments, &mut bytes);
+        Some(bytes)
     }
 }
 

@@ -132,7 +132,7 @@ pub(crate) enum Control {
         sequence: u64,
         cause: Cause,
     },
-    /// RemoteRange of an `agree` or a `shrink`.
+    /// Part of an `agree` or a `shrink`.
     Agree {
         group: u64,
         round: u64,
