@@ -3,7 +3,9 @@
 use std::{
     future,
     hash::{DefaultHasher, Hash, Hasher},
+    pin::pin,
     sync::Arc,
+    task::ready,
     time::Duration,
 };
 
@@ -19,11 +21,15 @@ use crate::{
     journal::{Entry, Event},
     link::{Frame, Wire},
     network::Conversation,
+    program::Place,
     scenario::{Cut, Fault, Harm, Phase, Scenario},
 };
 
 /// Sees each frame with its sender, and returns the frames that travel in its place.
 pub type Tap = Box<dyn FnMut(usize, Frame) -> Vec<Frame> + Send>;
+
+/// Each attempt to grow may use a number up.
+const SPARE_RANKS: usize = 8;
 
 pub struct Cluster {
     pub scenario: Scenario,
@@ -39,6 +45,9 @@ struct State {
     tap: Option<Tap>,
     journal: Vec<Entry>,
     traffic: DefaultHasher,
+    /// The port of the newcomer, whose listener takes calls before it knows its rank.
+    applicant: Option<u16>,
+    growth: Place,
 }
 
 #[derive(Default)]
@@ -47,18 +56,22 @@ struct Process {
     phase: Option<Phase>,
     listener: Option<UnboundedSender<Conversation>>,
     tasks: Vec<AbortHandle>,
-    outgoing: Vec<Arc<Wire>>,
+    /// Each with the rank that it leads to.
+    outgoing: Vec<(usize, Arc<Wire>)>,
+    stopped_until: Option<Instant>,
 }
 
 impl Cluster {
     pub fn new(scenario: &Scenario, tap: Option<Tap>) -> Arc<Self> {
         let state = State {
-            processes: (0..scenario.size).map(|_| Process::default()).collect(),
+            processes: (0..scenario.size + SPARE_RANKS).map(|_| Process::default()).collect(),
             faults_to_come: scenario.faults.clone(),
             cuts: Vec::new(),
             tap,
             journal: Vec::new(),
             traffic: DefaultHasher::new(),
+            applicant: None,
+            growth: Place::default(),
         };
         Arc::new(Self {
             scenario: scenario.clone(),
@@ -74,17 +87,51 @@ impl Cluster {
 
     /// Runs a task that ends with the process of `rank`.
     pub fn spawn(
-        &self,
+        self: &Arc<Self>,
         rank: usize,
         task: impl Future<Output = ()> + Send + 'static,
     ) -> task::JoinHandle<()> {
-        let handle = tokio::spawn(task);
+        let handle = tokio::spawn(self.clone().unless_stopped(rank, task));
         self.state.lock().processes[rank].tasks.push(handle.abort_handle());
         handle
     }
 
+    /// Polls `task` only while the process of `rank` runs.
+    pub async fn unless_stopped(self: Arc<Self>, rank: usize, task: impl Future<Output = ()>) {
+        let (mut task, mut pause) = (pin!(task), pin!(time::sleep(Duration::ZERO)));
+        future::poll_fn(|context| {
+            let stopped_until = self.state.lock().processes[rank].stopped_until;
+            if let Some(until) = stopped_until.filter(|&until| until > Instant::now()) {
+                pause.as_mut().reset(until);
+                ready!(pause.as_mut().poll(context));
+            }
+            task.as_mut().poll(context)
+        })
+        .await
+    }
+
+    pub fn set_applicant(&self, port: Option<u16>) {
+        self.state.lock().applicant = port;
+    }
+
+    pub fn is_applicant(&self, port: u16) -> bool {
+        self.state.lock().applicant == Some(port)
+    }
+
+    /// Stands for the state that a newcomer fetches.
+    pub fn place_of_growth(&self) -> Place {
+        self.state.lock().growth
+    }
+
+    pub fn note_growth(&self, place: Place) {
+        let growth = &mut self.state.lock().growth;
+        *growth = place.max(*growth);
+    }
+
     pub fn listen(&self, rank: usize, listener: UnboundedSender<Conversation>) {
-        self.state.lock().processes[rank].listener = Some(listener);
+        let state = &mut *self.state.lock();
+        state.processes[rank].listener = Some(listener);
+        state.applicant.take_if(|_| rank >= self.scenario.size);
     }
 
     pub fn listener(&self, rank: usize) -> Option<UnboundedSender<Conversation>> {
@@ -92,9 +139,9 @@ impl Cluster {
     }
 
     /// Has a crash of `rank` break this wire.
-    pub fn attach(&self, rank: usize, wire: Arc<Wire>) {
+    pub fn attach(&self, rank: usize, to: usize, wire: Arc<Wire>) {
         let process = &mut self.state.lock().processes[rank];
-        if process.crashed { wire.close() } else { process.outgoing.push(wire) }
+        if process.crashed { wire.close() } else { process.outgoing.push((to, wire)) }
     }
 
     pub fn has_crashed(&self, rank: usize) -> bool {
@@ -108,10 +155,27 @@ impl Cluster {
         let process = std::mem::replace(&mut self.state.lock().processes[rank], dead);
         // Sockets may still deliver what they hold, or a whole host may go down with it.
         let loses_all = self.draw(Rng::bool);
-        for wire in process.outgoing {
+        for (_, wire) in process.outgoing {
             wire.tear(|sent| if loses_all { 0 } else { self.draw(|random| random.usize(..=sent)) });
         }
         process.tasks.iter().for_each(AbortHandle::abort);
+    }
+
+    /// Breaks some of the connections of `rank`, with some of what is on its way in each direction.
+    fn reset(&self, rank: usize) {
+        self.note(rank, Event::Reset);
+        let count = self.state.lock().processes.len();
+        for peer in (0..count).filter(|_| self.draw(|random| random.u8(..3) > 0)) {
+            for (from, to) in [(rank, peer), (peer, rank)] {
+                let wires: Vec<_> = self.state.lock().processes[from]
+                    .outgoing
+                    .extract_if(.., |it| it.0 == to)
+                    .collect();
+                wires.into_iter().for_each(|(_, wire)| {
+                    wire.tear(|sent| self.draw(|random| random.usize(..=sent)))
+                });
+            }
+        }
     }
 
     /// Returns whether the rank is to leave the job instead.
@@ -129,12 +193,26 @@ impl Cluster {
 
     /// Lets the faults strike that were waiting for this frame, and returns what travels.
     pub fn on_send(&self, rank: usize, frame: Frame) -> Vec<Frame> {
-        for harm in self.count_frame(rank) {
-            if let Harm::Cut(cut) = harm {
-                self.note(rank, Event::Cut(cut.clone()));
-                self.state.lock().cuts.push((Instant::now(), cut));
-            } else {
-                self.crash(rank);
+        for harm in self.count_frame(rank).into_iter().take_while(|_| !self.has_crashed(rank)) {
+            match harm {
+                Harm::Cut(cut) => {
+                    self.note(rank, Event::Cut(cut.clone()));
+                    self.state.lock().cuts.push((Instant::now(), cut));
+                }
+                Harm::Stop { is_whole_job, lasts } => {
+                    self.note(rank, Event::Stopped { is_whole_job, lasts });
+                    let (processes, until) =
+                        (&mut self.state.lock().processes, Some(Instant::now() + lasts));
+                    let stopped = processes
+                        .iter_mut()
+                        .enumerate()
+                        .filter(|(other, _)| is_whole_job || *other == rank);
+                    stopped.for_each(|(_, process)| {
+                        process.stopped_until = process.stopped_until.max(until)
+                    });
+                }
+                Harm::Reset => self.reset(rank),
+                Harm::Crash | Harm::Leave => self.crash(rank),
             }
         }
         let state = &mut *self.state.lock();

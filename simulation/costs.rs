@@ -7,6 +7,7 @@ use std::{sync::Arc, time::Duration};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use rankwire::{internals::world_of, prelude::*};
+use rankwire_transport_api::roster::Member;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
@@ -46,13 +47,15 @@ fn cost(size: usize, len: usize) -> Cost {
         verify: false,
         longest_delay_millis: 1,
         is_steady: true,
+        is_resumable: false,
         link_capacity: 64,
         faults: Vec::new(),
         ..Scenario::healthy(0)
     };
     let mut roster = job::roster(&scenario);
-    roster.hosts = vec![roster.hosts[0].clone(); size];
-    roster.members.iter_mut().zip(0..).for_each(|(member, host)| member.host = host);
+    roster.hosts = vec![roster.hosts[0].clone(); size].into();
+    roster.members =
+        Vec::from_iter((0..size as u32).map(|host| Member { host, ..roster.members[0] })).into();
     let sent = Arc::new(Mutex::new(vec![0; size]));
     let counted = sent.clone();
     let tap: Tap = Box::new(move |rank, frame| {
@@ -61,8 +64,9 @@ fn cost(size: usize, len: usize) -> Cost {
     });
     job::in_virtual_time(async {
         let (cluster, roster) = (Cluster::new(&scenario, Some(tap)), Arc::new(roster));
-        let worlds: Vec<_> =
-            (0..size).map(|rank| world_of(job::start_engine(&cluster, &roster, rank))).collect();
+        let worlds: Vec<_> = (0..size)
+            .map(|rank| world_of(job::start_engine(&cluster, roster.clone(), rank)))
+            .collect();
         // The first call makes the links.
         allreduce(&worlds, len).await;
         sleep(Duration::from_millis(10)).await;

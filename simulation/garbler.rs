@@ -9,8 +9,8 @@ use crate::link::Frame;
 
 /// The kind is the low byte of a header.
 pub const CONTROL: u8 = 11;
-const KINDS: u8 = 15;
-const VARIANTS: &str = "Open Watch End Reject Panic Withdraw Withdrawn Hello Leave Broken Void \
+const KINDS: u8 = 16;
+const VARIANTS: &str = "Open Accepted Refused Subscribe End Reject Panic Withdraw Withdrawn Hello Leave Broken Void \
     Agree Revoke Lost Severed Ping Pong Sync Synced Farewell";
 
 /// Where a control payload names its variant: after the form, a tag and the name's length.

@@ -12,7 +12,8 @@ use crate::{
     cluster::{Cluster, Tap},
     journal::Entry,
     network::SimulatedNetwork,
-    program,
+    newcomer,
+    program::{self, Place},
     scenario::{PEER_TIMEOUT, Scenario},
 };
 
@@ -21,6 +22,8 @@ const VIRTUAL_DEADLINE: Duration = Duration::from_secs(600);
 
 #[derive(Debug, PartialEq)]
 pub struct Run {
+    /// How many ranks the job began with.
+    pub size: usize,
     pub journal: Vec<Entry>,
     /// A hash of all frames.
     pub traffic: u64,
@@ -36,16 +39,27 @@ pub fn run(scenario: &Scenario) -> Run {
 pub fn run_with(scenario: &Scenario, tap: Option<Tap>, meddle: impl AsyncFnOnce(&Cluster)) -> Run {
     in_virtual_time(async {
         let deadline = time::Instant::now() + VIRTUAL_DEADLINE;
-        let (cluster, roster) = (Cluster::new(scenario, tap), Arc::new(roster(scenario)));
-        let ranks: Vec<_> = (0..scenario.size).map(|rank| start(&cluster, &roster, rank)).collect();
+        let (cluster, shared) = (Cluster::new(scenario, tap), Arc::new(roster(scenario)));
+        // A roster that grows is each rank's own.
+        let roster = || if scenario.grows { Arc::new(roster(scenario)) } else { shared.clone() };
+        let ranks: Vec<_> =
+            (0..scenario.size).map(|rank| start(&cluster, roster(), rank)).collect();
+        let sponsors = ranks.iter().map(|(engine, _)| engine.clone()).collect();
+        let newcomer =
+            scenario.grows.then(|| tokio::spawn(newcomer::join(cluster.clone(), sponsors)));
         meddle(&cluster).await;
-        let mut hung = Vec::new();
-        for (engine, program) in ranks {
+        let (mut hung, mut ranks, mut newcomer) = (Vec::new(), ranks.into_iter(), newcomer);
+        // Once the others have ended, it has joined or never will.
+        let mut next = async || match ranks.next() {
+            None => time::timeout(PEER_TIMEOUT, newcomer.take()?).await.ok()?.unwrap(),
+            rank => rank,
+        };
+        while let Some((engine, program)) = next().await {
             if time::timeout_at(deadline, program).await.is_err() {
                 hung.push(format!("rank {}: {:?}", engine.rank(), engine.report().waits));
             }
         }
-        Run { journal: cluster.journal(), traffic: cluster.traffic(), hung }
+        Run { size: scenario.size, journal: cluster.journal(), traffic: cluster.traffic(), hung }
     })
 }
 
@@ -56,15 +70,16 @@ pub fn in_virtual_time<T>(future: impl Future<Output = T>) -> T {
 
 fn start(
     cluster: &Arc<Cluster>,
-    roster: &Arc<Roster>,
+    roster: Arc<Roster>,
     rank: usize,
 ) -> (Arc<Engine>, JoinHandle<()>) {
     let engine = start_engine(cluster, roster, rank);
-    let program = cluster.spawn(rank, program::run(cluster.clone(), world_of(engine.clone())));
+    let program = cluster
+        .spawn(rank, program::run(cluster.clone(), world_of(engine.clone()), Place::default()));
     (engine, program)
 }
 
-pub fn start_engine(cluster: &Arc<Cluster>, roster: &Arc<Roster>, rank: usize) -> Arc<Engine> {
+pub fn start_engine(cluster: &Arc<Cluster>, roster: Arc<Roster>, rank: usize) -> Arc<Engine> {
     let settings = Settings {
         rank,
         size: cluster.scenario.size,
@@ -75,7 +90,7 @@ pub fn start_engine(cluster: &Arc<Cluster>, roster: &Arc<Roster>, rank: usize) -
         ..Settings::new(&Variables::default()).unwrap()
     };
     let network = SimulatedNetwork::new(cluster, rank);
-    let (engine, work) = Engine::start(&settings, roster.clone(), Spin::Never, network, None, None);
+    let (engine, work) = Engine::start(&settings, roster, Spin::Never, network, None, None);
     cluster.spawn(rank, work);
     engine
 }
@@ -85,6 +100,13 @@ pub fn roster(scenario: &Scenario) -> Roster {
     let host = Host { name: "simulated".into(), identity: String::new(), addresses: Vec::new() };
     let listener = (Ipv4Addr::LOCALHOST, 0).into();
     let member = Member { host: 0, listener, shares_memory: true, ranks_per_core: 1 };
-    let members = vec![member; scenario.size];
-    Roster { instance: 0, verify: scenario.verify, algorithm: None, hosts: vec![host], members }
+    let (hosts, members) = (vec![host].into(), vec![member; scenario.size].into());
+    Roster {
+        instance: 0,
+        verify: scenario.verify,
+        algorithm: None,
+        hosts,
+        members,
+        first_size: scenario.size,
+    }
 }

@@ -17,6 +17,15 @@ pub struct Entry {
 pub enum Event {
     Crashed,
     Cut(Cut),
+    Reset,
+    Stopped {
+        is_whole_job: bool,
+        lasts: Duration,
+    },
+    /// It computes for longer than the deadline.
+    Hangs,
+    /// It has been let in as a newcomer.
+    Joined,
     /// It closes its group before the program's end.
     Leaves,
     /// An attempt at a step gave an error.
@@ -25,7 +34,8 @@ pub enum Event {
     WrongResult,
     /// It votes against the attempt of this number, in `agree` or by calling `shrink`.
     Objects(usize),
-    CallsShrink,
+    /// It calls `revoke` or `shrink`.
+    Revokes,
     Decided(Decision),
     /// `agree` or `shrink` gave an error.
     Excluded(Failure),
@@ -37,7 +47,8 @@ pub enum Event {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Decision {
     Agreed { attempt: usize, ok: bool },
-    Shrunk(Vec<usize>),
+    Shrunk { attempt: usize, members: Vec<usize> },
+    Grown { attempt: usize, members: Vec<usize> },
 }
 
 #[derive(Clone, Debug, PartialEq)]

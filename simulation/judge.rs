@@ -5,7 +5,7 @@ use rankwire::ErrorKind;
 use crate::{
     job::Run,
     journal::{Decision, Entry, Event, Failure},
-    scenario::Cut,
+    scenario::{Cut, PEER_TIMEOUT},
 };
 
 /// The error says which promise was broken.
@@ -29,14 +29,18 @@ pub fn basic_promises(run: &Run) -> Verdict {
             Event::Decided(Decision::Agreed { attempt, ok: false }) => {
                 journal.iter().any(|other| other.event == Event::Objects(*attempt))
             }
-            Event::Decided(Decision::Shrunk(members)) => {
+            Event::Decided(Decision::Shrunk { members, .. } | Decision::Grown { members, .. }) => {
                 members.is_sorted() && members.contains(rank)
             }
-            // Ranks that count each other in to the end have been through the same.
-            Event::Finished(members) => journal.iter().all(|other| {
-                !matches!(&other.event, Event::Finished(theirs)
-                    if members.binary_search(&other.rank).is_ok() && theirs.binary_search(rank).is_ok())
-                    || decisions.concur(*rank, other.rank)
+            // Only one side of a partition finishes, and its ranks have been through the same.
+            Event::Finished(members) => journal.iter().all(|other| match &other.event {
+                Event::Finished(theirs) => {
+                    match [members.contains(&other.rank), theirs.contains(rank)] {
+                        [true, true] => decisions.concur(*rank, other.rank),
+                        [ours, theirs] => ours || theirs,
+                    }
+                }
+                _ => true,
             }),
             _ => true,
         };
@@ -56,10 +60,18 @@ pub fn all_promises(run: &Run) -> Verdict {
             Event::Failed(failure) => ensure(is_just(past, *rank, failure), || {
                 format!("the wrong rank or the wrong kind is named: {entry:?}")
             })?,
-            Event::Excluded(_) => return Err(format!("a sound rank was excluded: {entry:?}")),
-            Event::Decided(Decision::Shrunk(members)) => {
+            Event::Excluded(failure) => {
+                let is_apart = is_lost(past, *rank, *rank)
+                    || partitions(past).next().is_some()
+                    || past.iter().any(is_any_long_stop) && failure.message.contains("minority")
+                    || *rank >= run.size && (0..run.size).all(|old| is_gone(past, *rank, old));
+                ensure(is_apart, || format!("a sound rank was excluded: {entry:?}"))?
+            }
+            Event::Decided(Decision::Shrunk { members, .. } | Decision::Grown { members, .. }) => {
                 let is_owed = |other: &usize| {
-                    members.binary_search(other).is_err() && !is_gone(past, *rank, *other)
+                    (*other < run.size || did(past, *other, &Event::Joined))
+                        && members.binary_search(other).is_err()
+                        && !is_gone(past, *rank, *other)
                 };
                 let dropped = (0..decisions.0.len()).find(is_owed);
                 ensure(dropped.is_none(), || format!("{dropped:?} is left out: {entry:?}"))?;
@@ -95,9 +107,16 @@ impl<'a> Decisions<'a> {
         Self(by_rank)
     }
 
-    /// Whether the two decided alike for as long as both ran.
+    /// Whether the two decided alike whenever both did.
     fn concur(&self, one: usize, other: usize) -> bool {
-        self.0[one].iter().zip(&self.0[other]).all(|(ours, theirs)| ours == theirs)
+        let occasion = |decision: &Decision| match decision {
+            Decision::Agreed { attempt, .. } => (*attempt, 0),
+            Decision::Shrunk { attempt, .. } => (*attempt, 1),
+            Decision::Grown { attempt, .. } => (*attempt, 2),
+        };
+        self.0[one].iter().all(|ours| {
+            self.0[other].iter().all(|theirs| occasion(ours) != occasion(theirs) || ours == theirs)
+        })
     }
 }
 
@@ -113,12 +132,24 @@ fn partitions(journal: &[Entry]) -> impl Iterator<Item = &Cut> {
 }
 
 fn has_left(past: &[Entry], rank: usize) -> bool {
-    let ends = |event: &Event| matches!(event, Event::Leaves | Event::Finished(_));
+    let ends =
+        |event: &Event| matches!(event, Event::Leaves | Event::Finished(_) | Event::Excluded(_));
     past.iter().any(|entry| entry.rank == rank && ends(&entry.event))
 }
 
+fn is_long_stop(entry: &Entry) -> bool {
+    matches!(entry.event, Event::Stopped { is_whole_job: false, lasts } if lasts > PEER_TIMEOUT)
+}
+
+/// An end that is found just after it does not count as known.
+fn is_any_long_stop(entry: &Entry) -> bool {
+    matches!(entry.event, Event::Stopped { lasts, .. } if lasts > PEER_TIMEOUT)
+}
+
 fn is_lost(past: &[Entry], observer: usize, rank: usize) -> bool {
-    did(past, rank, &Event::Crashed) || partitions(past).any(|cut| cut.separates(observer, rank))
+    past.iter().any(|it| {
+        it.rank == rank && (matches!(it.event, Event::Crashed | Event::Hangs) || is_long_stop(it))
+    }) || partitions(past).any(|cut| cut.separates(observer, rank))
 }
 
 fn is_gone(past: &[Entry], observer: usize, rank: usize) -> bool {
@@ -127,19 +158,26 @@ fn is_gone(past: &[Entry], observer: usize, rank: usize) -> bool {
 
 fn is_just(past: &[Entry], observer: usize, failure: &Failure) -> bool {
     let anyone_is_lost = || {
-        partitions(past).next().is_some() || past.iter().any(|entry| entry.event == Event::Crashed)
+        partitions(past).next().is_some()
+            || past
+                .iter()
+                .any(|it| matches!(it.event, Event::Crashed | Event::Hangs) || is_long_stop(it))
     };
     match (failure.kind, failure.culprit) {
         // The news that a rank has left can be lost with the rank that kept it.
         (ErrorKind::PeerLost, Some(rank)) => {
-            is_lost(past, observer, rank) || has_left(past, rank) && anyone_is_lost()
+            is_lost(past, observer, rank)
+                || has_left(past, rank) && anyone_is_lost()
+                || is_lost(past, observer, observer)
+                || rank == observer && partitions(past).next().is_some()
         }
         (ErrorKind::Closed, Some(rank)) => has_left(past, rank),
+        (ErrorKind::TimedOut, _) => past.iter().any(|entry| entry.event == Event::Hangs),
         // A receive from any rank has run out of senders.
         (ErrorKind::Closed, None) => {
             anyone_is_lost() || past.iter().any(|entry| entry.event == Event::Leaves)
         }
-        (ErrorKind::Cancelled, Some(rank)) => did(past, rank, &Event::CallsShrink),
+        (ErrorKind::Cancelled, Some(rank)) => did(past, rank, &Event::Revokes),
         _ => false,
     }
 }

@@ -30,9 +30,13 @@ pub struct Wire {
 
 #[derive(Default)]
 struct WireState {
-    /// Each with its time of arrival.
-    travelling: VecDeque<(Instant, Frame)>,
+    /// Each with its time of arrival, and its number.
+    travelling: VecDeque<(Instant, Frame, i32)>,
     arrived: VecDeque<Frame>,
+    /// How many have been sent and have arrived, and the lead of each that waits to be read.
+    sent: i32,
+    delivered: i32,
+    leads: VecDeque<i32>,
     /// How many bytes of the last arrived frame are still travelling.
     missing: usize,
     closed: bool,
@@ -80,7 +84,7 @@ impl Wire {
 impl WireState {
     fn next_arrival(&self, cluster: &Cluster) -> Option<Instant> {
         match self.travelling.front() {
-            Some((due, _)) if self.missing == 0 => Some(*due),
+            Some((due, ..)) if self.missing == 0 => Some(*due),
             _ => (self.missing > 0 || self.closed).then(|| cluster.arrival_time()),
         }
     }
@@ -88,7 +92,11 @@ impl WireState {
     fn deliver(&mut self, cluster: &Cluster) {
         if self.missing > 0 && !self.torn {
             self.missing = cluster.draw(|random| random.usize(..self.missing) * random.usize(..2));
-        } else if let Some((_, frame)) = self.travelling.pop_front() {
+        } else if let Some((_, frame, number)) =
+            self.travelling.remove(self.next_to_arrive(cluster))
+        {
+            self.leads.push_back(number - self.delivered);
+            self.delivered += 1;
             if frame.payload.len() > LONGEST_WHOLE && !cluster.scenario.is_steady {
                 self.missing = cluster.draw(|random| random.usize(..frame.payload.len()));
             }
@@ -97,6 +105,17 @@ impl WireState {
             self.ended = true;
         }
         self.reader.take().into_iter().for_each(Waker::wake);
+    }
+
+    /// A frame may pass those that allow it, as on a link with several lanes.
+    fn next_to_arrive(&self, cluster: &Cluster) -> usize {
+        let header = |(_, frame, _): &(_, Frame, _)| bytemuck::cast::<_, Header>(frame.header);
+        let loose = self.travelling.iter().take_while(|it| header(it).may_be_overtaken()).count();
+        if loose == 0 || cluster.scenario.is_steady {
+            return 0;
+        }
+        let place = cluster.draw(|random| random.usize(..=loose) * random.usize(..2));
+        if self.travelling.get(place).is_some_and(|it| !header(it).is_fence()) { place } else { 0 }
     }
 
     fn is_full(&self, cluster: &Cluster) -> bool {
@@ -126,7 +145,7 @@ impl SimulatedLink {
     pub fn pair(cluster: &Arc<Cluster>, ranks: [usize; 2]) -> [Self; 2] {
         let wires = [0, 1].map(|end| {
             let wire = Arc::<Wire>::default();
-            cluster.attach(ranks[end], wire.clone());
+            cluster.attach(ranks[end], ranks[1 - end], wire.clone());
             tokio::spawn(wire.clone().carry(cluster.clone(), ranks[end], ranks[1 - end]));
             wire
         });
@@ -156,7 +175,11 @@ impl Link for SimulatedLink {
         if wire.closed {
             return Sent::Full;
         }
-        wire.travelling.extend(frames.into_iter().map(|frame| (cluster.arrival_time(), frame)));
+        for frame in frames {
+            let number = wire.sent;
+            wire.travelling.push_back((cluster.arrival_time(), frame, number));
+            wire.sent += 1;
+        }
         self.outgoing.has_work.notify_one();
         Sent::Accepted(body.len())
     }
@@ -174,6 +197,10 @@ impl Link for SimulatedLink {
         }
     }
 
+    fn lead(&self) -> i32 {
+        self.incoming.state.lock().leads.front().copied().unwrap_or(0)
+    }
+
     fn payload(&mut self) -> io::Result<Span<'_>> {
         let wire = self.incoming.state.lock();
         self.shown = wire.head().map_or(Vec::new(), |head| head[self.consumed..].to_vec());
@@ -188,6 +215,7 @@ impl Link for SimulatedLink {
         self.consumed += len;
         if wire.arrived.pop_front_if(|frame| frame.payload.len() == self.consumed).is_some() {
             self.consumed = 0;
+            wire.leads.pop_front();
             wire.writer.take().into_iter().for_each(Waker::wake);
         }
     }

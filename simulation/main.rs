@@ -1,6 +1,7 @@
 //! The real engine on a simulated network, in virtual time, with everything drawn from one seed.
 //!
-//! A failure prints its seed. `SIMULATION_SEED` then has a test run that seed alone.
+//! A failure prints its seed. `SIMULATION_SEED` then has a test run that seed alone, or a range
+//! such as `0..10000`.
 
 mod cluster;
 mod costs;
@@ -13,6 +14,7 @@ mod journal;
 mod judge;
 mod link;
 mod network;
+mod newcomer;
 mod program;
 mod recovery;
 mod scenario;

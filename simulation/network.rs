@@ -1,9 +1,10 @@
-//! Dials and control requests, turn for turn as `core/src/join/sockets.rs` makes them.
+//! Dials and control requests, turn for turn as `core/src/bootstrap/sockets` makes them.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
+use rankwire_base::clock::timeout;
 use rankwire_core::{
     engine::{ControlReply, ControlRequest, DialError, Engine, Network},
     route::Choice,
@@ -11,7 +12,7 @@ use rankwire_core::{
 use rankwire_transport_api::BoxFuture;
 use tokio::{
     sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
-    time::timeout,
+    time,
 };
 
 use crate::{cluster::Cluster, link::SimulatedLink, scenario::PEER_TIMEOUT};
@@ -20,7 +21,9 @@ const TRANSPORT: &str = "simulated";
 
 enum Word {
     Greeting,
-    Link,
+    Link {
+        is_renewal: bool,
+    },
     ControlRequest(ControlRequest),
     Proceed(SimulatedLink),
     /// The dialer has claimed the pair too.
@@ -78,10 +81,17 @@ impl SimulatedNetwork {
         Arc::new(Self { cluster: cluster.clone(), rank, callers: Mutex::new(Some(callers)) })
     }
 
-    async fn reach(&self, peer: usize) -> Result<Conversation, DialError> {
+    fn choice(&self) -> Choice {
+        Choice { is_resumable: self.cluster.scenario.is_resumable, ..Choice::of(TRANSPORT) }
+    }
+
+    async fn reach(&self, engine: &Engine, peer: usize) -> Result<Conversation, DialError> {
         let cluster = &self.cluster;
         let calling = async {
             cluster.travel(self.rank, peer, cluster.arrival_time()).await;
+            while cluster.is_applicant(engine.roster().members[peer].listener.port()) {
+                time::sleep(Duration::from_millis(1)).await;
+            }
             let (mut ours, theirs) = Conversation::pair(cluster, self.rank, peer);
             let listens = cluster.listener(peer).is_some_and(|door| door.send(theirs).is_ok());
             match ours.hear().await {
@@ -98,20 +108,23 @@ impl SimulatedNetwork {
         let peer = caller.peer;
         let inquired = || Word::ControlReply(engine.answer(ControlRequest::Inquire));
         caller.say(Word::Greeting);
-        let reply = match caller.hear().await {
+        let word = caller.hear().await;
+        if let Some(Word::Link { is_renewal: true }) = word {
+            engine.expect_renewal(peer);
+        }
+        let reply = match word {
             Some(_) if engine.has_given_up(peer) => inquired(),
             Some(Word::ControlRequest(question)) => Word::ControlReply(engine.answer(question)),
-            Some(Word::Link) => match engine.claim(peer) {
+            Some(Word::Link { .. }) => match engine.claim(peer) {
                 Some(claim) => {
                     let [ours, theirs] = SimulatedLink::pair(&self.cluster, [self.rank, peer]);
                     caller.say(Word::Proceed(theirs));
                     if let Some(Word::Claimed) = caller.hear().await {
-                        engine.install(claim, Box::new(ours), Choice::of(TRANSPORT));
+                        engine.install(claim, Box::new(ours), self.choice());
                     }
                     return;
                 }
-                None if engine.is_leaving() => inquired(),
-                None => Word::Crossed,
+                None => engine.refusal(peer).map_or(Word::Crossed, Word::ControlReply),
             },
             _ => return,
         };
@@ -137,25 +150,30 @@ impl Network for SimulatedNetwork {
         })
     }
 
+    fn supervise(&self, task: BoxFuture<'static, ()>) -> BoxFuture<'static, ()> {
+        Box::pin(self.cluster.clone().unless_stopped(self.rank, task))
+    }
+
     fn dial<'a>(&'a self, engine: &'a Engine, peer: usize) -> BoxFuture<'a, Result<(), DialError>> {
         Box::pin(async move {
             let crossed = || interrupted("its own call to this rank never finished");
-            let mut callee = self.reach(peer).await?;
+            let is_renewal = engine.transport_to(peer).is_some();
+            let mut callee = self.reach(engine, peer).await?;
             let linking = async {
                 let picks = self.rank < peer;
                 let early_claim =
                     picks.then(|| engine.claim(peer).ok_or_else(crossed)).transpose()?;
-                callee.say(Word::Link);
+                callee.say(Word::Link { is_renewal });
                 match callee.hear().await {
                     Some(Word::Proceed(link)) => {
                         let claim =
                             early_claim.or_else(|| engine.claim(peer)).ok_or_else(crossed)?;
                         callee.say(Word::Claimed);
-                        engine.install(claim, Box::new(link), Choice::of(TRANSPORT));
+                        engine.install(claim, Box::new(link), self.choice());
                         Ok(())
                     }
                     Some(Word::ControlReply(reply)) => {
-                        engine.hear(reply);
+                        engine.hear_refusal(reply);
                         Err(DialError::Absent)
                     }
                     Some(_) => Err(crossed()),
@@ -168,12 +186,12 @@ impl Network for SimulatedNetwork {
 
     fn ask<'a>(
         &'a self,
-        _: &'a Engine,
+        engine: &'a Engine,
         peer: usize,
         question: ControlRequest,
     ) -> BoxFuture<'a, Result<ControlReply, DialError>> {
         Box::pin(async move {
-            let mut other = self.reach(peer).await?;
+            let mut other = self.reach(engine, peer).await?;
             other.say(Word::ControlRequest(question));
             match other.hear().await {
                 Some(Word::ControlReply(reply)) => Ok(reply),

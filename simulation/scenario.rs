@@ -19,6 +19,12 @@ pub struct Scenario {
     pub is_steady: bool,
     /// How many frames a link holds in each direction.
     pub link_capacity: usize,
+    /// Whether links outlive their connections, as those of sockets do.
+    pub is_resumable: bool,
+    /// Whether calls have a deadline, for which a dawdler is left out.
+    pub has_deadline: bool,
+    /// Whether a newcomer applies.
+    pub grows: bool,
     pub steps: Vec<Step>,
     pub faults: Vec<Fault>,
 }
@@ -29,6 +35,7 @@ pub enum Phase {
     Attempt,
     Agree,
     Shrink,
+    Grow,
     Close,
 }
 
@@ -48,6 +55,8 @@ pub enum Harm {
     Crash,
     Leave,
     Cut(Cut),
+    Reset,
+    Stop { is_whole_job: bool, lasts: Duration },
 }
 
 /// Nothing passes between two sets of ranks.
@@ -72,7 +81,7 @@ impl Cut {
 }
 
 impl Scenario {
-    /// Ranks compute for long and the network hiccups, but nothing fails.
+    /// Ranks compute for long or are stopped, the network hiccups and connections are reset, but no rank fails.
     pub fn healthy(seed: u64) -> Self {
         let random = &mut Rng::with_seed(seed);
         let size = random.usize(2..=9);
@@ -85,12 +94,29 @@ impl Scenario {
             is_steady: false,
             link_capacity: [1, 2, 5, 64][random.usize(..4)],
             steps: (0..random.usize(2..=6)).map(|_| Step::draw(random, size)).collect(),
+            is_resumable: random.u8(..4) > 0,
+            has_deadline: false,
+            grows: false,
             faults: Vec::new(),
         };
         if random.bool() {
             scenario.add_fault(random, |random, _| {
                 Cut::around(some_ranks(random, size), size, Some(PEER_TIMEOUT / 4))
             });
+        }
+        for _ in 0..if scenario.is_resumable { random.u8(..6) } else { 0 } {
+            scenario.add_fault(random, |_, _| Harm::Reset);
+        }
+        match random.u8(..6) {
+            0 => scenario.add_fault(random, |_, _| Harm::Stop {
+                is_whole_job: true,
+                lasts: 3 * PEER_TIMEOUT,
+            }),
+            1 => scenario.add_fault(random, |_, _| Harm::Stop {
+                is_whole_job: false,
+                lasts: PEER_TIMEOUT / 4,
+            }),
+            _ => {}
         }
         scenario
     }
@@ -113,12 +139,60 @@ impl Scenario {
         })
     }
 
+    /// One rank is stopped until it is given up, and then goes on.
+    pub fn with_long_stop(seed: u64) -> Self {
+        let (mut scenario, random) = (Self::healthy(seed), &mut Rng::with_seed(!seed));
+        scenario.faults.retain(|fault| fault.harm == Harm::Reset);
+        scenario.add_fault(random, |random, _| Harm::Stop {
+            is_whole_job: false,
+            lasts: PEER_TIMEOUT * random.u32(2..20),
+        });
+        scenario
+    }
+
+    /// Ranks hang, and are left out at a deadline. Others crash.
+    pub fn with_deadlines(seed: u64) -> Self {
+        let (mut scenario, random) = (
+            if seed.is_multiple_of(2) { Self::healthy(seed) } else { Self::with_crashes(seed) },
+            &mut Rng::with_seed(seed ^ 1 << 63),
+        );
+        let step = random.usize(..scenario.steps.len());
+        scenario.steps[step].dawdler = Some(random.usize(..scenario.size));
+        Self {
+            has_deadline: true,
+            longest_delay_millis: scenario.longest_delay_millis.min(3),
+            ..scenario
+        }
+    }
+
+    /// A newcomer is let in, while it and others may crash.
+    pub fn with_growth(seed: u64) -> Self {
+        let (mut scenario, random) = (
+            if seed.is_multiple_of(3) { Self::healthy(seed) } else { Self::with_crashes(seed) },
+            &mut Rng::with_seed(seed ^ 1 << 63),
+        );
+        for _ in 0..seed % 3 {
+            let (rank, frames) = (
+                random.usize(..=scenario.size),
+                random.usize(..6 * scenario.size) >> random.u8(..3),
+            );
+            let harm = if scenario.is_resumable && random.u8(..4) == 0 {
+                Harm::Reset
+            } else {
+                Harm::Crash
+            };
+            scenario.faults.push(Fault { rank, phase: Phase::Grow, visits: 1, frames, harm });
+        }
+        Self { grows: true, ..scenario }
+    }
+
     /// Cuts heal while ranks are timing out, or part one pair only. No rank is then truly at fault.
     pub fn with_unclear_cuts(seed: u64) -> Self {
         Self::with_faults(seed, |random, rank, size| {
             let lasts = Some(PEER_TIMEOUT.mul_f64(0.9 + 2.0 * random.f64().powi(2)));
             match random.u8(..6) {
-                0 => Harm::Crash,
+                0 if random.bool() => Harm::Crash,
+                0 => Harm::Stop { is_whole_job: false, lasts: lasts.unwrap_or_default() },
                 1 => Cut::around(vec![rank], size, lasts),
                 2 => Cut::around(some_ranks(random, size), size, lasts),
                 _ => {
@@ -151,7 +225,7 @@ impl Scenario {
             Agree if Some(rank) == lowest => (self.steps.len(), 3 * self.size),
             Agree => (self.steps.len(), 3),
             Shrink if Some(rank) == lowest => (1, 4 * self.size),
-            Shrink | Close => (1, 4),
+            Shrink | Grow | Close => (1, 4),
         };
         let (visits, frames) = (random.usize(1..=visits), random.usize(..frames));
         self.faults.push(Fault { rank, phase, visits, frames, harm });

@@ -26,11 +26,17 @@ thread_local! {
     static HAS_PANICKED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Tries each of `seeds`, or only the one that the environment names.
+/// Tries each of `seeds`, or only those that the environment names.
 pub fn try_each(seeds: Range<u64>, mut trial: impl FnMut(u64) -> Verdict) {
     watch_for_panics();
     let seeds = match env::var(VARIABLE) {
-        Ok(seed) => seed.parse().map(|seed| seed..seed + 1).expect("a seed is a number"),
+        Ok(text) => {
+            let number = |text: &str| text.parse::<u64>().expect("give a seed, or FIRST..END");
+            text.split_once("..").map_or_else(
+                || number(&text)..number(&text) + 1,
+                |(first, end)| number(first)..number(end),
+            )
+        }
         Err(_) => seeds,
     };
     let test = thread::current().name().unwrap_or_default().to_owned();

@@ -99,9 +99,8 @@ impl Step {
         }
     }
 
-    /// Whether a rank whose attempt fails leaves others waiting on a channel until it shrinks.
-    pub fn strands_others(&self) -> bool {
-        matches!(self.operation, Operation::Relay | Operation::Funnel)
+    pub fn uses_channel(&self) -> bool {
+        matches!(self.operation, Operation::Ring | Operation::Relay | Operation::Funnel)
     }
 
     /// Returns whether the result is right. Each attempt has other values, so stale ones show.

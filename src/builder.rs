@@ -76,6 +76,13 @@ impl Builder {
         self.set("RANK", rank)
     }
 
+    /// `RANKWIRE_RANK=new`: joins a running job, through the member that [`root`](Self::root) names.
+    ///
+    /// [`init`](Self::init) then returns once the members have called [`Comm::grow`].
+    pub fn newcomer(self) -> Self {
+        self.set("RANK", "new").set("SIZE", "")
+    }
+
     /// `RANKWIRE_SIZE`: the number of ranks.
     pub fn size(self, size: usize) -> Self {
         self.set("SIZE", size)
@@ -179,8 +186,9 @@ impl Builder {
         let variables = self.variables();
         variables.refuse_near_misses()?;
         let completed = launchers::complete(variables).await?;
-        let Settings { root, rank, size, .. } = Settings::new(&completed.variables)?;
-        let place = root.filter(|_| size > 1).map(|root| (root.to_string(), rank));
+        let Settings { root, rank, size, members, .. } = Settings::new(&completed.variables)?;
+        let place =
+            root.filter(|_| size > 1 && members.is_none()).map(|root| (root.to_string(), rank));
         let earlier = JOINED
             .lock()
             .iter()
@@ -224,7 +232,7 @@ impl Builder {
 
     async fn join_as(&self, variables: &Variables, listener: Option<Listener>) -> Result<Comm> {
         let group = join(variables, (self.transports)(), listener).await?;
-        Ok(Comm { group, tuning: Default::default() })
+        Ok(Comm { is_newcomer: variables.is_newcomer(), ..Comm::new(group) })
     }
 }
 

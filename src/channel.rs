@@ -69,7 +69,8 @@ impl Comm {
     /// # Errors
     /// `InvalidArgument` if `name` is longer than 255 bytes. `Closed` if the group is.
     pub fn channel<T: Message + ?Sized>(&self, name: &str) -> Result<(Sender<T>, Receiver<T>)> {
-        let (sender, receiver) = channel::open(&self.group, name, T::signature()?)?;
+        let (sender, receiver) =
+            channel::open(&self.group, name, T::signature()?, self.terms.deadline)?;
         Ok((
             Sender { raw: sender, message: PhantomData },
             Receiver { raw: receiver, message: PhantomData },

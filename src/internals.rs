@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::TryFutureExt;
 use rankwire_base::settings::Settings;
 use rankwire_transport_api::{finding::Finding, link::Transport};
 
@@ -11,7 +12,7 @@ pub use crate::transports::built_in_transports;
 pub use rankwire_collectives::{Algorithm, Tuning};
 /// The same group, with its collectives forced onto other paths.
 pub fn tuned(comm: &Comm, tuning: Tuning) -> Comm {
-    Comm { group: comm.group.clone(), tuning }
+    Comm { tuning, ..comm.clone() }
 }
 
 /// A duplicate whose collectives take each rank to be on that host. Its links are as they were.
@@ -21,7 +22,7 @@ pub async fn on_hosts(comm: &Comm, host_of_each: &[u32]) -> crate::Result<Comm> 
     let outcome = collective.barrier().await;
     collective.end(outcome)?;
     let group = pending.finish_on_hosts(&comm.group, host_of_each.to_vec());
-    Ok(Comm { group, tuning: comm.tuning })
+    Ok(comm.with_group(group))
 }
 
 /// Has each rank use what `transports` makes, in place of the built-in ones.
@@ -56,7 +57,15 @@ pub fn instance_of(comm: &Comm) -> u64 {
 
 /// The group of all ranks of an engine that a test has started itself.
 pub fn world_of(engine: Arc<rankwire_core::engine::Engine>) -> Comm {
-    Comm { group: rankwire_core::group::Group::world(engine), tuning: Tuning::default() }
+    Comm::new(rankwire_core::group::Group::world(engine))
+}
+
+/// The first group of a newcomer whose engine a test has started itself.
+pub fn newcomer_of(
+    engine: Arc<rankwire_core::engine::Engine>,
+    welcome: rankwire_core::engine::Welcome,
+) -> impl Future<Output = crate::Result<Comm>> {
+    rankwire_core::group::Group::of_newcomer(engine, welcome).map_ok(Comm::new)
 }
 
 /// What each part of this build finds on this host, for `rankwire doctor`.

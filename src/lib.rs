@@ -50,7 +50,7 @@ pub use rankwire_base::{
 };
 
 pub use self::{
-    actor::{Actor, ActorRef, Running},
+    actor::{Actor, ActorOptions, ActorRef, Responder, Running},
     buffer::Buffer,
     builder::{Builder, builder, init},
     channel::{Messages, Receiver, Sender},

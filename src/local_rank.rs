@@ -27,6 +27,7 @@ pub fn local_rank() -> usize {
 
 pub(crate) fn count_in(world: &Comm) {
     let (members, rank) = (&world.group.engine().roster().members, world.rank());
-    let neighbours = members[..rank].iter().filter(|member| member.host == members[rank].host);
+    let host_of = |rank| members[world.world_rank_of(rank)].host;
+    let neighbours = (0..rank).filter(|&other| host_of(other) == host_of(rank));
     COUNTED.store(neighbours.count(), Ordering::Relaxed);
 }

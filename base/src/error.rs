@@ -31,6 +31,8 @@ pub enum ErrorKind {
     Transport,
     /// The sum or the product of integers does not fit their type.
     Overflow,
+    /// A call has passed its deadline. [`Error::missing`] tells whom it was waiting for.
+    TimedOut,
     /// Made by [`Error::other`] or from an [`io::Error`].
     Other,
 }
@@ -47,6 +49,7 @@ enum WireKind {
     ActorFailed,
     Transport,
     Overflow,
+    TimedOut,
     Other,
 }
 
@@ -60,6 +63,7 @@ struct Details {
     kind: ErrorKind,
     rank: Option<usize>,
     world_rank: Option<usize>,
+    missing: Vec<usize>,
     error: Box<dyn error::Error + Send + Sync>,
 }
 
@@ -67,7 +71,13 @@ impl Error {
     /// Wraps an error of the program's own, or a message, as [`ErrorKind::Other`].
     pub fn other(error: impl Into<Box<dyn error::Error + Send + Sync>>) -> Self {
         let error = error.into();
-        Self(Arc::new(Details { kind: ErrorKind::Other, rank: None, world_rank: None, error }))
+        Self(Arc::new(Details {
+            kind: ErrorKind::Other,
+            rank: None,
+            world_rank: None,
+            missing: Vec::new(),
+            error,
+        }))
     }
 
     /// What kind of thing went wrong.
@@ -83,6 +93,14 @@ impl Error {
     /// The rank at the origin of the failure, numbered in the whole job.
     pub fn world_rank(&self) -> Option<usize> {
         self.0.world_rank
+    }
+
+    /// After [`ErrorKind::TimedOut`], the ranks that held the call up, numbered in its group. Otherwise none.
+    ///
+    /// For a collective, they had not made the call, or did not answer. Those that were only waiting for one
+    /// of them in another call are left out. It names 1,500 at most.
+    pub fn missing(&self) -> &[usize] {
+        &self.0.missing
     }
 }
 
@@ -114,13 +132,14 @@ impl From<io::Error> for Error {
 ///
 /// This is not a method, because every method of [`Error`] is part of the stable interface.
 pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
-    Cause { kind, origin: None, message: message.into() }.into_error(None)
+    Cause::without_origin(kind, message.into()).into_error(None)
 }
 
 /// `error`, with another sentence at its end.
 pub fn with_remark(error: &Error, remark: &str) -> Error {
     let (kind, origin) = (error.kind(), error.world_rank());
-    Cause { kind, origin, message: format!("{error}. {remark}") }.into_error(error.rank())
+    Cause { origin, ..Cause::without_origin(kind, format!("{error}. {remark}")) }
+        .into_error(error.rank())
 }
 
 /// An [`ErrorKind::InvalidArgument`].
@@ -138,21 +157,57 @@ pub struct Cause {
     pub origin: Option<usize>,
     /// The whole sentence for the user.
     pub message: String,
+    /// The world ranks that a call which has timed out was waiting for.
+    pub missing: Vec<u16>,
 }
 
 impl Cause {
     /// A cause must fit in one control frame.
     const LONGEST: usize = 3000;
+    const MOST_MISSING: usize = 1500;
 
     /// A failure whose origin is the world rank `origin`.
     pub fn new(kind: ErrorKind, origin: usize, mut message: String) -> Self {
         message.truncate(message.floor_char_boundary(Self::LONGEST));
-        Self { kind, origin: Some(origin), message }
+        Self { origin: Some(origin), ..Self::without_origin(kind, message) }
+    }
+
+    /// A failure that no rank is at the origin of.
+    pub fn without_origin(kind: ErrorKind, message: String) -> Self {
+        Self { kind, origin: None, message, missing: Vec::new() }
+    }
+
+    /// A deadline has passed while a call waited for these world ranks.
+    pub fn timed_out(missing: &[usize], mut message: String) -> Self {
+        let missing =
+            Vec::from_iter(missing.iter().take(Self::MOST_MISSING).map(|&rank| rank as u16));
+        message.truncate(message.floor_char_boundary(Self::LONGEST + 600 - 2 * missing.len()));
+        Self {
+            kind: ErrorKind::TimedOut,
+            origin: missing.first().map(|&rank| rank.into()),
+            message,
+            missing,
+        }
     }
 
     /// The error for a group in which the origin has the number `rank`.
     pub fn into_error(self, rank: Option<usize>) -> Error {
-        let Self { kind, origin: world_rank, message } = self;
-        Error(Arc::new(Details { kind, rank, world_rank, error: printable(&message).into() }))
+        self.into_error_by(|_| rank)
+    }
+
+    /// The error for a group in which `rank_of` gives each world rank's number.
+    pub fn into_error_by(self, rank_of: impl Fn(usize) -> Option<usize>) -> Error {
+        let Self { kind, origin: world_rank, message, missing } = self;
+        let (rank, missing) = (
+            world_rank.and_then(&rank_of),
+            missing.into_iter().filter_map(|it| rank_of(it.into())).collect(),
+        );
+        Error(Arc::new(Details {
+            kind,
+            rank,
+            world_rank,
+            missing,
+            error: printable(&message).into(),
+        }))
     }
 }

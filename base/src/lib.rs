@@ -3,6 +3,7 @@
 //! This crate is not a stable interface. Programs depend on `rankwire`.
 
 mod block_on;
+pub mod clock;
 pub mod error;
 pub mod fork;
 pub mod log;

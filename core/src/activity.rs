@@ -14,6 +14,10 @@ pub type Site = &'static Location<'static>;
 /// The name of a call, as in `&"send"`. The pointer is thin, so that it fits in an atomic.
 pub type Name = &'static &'static str;
 
+/// How many beats each call of a handle may take. By default there is no limit.
+#[derive(Clone, Copy, Default)]
+pub struct Deadline(pub(crate) u32);
+
 /// A pending call. The beat ages it, so making one reads no clock.
 #[derive(Clone, Copy)]
 pub(crate) struct Activity {
@@ -21,12 +25,20 @@ pub(crate) struct Activity {
     pub site: Site,
     /// Beats since it began, or last moved.
     pub idle_beats: u32,
+    /// The beat at which its deadline passes, or 0. Beats wrap.
+    pub expires: u32,
 }
 
 impl Activity {
     #[inline]
     pub fn new(operation: Name, site: Site) -> Self {
-        Self { operation, site, idle_beats: 0 }
+        Self { operation, site, idle_beats: 0, expires: 0 }
+    }
+
+    /// How many beats before `now` its deadline has passed, if it has.
+    #[inline]
+    pub fn overdue_by(&self, now: u32) -> Option<u32> {
+        Some(now.wrapping_sub(self.expires)).filter(|by| self.expires != 0 && by.cast_signed() >= 0)
     }
 }
 

@@ -7,14 +7,23 @@ use std::{
     task::{Poll, Wake, Waker},
 };
 
-use rankwire_base::fork::Owner;
+use rankwire_base::{error::Cause, fork::Owner};
+use tokio::sync::oneshot;
 
-use crate::sync::Lock;
+use crate::{protocol::CallId, sync::Lock};
 
 pub(crate) enum Chore {
     /// The armed link to this peer has something for us.
     Serve(usize),
     Dial(usize),
+    /// The link to this peer needs a new connection.
+    Redial(usize),
+    /// A collective or a round has passed its deadline.
+    Expire(CallId),
+    /// This rank is to find out who is late for it.
+    FindLate(CallId),
+    /// The origin of the cause has been left out, and is to be told so. The sender is dropped then.
+    Dismiss(Cause, oneshot::Sender<()>),
     /// A tick is wanted, and none may be due.
     Tick,
     /// The started calls are handed over.

@@ -23,6 +23,7 @@ mod chores;
 pub mod device_paths;
 pub mod lifeline;
 pub mod recorder;
+mod resumable;
 pub mod started;
 
 // The state of channels, without I/O.

@@ -4,6 +4,9 @@
 //! | --- | --- | --- |
 //! | rank | `rank R` | The first line. |
 //! | rank | `joining SIZE PORT`, `joined` | It waits for the job with that root's port, and has ceased to. |
+//! | rank | `replacing` | In place of `joining`, from a newcomer. Its `R` is the rank that it replaces. |
+//! | rank | `listens K ADDRESS` | It is world rank K, and takes newcomers there. |
+//! | rank | `dropped K` | The job goes on without world rank K. |
 //! | rank | `blames K` | A call has failed because of rank K. |
 //! | launcher | `stranger` | This process is not of its job, so it hangs up. |
 //! | launcher | `absent K` | Rank K has ended without joining. |
@@ -52,11 +55,17 @@ impl Lifeline {
     ///
     /// A rank in a container of its own cannot reach the launcher, and runs without.
     pub(crate) fn connect(settings: &Settings) -> Option<Self> {
-        let (name, rank, size) = (settings.launcher.as_ref()?, settings.rank, settings.size);
+        let (name, size) = (settings.launcher.as_ref()?, settings.size);
+        let rank = if settings.members.is_some() { settings.replaces? } else { settings.rank };
         let port = settings.root.as_ref().map_or(0, |root| root.port);
         let connect = || -> io::Result<Self> {
             let stream = os::connect_to_launcher(name)?;
-            os::tell(&stream, format!("rank {rank}\njoining {size} {port}\n").as_bytes());
+            let purpose = if settings.members.is_some() {
+                "replacing".into()
+            } else {
+                format!("joining {size} {port}")
+            };
+            os::tell(&stream, format!("rank {rank}\n{purpose}\n"));
             stream.set_nonblocking(true)?;
             let (watched, heard) = (stream.try_clone()?, Arc::<Heard>::default());
             [&stream, &watched].into_iter().for_each(fork::close_in_children);
@@ -107,6 +116,14 @@ impl Lifeline {
         if self.blamed.lock().insert(culprit) {
             os::tell(&self.stream, format!("blames {culprit}\n").as_bytes());
         }
+    }
+
+    pub(crate) fn report_address(&self, rank: usize, address: &str) {
+        os::tell(&self.stream, format!("listens {rank} {address}\n"));
+    }
+
+    pub(crate) fn report_dropped(&self, rank: usize) {
+        os::tell(&self.stream, format!("dropped {rank}\n"));
     }
 
     /// Whether a debugger may be keeping this rank and `peer`, or any peer, from hearing each other.

@@ -9,6 +9,8 @@ pub struct Choice {
     pub transport: &'static str,
     /// Who can read that data.
     pub protection: Protection,
+    /// As the transport [says](rankwire_transport_api::link::Transport::is_resumable).
+    pub is_resumable: bool,
     /// Every cheaper one, the cheapest first.
     pub rejected: Vec<Rejection>,
 }
@@ -41,7 +43,7 @@ pub type Route = (Choice, Vec<String>);
 impl Choice {
     /// A transport that had no cheaper rival.
     pub fn of(transport: &'static str) -> Self {
-        Self { transport, protection: Protection::Local, rejected: Vec::new() }
+        Self { transport, protection: Protection::Local, is_resumable: false, rejected: Vec::new() }
     }
 }
 

@@ -33,11 +33,12 @@ pub(crate) struct Verified {
     /// The frame being gathered or shown, with its sum in front.
     frame: Vec<u8>,
     head: Option<Arrival>,
+    lead: i32,
 }
 
 impl Verified {
     pub fn new(inner: Box<dyn Link>) -> Self {
-        Self { inner, outgoing_prefix: Vec::new(), frame: Vec::new(), head: None }
+        Self { inner, outgoing_prefix: Vec::new(), frame: Vec::new(), head: None, lead: 0 }
     }
 
     fn unconsumed(&self) -> &[u8] {
@@ -64,6 +65,7 @@ impl Link for Verified {
             && let Some(Arrival { header, consumed, remaining }) = self.inner.peek()?
         {
             self.frame.truncate(consumed);
+            self.lead = self.inner.lead();
             let arrived = self.inner.payload()?;
             let len = arrived.len();
             arrived.append_to(&mut self.frame);
@@ -82,6 +84,10 @@ impl Link for Verified {
             }
         }
         Ok(self.head)
+    }
+
+    fn lead(&self) -> i32 {
+        self.lead
     }
 
     fn payload(&mut self) -> io::Result<Span<'_>> {
@@ -133,6 +139,10 @@ impl Link for Verified {
 
     fn prefers_remote_read(&self, bytes: &[u8]) -> bool {
         self.inner.prefers_remote_read(bytes)
+    }
+
+    fn shows_end(&self) -> bool {
+        self.inner.shows_end()
     }
 
     fn rails(&self) -> Vec<String> {

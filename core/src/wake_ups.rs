@@ -191,15 +191,17 @@ fn two_ranks() -> Arc<Engine> {
         instance: 0,
         verify: false,
         algorithm: None,
-        hosts: vec![host],
-        members: vec![member; 2],
+        hosts: vec![host].into(),
+        members: vec![member; 2].into(),
+        first_size: 2,
     };
     let settings = Settings::new(&Variables::default()).unwrap();
     Engine::new(&settings, Arc::new(roster), Spin::Never, None, None).0
 }
 
 fn receive(world: &Arc<Group>, from: Option<usize>) -> rankwire_base::error::Result<Vec<u8>> {
-    let (_sender, receiver) = channel::open(world, "", Signature::of_slice::<u8>())?;
+    let (_sender, receiver) =
+        channel::open(world, "", Signature::of_slice::<u8>(), Default::default())?;
     block_on(receiver.receive(from, Bytes::default(), |_, bytes| bytes))
 }
 
@@ -208,8 +210,10 @@ fn send_message(far_end: &FarEnd, context: u64) {
 }
 
 fn receive_from_pipe(world: &Arc<Group>) -> Option<u8> {
-    let (mut call, mut byte) =
-        (Call::begin(world, &"test", std::panic::Location::caller()).ok()?, [0]);
+    let (mut call, mut byte) = (
+        Call::begin(world, &"test", std::panic::Location::caller(), Default::default()).ok()?,
+        [0],
+    );
     let outcome = block_on(call.receive(PEER, &mut byte));
     call.end(outcome).ok().map(|()| byte[0])
 }
@@ -245,8 +249,11 @@ fn room_wakes_two_sends_in_turn() {
         true,
         |far_end, _| far_end.change(|wire| wire.is_full = false),
         |world| {
-            let senders = ["", "other"]
-                .map(|name| channel::open(world, name, Signature::of_slice::<u8>()).unwrap().0);
+            let senders = ["", "other"].map(|name| {
+                channel::open(world, name, Signature::of_slice::<u8>(), Default::default())
+                    .unwrap()
+                    .0
+            });
             block_on(try_join(senders[0].send(PEER, [1]), senders[1].send(PEER, [2]))).unwrap();
         },
     );
@@ -257,7 +264,9 @@ fn a_link_that_was_checked_out_wakes_a_send() {
     check(
         |far_end, _| far_end.tell(&Control::Pong),
         |world| {
-            let (sender, _) = channel::open(world, "other", Signature::of_slice::<u8>()).unwrap();
+            let (sender, _) =
+                channel::open(world, "other", Signature::of_slice::<u8>(), Default::default())
+                    .unwrap();
             block_on(sender.send(PEER, [1])).unwrap();
         },
     );

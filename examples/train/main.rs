@@ -4,7 +4,8 @@
 //! allreduce adds the gradients up, so all ranks take the step that one rank would take alone.
 //!
 //! Under `rankwire run --keep-going`, kill any ranks: the rest share the data out again and repeat
-//! the epoch. `-- --epochs 2000 --verbose` gives you the time.
+//! the epoch. With `--respawn 3`, replacements join and get the weights. `-- --epochs 2000 --verbose`
+//! gives you the time.
 
 mod digits;
 mod network;
@@ -20,7 +21,8 @@ use std::{
 use clap::{Parser, value_parser};
 use digits::Digit;
 use rankwire::{Error, Result, prelude::*};
-use recovery::until_done;
+use recovery::{let_newcomers_in, until_done};
+use serde::{Deserialize, Serialize};
 
 /// Digits per step, over all ranks together.
 const BATCH: usize = 64;
@@ -41,13 +43,25 @@ struct Args {
     verbose: bool,
 }
 
+/// All that a replacement needs to carry on from the end of an epoch.
+#[derive(Clone, Serialize, Deserialize)]
+struct State {
+    epochs: u32,
+    weights: Vec<f32>,
+    /// The mean loss of the last epoch.
+    loss: f32,
+    /// The digits' places in the last epoch, and the seed that shuffles them for the next.
+    order: Vec<usize>,
+    seed: u64,
+}
+
 #[tokio::main]
 async fn main() -> Result<()> {
     let args = Args::parse();
     let mut world = rankwire::init().await?;
     let digits = digits::load();
 
-    let (weights, loss) = train(&mut world, &digits.training, &args).await?;
+    let State { weights, loss, .. } = train(&mut world, &digits.training, &args).await?;
 
     until_done(&mut world, async |world| {
         check_identical(world, &weights).await?;
@@ -67,34 +81,53 @@ async fn main() -> Result<()> {
     world.close().await
 }
 
-/// Returns the weights, and the mean loss of the last epoch.
-async fn train(world: &mut Comm, digits: &[Digit], args: &Args) -> Result<(Vec<f32>, f32)> {
+async fn train(world: &mut Comm, digits: &[Digit], args: &Args) -> Result<State> {
     let bar = (!args.verbose).then(|| progress::bar(world, args.epochs.into()));
     // The same seeds everywhere: weights and batches do not depend on the rank or the number of ranks.
-    let (mut weights, mut loss) = (network::random_weights(SEED), 0.0);
-    let mut random = fastrand::Rng::with_seed(SEED);
-    let mut order: Vec<&Digit> = digits.iter().collect();
-    for number in 1..=args.epochs {
-        random.shuffle(&mut order);
-        (weights, loss) =
-            until_done(world, async |world| epoch(world, &weights, &order).await).await?;
+    let mut state = (!world.is_newcomer()).then(|| State {
+        epochs: 0,
+        weights: network::random_weights(SEED),
+        loss: 0.0,
+        order: (0..digits.len()).collect(),
+        seed: SEED,
+    });
+    loop {
+        let next = until_done(world, async |world| {
+            epoch(world, shared(world, &state).await?, digits).await
+        })
+        .await?;
         if let Some(bar) = &bar {
-            bar.set_message(format!("epochs, loss {loss:.4}"));
-            bar.inc(1);
+            bar.set_message(format!("epochs, loss {:.4}", next.loss));
+            bar.set_position(next.epochs.into());
         } else if world.rank() == 0 {
-            println!("epoch {number}: loss {loss:.4} on {} ranks", world.size());
+            println!("epoch {}: loss {:.4} on {} ranks", next.epochs, next.loss, world.size());
         }
+        if next.epochs == args.epochs {
+            return Ok(next);
+        }
+        state = Some(next);
+        let_newcomers_in(world).await?;
     }
-    Ok((weights, loss))
 }
 
-/// Returns new weights and the mean loss. It works on a copy, so that it can be repeated.
-async fn epoch(world: &Comm, weights: &[f32], order: &[&Digit]) -> Result<(Vec<f32>, f32)> {
-    let (mut weights, mut loss) = (weights.to_vec(), 0.0);
-    for batch in order.chunks(BATCH) {
-        loss += step(world, &mut weights, batch).await? / order.len() as f32;
+/// This rank's state, or rank 0's if any has none. Newcomers come last, so rank 0 has it if anyone does.
+async fn shared(world: &Comm, state: &Option<State>) -> Result<State> {
+    match (world.allreduce_value(u8::from(state.is_none()), Max).await?, state) {
+        (0, Some(state)) => Ok(state.clone()),
+        _ => world.broadcast_value(state.clone(), 0).await,
     }
-    Ok((weights, loss))
+}
+
+/// It works on a copy of the state, so that it can be repeated.
+async fn epoch(world: &Comm, mut state: State, digits: &[Digit]) -> Result<State> {
+    let mut random = fastrand::Rng::with_seed(state.seed);
+    random.shuffle(&mut state.order);
+    (state.epochs, state.loss, state.seed) = (state.epochs + 1, 0.0, random.get_seed());
+    for batch in state.order.chunks(BATCH) {
+        let batch: Vec<_> = batch.iter().map(|&index| &digits[index]).collect();
+        state.loss += step(world, &mut state.weights, &batch).await? / digits.len() as f32;
+    }
+    Ok(state)
 }
 
 /// One step of gradient descent. Returns the batch's total loss.

@@ -11,13 +11,15 @@ use rankwire_core::{
     group::{Group, Unseen, Work},
     threads::panic_text,
 };
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::SetOnce;
 
 use super::{
-    Actor,
+    Actor, ActorOptions, Responder,
     envelope::{self, NO_REPLY},
 };
 use crate::{
-    ErrorKind, Result,
+    Error, ErrorKind, Result,
     message::{Raw, decode},
 };
 
@@ -33,16 +35,21 @@ pub(crate) fn is_in_handler() -> bool {
 /// Accounts for what was told to the actors that this rank never spawned.
 pub(crate) fn discard_unserved(group: &Arc<Group>) {
     let names = Service::unserved(group);
-    for service in names.iter().filter_map(|name| Service::serve(group, name).ok()) {
+    for service in names.iter().filter_map(|name| Service::serve(group, name, None).ok()) {
         let mailbox = Arc::new(Mailbox::new(service));
         mailbox.service.seal(&mailbox.cause(ErrorKind::Closed, format_args!("was never spawned")));
         mailbox.discard();
     }
 }
 
+/// The member that has made an `ask`, and the tag of that call.
+pub(super) type Caller = (usize, u64);
+
 pub(super) struct Mailbox {
     service: Service,
     account: Mutex<Account>,
+    /// Set once the name is free again.
+    retired: SetOnce<()>,
 }
 
 #[derive(Default)]
@@ -54,12 +61,19 @@ struct Account {
     /// Whether `stopped` has answered, so that `close` need not.
     is_reported: bool,
     is_drained: bool,
+    is_retired: bool,
     loss: Option<Unseen>,
+    /// Whose `ask` the handler has, and whose `stop` waits for the mailbox to empty.
+    handling: Option<Caller>,
+    stopper: Option<Caller>,
+    /// The last handler's reply, which advances while the next request is awaited.
+    replying: Replying,
+    restarts: usize,
 }
 
 impl Mailbox {
     pub fn new(service: Service) -> Self {
-        Self { service, account: Mutex::default() }
+        Self { service, account: Mutex::default(), retired: SetOnce::new() }
     }
 
     pub fn group(&self) -> &Arc<Group> {
@@ -71,7 +85,7 @@ impl Mailbox {
     }
 
     /// What happened to the actor, as its callers hear it.
-    fn cause(&self, kind: ErrorKind, what: fmt::Arguments<'_>) -> Cause {
+    pub fn cause(&self, kind: ErrorKind, what: fmt::Arguments<'_>) -> Cause {
         let (group, name) = (self.group(), self.name());
         let message = format!("the actor {name:?} of {} {what}", group.describe(group.rank()));
         Cause::new(kind, group.engine().rank(), message)
@@ -83,6 +97,18 @@ impl Mailbox {
 
     pub fn refuse_callers(&self) {
         self.service.stop_replying(&self.stop_cause());
+    }
+
+    pub fn is_handling(&self, caller: Caller) -> bool {
+        self.account.lock().handling == Some(caller)
+    }
+
+    pub fn restarts(&self) -> usize {
+        self.account.lock().restarts
+    }
+
+    pub async fn until_retired(&self) {
+        self.retired.wait().await;
     }
 
     /// The first `tell` that was refused. The caller answers for all that go unhandled.
@@ -112,46 +138,79 @@ impl Mailbox {
         }
     }
 
-    /// Runs `actor` until it is stopped, or panics.
-    pub async fn serve<A: Actor>(&self, actor: A) -> Result<A, Cause> {
-        // Unwinding drops the state, so its senders tell their receivers of the panic.
-        let serving = IN_HANDLER.scope((), async move {
-            let mut actor = actor;
-            self.handle_all(&mut actor).await.map(|()| actor)
-        });
-        let cause = match AssertUnwindSafe(serving).catch_unwind().await {
-            Ok(Ok(actor)) => return Ok(actor),
-            Ok(Err(error)) => {
-                self.cause(ErrorKind::ActorFailed, format_args!("cannot go on: {error}"))
+    /// Runs what `make` gives until it is stopped, or panics more often than the `options` allow.
+    pub async fn serve<A: Actor>(
+        self: &Arc<Self>,
+        mut options: ActorOptions,
+        mut make: impl FnMut() -> A,
+    ) -> Result<A, Cause> {
+        let cause = loop {
+            let mut is_made = false;
+            // Unwinding drops the state, so its senders tell their receivers of the panic.
+            let serving = IN_HANDLER.scope((), async {
+                let mut actor = make();
+                is_made = true;
+                self.handle_all(&mut actor).await.map(|()| actor)
+            });
+            let cause = match AssertUnwindSafe(serving).catch_unwind().await {
+                Ok(Ok(actor)) => return Ok(actor),
+                Ok(Err(error)) => {
+                    break self
+                        .cause(ErrorKind::ActorFailed, format_args!("cannot go on: {error}"));
+                }
+                Err(panic) => self.cause(
+                    ErrorKind::ActorFailed,
+                    format_args!("panicked: {}", panic_text(&*panic)),
+                ),
+            };
+            if !is_made || !options.allow_restart() {
+                break cause;
             }
-            Err(panic) => self
-                .cause(ErrorKind::ActorFailed, format_args!("panicked: {}", panic_text(&*panic))),
+            self.note_restart(cause);
         };
         self.service.stop_replying(&cause);
         self.account.lock().refusal.get_or_insert_with(|| cause.clone());
         Err(cause)
     }
 
-    async fn handle_all<A: Actor>(&self, actor: &mut A) -> Result<()> {
-        let (mut stopper, mut replying) = (None, Replying::default());
-        while let Some((from, bytes)) = mem::take(&mut replying).until(self.next()).await? {
+    fn note_restart(&self, mut cause: Cause) {
+        cause.message += ". It is restarted";
+        log!(WARN, "{}", cause.message);
+        let mut account = self.account.lock();
+        account.restarts += 1;
+        let Some(caller) = account.handling.take() else {
+            return account.unhandled = account.unhandled.saturating_sub(1);
+        };
+        drop(account);
+        self.answer(caller, Err(cause)).send_now();
+    }
+
+    async fn handle_all<A: Actor>(self: &Arc<Self>, actor: &mut A) -> Result<()> {
+        loop {
+            let (replying, is_stopping) = {
+                let account = &mut *self.account.lock();
+                account.handling = None;
+                (mem::take(&mut account.replying), account.stopper.is_some())
+            };
+            let Some((from, bytes)) = replying.until(self.next()).await? else { break };
             match envelope::open_request(&bytes) {
                 (NO_REPLY, Some(message)) => self.handle_tell(actor, from, message).await,
-                (tag, _) if stopper.is_some() => {
-                    replying = self.answer(from, tag, Err(self.stop_cause()))
+                (tag, _) if is_stopping => {
+                    self.answer((from, tag), Err(self.stop_cause())).send_now()
                 }
                 (tag, None) => {
                     self.service.seal(&self.stop_cause());
-                    stopper = Some((from, tag));
+                    self.account.lock().stopper = Some((from, tag));
                 }
-                (tag, Some(message)) => {
-                    let answer = self.handle_ask(actor, from, tag, message).await;
-                    replying = self.answer(from, tag, answer);
-                }
+                (tag, Some(message)) => self.handle_ask(actor, (from, tag), message).await,
             }
         }
-        if let Some((from, tag)) = stopper {
-            self.answer(from, tag, Ok(envelope::wrap::<()>(tag, None)?)).until(async {}).await;
+        let stopper = self.account.lock().stopper.take();
+        if let Some(caller) = stopper {
+            let confirming = self.answer(caller, Ok(envelope::wrap::<()>(caller.1, None)?));
+            // Whoever hears that it has stopped finds its name free.
+            self.retire();
+            confirming.send_now();
         }
         Ok(())
     }
@@ -185,22 +244,30 @@ impl Mailbox {
         }
     }
 
-    async fn handle_ask<A: Actor>(
-        &self,
-        actor: &mut A,
-        from: usize,
-        tag: u64,
-        bytes: &[u8],
-    ) -> Result<Encoded, Cause> {
+    async fn handle_ask<A: Actor>(self: &Arc<Self>, actor: &mut A, caller: Caller, bytes: &[u8]) {
+        self.account.lock().handling = Some(caller);
         let origin = Some(self.group().engine().rank());
-        let message = self.read::<A>(from, bytes).map_err(|cause| Cause { origin, ..cause })?;
-        let reply = actor.handle(from, message).await;
-        envelope::wrap(tag, Some(&reply)).map_err(|error| {
-            self.cause(error.kind(), format_args!("has handled the message, but {error}"))
-        })
+        let message = match self.read::<A>(caller.0, bytes) {
+            Ok(message) => message,
+            Err(cause) => return self.answer(caller, Err(Cause { origin, ..cause })).send_now(),
+        };
+        actor.handle_ask(caller.0, message, Responder::new(self.clone(), caller)).await;
     }
 
-    fn answer(&self, to: usize, tag: u64, answer: Result<Encoded, Cause>) -> Replying {
+    pub fn reply<R: Serialize + DeserializeOwned>(&self, caller: Caller, reply: &R) -> Replying {
+        let refusal = |error: Error| {
+            self.cause(error.kind(), format_args!("has handled the message, but {error}"))
+        };
+        self.answer(caller, envelope::wrap(caller.1, Some(reply)).map_err(refusal))
+    }
+
+    /// For a handler that is about to return.
+    pub fn reply_next<R: Serialize + DeserializeOwned>(&self, caller: Caller, reply: &R) {
+        let replying = self.reply(caller, reply);
+        self.account.lock().replying = replying;
+    }
+
+    pub fn answer(&self, (to, tag): Caller, answer: Result<Encoded, Cause>) -> Replying {
         self.service.reply(to, answer.unwrap_or_else(|cause| envelope::failure(tag, &cause)))
     }
 
@@ -227,6 +294,9 @@ impl Mailbox {
 
     /// Has `close` answer for the `tell`s that went unhandled.
     fn retire(&self) {
+        if mem::replace(&mut self.account.lock().is_retired, true) {
+            return;
+        }
         self.service.retire(&self.stop_cause());
         let account = &mut *self.account.lock();
         if let (unhandled @ 1.., false) = (account.unhandled, account.is_reported) {
@@ -238,5 +308,6 @@ impl Mailbox {
                 account.refusal.clone().unwrap_or_else(|| self.cause(ErrorKind::Cancelled, what));
             account.loss = Some(self.group().backlog().report_loss(cause.into_error(None)));
         }
+        let _ = self.retired.set(());
     }
 }

@@ -2,11 +2,15 @@
 
 mod envelope;
 mod mailbox;
+mod options;
 mod reference;
+mod responder;
 mod running;
 
 pub(crate) use mailbox::{discard_unserved, is_in_handler};
+pub use options::ActorOptions;
 pub use reference::ActorRef;
+pub use responder::Responder;
 pub use running::Running;
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -44,10 +48,27 @@ pub trait Actor: Send + Sized + 'static {
 
     /// Handles a message from rank `from` of the actor's group.
     ///
-    /// A panic stops the actor, and is `ActorFailed` for its callers. The rank lives on.
+    /// A panic stops the actor, unless it is [restarted](ActorOptions::restart), and is `ActorFailed` for
+    /// its callers. The rank lives on.
     fn handle(
         &mut self,
         from: usize,
         message: Self::Message,
     ) -> impl Future<Output = Self::Reply> + Send;
+
+    /// Handles an [`ask`](ActorRef::ask). By default it replies with what [`handle`](Self::handle) returns.
+    ///
+    /// To reply later, override it and keep the `responder`. The actor then goes on to its next message.
+    fn handle_ask(
+        &mut self,
+        from: usize,
+        message: Self::Message,
+        responder: Responder<Self::Reply>,
+    ) -> impl Future<Output = ()> + Send {
+        let (mailbox, caller) = responder.defuse();
+        async move {
+            let reply = self.handle(from, message).await;
+            mailbox.reply_next(caller, &reply);
+        }
+    }
 }

@@ -41,7 +41,7 @@ impl Comm {
     /// # Errors
     /// `InvalidArgument` if `rank` is out of range, or as for [`channel`](Self::channel).
     pub fn actor<A: Actor>(&self, rank: usize, name: &str) -> Result<ActorRef<A>> {
-        let service = Some(Arc::new(Service::find(&self.group, rank, name)?));
+        let service = Some(Arc::new(Service::find(&self.group, rank, name, self.terms.deadline)?));
         let address = Address { group: self.group.id(), rank: rank as u64, name: name.to_owned() };
         Ok(ActorRef { address: Arc::new(address), service, actor: PhantomData })
     }
@@ -79,10 +79,11 @@ impl<A: Actor> ActorRef<A> {
         &self,
         message: &A::Message,
     ) -> impl Future<Output = Result<()>> + Send + use<'_, A> {
+        self.service.iter().for_each(|service| service.reopen());
         let queued = self.queue(NO_REPLY, Some(message));
         async move {
             let sending = queued?;
-            self.service()?.catch_up().await;
+            self.service()?.catch_up().await?;
             sending.await
         }
     }
@@ -95,10 +96,12 @@ impl<A: Actor> ActorRef<A> {
     /// until this rank's own, the error of the group.
     ///
     /// After an error the message has not been handled, unless the actor ended in the middle of it,
-    /// this rank closed the group, or the error says that only the reply could not be carried.
+    /// this rank closed the group, the call timed out after its turn had come, or the error says
+    /// that only the reply could not be carried.
     ///
     /// # Cancel safety
-    /// A dropped call delivers the whole message or none of it, and its reply is thrown away.
+    /// A dropped call, as one that has timed out, is taken back unless its turn has come by the time
+    /// that the actor's rank hears of it. Otherwise it is handled, and its reply is thrown away.
     #[track_caller]
     pub fn ask(
         &self,
@@ -141,6 +144,7 @@ impl<A: Actor> ActorRef<A> {
         let queued = match self.service().and_then(|service| Ok((service, service.is_revocable()?)))
         {
             Ok((service, is_revocable)) => {
+                service.reopen();
                 let due = service.expect_reply();
                 self.queue(due.tag, message).map(|sending| (sending, due, is_revocable))
             }
@@ -189,8 +193,9 @@ impl<'de, A: Actor> Deserialize<'de> for ActorRef<A> {
         let address = Address::deserialize(deserializer)?;
         let find = || DECODING_IN.with(|context| context.find(address.group));
         let group = DECODING_IN.is_set().then(find).flatten();
-        let service = group
-            .and_then(|group| Service::find(&group, address.rank as usize, &address.name).ok());
+        let service = group.and_then(|group| {
+            Service::find(&group, address.rank as usize, &address.name, Default::default()).ok()
+        });
         Ok(Self { address: Arc::new(address), service: service.map(Arc::new), actor: PhantomData })
     }
 }

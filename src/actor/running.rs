@@ -10,7 +10,7 @@ use tokio::{
     sync::oneshot,
 };
 
-use super::{Actor, mailbox::Mailbox};
+use super::{Actor, ActorOptions, mailbox::Mailbox};
 use crate::{Comm, Result};
 
 /// An actor that runs on this rank. Dropping this stops it, also in the middle of a message.
@@ -30,17 +30,60 @@ impl Comm {
     /// The actors of a current-thread runtime share another thread, and without a runtime each has its own.
     ///
     /// # Errors
-    /// `InvalidArgument` if this rank has used `name` for an actor of this group before, or as for
+    /// `InvalidArgument` if an actor of this rank and group has `name` and has not ended, or as for
     /// [`channel`](Self::channel). `Closed` once the group has begun to close.
+    ///
+    /// A name is free again once [`stop`](super::ActorRef::stop) or [`stopped`](Running::stopped) has
+    /// returned. References to the earlier actor then reach the new one.
     pub fn spawn_actor<A: Actor>(&self, name: &str, actor: A) -> Result<Running<A>> {
-        let mailbox = Arc::new(Mailbox::new(Service::serve(&self.group, name)?));
+        let mut actor = Some(actor);
+        self.spawn_actor_with(name, ActorOptions::new(), move || {
+            actor.take().expect("it is never restarted")
+        })
+    }
+
+    /// Like [`spawn_actor`](Self::spawn_actor), with `options`. `make` gives the actor's state, at first
+    /// and at each restart. If it panics, the actor stops for good.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use rankwire::{ActorOptions, prelude::*};
+    /// struct Divider;
+    ///
+    /// impl Actor for Divider {
+    ///     type Message = u32;
+    ///     type Reply = u32;
+    ///
+    ///     async fn handle(&mut self, _from: usize, by: u32) -> u32 {
+    ///         12 / by
+    ///     }
+    /// }
+    ///
+    /// # rankwire::block_on(rankwire::local(1, |world| async move {
+    /// let options = ActorOptions::new().restart(3, Duration::from_secs(60)).mailbox(1 << 20);
+    /// let running = world.spawn_actor_with("divider", options, || Divider)?;
+    /// let divider = world.actor::<Divider>(0, "divider")?;
+    /// assert_eq!(divider.ask(&0).await.unwrap_err().kind(), ErrorKind::ActorFailed);
+    /// assert_eq!((divider.ask(&4).await?, running.restarts()), (3, 1));
+    /// # Ok(()) })).unwrap();
+    /// ```
+    ///
+    /// # Errors
+    /// As for `spawn_actor`.
+    pub fn spawn_actor_with<A: Actor>(
+        &self,
+        name: &str,
+        options: ActorOptions,
+        make: impl FnMut() -> A + Send + 'static,
+    ) -> Result<Running<A>> {
+        let mailbox = Arc::new(Mailbox::new(Service::serve(&self.group, name, options.capacity)?));
         let (mut report, outcome) = oneshot::channel();
         let running = Running { mailbox: mailbox.clone(), outcome: Some(outcome) };
         let ending = (Ending(mailbox), self.group.begin_work(Work::Other));
         // Only now, so that a `close` on another thread either seals the mailbox or is seen here.
         self.group.check_open()?;
         let task = async move {
-            let serving = ending.0.0.serve(actor);
+            let serving = ending.0.0.serve(options, make);
             let ended = match select(pin!(report.closed()), pin!(serving)).await {
                 Either::Left(_) => return,
                 Either::Right((ended, _)) => ended,
@@ -64,6 +107,11 @@ impl Comm {
 }
 
 impl<A> Running<A> {
+    /// How often the actor has been [restarted](ActorOptions::restart).
+    pub fn restarts(&self) -> usize {
+        self.mailbox.restarts()
+    }
+
     /// Waits until the actor is [stopped](super::ActorRef::stop), and returns its state.
     ///
     /// Closing the group stops it too. Either way it first handles every `tell` that has given `Ok`.
@@ -86,6 +134,7 @@ impl<A> Running<A> {
             return (None, Err(error));
         }
         let ended = self.outcome.as_mut().expect("only the drop takes it").await;
+        self.mailbox.until_retired().await;
         let unhandled = self.mailbox.take_over_reporting();
         match ended.unwrap_or_else(|_| Err(self.mailbox.stop_cause())) {
             Ok(actor) => (Some(actor), unhandled.map_or(Ok(()), |cause| Err(group.error(cause)))),

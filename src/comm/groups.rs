@@ -22,7 +22,7 @@ pub(crate) async fn compare(
 
 /// These follow the [rules for collectives](Comm#collectives), which give their errors and cancel
 /// safety. A new group shares its parent's connections, advances independently of it, and stays
-/// open when the parent is closed.
+/// open when the parent is closed. It is [revoked](Comm::revoke) with its parent.
 impl Comm {
     /// Puts the ranks of each `color` in a group of their own, ordered by `key` and then by rank.
     ///
@@ -45,7 +45,7 @@ impl Comm {
             ranks.sort_by_key(|rank| all[2 * rank + 1]);
             let own = ranks.iter().take_while(|&&rank| rank != self.rank()).count();
             let members = ranks.into_iter().map(|rank| self.world_rank_of(rank)).collect();
-            Ok(Comm { group: pending.finish(own, members), tuning: self.tuning })
+            Ok(self.with_group(pending.finish(own, members)))
         }
     }
 
@@ -84,9 +84,6 @@ impl Comm {
     }
 
     pub(crate) fn copy(&self, pending: PendingGroup) -> Comm {
-        Comm {
-            group: pending.finish(self.rank(), self.group.members().to_vec()),
-            tuning: self.tuning,
-        }
+        self.with_group(pending.finish(self.rank(), self.group.members().to_vec()))
     }
 }

@@ -1,6 +1,7 @@
 //! A group of ranks. Its collectives are in the modules below, by family.
 
 pub(crate) mod groups;
+mod growth;
 mod moving;
 mod recovery;
 mod reducing;
@@ -11,7 +12,7 @@ use std::{fmt, panic::Location, sync::Arc};
 
 use bytemuck::Pod;
 use rankwire_collectives::{Collective, Element, Operation, Tuning};
-use rankwire_core::group::{Call, Group};
+use rankwire_core::group::{Call, Group, Terms};
 
 use crate::{Buffer, Error, Result, actor, message::no_empty_elements, place::Extent};
 
@@ -45,12 +46,23 @@ use crate::{Buffer, Error, Result, actor, message::no_empty_elements, place::Ext
 pub struct Comm {
     pub(crate) group: Arc<Group>,
     pub(crate) tuning: Tuning,
+    pub(crate) terms: Terms,
+    pub(crate) is_newcomer: bool,
 }
 
 /// Why a call's arguments cannot be right.
 type Checked = Result<(), String>;
 
 impl Comm {
+    pub(crate) fn new(group: Arc<Group>) -> Self {
+        Self { group, tuning: Tuning::default(), terms: Terms::default(), is_newcomer: false }
+    }
+
+    /// A handle to a group that was made through this one.
+    pub(crate) fn with_group(&self, group: Arc<Group>) -> Self {
+        Self { group, ..*self }
+    }
+
     /// This rank's number in the group, from 0.
     #[inline]
     pub fn rank(&self) -> usize {
@@ -119,7 +131,8 @@ impl Comm {
         if let Err(reason) = checked {
             return Err(self.refuse(operation, &reason));
         }
-        let call = Call::begin(&self.group, operation.name(), Location::caller())?;
+        let call =
+            Call::begin(&self.group, operation.name(), Location::caller(), self.terms.deadline)?;
         Ok(Collective::new(call, operation, element, shared, self.tuning))
     }
 

@@ -1,6 +1,10 @@
 //! Filling the ghost cells round each rank's block.
 
-use std::{fmt, ops::Range, sync::Arc};
+use std::{
+    fmt,
+    ops::Range,
+    sync::{Arc, OnceLock},
+};
 
 use bytemuck::Pod;
 use futures_util::future::{join, join_all};
@@ -38,6 +42,8 @@ struct Plan<T: Pod + Send + Sync> {
     receiver: Receiver<[T]>,
     packing: Packing,
     len: usize,
+    /// After an exchange has failed halfway, the next would take its messages for its own.
+    failure: OnceLock<Error>,
 }
 
 /// An exchange that is under way. If it is dropped, its ghosts are thrown away.
@@ -110,6 +116,7 @@ impl<const D: usize> Grid<D> {
                 receiver,
                 packing: Packing::new(comm.rank(), outgoing, incoming),
                 len: len.unwrap_or(0),
+                failure: OnceLock::new(),
             };
             Ok(Halo { plan: Arc::new(plan), spare: None, unfinished: None })
         }
@@ -164,6 +171,7 @@ impl<T: Pod + Send + Sync> Plan<T> {
 
     /// Unless the buffer `is_packed`, the messages are empty, which fails the neighbours' exchange.
     async fn exchange(&self, buffer: &mut [T], is_packed: bool) -> Result<()> {
+        self.failure.get().cloned().map_or(Ok(()), Err)?;
         let (outgoing, incoming) = buffer.split_at_mut(self.packing.incoming.start);
         let outgoing = &*outgoing;
         let send = |(peer, cells): &(usize, Range<usize>)| {
@@ -171,19 +179,24 @@ impl<T: Pod + Send + Sync> Plan<T> {
         };
         let (sent, received) =
             join(join_all(self.packing.sends.iter().map(send)), self.receive(incoming)).await;
-        received.and(sent.into_iter().collect())
+        let failures = Vec::from_iter([received].into_iter().chain(sent).filter_map(Result::err));
+        if let Some(error) = failures.iter().find(|it| it.kind() != ErrorKind::InvalidArgument) {
+            self.failure.get_or_init(|| error.clone());
+        }
+        failures.into_iter().next().map_or(Ok(()), Err)
     }
 
     async fn receive(&self, mut incoming: &mut [T]) -> Result<()> {
-        // Every message is taken whatever happens, so that the next exchange gets its own.
+        // Every message is taken even if one is empty, so that the next exchange gets its own.
         let mut outcome = Ok(());
         for &(peer, ref cells) in &self.packing.receives {
             let message = incoming.split_off_mut(..cells.len()).unwrap_or_default();
             let received = self.receiver.recv_into(peer, message).await;
-            outcome =
-                outcome.and(received.and_then(|len| {
-                    if len == cells.len() { Ok(()) } else { Err(self.misfit(peer)) }
-                }));
+            match received {
+                Ok(len) if len == cells.len() => {}
+                Ok(_) => outcome = outcome.and(Err(self.misfit(peer))),
+                Err(error) => return Err(error),
+            }
         }
         outcome
     }
@@ -241,7 +254,8 @@ impl<T: Pod + Send + Sync> Exchange<'_, T> {
     ///
     /// # Errors
     /// `InvalidArgument` if this or a neighbour's field has the wrong length. `PeerLost` if a
-    /// neighbour has died, and `Closed` if it has dropped its halo or left.
+    /// neighbour has died, and `Closed` if it has dropped its halo or left. After any error but
+    /// `InvalidArgument`, later exchanges fail alike: make a new halo.
     ///
     /// # Cancel safety
     /// If the future is dropped, `field` is unchanged, and the next exchange is not affected.

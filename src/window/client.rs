@@ -2,10 +2,7 @@
 
 use std::{
     collections::VecDeque,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst},
-    },
+    sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst},
 };
 
 use rankwire_base::error::Cause;
@@ -20,7 +17,7 @@ use super::{
     request::{CHUNK, Request, SERVICE, TAG},
     storage::Fold,
 };
-use crate::{Error, ErrorKind, Result};
+use crate::{Comm, Error, ErrorKind, Result};
 
 /// How many chunks a `get` asks for ahead.
 const DEPTH: usize = 8;
@@ -39,9 +36,9 @@ pub(super) struct Client {
 struct Sending<'a>(&'a AtomicUsize);
 
 impl Client {
-    pub fn new(group: &Arc<Group>, rank: usize) -> Result<Self> {
+    pub fn new(comm: &Comm, rank: usize) -> Result<Self> {
         Ok(Self {
-            service: Service::find(group, rank, SERVICE)?,
+            service: Service::find(&comm.group, rank, SERVICE, comm.terms.deadline)?,
 
             posted: 0.into(),
             flushed: 0.into(),
@@ -142,7 +139,10 @@ impl Client {
                 ),
                 _ => error.to_string(),
             };
-            Cause::new(error.kind(), group.members()[rank], message)
+            match error.kind() {
+                ErrorKind::TimedOut => Cause::timed_out(&[group.members()[rank]], message),
+                kind => Cause::new(kind, group.members()[rank], message),
+            }
         }))
     }
 

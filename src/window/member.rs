@@ -116,7 +116,7 @@ impl Member {
         if let Some(remote) = self.remotes[rank].get() {
             return Ok((Some(remote), offset));
         }
-        let remote = Remote::new(Client::new(group, rank)?, len * self.element_size);
+        let remote = Remote::new(Client::new(&self.comm, rank)?, len * self.element_size);
         Ok((Some(self.remotes[rank].get_or_init(|| Box::new(remote))), offset))
     }
 
@@ -144,7 +144,7 @@ impl Member {
     /// Breaks the window's group, so that every rank's next fence fails, and names the origin.
     #[cold]
     pub fn fail(&self, Access { name, site, .. }: Access, mut cause: Cause) -> Error {
-        match Call::begin(self.group(), name, site) {
+        match Call::begin(self.group(), name, site, self.comm.terms.deadline) {
             Ok(mut call) => drop(call.end::<()>(Err(cause.clone().into()))),
             // The target has merely given up because of this earlier failure.
             Err(earlier) if cause.kind == ErrorKind::Closed => return earlier,

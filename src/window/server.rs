@@ -25,7 +25,7 @@ struct Server {
 
 /// Serves `storage` until `group` is closed.
 pub(super) fn spawn(group: &Arc<Group>, storage: Arc<dyn Storage>) -> Result<()> {
-    let service = Service::serve(group, SERVICE)?;
+    let service = Service::serve(group, SERVICE, None)?;
     let mut server = Server { group: group.clone(), service, storage, keys: BTreeMap::new() };
     group.engine().spawn(async move {
         // Most requests have no reply, so one that failed has to fail all that follow it.

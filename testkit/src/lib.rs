@@ -38,7 +38,7 @@ pub use self::{
     processes::{Ending, Processes, reserve_port, slowdown},
     rank::{
         Executor, as_rank, assert_carried, die, join_and_sum, link_ring, memory_status,
-        transport_under_test,
+        reset_connections, signal, transport_under_test,
     },
     seccomp::{process_vm_readv_is_refused, refuse_process_vm_readv, refuse_system_call},
     transport::Transport,

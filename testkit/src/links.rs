@@ -49,6 +49,10 @@ impl Transport for Wrapping<Arc<dyn Transport>> {
         self.real.is_host_local()
     }
 
+    fn is_resumable(&self) -> bool {
+        self.real.is_resumable()
+    }
+
     fn setup(&self, pair: &Pair) -> Box<dyn Setup> {
         Box::new(Wrapping { real: self.real.setup(pair), wrap: self.wrap.clone() })
     }
@@ -78,6 +82,10 @@ macro_rules! forward_sending {
 
         fn flush(&mut self) -> bool {
             self.real.flush()
+        }
+
+        fn lead(&self) -> i32 {
+            self.real.lead()
         }
 
         fn peek_nanos(&self) -> u32 {

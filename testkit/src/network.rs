@@ -4,6 +4,7 @@ use std::{
     io,
     os::unix::process::CommandExt,
     process::{self, Child, Command},
+    time::Duration,
 };
 
 use super::{Processes, Transport, marks::FOLDER};
@@ -31,13 +32,23 @@ fn run_line(line: &str) -> String {
 impl Network {
     /// Starts the current test again as the first process of new namespaces, where it runs `test`.
     pub fn of(hosts: usize, test: impl FnOnce(&Self)) {
+        Self::within(2 * Processes::TIME_LIMIT, hosts, test);
+    }
+
+    /// Likewise, with another time limit. Lines of the test that begin with `report` are passed on.
+    pub fn within(time_limit: Duration, hosts: usize, test: impl FnOnce(&Self)) {
         const INSIDE: &str = "CONFORMANCE_NETWORK";
         if std::env::var_os(INSIDE).is_none() {
-            let mut outer = Processes::new(1, Transport::SHM.loopback, 2 * Processes::TIME_LIMIT);
+            let mut outer = Processes::new(1, Transport::SHM.loopback, time_limit);
             let wrapper =
                 ["env", "-u", FOLDER, "unshare", "-numpf", "--mount-proc", "--kill-child"];
             let inside = outer.start_under(&wrapper, 0, &[(INSIDE, "1")]);
             outer.expect_success([inside]);
+            outer
+                .output(inside)
+                .lines()
+                .filter(|line| line.starts_with("report"))
+                .for_each(|line| println!("{line}"));
             return super::assert_says(&outer.output(inside), &["1 passed"]);
         }
         assert_eq!(process::id(), 1, "the machine's own network must be left alone");

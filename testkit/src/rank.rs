@@ -1,6 +1,10 @@
 //! The side of a test that runs in each rank's process.
 
-use std::{env, fs, process};
+use std::{
+    env, fs,
+    os::fd::{AsRawFd, FromRawFd},
+    process,
+};
 
 use rankwire::{Comm, Result, Sum, internals::transport_to};
 use tokio::runtime;
@@ -87,4 +91,37 @@ pub fn die() -> ! {
     // SAFETY: the call takes no memory.
     unsafe { libc::raise(libc::SIGKILL) };
     unreachable!("SIGKILL cannot be survived")
+}
+
+pub fn signal(process: u32, signal: i32) {
+    // A thread that signals its own process with `kill` may run on for a while.
+    let is_own = process == std::process::id();
+    // SAFETY: the calls take no memory.
+    assert_eq!(
+        unsafe { if is_own { libc::raise(signal) } else { libc::kill(process as i32, signal) } },
+        0
+    );
+}
+
+/// Resets the TCP connections of this process, with all that they hold. Returns how many there were.
+pub fn reset_connections() -> usize {
+    let numbers = fs::read_dir("/proc/self/fd")
+        .unwrap()
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let reset = |number: &i32| {
+        // SAFETY: any number may be duplicated, the copy is this function's own, and zeroes are an address
+        // of the family `AF_UNSPEC`, to which a connection is only dissolved.
+        unsafe {
+            let socket = match libc::fcntl(*number, libc::F_DUPFD_CLOEXEC, 0) {
+                ..0 => return false,
+                copy => socket2::Socket::from_raw_fd(copy),
+            };
+            let nowhere: libc::sockaddr = std::mem::zeroed();
+            socket.tcp_nodelay().is_ok()
+                && socket.peer_addr().is_ok()
+                && libc::connect(socket.as_raw_fd(), &nowhere, size_of_val(&nowhere) as _) == 0
+        }
+    };
+    numbers.collect::<Vec<_>>().into_iter().filter(reset).count()
 }

@@ -77,10 +77,11 @@ fn requests(instance: u64) -> Vec<Vec<Vec<u8>>> {
     let ask = |question| json!({ "Control": { "instance": instance, "question": question } });
     let relay = |errand| json!({ "Relay": { "instance": instance, "errand": errand } });
     // Rank 99 is in no job here, so only a mutation makes this news of a real one.
-    let cause = json!({ "kind": "PeerLost", "origin": 99, "message": "gone" });
+    let cause = json!({ "kind": "PeerLost", "origin": 99, "message": "gone", "missing": [] });
     let ledger = json!({
         "left": [99],
         "lost": {},
+        "ended": [],
         "breaks": [{ "group": 64, "from": 0, "cause": cause }],
         "panics": [{ "context": 64, "cause": cause }],
         "warned_of_fallback": false,
@@ -97,7 +98,7 @@ fn requests(instance: u64) -> Vec<Vec<Vec<u8>>> {
         "cores": { "machine": "machine", "allowed": [], "quota": null },
     } });
     let link = vec![
-        json!({ "Link": { "instance": instance } }),
+        json!({ "Link": { "instance": instance, "is_renewal": false } }),
         json!(true),
         json!([{ "name": transport_under_test(), "cost_nanos": 0, "barred": null }]),
         json!({ "Ok": b"a transport's own bytes" }),
@@ -108,6 +109,9 @@ fn requests(instance: u64) -> Vec<Vec<Vec<u8>>> {
         ask(json!("Report")),
         ask(json!("Stalled")),
         ask(json!("FellBack")),
+        ask(json!({ "WhoIsLate": { "group": 64, "number": 0, "is_round": false } })),
+        ask(json!({ "HasMade": { "group": 64, "number": 0, "is_round": true } })),
+        ask(json!({ "Dismiss": cause })),
         join,
         json!("Survey"),
         json!({ "Follow": { "instance": instance } }),

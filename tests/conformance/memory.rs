@@ -16,9 +16,13 @@ on_transports!(collectives_by_hosts_need_little_beyond_their_buffers, Job::of(4)
     tcp_v4: Transport::TCP_V4,
 });
 
-/// What TCP holds in the kernel until it is acknowledged, QUIC and RDMA hold in the process.
+/// Sockets and RDMA keep what is in flight until it is confirmed, and QUIC has a send buffer too.
 fn allowance() -> usize {
-    16 * MIB + if matches!(&*transport_under_test(), "quic" | "rdma") { 8 * MIB } else { 0 }
+    match &*transport_under_test() {
+        "shm" => 16 * MIB,
+        "quic" => 32 * MIB,
+        _ => 24 * MIB,
+    }
 }
 
 const HUGE: usize = (4 << 30) + MIB + 3;

@@ -180,29 +180,40 @@ fn a_rank_that_is_killed_in_mid_transfer_is_lost_without_a_timeout() {
     });
 }
 
-/// Heartbeats take the first rail, and must not hide that the other is stuck.
 #[test]
 #[ignore = "needs root and network namespaces"]
-fn a_further_rail_that_goes_dead_is_named_as_a_stall() {
+fn either_rail_may_go_down_and_is_used_again_when_it_returns() {
     as_rank(async {
-        let world = rankwire::builder().peer_timeout(Duration::from_secs(2)).init().await?;
-        let route = world.route(1 - world.rank()).await?;
-        world.barrier().await?;
-        mark(&format!("second-is-{}", route.rails()[1]));
-        await_mark("cut");
-        let outcome = world.allreduce(&mut vec![1u8; LONG], Sum).await;
-        assert_says(&assert_fails(outcome, ErrorKind::Transport, None), &["tcp link", "stalled"]);
-        meet(&world, "told");
-        Ok(())
+        let world = rankwire::builder().peer_timeout(Duration::from_secs(4)).init().await?;
+        for (stage, rails) in [("both", 2), ("one", 1), ("both-again", 2)] {
+            loop {
+                let mut sums = pattern(LONG, 0);
+                world.allreduce(&mut sums, Max).await?;
+                assert_pattern(&sums, LONG, 0);
+                if world
+                    .allreduce_value(
+                        u8::from(world.route(1 - world.rank()).await?.rails().len() == rails),
+                        Min,
+                    )
+                    .await?
+                    == 1
+                {
+                    break;
+                }
+            }
+            mark(stage);
+        }
+        world.close().await
     });
     Network::of(2, |network| {
         add_second_link(network);
-        let mut job = network.start(&[0, 1], &[]);
-        let is_second = |job: &Processes, name: &str| job.is_marked(&format!("second-is-{name}"));
-        let second =
-            job.until(|job| ["eth0", "eth1"].into_iter().find(|name| is_second(job, name)));
-        network.run_on(0, &format!("ip link set {second} down"));
-        job.mark("cut");
-        job.expect_success(0..2);
+        for name in ["eth0", "eth1"] {
+            let mut job = network.start(&[0, 1], &[]);
+            for (stage, state) in [("both", "down"), ("one", "up")] {
+                job.until(|job| job.is_marked(stage).then_some(()));
+                network.run_on(0, &format!("ip link set {name} {state}"));
+            }
+            job.expect_success(0..2);
+        }
     });
 }

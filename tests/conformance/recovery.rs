@@ -15,6 +15,7 @@ on_every_transport! {
     the_next_coordinator_dies_while_the_rest_recover: killing(5, &[0, 1]).rounds(4);
     a_rank_dies_halfway_through_a_large_write: killing(2, &[0]).rounds(4);
     the_news_passes_ranks_that_only_compute: killing(8, &[3]);
+    a_death_in_a_mesh_ends_the_loop_without_a_revoke: killing(4, &[3]);
     one_shrink_ends_the_waits_on_channels: Job::of(4).set("RANKWIRE_BUFFER", "0");
 }
 
@@ -34,7 +35,7 @@ fn die_within(longest: Duration) {
 }
 
 /// Makes every call whatever fails, so that no live rank waits for a message that is never sent.
-async fn mixed_step(group: &Comm, step: usize) -> Result<Vec<rankwire::Error>> {
+pub async fn mixed_step(group: &Comm, step: usize) -> Result<Vec<rankwire::Error>> {
     use Collective::*;
     let (rank, size) = (group.rank(), group.size());
     let mut random = Rng::with_seed((round() << 32 | step) as u64);
@@ -183,4 +184,22 @@ async fn one_shrink_ends_the_waits_on_channels(world: Comm) -> Result<()> {
     assert_eq!(old.shrink().await?.allgather_values(&rank).await?, [0, 1, 2, 3]);
     // The channels of another group are not touched.
     tokio::try_join!(tx.send(rank ^ 1, &0), rx.recv_from(rank ^ 1)).map(drop)
+}
+
+/// Rank 2 fails in its row and waits in `agree`, while rank 0 waits for it in their column.
+async fn a_death_in_a_mesh_ends_the_loop_without_a_revoke(world: Comm) -> Result<()> {
+    let (row, column) =
+        (world.split(world.rank() / 2, 0).await?, world.split(world.rank() % 2, 0).await?);
+    link_ring(&world).await?;
+    if world.rank() == 3 {
+        die();
+    }
+    let attempt = async {
+        row.barrier().await?;
+        column.barrier().await
+    };
+    assert_fails(attempt.await, ErrorKind::PeerLost, None);
+    assert!(!world.agree(false).await?);
+    assert_eq!(world.shrink().await?.allgather_values(&world.rank()).await?, [0, 1, 2]);
+    Ok(())
 }

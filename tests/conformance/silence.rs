@@ -18,11 +18,6 @@ fn peer_timeout() -> Duration {
     Duration::from_millis(std::env::var(TIMEOUT).unwrap().trim_end_matches("ms").parse().unwrap())
 }
 
-fn signal(id: u32, signal: i32) {
-    // SAFETY: the call takes no memory.
-    assert_eq!(unsafe { libc::kill(id as i32, signal) }, 0);
-}
-
 async fn a_stopped_rank_is_lost_and_later_learns_so(world: Comm) -> Result<()> {
     const STOPPED: usize = 2;
     let (_tx, rx) = world.channel::<u8>("nothing")?;

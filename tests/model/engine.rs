@@ -36,7 +36,7 @@ impl Actor for Echo {
 }
 
 #[test]
-fn a_stopped_actor_leaves_only_that_its_name_is_taken() {
+fn a_stopped_actor_leaves_only_that_it_has_stopped() {
     job_alone(2, |world| async move {
         let (other, mut live) = (1 - world.rank(), Vec::new());
         for index in 0..600 {
@@ -55,11 +55,7 @@ fn a_stopped_actor_leaves_only_that_its_name_is_taken() {
             ErrorKind::Closed,
             &["has stopped"],
         );
-        assert_fails(
-            world.spawn_actor("task 0", Echo),
-            ErrorKind::InvalidArgument,
-            &["already spawned"],
-        );
+
         world.barrier().await
     });
 }

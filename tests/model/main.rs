@@ -2,6 +2,7 @@
 
 mod actors;
 mod background;
+mod deadlines;
 mod engine;
 mod failures;
 mod grids;
@@ -19,6 +20,7 @@ mod overflow;
 mod recovering;
 mod reducing;
 mod refusals;
+mod supervision;
 mod sweep;
 mod uneven;
 mod unreadable_memory;

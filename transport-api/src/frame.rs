@@ -51,8 +51,9 @@ pub enum Kind {
     NextPart,
     /// Answers an `Abort`. If `value` is 1, a receive has begun on the message, and needs it whole.
     Aborted,
+    /// Between the two ends of a link that outlives its connections. The context says which note it is.
+    Resume,
 }
-
 impl Header {
     /// `sequence` numbers a group's collectives, or the messages to one peer.
     #[inline]
@@ -64,7 +65,7 @@ impl Header {
     #[inline]
     pub fn kind(&self) -> Option<Kind> {
         use Kind::*;
-        const KINDS: [Kind; 14] = [
+        const KINDS: [Kind; 15] = [
             Pipe,
             Taken,
             Eager,
@@ -79,6 +80,7 @@ impl Header {
             Control,
             NextPart,
             Aborted,
+            Resume,
         ];
         KINDS.get(usize::from(self.tag as u8)).copied()
     }
@@ -96,6 +98,15 @@ impl Header {
             Some(Kind::Pipe) => self.value & !OVERFLOWED,
             Some(Kind::More | Kind::Data) => self.value,
             _ => 0,
+        }
+    }
+
+    /// The header for what follows the first `len` bytes of this frame's payload.
+    pub fn after(self, len: usize) -> Self {
+        match self.kind() {
+            _ if len == 0 => self,
+            Some(Kind::Eager) => Self::new(Kind::More, self.context, self.sequence(), len as u64),
+            _ => Self { value: self.value.wrapping_add(len as u64), ..self },
         }
     }
 

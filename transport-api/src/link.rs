@@ -38,6 +38,12 @@ pub trait Transport: Send + Sync {
         false
     }
 
+    /// Whether its links move all bytes in frames, over connections that a network can break. The
+    /// engine then keeps each frame until it is confirmed, and connects again if need be.
+    fn is_resumable(&self) -> bool {
+        false
+    }
+
     /// What it finds on this host, for `rankwire doctor`. This may block for a moment.
     fn inspect(&self, _settings: &Settings) -> Vec<Finding> {
         Vec::new()
@@ -132,6 +138,11 @@ pub trait Link: Send {
         self.peek()
     }
 
+    /// How many places before its turn the head frame has come. It is negative if that was overtaken.
+    fn lead(&self) -> i32 {
+        0
+    }
+
     /// The unconsumed payload of the head frame, as far as it has arrived.
     fn payload(&mut self) -> io::Result<Span<'_>>;
 
@@ -182,6 +193,14 @@ pub trait Link: Send {
     /// Opens `len` bytes that the peer has exposed.
     fn open(&mut self, _key: &RemoteKey, _len: usize) -> io::Result<Box<dyn RemoteMemory>> {
         Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// Says that the link is idle, or about to be closed, so that it may settle up and free memory.
+    fn rest(&mut self) {}
+
+    /// Whether the end of the peer's process would end the link. If not, the engine looks out for that.
+    fn shows_end(&self) -> bool {
+        true
     }
 
     /// The interfaces or ports of this host that carry the link now.

@@ -89,6 +89,10 @@ impl Link for RdmaLink {
         }))
     }
 
+    fn shows_end(&self) -> bool {
+        self.connection.try_lock().is_none_or(|it| it.has_socket())
+    }
+
     fn rails(&self) -> Vec<String> {
         self.connection.lock().rail_names()
     }

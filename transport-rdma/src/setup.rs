@@ -112,7 +112,7 @@ impl Setup for RdmaSetup {
         let connection = Connection::new(Parts {
             rails: rails.into_iter().flatten().collect(),
             rings,
-            shape: Shape::for_job(pair.roster.members.len()),
+            shape: Shape::for_job(pair.roster.first_size),
             pool: host.pool()?,
             side: Side::new(stream, seat.bell.clone())?,
             seat,
@@ -170,7 +170,7 @@ impl Attempt {
     /// Makes this end of each rail.
     fn open(&mut self) -> io::Result<Vec<End>> {
         let (usable, ranks) =
-            (&self.host.survey(&self.pair.settings).usable, self.pair.roster.members.len());
+            (&self.host.survey(&self.pair.settings).usable, self.pair.roster.first_size);
         let is_known = |pairing: &Pairing| {
             let [ours, theirs] = self.sides(pairing.ports);
             ours < usable.len() && theirs < self.theirs.len()
@@ -248,8 +248,7 @@ impl Attempt {
     /// Reads from the peer over each rail. A read that fails changes nothing there.
     async fn probe(&mut self) {
         let Some((rings, _)) = &self.memory else { return };
-        let (shape, counters) =
-            (Shape::for_job(self.pair.roster.members.len()), &self.host.counters);
+        let (shape, counters) = (Shape::for_job(self.pair.roster.first_size), &self.host.counters);
         let deadline = time::Instant::now() + self.pair.settings.peer_timeout / 3;
         loop {
             let is_late = time::Instant::now() > deadline;

@@ -7,7 +7,10 @@ use std::{
     collections::VecDeque,
     io::{
         self,
-        ErrorKind::{HostUnreachable, NetworkUnreachable, TimedOut},
+        ErrorKind::{
+            ConnectionAborted, ConnectionReset, HostUnreachable, NetworkDown, NetworkUnreachable,
+            TimedOut,
+        },
     },
     net::Shutdown,
     sync::{
@@ -136,8 +139,14 @@ impl Side {
 
     /// Why a socket fails is for [`next`](Self::next) to report, after what has arrived.
     pub fn flush(&mut self) {
+        // A write would take the error, and leave the next read what looks like the peer's end.
+        if let Ok(Some(error)) = self.stream.socket().take_error()
+            && is_of_the_network(&error)
+        {
+            self.cut_off = Some(error.kind());
+        }
         if self.cut_off.is_some() {
-            self.outgoing.clear();
+            return self.outgoing.clear();
         }
         while self.stream.flush()
             && let Some(piece) = self.outgoing.front_mut()
@@ -159,11 +168,18 @@ impl Side {
         }
     }
 
-    /// The next note, once all of it is there. A socket whose route is gone says nothing of the
-    /// peer, so that is no error while it is `dispensable`.
+    /// The next note, once all of it is there. A socket that is reset, or whose route is gone, says
+    /// nothing of the peer, so that is no error while it is `dispensable`.
     pub fn next(&mut self, dispensable: bool) -> io::Result<Option<(Note, Vec<u8>)>> {
         if let Some(error) = self.cut_off {
-            return if dispensable { Ok(None) } else { Err(error.into()) };
+            return if dispensable {
+                Ok(None)
+            } else {
+                Err(io::Error::new(
+                    NetworkDown,
+                    format!("no rail is left, and its socket is cut off ({error})"),
+                ))
+            };
         }
         loop {
             if let Some((note, rest)) = self.incoming[self.taken..].split_at_checked(NOTE) {
@@ -181,18 +197,25 @@ impl Side {
             self.incoming.resize(end + end.clamp(256, 64 << 10), 0);
             let read = self.stream.read(&mut self.incoming[end..]);
             self.incoming.truncate(end + read.as_ref().map_or(0, |&len| len));
-            match read.map_err(|error| (error.kind(), error)) {
+            match read {
                 Ok(0) => return Ok(None),
                 Ok(_) => {}
-                Err((error @ (TimedOut | HostUnreachable | NetworkUnreachable), _)) => {
-                    self.cut_off = Some(error);
+                Err(error) if is_of_the_network(&error) => {
+                    self.cut_off = Some(error.kind());
                     self.outgoing.clear();
                     return self.next(dispensable);
                 }
-                Err((_, error)) => return Err(error),
+                Err(error) => return Err(error),
             }
         }
     }
+}
+
+fn is_of_the_network(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        TimedOut | HostUnreachable | NetworkUnreachable | ConnectionReset | ConnectionAborted
+    )
 }
 
 impl Drop for Side {

@@ -44,6 +44,10 @@ impl Transport for Tcp {
         pair.encrypts
     }
 
+    fn is_resumable(&self) -> bool {
+        true
+    }
+
     fn setup(&self, pair: &Pair) -> Box<dyn Setup> {
         Box::new(rails::TcpSetup::new(pair.clone(), self.door.clone()))
     }

@@ -11,13 +11,14 @@ use crate::checksum;
 pub const RECORD: &str = "RANKWIRE_LAUNCHED_WITH";
 
 /// What makes a process one rank of one job.
-const PLACE: [&str; 7] = [
+const PLACE: [&str; 8] = [
     "RANKWIRE_SIZE",
     "RANKWIRE_RANK",
     "RANKWIRE_ROOT",
     "RANKWIRE_JOB",
     "RANKWIRE_LOCAL_RANK",
     "RANKWIRE_LAUNCHER",
+    "RANKWIRE_REPLACES",
     "RANKWIRE_TRACE",
 ];
 

@@ -44,6 +44,7 @@ const NAMES: &[&str] = &[
     "LOG",
     "LAUNCHER",
     "LAUNCHED_WITH",
+    "REPLACES",
     "TERMINAL",
     "STATS",
     "TRACE",
@@ -96,6 +97,15 @@ impl Variables {
     /// Whether `RANKWIRE_<name>` has a value, be it good or bad.
     pub fn has(&self, name: &str) -> bool {
         !matches!(self.get(name, parse::text), Ok(None))
+    }
+
+    /// Whether `RANKWIRE_RANK` is `new`. A helper that is told to work alone has only inherited that.
+    pub fn is_newcomer(&self) -> bool {
+        let is = |name, value| {
+            self.get(name, parse::text)
+                .is_ok_and(|it| it.is_some_and(|it| it.eq_ignore_ascii_case(value)))
+        };
+        is("RANK", "new") && !is("SIZE", "1")
     }
 
     /// Sets `RANKWIRE_<name>` unless it has a value.
@@ -166,6 +176,10 @@ pub enum Encryption {
 pub struct Settings {
     pub rank: usize,
     pub size: usize,
+    /// With `RANKWIRE_RANK=new`, the members to apply to. `rank` and `size` then stand for nothing yet.
+    pub members: Option<Vec<Root>>,
+    /// The rank of `rankwire run` that a newcomer takes the place of.
+    pub replaces: Option<usize>,
     pub root: Option<Root>,
     pub secret: Option<String>,
     pub job: String,
@@ -199,7 +213,8 @@ impl Settings {
 
     /// Checks every variable. An error names the first bad one.
     pub fn new(variables: &Variables) -> Result<Self> {
-        let (rank, size) = place(variables)?;
+        let members = variables.is_newcomer().then(|| variables.get("ROOT", parse::roots)?.ok_or_else(|| invalid("RANKWIRE_RANK is `new`, so set RANKWIRE_ROOT to the host:port of a live member"))).transpose()?;
+        let (rank, size) = if members.is_some() { (1, 2) } else { place(variables)? };
         variables.get("LOCAL_RANK", parse::count)?;
         let duration = |name, seconds| {
             let value = variables.get(name, parse::duration);
@@ -208,7 +223,12 @@ impl Settings {
         Ok(Self {
             rank,
             size,
-            root: variables.get("ROOT", parse::root)?,
+            root: match &members {
+                Some(members) => members.first().cloned(),
+                None => variables.get("ROOT", parse::root)?,
+            },
+            members,
+            replaces: variables.get("REPLACES", parse::count)?,
             secret: variables.get("SECRET", parse::text)?,
             job: variables.get("JOB", parse::job)?.unwrap_or_default(),
             transports: variables.get("TRANSPORTS", parse::transports)?,
@@ -235,7 +255,11 @@ impl Settings {
 }
 
 fn place(variables: &Variables) -> Result<(usize, usize)> {
-    match (variables.get("RANK", parse::count)?, variables.get("SIZE", parse::count)?) {
+    let rank = variables.get("RANK", |text| match text.eq_ignore_ascii_case("new") {
+        true => Ok(0),
+        false => parse::count(text).map_err(|_| "give a whole number, or `new`".into()),
+    })?;
+    match (rank, variables.get("SIZE", parse::count)?) {
         // A helper that is told to work alone has inherited the number of its parent.
         (None, None) | (_, Some(1)) => Ok((0, 1)),
         (_, Some(size)) if !(1..=MOST_RANKS).contains(&size) => Err(invalid(format!(

@@ -131,6 +131,11 @@ pub fn root(text: &str) -> Parsed<Root> {
     parsed.ok_or_else(|| "give host:port, such as node1:29500 or [::1]:29500".into())
 }
 
+/// Several roots, with spaces between them.
+pub(super) fn roots(text: &str) -> Parsed<Vec<Root>> {
+    text.split_whitespace().map(root).collect()
+}
+
 /// A range of ports, or one.
 pub fn ports(text: &str) -> Parsed<RangeInclusive<u16>> {
     let (low, high) = text.split_once(['-', ':']).unwrap_or((text, text));

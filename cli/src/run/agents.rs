@@ -268,6 +268,17 @@ impl<'a> Agents<'a> {
         self.members.iter().find(|agent| agent.host.ranks.contains(&rank))
     }
 
+    /// The agent to start a replacement of `rank`: its own, or else the one that has the fewest ranks.
+    pub fn place_replacement(&mut self, rank: usize) -> Option<&Agent> {
+        let own = self.members.iter().position(|agent| agent.host.ranks.contains(&rank))?;
+        let index = self
+            .running()
+            .min_by_key(|&index| (index != own, self.members[index].host.ranks.len()))?;
+        self.members[own].host.ranks.retain(|&other| other != rank);
+        self.members[index].host.ranks.push(rank);
+        Some(&self.members[index])
+    }
+
     pub fn senders(&self) -> Vec<Sender<Request>> {
         self.members.iter().map(|agent| agent.sender.clone()).collect()
     }

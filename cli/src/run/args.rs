@@ -46,6 +46,9 @@ pub struct Args {
     /// Let the other ranks run on when one fails
     #[arg(long)]
     keep_going: bool,
+    /// Replace up to N lost ranks by newcomers, which the program lets in with `grow`; implies --keep-going
+    #[arg(long, value_name = "N")]
+    respawn: Option<usize>,
 
     /// How long ranks get to end after a signal, and what they leave running gets to finish [default: 30s]
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
@@ -219,7 +222,8 @@ pub fn main(args: Args, others: Vec<Args>) -> Result<ExitCode> {
         env,
         binding,
         reports_bindings: args.report_bindings,
-        keep_going: args.keep_going,
+        keep_going: args.keep_going || args.respawn.is_some(),
+        respawns: args.respawn.unwrap_or(0),
         labels: args.label,
         trace: args.trace,
         output_dir: args.output_dir,

@@ -66,6 +66,7 @@ impl<'a> Assigner<'a> {
             env,
             interface: host.address.interface.clone(),
             grace: self.job.grace,
+            respawns: self.job.respawns > 0,
             input_rank: self.job.input_rank.filter(|rank| host.ranks.contains(rank)),
             prompting_rank: self.job.prompting_rank,
             inherits_input: self.hands_input_over(host),

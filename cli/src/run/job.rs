@@ -30,6 +30,8 @@ pub struct Job {
     pub reports_bindings: bool,
     /// Whether the other ranks run on after one fails.
     pub keep_going: bool,
+    /// How many lost ranks are replaced.
+    pub respawns: usize,
     /// Whether lines carry their rank even where they do not go to a terminal.
     pub labels: bool,
     /// Where the ranks' timeline goes.

@@ -24,6 +24,7 @@ mod placement;
 mod printer;
 mod program_path;
 mod protocol;
+mod replacements;
 mod signals;
 mod ssh;
 mod supervisor;

@@ -63,6 +63,15 @@ pub enum Request {
         rank: usize,
         is_held: bool,
     },
+    /// Start a newcomer in the place of this rank. `root` names live members.
+    Replace {
+        rank: usize,
+        root: String,
+    },
+    /// Kill what runs in the place of this rank.
+    Kill {
+        rank: usize,
+    },
     /// Every rank has ended, so what they have left running has the grace period from now.
     Conclude,
     /// End the ranks, starting with this signal.
@@ -96,6 +105,16 @@ pub enum Event {
         rank: usize,
         is_held: bool,
     },
+    /// The process in the place of `rank` has joined the job as `world_rank`, and takes newcomers at `address`.
+    Listens {
+        rank: usize,
+        world_rank: usize,
+        address: String,
+    },
+    /// The job goes on without this world rank.
+    Dropped {
+        world_rank: usize,
+    },
     /// No process is left on this host, only output.
     Draining,
     Exited(Exit),
@@ -112,6 +131,7 @@ impl Event {
     pub fn ranks(&self) -> impl Iterator<Item = usize> {
         let (rank, blames) = match self {
             Self::Output(output) => (Some(output.rank), &[][..]),
+            Self::Listens { rank, .. } => (Some(*rank), &[][..]),
             Self::Exited(exit) => (Some(exit.rank), &exit.blames[..]),
             _ => (None, &[][..]),
         };
@@ -133,6 +153,8 @@ pub struct Assignment {
     /// The hostfile's name for the interface to use.
     pub interface: Option<String>,
     pub grace: Duration,
+    /// Whether replacements may be asked for, so that the agent stays when its ranks have ended.
+    pub respawns: bool,
     /// The rank that reads the launcher's input, if it is one of these.
     pub input_rank: Option<usize>,
     /// That rank, if the user talks to its wrapper.

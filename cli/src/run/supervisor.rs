@@ -15,6 +15,7 @@ use super::job::Job;
 use super::logs::Logs;
 use super::printer::Printer;
 use super::protocol::{Event, Exit, Request, Status};
+use super::replacements::Replacements;
 use super::signals::{Signals, TERMINATION};
 use super::sleep_until;
 use super::trace::Trace;
@@ -48,6 +49,7 @@ pub struct Supervisor<'a> {
     input: Option<Input>,
     printer: Printer,
     verdict: Verdict,
+    replacements: Replacements,
     trace: Option<&'a Trace>,
     /// Whether any rank is known to have started.
     has_begun: bool,
@@ -90,6 +92,7 @@ impl<'a> Supervisor<'a> {
             signals,
             input: None,
             verdict,
+            replacements: Replacements::new(job.respawns),
             trace,
             has_begun: false,
             fewest_joins: usize::MAX,
@@ -223,6 +226,22 @@ impl<'a> Supervisor<'a> {
             Event::Held { rank, is_held } => {
                 self.agents.tell_all(|| Request::Held { rank, is_held })
             }
+            Event::Listens { rank, world_rank, address } => {
+                if self.replacements.on_joined(rank, world_rank, address) {
+                    self.verdict
+                        .revive(rank)
+                        .into_iter()
+                        .for_each(|report| self.printer.notice(report));
+                    self.printer.notice(format!(
+                        "the replacement of rank {rank} has joined, as rank {world_rank} of the job"
+                    ));
+                }
+            }
+            Event::Dropped { world_rank } => self
+                .replacements
+                .place_of(world_rank)
+                .into_iter()
+                .for_each(|rank| self.agents.tell_all(|| Request::Kill { rank })),
             Event::Draining => self.on_idle(agent),
             Event::Exited(exit) if self.outcome.is_none() => self.on_exit(exit),
             Event::Failed(reason) => {
@@ -241,7 +260,15 @@ impl<'a> Supervisor<'a> {
     }
 
     fn on_exit(&mut self, exit: Exit) {
-        let Exit { rank, joins, .. } = exit;
+        let Exit { rank, joins, status, .. } = exit;
+        if self.replacements.on_exit(rank) {
+            if !self.verdict.have_all_exited() {
+                self.printer
+                    .notice(format!("the replacement of rank {rank} has ended without joining"));
+                self.replace(rank);
+            }
+            return;
+        }
         // How often a lost rank had joined is not known.
         if joins < self.fewest_joins && exit.status != Status::Lost {
             self.fewest_joins = joins;
@@ -250,7 +277,24 @@ impl<'a> Supervisor<'a> {
         self.verdict.record(exit, Instant::now());
         self.report_failures();
         if self.verdict.have_all_exited() {
+            self.replacements
+                .waiting()
+                .for_each(|rank| self.agents.tell_all(|| Request::Kill { rank }));
             self.agents.tell_all(|| Request::Conclude);
+        } else if status.is_failure() {
+            self.replace(rank);
+        }
+    }
+
+    fn replace(&mut self, rank: usize) {
+        if let Some(root) = self.replacements.replace(rank)
+            && let Some(agent) = self.agents.place_replacement(rank)
+        {
+            let left = self.replacements.left();
+            self.printer.notice(agent.locate(format!(
+                "starting a replacement of rank {rank}; --respawn allows {left} more"
+            )));
+            agent.sender.send(Request::Replace { rank, root });
         }
     }
 
@@ -298,7 +342,9 @@ impl<'a> Supervisor<'a> {
         self.on_idle(index);
         let agent = self.agents.get(index);
         let mut lost = agent.host.ranks.clone();
-        lost.retain(|&rank| !self.verdict.has_exited(rank));
+        let waiting: HashSet<_> =
+            self.replacements.waiting().filter(|_| !self.verdict.have_all_exited()).collect();
+        lost.retain(|rank| !self.verdict.has_exited(*rank) || waiting.contains(rank));
         if lost.is_empty() || self.outcome.is_some() {
             return;
         }

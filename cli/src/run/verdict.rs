@@ -3,7 +3,7 @@
 //! A rank that dies takes down the ranks that wait for it, and their exits may be seen before its
 //! own. So a failure is held back while a rank that it blames is still running.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -22,6 +22,8 @@ pub struct Verdict {
     /// Failed ranks that are not reported yet, each with the time when its wait ends.
     held: VecDeque<(usize, Instant)>,
     first_reported: Option<Status>,
+    /// The ranks that have failed, and whose replacements have joined.
+    replaced: HashSet<usize>,
     /// By rank; empty if all run on the launcher's host.
     hosts: Vec<String>,
 }
@@ -34,6 +36,7 @@ impl Verdict {
             exits: (0..size).map(|_| None).collect(),
             held: VecDeque::new(),
             first_reported: None,
+            replaced: HashSet::new(),
             hosts: Vec::new(),
         }
     }
@@ -60,6 +63,16 @@ impl Verdict {
             self.held.push_back((rank, now + BLAME_WAIT));
         }
         self.running -= usize::from(self.exits[rank].replace(exit).is_none());
+    }
+
+    /// A replacement of `rank` has joined. Returns the failure, unless that has been reported.
+    pub fn revive(&mut self, rank: usize) -> Option<String> {
+        let exit = self.exits[rank].take()?;
+        self.running += 1;
+        self.replaced.insert(rank);
+        self.first_reported.get_or_insert(exit.status);
+        self.held.remove(self.held.iter().position(|&(held, _)| held == rank)?);
+        Some(describe(&exit, self.hosts.get(rank)))
     }
 
     /// When [`Self::next_report`] stops waiting for a blamed rank.
@@ -123,7 +136,8 @@ impl Verdict {
     }
 
     fn has_failed(&self, rank: usize) -> bool {
-        self.exits[rank].as_ref().is_some_and(|exit| exit.status.is_failure())
+        self.replaced.contains(&rank)
+            || self.exits[rank].as_ref().is_some_and(|exit| exit.status.is_failure())
     }
 }
 

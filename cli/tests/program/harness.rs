@@ -102,8 +102,12 @@ impl Running {
     pub fn await_line(&self, name: &str) -> String {
         let line =
             || Some(fs::read_to_string(self.path(name)).ok()?.split_once('\n')?.0.to_owned());
-        wait_until(&format!("a line in {name}"), || line().is_some());
-        line().unwrap()
+        let mut found = None;
+        wait_until(&format!("a line in {name}"), || {
+            found = line();
+            found.is_some()
+        });
+        found.unwrap()
     }
 
     pub fn await_pid(&self, name: &str) -> Pid {

@@ -8,9 +8,9 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use rankwire_base::os;
+use rankwire_base::{clock, os};
 use rankwire_transport_api::roster::Roster;
-use tokio::{net::TcpStream, time};
+use tokio::net::TcpStream;
 
 use super::{
     conversation::Conversation,
@@ -42,7 +42,7 @@ impl<'a> Race<'a> {
         let mut attempts = FuturesUnordered::new();
         for &address in addresses {
             attempts.push(async move {
-                (address, time::timeout(self.timeout, self.attempt(address)).await)
+                (address, clock::timeout(self.timeout, self.attempt(address)).await)
             });
         }
         let mut tried = Vec::new();
@@ -85,6 +85,12 @@ fn listed(addresses: &[IpAddr]) -> String {
     if texts.is_empty() { "no address but loopback".into() } else { texts.join(", ") }
 }
 
+/// Whether this host has lost an address that it had when it joined, or the link behind one.
+fn is_down(addresses: &[IpAddr]) -> bool {
+    let all = if_addrs::get_if_addrs().unwrap_or_default();
+    addresses.iter().any(|&ip| !all.iter().any(|it| it.ip() == ip && it.is_oper_up()))
+}
+
 /// What it means that `rank` found `peer` at none of its addresses.
 pub(super) fn judge(tried: &Tried, roster: &Roster, rank: usize, peer: usize) -> DialError {
     use io::ErrorKind::*;
@@ -108,7 +114,9 @@ pub(super) fn judge(tried: &Tried, roster: &Roster, rank: usize, peer: usize) ->
         DialError::Interrupted(results)
     } else if absent {
         DialError::Absent
-    } else if any(&[TimedOut, HostUnreachable]) {
+    } else if any(&[TimedOut, HostUnreachable])
+        || any(&[NetworkUnreachable, NetworkDown]) && is_down(&ours.addresses)
+    {
         DialError::Silent(format!("{results}. It may be stopped, or its host down. {remedy}"))
     } else if tried.iter().any(|(_, error)| error.as_ref().is_some_and(os::is_out_of_descriptors)) {
         DialError::Failed(results)

@@ -26,6 +26,9 @@ const LONGEST_HELLO: usize = 1024;
 /// The rank of `rankwire status`. It needs the secret, but not the job's name or its settings.
 pub(super) const OBSERVER: usize = u32::MAX as usize;
 
+/// The rank of a newcomer. It needs the job's name only if it has one itself.
+pub(super) const NEWCOMER: usize = OBSERVER - 1;
+
 pub(super) struct Credentials {
     pub secret: String,
     pub job: String,
@@ -174,7 +177,8 @@ async fn introduce(
     }
     let theirs: Hello = codec::from_bytes(hello).map_err(|_| Refusal::NotRankwire)?;
     if ![rank, theirs.rank].contains(&OBSERVER) {
-        if theirs.job != ours.job {
+        let is_nameless = |hello: &Hello| hello.rank == NEWCOMER && hello.job.is_empty();
+        if theirs.job != ours.job && !is_nameless(&theirs) && !is_nameless(&ours) {
             return Err(Refusal::Job { theirs: theirs.job, ours: ours.job });
         }
         if theirs.encrypts != encrypts {

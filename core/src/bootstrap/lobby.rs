@@ -5,6 +5,7 @@
 
 use std::{collections::VecDeque, future::poll_fn, io, task::Poll, time::Duration};
 
+use rankwire_base::clock;
 use rankwire_transport_api::{BoxFuture, link::MOST_STRANGERS};
 use tokio::{
     net::TcpListener,
@@ -56,8 +57,8 @@ impl<'a> Lobby<'a> {
             }
             let answering = async move {
                 let in_time =
-                    time::timeout(handshake::TIMEOUT, handshake::answer(stream, credentials));
-                in_time.await.map_err(io::Error::from)?
+                    clock::timeout(handshake::TIMEOUT, handshake::answer(stream, credentials));
+                in_time.await?
             };
             self.handshakes.push_back((Instant::now(), Box::pin(answering)));
         }

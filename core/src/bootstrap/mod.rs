@@ -8,6 +8,7 @@ pub(crate) mod envelope;
 mod handshake;
 mod lobby;
 mod negotiate;
+mod newcomer;
 mod observer;
 mod rendezvous;
 mod request;
@@ -28,7 +29,7 @@ use tokio::sync::oneshot;
 
 use self::{handshake::Credentials, sockets::Sockets};
 use crate::{
-    engine::{Engine, Spin},
+    engine::{Engine, Spin, Welcome},
     group::Group,
     lifeline::Lifeline,
     recorder::Recorder,
@@ -70,8 +71,13 @@ pub async fn join(
             () = joined.closed() => return,
         };
         match started {
-            Ok((engine, work)) => {
+            Ok((engine, None, work)) => {
                 let _ = joined.send(Ok(Group::world(engine)));
+                work.await;
+            }
+            Ok((engine, Some(welcome), work)) => {
+                let settling = Group::of_newcomer(engine.clone(), welcome);
+                engine.spawn(async { drop(joined.send(settling.await)) });
                 work.await;
             }
             Err(error) => drop(joined.send(Err(error))),
@@ -86,17 +92,18 @@ pub async fn join(
 }
 
 async fn start(
-    settings: Settings,
+    mut settings: Settings,
     transports: Vec<Arc<dyn Transport>>,
     listener: Option<Listener>,
-) -> Result<(Arc<Engine>, impl Future<Output = ()>)> {
+) -> Result<(Arc<Engine>, Option<Welcome>, impl Future<Output = ()>)> {
     let launcher = Lifeline::connect(&settings);
     os::allow_descriptors(SPARE_DESCRIPTORS + 4 * settings.size as u64);
-    let recorder = Recorder::new(&settings, &os::host_name())?;
-    let credentials = Credentials {
+    let is_newcomer = settings.members.is_some();
+    let mut recorder = if is_newcomer { None } else { Recorder::new(&settings, &os::host_name())? };
+    let mut credentials = Credentials {
         secret: if settings.size == 1 { String::new() } else { secret::of(&settings)? },
         job: settings.job.clone(),
-        rank: settings.rank,
+        rank: if is_newcomer { handshake::NEWCOMER } else { settings.rank },
         encrypts: settings.encrypt != Encryption::Off,
     };
     settings
@@ -107,9 +114,22 @@ async fn start(
     let shares_memory = transports.iter().any(|transport| {
         transport.name() == "shm" && negotiate::is_allowed(&settings, &**transport)
     });
-    let meeting = rendezvous::meet(&settings, &credentials, shares_memory, listener);
-    let (roster, listener) = Lifeline::watch_over(launcher.as_ref(), meeting).await?;
-    let roster = Arc::new(roster);
+    let (roster, listener, welcome) = if is_newcomer {
+        let applying = newcomer::apply(&settings, &credentials, shares_memory);
+        let (welcome, job, listener) = Lifeline::watch_over(launcher.as_ref(), applying).await?;
+        (settings.rank, settings.size) = (welcome.rank, welcome.roster.members.len());
+        (credentials.rank, credentials.job) = (welcome.rank, job);
+        os::allow_descriptors(SPARE_DESCRIPTORS + 4 * settings.size as u64);
+        recorder = Recorder::new(&settings, &os::host_name())?;
+        (Arc::new(welcome.roster.clone()), Some(listener), Some(welcome))
+    } else {
+        let meeting = rendezvous::meet(&settings, &credentials, shares_memory, listener);
+        let (roster, listener) = Lifeline::watch_over(launcher.as_ref(), meeting).await?;
+        (Arc::new(roster), listener, None)
+    };
+    if let Some(launcher) = launcher.as_ref().filter(|_| listener.is_some()) {
+        launcher.report_address(settings.rank, &roster.address_of(settings.rank));
+    }
     let spin = if roster.members[settings.rank].is_crowded() { Spin::Yield } else { Spin::Busy };
     let timeout = settings.peer_timeout;
     let sockets = Sockets {
@@ -121,7 +141,9 @@ async fn start(
         timeout,
         relay: Default::default(),
     };
-    Ok(Engine::start(&settings, roster, spin, Arc::new(sockets), launcher, recorder))
+    let (engine, work) =
+        Engine::start(&settings, roster, spin, Arc::new(sockets), launcher, recorder);
+    Ok((engine, welcome, work))
 }
 
 /// The transports, cheapest first, of which the settings must allow one.

@@ -113,7 +113,12 @@ pub(super) async fn negotiate(
                     };
                     return Ok(Ok((
                         link,
-                        Choice { transport: transport.name(), protection, rejected },
+                        Choice {
+                            transport: transport.name(),
+                            protection,
+                            is_resumable: transport.is_resumable(),
+                            rejected,
+                        },
                     )));
                 };
                 drop(setup);

@@ -3,10 +3,10 @@
 use std::{io, time::Duration};
 
 use rankwire_base::{
+    clock,
     error::{ErrorKind, Result, error, invalid},
     settings::{Settings, Variables},
 };
-use tokio::time;
 
 use super::{
     handshake::{Credentials, OBSERVER, Refusal},
@@ -36,9 +36,8 @@ pub async fn observe(variables: &Variables) -> Result<Survey> {
             io::Error::other("it gave no answer, so the job may still be forming").into()
         })
     };
-    let outcome: Result<Survey, Refusal> = time::timeout(TIMEOUT, asking)
-        .await
-        .unwrap_or_else(|elapsed| Err(Refusal::Io(elapsed.into())));
+    let outcome: Result<Survey, Refusal> =
+        clock::timeout(TIMEOUT, asking).await.unwrap_or_else(|elapsed| Err(Refusal::Io(elapsed)));
     outcome.map_err(|refusal| {
         let reason = match refusal {
             Refusal::Secret => "it has another secret. Set RANKWIRE_SECRET to that of its ranks".into(),

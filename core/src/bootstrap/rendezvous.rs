@@ -7,16 +7,14 @@ use futures_util::{
     stream::{self, FuturesUnordered},
 };
 use rankwire_base::{
+    clock,
     error::{ErrorKind, Result, error, invalid},
     os,
     settings::{Root, Settings},
 };
 use rankwire_transport_api::roster::{Host, Roster};
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::{
-    net::{TcpListener, TcpStream},
-    time,
-};
+use tokio::net::{TcpListener, TcpStream};
 
 use super::{
     addresses::{self, Listener},
@@ -112,7 +110,7 @@ pub(super) async fn reach(root: &Root, credentials: &Credentials) -> Result<Conv
     let attempt = async |address| {
         let calling =
             async { handshake::call(TcpStream::connect(address).await?, credentials).await };
-        time::timeout(handshake::TIMEOUT, calling).await.map_err(io::Error::from)?
+        clock::timeout(handshake::TIMEOUT, calling).await?
     };
     let mut attempts: FuturesUnordered<_> =
         root.addresses().await?.into_iter().map(attempt).collect();

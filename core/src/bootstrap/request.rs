@@ -6,18 +6,22 @@ use rankwire_base::{os, settings::Algorithm};
 use rankwire_transport_api::roster::Host;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::ControlRequest;
+use crate::engine::{ControlRequest, Newcomer};
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request {
     Join(Application),
     Link {
         instance: u64,
+        /// Whether the caller has a link already, and wants a new connection for it.
+        is_renewal: bool,
     },
     Control {
         instance: u64,
         question: ControlRequest,
     },
+    /// From a newcomer, with whether its root is a loopback address.
+    Grow(Newcomer, bool),
     /// From `rankwire status`.
     Survey,
     /// An applicant wants the verdict from this rank.

@@ -91,10 +91,11 @@ impl Endpoint {
         let mut shared = channel.lock();
         has_ended &= counts_itself || !channel.sends_to_itself.load(Relaxed);
         shared.has_ended |= has_ended;
-        has_ended.then(|| Cause {
-            kind: ErrorKind::Closed,
-            origin: None,
-            message: "every other rank has dropped its senders, or has gone".into(),
+        has_ended.then(|| {
+            Cause::without_origin(
+                ErrorKind::Closed,
+                "every other rank has dropped its senders, or has gone".into(),
+            )
         })
     }
 

@@ -105,7 +105,7 @@ impl<'a> Filling<'a> {
                 "the message from {} stays queued: {reason}",
                 engine.roster().describe(self.peer)
             );
-            return Err(Cause { kind: ErrorKind::InvalidArgument, origin: None, message });
+            return Err(Cause::without_origin(ErrorKind::InvalidArgument, message));
         }
         if let Some(buffer) = buffer {
             self.with_message(|message| message.grace = GRACE_TICKS);
@@ -159,6 +159,7 @@ impl<'a> Filling<'a> {
             return Step::Done(Ok(Next::Abandon));
         };
         attempt.register(&mut turn.waker);
+        let activity = turn.activity;
         message.grace = if self.device.is_some() { GRACE_TICKS } else { 0 };
         message.deferrals = 0;
         let next = match &message.stage {
@@ -178,7 +179,12 @@ impl<'a> Filling<'a> {
             _ => {
                 let has_moved = self.take_frames(&mut peer, sequence, attempt);
                 drop(peer);
-                return endpoint.unless_revoked(Step::moved_if(has_moved), false);
+                return endpoint.unless_given_up(
+                    Step::moved_if(has_moved),
+                    &activity,
+                    Some(self.peer),
+                    false,
+                );
             }
         };
         turn.activity.idle_beats = 0;

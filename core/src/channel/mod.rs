@@ -35,7 +35,12 @@ use rankwire_base::error::{Cause, Error, Result, invalid};
 use rankwire_codec::Signature;
 
 use crate::{
-    attempt::Step, engine::Engine, group::Group, matching::channel::Channel, peer::locked::Locked,
+    activity::{Activity, Deadline},
+    attempt::Step,
+    engine::Engine,
+    group::Group,
+    matching::channel::Channel,
+    peer::locked::Locked,
 };
 
 pub use self::{
@@ -53,19 +58,26 @@ struct Endpoint {
     channel: Arc<Channel>,
     context: u64,
     signature: Signature,
+    deadline: Deadline,
     this: Weak<Self>,
     /// How many [`RawSender`]s it has.
     senders: AtomicUsize,
 }
 
 impl Endpoint {
-    fn new(group: &Arc<Group>, channel: Arc<Channel>, signature: Signature) -> Arc<Self> {
+    fn new(
+        group: &Arc<Group>,
+        channel: Arc<Channel>,
+        signature: Signature,
+        deadline: Deadline,
+    ) -> Arc<Self> {
         let (group, context) = (group.clone(), channel.context);
         Arc::new_cyclic(|this| Self {
             group,
             channel,
             context,
             signature,
+            deadline,
             this: this.clone(),
             senders: 0.into(),
         })
@@ -96,15 +108,22 @@ impl Endpoint {
         Step::Done(Err(self.engine().peers.closed_here()))
     }
 
-    /// Ends a wait once a member has called `shrink`, so that this rank gets there too.
+    /// Ends a wait for `peer`, or for any, at its deadline or once the group is revoked.
     ///
     /// An actor goes on serving, and a rank that has shrunk may go on calling it. No lock may be held.
     #[inline]
-    fn unless_revoked<T>(
+    fn unless_given_up<T>(
         &self,
         step: Step<Result<T, Cause>>,
+        activity: &Activity,
+        peer: Option<usize>,
         is_send: bool,
     ) -> Step<Result<T, Cause>> {
+        if let Step::Blocked = step
+            && self.engine().is_overdue(activity)
+        {
+            return Step::Done(Err(self.engine().waited_too_long(peer)));
+        }
         if let Step::Blocked = step
             && let Some((cause, has_shrunk)) = self.group.communicator.revocation()
             && (!self.is_service() || is_send && !has_shrunk && !self.channel.label.is_replies())
@@ -147,10 +166,11 @@ pub fn open(
     group: &Arc<Group>,
     name: &str,
     signature: Signature,
+    deadline: Deadline,
 ) -> Result<(RawSender, RawReceiver)> {
     check_name(name)?;
     let channel = group.communicator.open_channel(name).map_err(|cause| group.error(cause))?;
-    let endpoint = Endpoint::new(group, channel, signature);
+    let endpoint = Endpoint::new(group, channel, signature, deadline);
     Ok((endpoint.sender(), RawReceiver(endpoint)))
 }
 

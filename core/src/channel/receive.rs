@@ -120,7 +120,8 @@ fn failed(cause: Cause) -> Search {
 impl<'a> Receiving<'a> {
     #[inline(always)]
     fn post(endpoint: &'a Endpoint, from: Option<usize>, site: Site) -> Self {
-        let (activity, channel) = (Activity::new(&"recv", site), &endpoint.channel);
+        let (activity, channel) =
+            (endpoint.engine().activity(&"recv", site, endpoint.deadline), &endpoint.channel);
         if !endpoint.is_service() {
             endpoint.engine().last_call.set(activity);
         }
@@ -155,7 +156,12 @@ impl<'a> Receiving<'a> {
             (None, None) => failed(self.endpoint.engine().peers.closed_here()),
         };
         if let Step::Blocked = step
-            && let Step::Done(Err(cause)) = self.endpoint.unless_revoked::<()>(Step::Blocked, false)
+            && let Step::Done(Err(cause)) = self.endpoint.unless_given_up::<()>(
+                Step::Blocked,
+                &self.activity,
+                self.posted.map(|it| it.0),
+                false,
+            )
         {
             return failed(cause);
         }
@@ -441,6 +447,10 @@ impl Endpoint {
             && !first.is_complete()
             && (first.is_charged || matching.budget.fits(first.len))
         {
+            if !first.is_flowing() && self.channel.is_bounded() && self.channel.has_room(first.len)
+            {
+                matching.add_request(self.context, sequence);
+            }
             let patience = mem::replace(&mut attempt.patience, Patience::Impatient);
             let has_moved = matching.answer_requests() | engine.poll_and_dispatch(peer, attempt);
             attempt.patience = patience;

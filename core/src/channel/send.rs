@@ -118,7 +118,8 @@ impl<E: Deref<Target = Endpoint>> Queued<E> {
     #[track_caller]
     fn new(endpoint: E, to: usize) -> Result<Self> {
         let (peer, engine) = (endpoint.group.check_rank(to)?, endpoint.engine());
-        let (activity, start) = (Activity::new(&"send", Location::caller()), engine.stopwatch());
+        let (activity, start) =
+            (engine.activity(&"send", Location::caller(), endpoint.deadline), engine.stopwatch());
         if peer == engine.rank() {
             endpoint.count_own_rank_as_sender()?;
         }
@@ -172,6 +173,7 @@ impl PendingSend {
         let mut peer = endpoint.lock(self.peer);
         let is_free = |Queues { sending, .. }: &Queues| {
             sending.is_introduced
+                && !sending.is_bounded
                 && sending.rejected.is_none()
                 && sending.sends.first() == self.ticket
         };
@@ -267,7 +269,11 @@ fn in_turn<'a, T: 'a>(
             .find(endpoint.context)
             .is_some_and(|(it, _)| !it.sending.sends.is_empty());
         drop(peer);
-        if is_queued { endpoint.unless_revoked(step.map(Ok), true) } else { endpoint.closed_here() }
+        if is_queued {
+            endpoint.unless_given_up(step.map(Ok), &send.activity, Some(send.peer), true)
+        } else {
+            endpoint.closed_here()
+        }
     })
 }
 
@@ -409,13 +415,15 @@ fn announce(
         if may_expose && len > WHOLE_FRAME { peer.unlocked(expose).flatten() } else { None };
     let exposed = exposed.map(|key| RemoteRange { range: 0..len, key, offset: 0 });
     let part = part.or(exposed.as_ref());
+    let may_be_eager = part.is_none()
+        && peer.matching.queues.get(&context).is_some_and(|it| !it.sending.is_bounded);
     let announced = if !peer.connection.has_link() {
         None
-    } else if part.is_none()
+    } else if may_be_eager
         && let sent @ (Ok(_) | Err(Refused::LinkFull)) = send_eagerly(peer, context, bytes, len)
     {
         sent.ok().map(|(sequence, sent)| Announced::Eager(sequence, sent))
-    } else if part.is_none() && endpoint.engine().drain(peer, Patience::Patient) {
+    } else if may_be_eager && endpoint.engine().drain(peer, Patience::Patient) {
         // Credit may have been waiting in the link.
         return Step::Moved;
     } else {
@@ -490,7 +498,12 @@ impl Drop for Transfer<'_> {
         let Some(copy) = self.source.copy() else { return };
         self.endpoint.lock(self.send.peer).matching.out.notify(Kind::Abort, *context, sequence, 1);
         let (sender, working) = (self.endpoint.sender(), group.begin_work(Work::Delivery));
-        let send = PendingSend { ticket: self.send.ticket.take(), start: None, ..*self.send };
+        let send = PendingSend {
+            ticket: self.send.ticket.take(),
+            start: None,
+            activity: Activity { expires: 0, ..self.send.activity },
+            ..*self.send
+        };
         let mut rest = Queued { endpoint: sender.0.clone(), send };
         group.engine.spawn(async move {
             let Queued { endpoint, send } = &mut rest;

@@ -3,7 +3,13 @@
 //! Unlike other channels these are found by name and owner, as often as anyone likes, and they
 //! close only when the owner retires them or the group closes.
 
-use std::{future::poll_fn, pin::pin, sync::Arc};
+use std::{
+    future::poll_fn,
+    panic::Location,
+    pin::pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    task::{Context, Waker},
+};
 
 use futures_util::FutureExt;
 use rankwire_base::error::{Cause, ErrorKind, Result, invalid};
@@ -12,11 +18,14 @@ use rankwire_transport_api::{BoxFuture, device::Region};
 
 use super::{Endpoint, RawReceiver, RawSender, check_name};
 use crate::{
-    activity::{Activity, Site},
-    attempt::{Patience, Step},
+    activity::{Activity, Deadline, Site},
+    attempt::{Patience, Step, without_waiting},
     communicator::Communicator,
     group::{Group, Work},
-    matching::{channel::Turn, queues::Reply},
+    matching::{
+        channel::Turn,
+        queues::{Queues, Reply, SendQueue},
+    },
     peer::PeerState,
     protocol::Control,
 };
@@ -30,13 +39,16 @@ pub struct Service {
     /// On the owner, receives the requests.
     pub mailbox: RawReceiver,
     replies: RawSender,
+    /// On the owner, which of the actors that have had this name it is for.
+    incarnation: u64,
 }
 
-/// A reply that this rank expects. Dropping this has it thrown away.
+/// A reply that this rank expects. Dropping this takes the request back, unless its turn has come.
 pub struct Due<'a> {
     service: &'a Service,
     /// The first eight bytes of the reply. It is never 0.
     pub tag: u64,
+    expires: u32,
 }
 
 /// A reply on its way. If it is dropped, the progress thread sees it through.
@@ -45,29 +57,61 @@ pub struct Replying(Option<(Arc<Group>, BoxFuture<'static, Result<()>>)>);
 
 impl Service {
     /// Finds the service. This is local, and the owner need not have begun to serve.
-    pub fn find(group: &Arc<Group>, owner: usize, name: &str) -> Result<Self> {
+    pub fn find(group: &Arc<Group>, owner: usize, name: &str, deadline: Deadline) -> Result<Self> {
         check_name(name)?;
         let channels = group.communicator.find_service(group.check_rank(owner)?, name);
-        let endpoint = |channel| Endpoint::new(group, channel, Signature::of_serde::<()>());
+        let endpoint =
+            |channel| Endpoint::new(group, channel, Signature::of_serde::<()>(), deadline);
         let [requests, replies] = channels.map_err(|cause| group.error(cause))?.map(endpoint);
         Ok(Self {
             owner,
             requests: requests.sender(),
             mailbox: RawReceiver(requests),
             replies: replies.sender(),
+            incarnation: 0,
         })
     }
 
-    /// Takes the name for this rank, which can be done once.
-    pub fn serve(group: &Arc<Group>, name: &str) -> Result<Self> {
-        let service = Self::find(group, group.rank(), name)?;
-        if !group.communicator.serve(&service.mailbox.0.channel) {
-            return Err(invalid(format!(
-                "this rank has already spawned an actor called {name:?} in this group. \
-                 References find actors by name, so choose another"
-            )));
-        }
+    /// Takes the name for this rank, until it is retired. The mailbox holds so many bytes, or any.
+    pub fn serve(group: &Arc<Group>, name: &str, capacity: Option<usize>) -> Result<Self> {
+        let mut service = Self::find(group, group.rank(), name, Deadline::default())?;
+        let (mailbox, replies) = (&service.mailbox.0.channel, &service.replies.0.channel);
+        let served = group.communicator.serve(mailbox, replies, capacity.unwrap_or(usize::MAX));
+        service.incarnation = served.ok_or_else(|| invalid(format!(
+"this rank has already spawned an actor called {name:?} in this group, and it has not ended. \
+ Stop it and await its `stopped`, or choose another name")))?;
         Ok(service)
+    }
+
+    /// Whether no later actor has taken the name.
+    fn is_current(&self) -> bool {
+        self.mailbox.0.channel.lock().incarnation == self.incarnation
+    }
+
+    /// Before a call: forgets that the actor has stopped, since another may have its name by now.
+    #[inline]
+    pub fn reopen(&self) {
+        let (mailbox, replies) = (&*self.requests.0, self.replies.0.context);
+        if !mailbox.channel.is_refused.load(Relaxed) {
+            return;
+        }
+        let queues = &mut mailbox.lock(self.peer()).matching.queues;
+        // Calls that are under way must end as the earlier actor says.
+        if queues.get(&replies).is_none_or(|it| it.receiving.replies.is_empty())
+            && let Some(Queues { sending, .. }) = queues.get_mut(&mailbox.context)
+            && sending.sends.is_empty()
+            && sending.rejected.is_some()
+        {
+            *sending = SendQueue {
+                awaits_answer: true,
+                is_closed: sending.is_closed,
+                ..SendQueue::default()
+            };
+            mailbox.channel.is_refused.store(false, Relaxed);
+            if let Some(Queues { receiving, .. }) = queues.get_mut(&replies) {
+                (receiving.ended, receiving.subscription) = (None, None);
+            }
+        }
     }
 
     /// The names under which this rank has been called, and does not serve.
@@ -95,12 +139,15 @@ impl Service {
 
     /// Seals the mailbox, and fails the waits for replies that were not begun. The first cause holds.
     pub fn stop_replying(&self, cause: &Cause) {
+        if !self.is_current() {
+            return;
+        }
         self.seal(cause);
         self.replies.0.channel.lock().stop_cause.get_or_insert_with(|| cause.clone());
         self.communicator().close_senders(&self.replies.0.channel);
     }
 
-    /// Also throws away what the mailbox holds.
+    /// Also throws away what the mailbox holds, and frees the name. Call it once.
     pub fn retire(&self, cause: &Cause) {
         self.stop_replying(cause);
         self.communicator().retire(&self.mailbox.0.channel);
@@ -125,13 +172,14 @@ impl Service {
     /// Makes sure that a refusal which the owner has issued is known here.
     ///
     /// The first call takes a round trip. Later ones only look at the link.
-    pub async fn catch_up(&self) {
+    pub async fn catch_up(&self) -> Result<()> {
         let (endpoint, engine) = (&*self.requests.0, self.requests.0.engine());
+        let activity = engine.activity(&"tell", Location::caller(), endpoint.deadline);
         let catching_up = engine.wait(|attempt| {
             let mut peer = endpoint.lock(self.peer());
             engine.drain(&mut peer, Patience::Patient);
             let Some((queues, out)) = peer.matching.open(&endpoint.channel) else {
-                return Step::Done(());
+                return Step::Done(Ok(()));
             };
             queues.introduce(&endpoint.signature, out);
             let number = match queues.sending.acknowledged_by {
@@ -144,12 +192,14 @@ impl Service {
                 .for_each(|(it, _)| it.sending.acknowledged_by = Some(number));
             engine.peers.get(self.peer()).note_interest();
             if peer.is_synced(number, attempt) {
-                Step::Done(())
+                Step::Done(Ok(()))
+            } else if engine.is_overdue(&activity) {
+                Step::Done(Err(engine.waited_too_long(Some(self.peer()))))
             } else {
                 Step::moved_if(engine.poll_and_dispatch(&mut peer, attempt))
             }
         });
-        catching_up.await;
+        catching_up.await.map_err(|cause| endpoint.failure("tell", cause))
     }
 
     /// Makes the tag of a request, before that is sent.
@@ -161,7 +211,13 @@ impl Service {
         {
             queues.receiving.replies.insert(tag, Reply::Due(None));
         }
-        Due { service: self, tag }
+        let expires = self
+            .replies
+            .0
+            .engine()
+            .activity(&"ask", Location::caller(), self.replies.0.deadline)
+            .expires;
+        Due { service: self, tag, expires }
     }
 }
 
@@ -172,12 +228,18 @@ impl Drop for Service {
 }
 
 impl Due<'_> {
+    fn withdrawal(&self) -> Control {
+        let Service { requests, replies, .. } = self.service;
+        Control::Withdraw { context: requests.0.context, tag: self.tag, replies: replies.0.context }
+    }
+
     /// The reply, whole. Such waits do not hold each other up.
     ///
     /// If it `is_revocable`, a `shrink` ends it, but only by taking the request back unserved.
     pub async fn take(&self, site: Site, mut is_revocable: bool) -> Result<Encoded> {
         let (service, endpoint, tag) = (self.service, &*self.service.replies.0, self.tag);
-        let (activity, engine) = (Activity::new(&"ask", site), endpoint.engine());
+        let (activity, engine) =
+            (Activity { expires: self.expires, ..Activity::new(&"ask", site) }, endpoint.engine());
         let start = engine.stopwatch();
         engine.last_call.set(activity);
         let waiting = engine.wait(|attempt| {
@@ -193,17 +255,15 @@ impl Due<'_> {
             if let Some(cause) = queues.receiving.ended.as_deref().or(connection.gone()) {
                 return Step::Done(Err(cause.clone()));
             }
+            if engine.is_overdue(&activity) {
+                return Step::Done(Err(engine.waited_too_long(Some(service.peer()))));
+            }
             queues.subscribe_to_end(false, out);
             let has_moved = engine.poll_and_dispatch(&mut peer, attempt);
             drop(peer);
             if is_revocable && service.communicator().revocation().is_some() {
                 is_revocable = false;
-                let withdrawal = Control::Withdraw {
-                    context: service.requests.0.context,
-                    tag,
-                    replies: endpoint.context,
-                };
-                engine.peers.tell(service.peer(), &withdrawal);
+                engine.peers.tell(service.peer(), &self.withdrawal());
             }
             Step::moved_if(has_moved)
         });
@@ -228,15 +288,24 @@ impl Due<'_> {
 impl Drop for Due<'_> {
     fn drop(&mut self) {
         let endpoint = &self.service.replies.0;
-        if let Some((queues, _)) =
+        if let Some((queues, out)) =
             endpoint.lock(self.service.peer()).matching.find(endpoint.context)
+            && let Some(Reply::Due(_)) = queues.receiving.replies.remove(&self.tag)
         {
-            queues.receiving.replies.remove(&self.tag);
+            out.tell(&self.withdrawal());
         }
     }
 }
 
 impl Replying {
+    /// Sends what can be sent at once, and leaves the rest to the progress thread.
+    pub fn send_now(mut self) {
+        let mut context = Context::from_waker(Waker::noop());
+        self.0.take_if(|(_, sending)| {
+            without_waiting(|| sending.poll_unpin(&mut context).is_ready())
+        });
+    }
+
     /// Advances the reply until `next` is done. A caller that is slow to take it thus delays nobody.
     pub async fn until<F: Future>(mut self, next: F) -> F::Output {
         let mut next = pin!(next);

@@ -3,7 +3,12 @@
 //! A mailbox is first *sealed*: its senders are refused, and each is asked for a `Synced`. All that a
 //! sender had completed has arrived by then, so the mailbox ends once it has given those out.
 
-use std::{collections::BTreeMap, mem, sync::Arc, task::Waker};
+use std::{
+    collections::BTreeMap,
+    mem,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    task::Waker,
+};
 
 use rankwire_base::error::{Cause, ErrorKind};
 use rankwire_codec::Signature;
@@ -28,7 +33,7 @@ pub(super) struct Channels {
     openings: FxHashMap<String, u64>,
     /// By mailbox: how many handles an actor has here, and whether it is known to have stopped.
     services: FxHashMap<u64, (usize, bool)>,
-    /// The mailboxes of this rank's stopped actors, since a name is used only once.
+    /// The mailboxes of this rank's stopped actors, until their names are used again.
     retired: FxHashSet<u64>,
     /// Why they have stopped, if not in the usual way.
     stop_causes: FxHashMap<u64, Cause>,
@@ -108,7 +113,7 @@ impl Communicator {
                 state.channels.open.get(&label.context()).filter(|_| label.is_replies()).cloned();
             let channel = replies.map_or_else(|| self.find_or_expect(state, label), Ok)?;
             let mut locked = self.peers.lock(peer);
-            let (queues, _) =
+            let (queues, out) =
                 locked.matching.open(&channel).ok_or_else(|| channel.lock().stop_cause.clone())?;
             let mut shared = channel.lock();
             let will_be_read = !state.is_closing || shared.is_served || label.is_replies();
@@ -117,6 +122,26 @@ impl Communicator {
             }
             if queues.receiving.signature.replace(signature).is_none() {
                 shared.sources.push(peer);
+            }
+            drop(shared);
+            if label.is_mailbox() {
+                // Under the peer's lock, so that no later refusal comes before it.
+                out.tell(&Control::Accepted {
+                    context: channel.context,
+                    is_bounded: channel.is_bounded(),
+                });
+                // The caller may have known an earlier actor of that name, and now expects nothing of it.
+                queues.receiving.is_closed = false;
+                if let Some((Queues { sending, .. }, _)) =
+                    channel.partner.and_then(|it| locked.matching.find(it))
+                {
+                    (
+                        sending.is_closed,
+                        sending.wants_end,
+                        sending.is_introduced,
+                        sending.rejected,
+                    ) = Default::default();
+                }
             }
             Ok(())
         };
@@ -213,7 +238,7 @@ impl Communicator {
     }
 
     /// For an event that ends every wait on the group's channels.
-    pub(super) fn wake_channels(&self) {
+    pub fn wake_channels(&self) {
         for channel in self.channels() {
             for peer in Self::peers_of(&channel, |_| {}) {
                 self.peers
@@ -252,13 +277,29 @@ impl Communicator {
         })
     }
 
-    /// Takes a mailbox's name for this rank. Returns whether it was free.
-    pub fn serve(&self, mailbox: &Channel) -> bool {
-        let is_taken = self.with(|state| {
-            state.channels.retired.contains(&mailbox.context)
-                || mem::replace(&mut mailbox.lock().is_served, true)
-        });
-        is_taken != Some(true)
+    /// Takes a mailbox's name for this rank, if it is free. Returns the actor's incarnation.
+    pub fn serve(&self, mailbox: &Channel, replies: &Channel, capacity: usize) -> Option<u64> {
+        let claim = |State { channels, .. }: &mut State| {
+            if channels.retired.remove(&mailbox.context) {
+                channels.stop_causes.remove(&mailbox.context);
+                channels.services.entry(mailbox.context).or_default().1 = false;
+                [mailbox, replies].into_iter().for_each(|channel| channel.lock().reopen());
+            }
+            let mut shared = mailbox.lock();
+            if mem::replace(&mut shared.is_served, true) {
+                return None;
+            }
+            shared.incarnation += 1;
+            mailbox.capacity.store(capacity, Relaxed);
+            Some((shared.incarnation, shared.sources.clone()))
+        };
+        // In a closed group, the mailbox only ends.
+        let (incarnation, sources) = self.with(claim).unwrap_or(Some(Default::default()))?;
+        for peer in sources.into_iter().filter(|_| mailbox.is_bounded()) {
+            self.peers
+                .tell(peer, &Control::Accepted { context: mailbox.context, is_bounded: true });
+        }
+        Some(incarnation)
     }
 
     /// The names under which this rank has been called, and does not serve.
@@ -301,19 +342,20 @@ impl Communicator {
         mailbox.wake_wildcards().into_iter().for_each(Waker::wake);
     }
 
-    /// Throws away what a mailbox of this rank holds, and keeps only that its name is taken.
+    /// Throws away what a mailbox of this rank holds, and keeps only that it has stopped.
     pub fn retire(&self, mailbox: &Arc<Channel>) {
         let stop_cause = mailbox
             .lock()
             .stop_cause
             .clone()
             .filter(|it| *it != self.stop_cause(&mailbox.label.name));
+        self.close_receiver(mailbox);
+        self.update_service(mailbox, 0, true);
+        // Last, since it frees the name.
         self.with(|state| {
             state.channels.retired.insert(mailbox.context);
             state.channels.stop_causes.extend(stop_cause.map(|cause| (mailbox.context, cause)));
         });
-        self.close_receiver(mailbox);
-        self.update_service(mailbox, 0, true);
     }
 
     /// Notes that so many handles to an actor were `dropped`, or that it `has_stopped`.

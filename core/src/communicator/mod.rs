@@ -27,7 +27,7 @@ use self::{
 use crate::{
     activity::{Activity, Awaited, Inspector},
     peer::Peers,
-    protocol::Control,
+    protocol::{CallId, Control},
     queue::Queue,
     sync::{AtomicBool, AtomicU64, AtomicUsize, Lock},
 };
@@ -315,6 +315,42 @@ impl Communicator {
                 .find(|(_, call)| call.activity.idle_beats >= beats && call.blocked_on.is_some())?;
             Some((sequence, state.members.clone()))
         })?
+    }
+
+    /// The members' world ranks.
+    pub fn members(&self) -> Arc<[usize]> {
+        self.with(|state| state.members.clone()).unwrap_or_default()
+    }
+
+    /// The first collective whose deadline passes at this beat, and the rounds.
+    pub fn newly_overdue(&self, now: u32) -> Vec<CallId> {
+        let is_due = |activity: &Activity| activity.overdue_by(now) == Some(0);
+        let id = |is_round, number| CallId { group: self.context, is_round, number };
+        let overdue = self.with(|State { calls, recovery, .. }| {
+            let collective = calls
+                .iter()
+                .find(|(_, call)| is_due(&call.activity))
+                .map(|(number, _)| id(false, number));
+            let rounds = recovery.awaited.iter().filter(|(_, turn)| is_due(&turn.activity));
+            rounds.map(|(&number, _)| id(true, number)).chain(collective).collect()
+        });
+        overdue.unwrap_or_default()
+    }
+
+    pub fn has_made(&self, call: CallId) -> bool {
+        self.with(|state| {
+            call.number
+                < if call.is_round { state.recovery.next_round } else { state.next_sequence }
+        })
+        .unwrap_or(true)
+    }
+
+    pub fn is_waiting_in(&self, CallId { is_round, number, .. }: CallId) -> bool {
+        let is_waiting = |state: &mut State| match is_round {
+            true => state.recovery.awaited.contains_key(&number),
+            false => state.failure(number).is_none() && state.calls.get(number).is_some(),
+        };
+        self.with(is_waiting) == Some(true)
     }
 
     /// `has_message` tells the channels in which a whole message is queued.

@@ -9,7 +9,7 @@ use std::{
     task::Waker,
 };
 
-use rankwire_base::error::Cause;
+use rankwire_base::error::{Cause, ErrorKind};
 
 use super::{Communicator, State};
 use crate::{
@@ -27,15 +27,17 @@ const DECISIONS_KEPT: u64 = 64;
 
 #[derive(Default)]
 pub(crate) struct Recovery {
-    next_round: u64,
+    pub next_round: u64,
     rounds: BTreeMap<u64, Round>,
     /// The rounds that a call of this rank waits for.
-    awaited: BTreeMap<u64, Turn>,
+    pub awaited: BTreeMap<u64, Turn>,
+    /// Those of them that have passed their deadline.
+    expired: BTreeMap<u64, Cause>,
     /// Notes that came before the group was made, by round and world rank.
     early: Vec<(u64, usize, Note)>,
-    /// Why waits on the group's channels fail, once a member has called `shrink`.
+    /// Why waits on the group's channels fail, once it is revoked.
     revoked: Option<Cause>,
-    /// Whether this rank has called it.
+    /// Whether this rank has called `shrink`.
     has_shrunk: bool,
     /// The coordinator that has been told of that.
     told: Option<usize>,
@@ -90,6 +92,19 @@ impl Members for View<'_> {
         let peer = self.state.members[member];
         self.communicator.greet(self.state, peer);
         self.communicator.peers.gone(peer).is_some() || self.state.has_left(peer, u64::MAX)
+    }
+
+    fn has_ended(&self, member: usize) -> bool {
+        let peer = self.state.members[member];
+        self.communicator.peers.has_ended(peer) || self.state.has_left(peer, u64::MAX)
+    }
+
+    fn announce_loss(&mut self, member: usize, to: usize) {
+        let (peers, peer) = (&self.communicator.peers, self.state.members[member]);
+        if let Some(cause) = peers.gone(peer) {
+            let cause = Cause { kind: ErrorKind::PeerLost, origin: Some(peer), ..cause };
+            peers.tell(self.state.members[to], &Control::Lost { cause, has_ended: false });
+        }
     }
 
     fn send(&mut self, member: usize, note: Note) {
@@ -176,16 +191,46 @@ impl Communicator {
                 .get_mut(&round)
                 .into_iter()
                 .for_each(|turn| attempt.register(&mut turn.waker));
-            let round = recovery.rounds.get(&round);
+            let (expiry, round) = (recovery.expired.get(&round), recovery.rounds.get(&round));
+            if let Some(cause) = expiry.filter(|_| round.is_none_or(|it| it.decided.is_none())) {
+                return Err(cause.clone());
+            }
             Ok(round
                 .and_then(|it| it.decided.clone())
                 .ok_or_else(|| Some(members[round?.waits_for?])))
         })
     }
 
+    /// Ends the wait for a round, which then says no to all. Once all have voted, it runs its course.
+    pub fn fail_round(&self, round: u64, cause: Cause) {
+        self.with(|State { recovery, woken, .. }| {
+            if let Some(turn) = recovery.awaited.get_mut(&round)
+                && recovery.rounds.get_mut(&round).is_some_and(Round::withdraw)
+            {
+                woken.extend(turn.waker.take());
+                recovery.expired.insert(round, cause);
+            }
+        });
+    }
+
+    /// Whether this rank has voted no, and has waited so many `beats` for the others' votes.
+    pub fn has_objected_for(&self, beats: u32) -> bool {
+        let has_objected =
+            self.with(|State { recovery: Recovery { awaited, rounds, .. }, .. }| {
+                let mut long = awaited.iter().filter(|(_, turn)| turn.activity.idle_beats >= beats);
+                long.any(|(round, _)| {
+                    rounds
+                        .get(round)
+                        .is_some_and(|it| it.decided.is_none() && it.own.is_some_and(|own| !own.ok))
+                })
+            });
+        has_objected == Some(true)
+    }
+
     pub fn end_round(&self, round: u64) {
         self.with(|state| {
             state.recovery.awaited.remove(&round);
+            state.recovery.expired.remove(&round);
             state.recovery.forget_if_old(round);
         });
     }

@@ -2,34 +2,44 @@
 
 use std::{mem, sync::Arc, time::Duration};
 
-use rankwire_base::error::{Cause, ErrorKind};
+use rankwire_base::{
+    clock,
+    error::{Cause, ErrorKind},
+};
 use rankwire_transport_api::link::Link;
 use tokio::time::{self, Instant};
 
 use super::{
     Engine,
-    network::{ControlRequest, DialError, Network},
+    network::{ControlReply, ControlRequest, DialError, Network},
 };
 use crate::{
-    peer::connection::Status,
+    peer::connection::{Connection, Renewal, Status},
     protocol::{Control, ledger::Ledger},
+    resumable::Resumable,
     route::Choice,
     verified::Verified,
 };
 
+const SILENT: &str = "it fell silent while connecting. It may be stopped, or its host down";
 const RETRY_AFTER: Duration = Duration::from_millis(5);
 
 /// The right to make the one link to a peer. Dropping it unused lets another connection try.
 pub struct Claim<'a> {
     engine: &'a Engine,
     peer: usize,
-    was_dialing: bool,
+    /// `None` if it is for a new connection under a link that is up.
+    was_dialing: Option<bool>,
 }
 
 impl Engine {
     /// Reserves the pair for one connection, unless another has it or this rank is leaving.
     pub fn claim(&self, peer: usize) -> Option<Claim<'_>> {
-        let status = &mut self.peers.lock(peer).connection.status;
+        let Connection { status, renewal, .. } = &mut self.peers.lock(peer).connection;
+        if let Some(renewal) = renewal.as_mut().filter(|it| !it.is_claimed && it.is_due()) {
+            renewal.is_claimed = true;
+            return Some(Claim { engine: self, peer, was_dialing: None });
+        }
         let was_dialing = match status {
             _ if self.is_leaving() => return None,
             Status::Idle => false,
@@ -37,15 +47,33 @@ impl Engine {
             _ => return None,
         };
         *status = Status::Claimed;
-        Some(Claim { engine: self, peer, was_dialing })
+        Some(Claim { engine: self, peer, was_dialing: Some(was_dialing) })
     }
 
     /// Puts a negotiated link to use.
     pub fn install(&self, claim: Claim<'_>, link: Box<dyn Link>, choice: Choice) {
-        let peer = claim.peer;
+        let (peer, is_renewal) = (claim.peer, claim.was_dialing.is_none());
         mem::forget(claim);
         let rails = link.rails();
         let link = if self.roster().verify { Box::new(Verified::new(link)) } else { link };
+        if is_renewal {
+            return self.renew(peer, link, (choice, rails));
+        }
+        let (link, renewal) = match choice.is_resumable {
+            false => (link, None),
+            true => {
+                let (link, handle) =
+                    Resumable::new(link, peer, self.peers.size(), self.peers.chores.clone());
+                (
+                    Box::new(link) as _,
+                    Some(Box::new(Renewal {
+                        handle,
+                        most_rails: rails.len(),
+                        ..Renewal::default()
+                    })),
+                )
+            }
+        };
         let mut membership = self.membership.lock();
         let mut locked = self.peers.lock(peer);
         if locked.connection.gone().is_some() {
@@ -53,14 +81,19 @@ impl Engine {
         }
         self.note_choice(&mut membership, peer, &choice);
         // It may have been cut off from those who would have told it.
-        let Ledger { lost, panics, .. } = &membership.ledger;
-        let news = lost
-            .values()
-            .cloned()
-            .map(|cause| Control::Lost { cause })
-            .chain(panics.iter().cloned().map(Control::Panic));
-        news.for_each(|control| locked.matching.out.tell(&control));
+        let Ledger { lost, ended, panics, .. } = &membership.ledger;
+        let losses = lost.iter().map(|(rank, cause)| Control::Lost {
+            cause: cause.clone(),
+            has_ended: ended.contains(rank),
+        });
+        // Ahead of what has waited for the link, since a vote may rest on it.
+        let waiting = mem::take(&mut locked.matching.out.frames);
+        losses
+            .chain(panics.iter().cloned().map(Control::Panic))
+            .for_each(|news| locked.matching.out.tell(&news));
+        locked.matching.out.frames.extend(waiting);
         drop(membership);
+        locked.connection.renewal = renewal;
         locked.install(link, (choice, rails));
         drop(locked);
         if self.is_leaving() {
@@ -70,10 +103,37 @@ impl Engine {
     }
 
     pub(super) async fn dial(self: Arc<Self>, network: Arc<dyn Network>, peer: usize) {
-        let mut deadline = Instant::now() + self.peer_timeout;
-        let mut trouble = "it never finished connecting".to_owned();
-        let (mut answered, long) = (Instant::now(), self.peer_timeout / 2);
-        while Instant::now() < deadline {
+        // The last try's failure, and when the peer was there to answer it.
+        let mut trouble = (None, SILENT.to_owned());
+        while clock::timeout(
+            self.peer_timeout + self.peer_timeout / 8,
+            self.keep_dialing(&*network, peer, &mut trouble),
+        )
+        .await
+        .is_err()
+        {
+            if !self.is_debugging(Some(peer)) {
+                let (kind, reason) = match trouble {
+                    (Some(at), ref reason) if at.elapsed() < self.peer_timeout / 2 => {
+                        (ErrorKind::Transport, &**reason)
+                    }
+                    (Some(_), _) => (ErrorKind::PeerLost, SILENT),
+                    (None, ref reason) => (ErrorKind::PeerLost, &**reason),
+                };
+                self.membership.lock().beats_after_silence = 2 * self.beats.timeout;
+                // Only this rank gives it up, since a firewall between the two looks the same.
+                return self.fail_pair(peer, kind, reason);
+            }
+        }
+    }
+
+    async fn keep_dialing(
+        &self,
+        network: &dyn Network,
+        peer: usize,
+        trouble: &mut (Option<Instant>, String),
+    ) {
+        loop {
             let is_claimed = match self.peers.lock(peer).connection.status {
                 Status::Up | Status::Gone(_) => return,
                 _ if self.is_leaving() => return,
@@ -84,31 +144,48 @@ impl Engine {
             }
             if !is_claimed {
                 let begun = Instant::now();
-                match network.dial(&self, peer).await {
+                match network.dial(self, peer).await {
                     Ok(()) => return,
-                    Err(DialError::Absent) => self.inquire(&*network, peer).await,
-                    Err(DialError::Interrupted(reason)) => trouble = reason,
-                    Err(DialError::Silent(_)) if self.is_debugging(Some(peer)) => {}
-                    // Only this rank gives it up, since a firewall between the two looks the same.
+                    Err(DialError::Absent) => self.inquire(network, peer).await,
+                    Err(DialError::Interrupted(reason))
+                        if begun.elapsed() < self.peer_timeout / 2 =>
+                    {
+                        *trouble = (Some(Instant::now()), reason)
+                    }
+                    Err(DialError::Interrupted(_)) => {}
+                    // The network may be down for a while.
                     Err(DialError::Silent(tried)) => {
-                        return self.fail_pair(peer, ErrorKind::PeerLost, &tried);
+                        *trouble = (None, tried);
+                        time::sleep(self.beats.length).await;
                     }
                     Err(DialError::Failed(reason)) => return self.give_up_on(peer, &reason),
                 }
-                if begun.elapsed() < long {
-                    answered = Instant::now();
-                }
             }
             time::sleep(RETRY_AFTER).await;
-            if self.is_debugging(Some(peer)) {
-                deadline = Instant::now() + self.peer_timeout;
+        }
+    }
+
+    /// Why this rank makes no link with `peer`, unless it is only making another just now.
+    pub fn refusal(&self, peer: usize) -> Option<ControlReply> {
+        let cause = self.peers.gone(peer).filter(|cause| cause.kind != ErrorKind::Closed);
+        let is_refused = cause.is_some()
+            || self.is_leaving() && self.transport_to(peer).is_none()
+            || self.is_gone(peer);
+        is_refused.then(|| ControlReply { cause, ..self.answer(ControlRequest::Inquire) })
+    }
+
+    /// Takes in the [refusal](Self::refusal) of another rank.
+    pub fn hear_refusal(&self, mut reply: ControlReply) {
+        let (peer, cause) = (reply.rank, reply.cause.take());
+        self.hear(reply);
+        match cause {
+            _ if self.is_gone(peer) => {}
+            Some(cause) if cause.origin == Some(peer) => {
+                self.on_ended(peer, "it has given all its links up")
             }
+            Some(cause) => self.on_gone(peer, Cause { origin: Some(peer), ..cause }),
+            None => {}
         }
-        if answered.elapsed() < long {
-            return self.give_up_on(peer, &trouble);
-        }
-        let silence = "it fell silent while connecting. It may be stopped, or its host down";
-        self.fail_pair(peer, ErrorKind::PeerLost, silence);
     }
 
     /// Fails the waits on a peer that cannot be linked, unless a link came about after all.
@@ -161,9 +238,11 @@ impl Engine {
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
         let mut locked = self.engine.peers.lock(self.peer);
-        if matches!(locked.connection.status, Status::Claimed) {
+        if self.was_dialing.is_none() {
+            locked.connection.renewal.iter_mut().for_each(|it| it.is_claimed = false);
+        } else if matches!(locked.connection.status, Status::Claimed) {
             locked.connection.status =
-                if self.was_dialing { Status::Dialing } else { Status::Idle };
+                if self.was_dialing == Some(true) { Status::Dialing } else { Status::Idle };
             // A task may have begun to wait on the claim, so somebody has to see this through.
             locked.connect();
             drop(locked);

@@ -11,8 +11,7 @@ use std::{
     time::Duration,
 };
 
-use rankwire_base::log;
-use tokio::time;
+use rankwire_base::{clock, log};
 
 use super::{
     Engine,
@@ -29,39 +28,56 @@ use crate::{
 impl Engine {
     /// Answers another rank.
     pub fn answer(&self, request: ControlRequest) -> ControlReply {
-        let report = matches!(request, ControlRequest::Report).then(|| self.report());
-        let explains = match request {
-            ControlRequest::Stalled => self.picks_to_explain(),
-            ControlRequest::FellBack => self.picks_to_warn(),
-            _ => false,
+        let report = matches!(request, ControlRequest::Report | ControlRequest::HasMade(_))
+            .then(|| self.report());
+        let (explains, cause) = match request {
+            ControlRequest::Stalled => (self.picks_to_explain(), None),
+            ControlRequest::FellBack => (self.picks_to_warn(), None),
+            ControlRequest::WhoIsLate(call) => self.arbitrate(call),
+            _ => (false, None),
         };
-        if let ControlRequest::HandOver(ledger) = request {
-            self.merge(ledger);
-            self.membership.lock().inherited += 1;
+        let is_so = matches!(request, ControlRequest::HasMade(call) if self.communicator(call.group).is_none_or(|it| it.has_made(call)));
+        match request {
+            ControlRequest::HandOver(ledger) => {
+                self.merge(ledger);
+                self.membership.lock().inherited += 1;
+            }
+            ControlRequest::Dismiss(cause) => self.hear_of_loss(cause, false),
+            _ => {}
         }
         let membership = self.membership.lock();
         let (staying, keeps) = (!self.is_leaving(), !membership.has_handed_over);
         ControlReply {
+            rank: self.rank(),
             ledger: membership.ledger.clone(),
             staying,
             keeps,
             report,
             explains,
-            has_reached: false,
+            is_so,
+            cause,
         }
     }
 
     /// Takes in what another rank answered.
-    pub fn hear(&self, reply: ControlReply) {
-        self.merge(reply.ledger);
+    pub fn hear(&self, mut reply: ControlReply) {
+        // One that was given up may think the same of everyone else.
+        match reply.ledger.lost.remove(&reply.rank) {
+            Some(cause) => self.hear_of_loss(cause, true),
+            None if self.has_given_up(reply.rank) => {}
+            None => self.merge(reply.ledger),
+        }
     }
 
-    fn merge(&self, theirs: Ledger) {
+    pub(crate) fn merge(&self, theirs: Ledger) {
         let mut membership = self.membership.lock();
         membership.ledger.left.extend(theirs.left.range(..self.peers.size()));
         membership.ledger.warned_of_fallback |= theirs.warned_of_fallback;
         drop(membership);
-        theirs.lost.into_values().for_each(|cause| self.hear_of_loss(cause));
+        theirs
+            .lost
+            .into_iter()
+            .for_each(|(rank, cause)| self.hear_of_loss(cause, theirs.ended.contains(&rank)));
         theirs.panics.into_iter().for_each(|panic| self.hear_of_panic(panic));
         theirs.breaks.into_iter().for_each(|news| self.break_group(news));
     }
@@ -97,7 +113,9 @@ impl Engine {
     pub(super) async fn leave(self: Arc<Self>, network: Arc<dyn Network>) {
         self.peers.is_leaving.store(true, SeqCst);
         self.peers.connected().into_iter().for_each(|peer| self.say_farewell(peer));
-        self.membership.lock().ledger.left.insert(self.rank());
+        if self.exclusion().is_none() {
+            self.membership.lock().ledger.left.insert(self.rank());
+        }
         // A peer closes the link once it has read the farewell, and so all that came before.
         let is_open = |peer| peer != self.rank() && self.peers.lock(peer).connection.is_open();
         let links_closed = self.until(|| (!self.peers.known().any(is_open)).then_some(()));
@@ -189,7 +207,7 @@ impl Engine {
     pub async fn has_left_within(self: &Arc<Self>, patience: Duration) -> bool {
         let engine = self.clone();
         let closing = async move {
-            time::timeout(patience, engine.until(|| (!engine.has_groups()).then_some(())))
+            clock::timeout(patience, engine.until(|| (!engine.has_groups()).then_some(())))
                 .await
                 .is_ok()
         };

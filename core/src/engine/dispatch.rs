@@ -1,6 +1,10 @@
 //! Handling the frame at the head of a link, when it is not for the future that found it.
 
-use std::{convert::Infallible, io, sync::Arc};
+use std::{
+    convert::Infallible,
+    io,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use rankwire_base::error::{Cause, ErrorKind};
 use rankwire_codec as codec;
@@ -154,7 +158,12 @@ impl Engine {
             Kind::Control => {
                 let control =
                     codec::from_bytes(&payload).map_err(|error| malformed(&error.to_string()))?;
-                peer.unlocked(|_| self.on_control(rank, control));
+                peer.unlocked(|link| {
+                    if matches!(control, Control::Ping | Control::Pong | Control::Farewell) {
+                        link.rest();
+                    }
+                    self.on_control(rank, control)
+                });
             }
             _ => peer.matching.on_notice(kind, header, &payload)?,
         }
@@ -209,9 +218,32 @@ impl Engine {
                 if let Err(cause) =
                     group.map_or(Err(None), |it| it.on_open(peer, &label, signature))
                 {
-                    peers.tell(peer, &Control::Reject { context: label.context(), cause });
+                    let context = label.context();
+                    peers.tell(
+                        peer,
+                        &if label.is_mailbox() {
+                            Control::Refused { context, cause }
+                        } else {
+                            Control::Reject { context, cause }
+                        },
+                    );
                 }
             }
+            Control::Accepted { context, is_bounded } => {
+                self.change_queues(peer, context, |it| {
+                    (it.sending.awaits_answer, it.sending.is_bounded) = (false, is_bounded)
+                });
+            }
+            Control::Refused { context, cause } => {
+                let mailbox =
+                    self.change_queues(peer, context, |it| it.sending.awaits_answer = false);
+                self.on_control(peer, Control::Reject { context, cause: cause.clone() });
+                if let Some(context) = mailbox.and_then(|it| it.partner) {
+                    self.on_control(peer, Control::End { context, cause, relay: Relay::default() });
+                }
+            }
+            Control::End { context, .. } | Control::Reject { context, .. }
+                if peers.lock(peer).matching.is_of_earlier_actor(context, &control) => {}
             Control::Subscribe { label, wants_relay } => {
                 let group = self.communicator(label.group);
                 if let Err(cause) =
@@ -235,10 +267,13 @@ impl Engine {
                 let cause = self.or_dropped(cause, peer, "receiver");
                 let channel =
                     self.change_queues(peer, context, |it| it.sending.rejected = Some(cause));
-                if let Some(mailbox) =
-                    channel.filter(|it| it.label.is_mailbox_of(peer) && peer != peers.rank)
-                {
-                    in_group(mailbox.label.group, &mut |it| it.update_service(&mailbox, 0, true));
+                if let Some(mailbox) = channel.filter(|it| it.label.is_mailbox_of(peer)) {
+                    mailbox.is_refused.store(true, Relaxed);
+                    if peer != peers.rank {
+                        in_group(mailbox.label.group, &mut |it| {
+                            it.update_service(&mailbox, 0, true)
+                        });
+                    }
                 }
             }
             Control::Panic(panic) => self.hear_of_panic(panic),
@@ -274,8 +309,9 @@ impl Engine {
                 in_group(group, &mut |it| self.revoke(it, cause.clone()))
             }
             // A rank that has been given up may think the same of everyone else.
-            Control::Lost { .. } if self.has_given_up(peer) => {}
-            Control::Lost { cause } => self.hear_of_loss(cause),
+            Control::Lost { ref cause, .. }
+                if cause.origin != Some(peer) && self.has_given_up(peer) => {}
+            Control::Lost { cause, has_ended } => self.hear_of_loss(cause, has_ended),
             Control::Severed { cause } => self.on_gone(peer, Cause { origin: Some(peer), ..cause }),
             Control::Ping => peers.tell(peer, &Control::Pong),
             Control::Pong => {}

@@ -5,8 +5,7 @@
 
 use std::{iter, mem};
 
-use rankwire_base::log;
-use tokio::time;
+use rankwire_base::{clock, log};
 
 use super::{
     Engine,
@@ -51,7 +50,7 @@ impl Engine {
             self.picks_to_warn()
         };
         // A second warning is better than none.
-        if time::timeout(CONTROL_TIMEOUT, asking).await.unwrap_or(true) {
+        if clock::timeout(CONTROL_TIMEOUT, asking).await.unwrap_or(true) {
             log!(WARN, "{warning}");
         }
         let mut membership = self.membership.lock();

@@ -6,16 +6,19 @@
 //!
 //! Time is counted in beats of this thread, so a rank that was stopped itself accuses nobody.
 
-use std::{mem, pin::pin, sync::Arc, time::Duration};
+use std::{io, mem, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use rankwire_base::error::{Cause, ErrorKind};
+use rankwire_base::{
+    clock,
+    error::{Cause, ErrorKind},
+};
 use rankwire_transport_api::BoxFuture;
 use tokio::time::{self, MissedTickBehavior};
 
 use super::{
     Engine,
-    network::{ControlRequest, Network},
+    network::{CONTROL_TIMEOUT, ControlRequest, DialError, Network},
 };
 use crate::{
     attempt::Patience,
@@ -27,23 +30,43 @@ const LONGEST_BEAT: Duration = Duration::from_millis(100);
 const SHORTEST_BEAT: Duration = Duration::from_millis(1);
 /// How long a lost rank's last messages get to arrive, and its last collective to finish.
 const GRACE_BEATS: u32 = 3;
+/// How long an `agree(false)` waits in a group that has lost a member, before it revokes the group.
+const OBJECTION_BEATS: u32 = 10;
 
 pub(super) struct Beats {
     pub length: Duration,
     pub timeout: u32,
+    /// After so many quiet ones a link is pinged, and after each so many more its peer is probed.
+    ping: u32,
+    probe: u32,
     pub stall: u32,
+}
+
+/// The peers to ask on a new connection.
+#[derive(Default)]
+struct Suspects {
+    silent: Vec<usize>,
+    blind: Vec<usize>,
 }
 
 impl Beats {
     pub fn new(peer_timeout: Duration, stall_warning: Duration) -> Self {
         let length = (peer_timeout / 8).min(stall_warning / 4).clamp(SHORTEST_BEAT, LONGEST_BEAT);
         let count = |span: Duration| span.div_duration_f64(length).ceil().min(1e9) as u32;
-        Self { length, timeout: count(peer_timeout).max(4), stall: count(stall_warning) }
+        let timeout = count(peer_timeout).max(4);
+        Self {
+            length,
+            timeout,
+            ping: timeout.div_ceil(8),
+            probe: (timeout / 4).clamp(2, 20),
+            stall: count(stall_warning),
+        }
     }
 }
 
 impl Engine {
     pub(super) async fn watch_health(self: Arc<Self>, network: Arc<dyn Network>) {
+        self.note_beat();
         let mut beat =
             time::interval_at(time::Instant::now() + self.beats.length, self.beats.length);
         beat.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -54,7 +77,8 @@ impl Engine {
                 Some(()) = errands.next() => {}
                 _ = beat.tick() => {
                     let (suspects, stalled) = (self.beat(), self.age_waits());
-                    errands.extend(suspects.into_iter().map(|peer| Box::pin(self.probe(&*network, peer)) as _));
+                    errands.extend(suspects.silent.into_iter().map(|peer| Box::pin(self.probe(&*network, peer)) as _));
+                    errands.extend(suspects.blind.into_iter().map(|peer| Box::pin(self.look_for_end(&*network, peer)) as _));
                     if stalled {
                         errands.push(Box::pin(self.report_stall(&*network)));
                     }
@@ -71,33 +95,75 @@ impl Engine {
     ) -> Option<T> {
         let mut waiting = pin!(waiting);
         loop {
-            match time::timeout(self.peer_timeout, &mut waiting).await {
+            match clock::timeout(self.peer_timeout, &mut waiting).await {
                 Err(_) if self.is_debugging(None) => {}
                 outcome => return outcome.ok(),
             }
         }
     }
 
-    /// Finds out whether it is the rank that is silent, or only the link to it.
+    /// Finds out whether it is the rank that is silent, or only the connection to it.
     async fn probe(&self, network: &dyn Network, peer: usize) {
         if self.ask(network, peer, || ControlRequest::Inquire).await.is_some() {
-            let liveness = &mut self.peers.lock(peer).connection.liveness;
-            liveness.answers_elsewhere |= liveness.quiet_beats > 0;
+            let mut locked = self.peers.lock(peer);
+            if locked.connection.liveness.quiet_beats > self.beats.ping {
+                locked.connection.liveness.answers_elsewhere = true;
+                self.ask_for_renewal(&mut locked);
+            }
         }
     }
 
-    /// Returns the peers to probe.
-    fn beat(&self) -> Vec<usize> {
+    /// Finds out whether the silence on a [blind](crate::peer::connection::Connection::is_blind) link is the peer's end.
+    async fn look_for_end(&self, network: &dyn Network, peer: usize) {
+        let asking =
+            clock::timeout(CONTROL_TIMEOUT, network.ask(self, peer, ControlRequest::Inquire));
+        if matches!(asking.await, Ok(Err(DialError::Absent)))
+            && self.peers.lock(peer).connection.liveness.quiet_beats >= GRACE_BEATS
+        {
+            self.on_link_error(peer, &io::Error::other("nothing listens at its address"));
+        }
+    }
+
+    /// Whether `peer` may have given this rank up and gone on, so that its end proves nothing.
+    pub(super) fn was_out_of_touch(&self, peer: usize) -> bool {
+        let membership = self.membership.lock();
+        let connection = &self.peers.lock(peer).connection;
+        let was_cut_off = match connection.is_up() {
+            true => connection.liveness.quiet_beats + 1 >= self.beats.timeout,
+            false => membership.beats_after_silence > 0,
+        };
+        was_cut_off
+            || membership.beats_after_stop > 0
+            || membership.last_beat.is_some_and(|at| at.elapsed() > self.peer_timeout)
+    }
+
+    fn note_beat(&self) {
+        let membership = &mut *self.membership.lock();
+        let has_paused = membership
+            .last_beat
+            .replace(time::Instant::now())
+            .is_some_and(|at| at.elapsed() > self.peer_timeout);
+        membership.beats_after_silence = membership.beats_after_silence.saturating_sub(1);
+        membership.beats_after_stop = if has_paused {
+            self.beats.timeout
+        } else {
+            membership.beats_after_stop.saturating_sub(1)
+        };
+    }
+
+    fn beat(&self) -> Suspects {
+        self.note_beat();
         let (peers, timeout) = (&*self.peers, self.beats.timeout);
         let mut after = (1..peers.size()).map(|distance| (peers.rank + distance) % peers.size());
         after
             .find(|&peer| peers.gone(peer).is_none())
             .into_iter()
             .for_each(|next| peers.lock(next).connect());
-        let (ping_after, mut suspects) = (timeout.div_ceil(8), Vec::new());
+        let (mut suspects, mut is_cut_off) = (Suspects::default(), false);
         for peer in peers.known().filter(|&peer| peer != peers.rank) {
             let is_debugging = self.is_debugging(Some(peer));
             let mut locked = peers.lock(peer);
+            self.look_for_rails(&mut locked);
             let PeerState { connection, matching } = &mut *locked;
             if !connection.is_up() {
                 matching.out.is_due |= connection.lingers > 0;
@@ -106,12 +172,26 @@ impl Engine {
             }
             connection.liveness.quiet_beats =
                 if is_debugging { 0 } else { connection.liveness.quiet_beats + 1 };
-            match connection.liveness.quiet_beats.checked_sub(ping_after) {
-                Some(0) => matching.out.tell(&Control::Ping),
-                Some(unanswered) if unanswered == timeout / 2 => suspects.push(peer),
-                Some(unanswered) if unanswered >= timeout => self.time_out(locked),
+            let quiet = connection.liveness.quiet_beats;
+            match quiet {
+                1 if connection.is_blind() => matching.out.tell(&Control::Ping),
+                1.. if quiet.is_multiple_of(GRACE_BEATS) && connection.is_blind() => {
+                    suspects.blind.push(peer)
+                }
                 _ => {}
             }
+            is_cut_off |= quiet + 1 >= timeout;
+            match quiet.checked_sub(self.beats.ping) {
+                Some(0) => matching.out.tell(&Control::Ping),
+                Some(unanswered) if unanswered >= timeout => self.time_out(locked),
+                Some(unanswered) if unanswered.is_multiple_of(self.beats.probe) => {
+                    suspects.silent.push(peer)
+                }
+                _ => {}
+            }
+        }
+        if is_cut_off {
+            self.membership.lock().beats_after_silence = 2 * timeout;
         }
         let is_due = |(_, _, beats): &mut (usize, Cause, u32)| {
             mem::replace(beats, *beats + 1) >= GRACE_BEATS
@@ -154,7 +234,7 @@ impl Engine {
             "{there} has not answered {here} over {transport} for {timeout:?}: it is stopped, or its \
              host or network is down. If it is only swapping or being debugged, raise RANKWIRE_PEER_TIMEOUT"
         );
-        self.on_lost(Cause::new(ErrorKind::PeerLost, peer, message));
+        self.on_lost(Cause::new(ErrorKind::PeerLost, peer, message), false);
     }
 
     /// Breaks the groups in which a collective stands still while a member is lost.
@@ -171,6 +251,13 @@ impl Engine {
                 && let Some(cause) = members.iter().find_map(|member| lost.get(member))
             {
                 self.break_group(Break { group: communicator.context, from, cause: cause.clone() });
+            }
+            // Others may wait for this rank in a group that stems from this one, or on a channel.
+            if communicator.has_objected_for(OBJECTION_BEATS)
+                && let Some(cause) =
+                    communicator.members().iter().find_map(|member| lost.get(member))
+            {
+                self.revoke(&communicator, cause.clone());
             }
         }
     }

@@ -4,22 +4,29 @@
 
 use std::{
     any::Any,
+    collections::VecDeque,
     io,
-    sync::atomic::Ordering::{Acquire, Release, SeqCst},
+    sync::{
+        Arc,
+        atomic::Ordering::{Acquire, Release, SeqCst},
+    },
 };
 
 use rankwire_base::{
     error::{Cause, ErrorKind},
     log,
 };
-use tokio::time;
+use tokio::{sync::oneshot, time};
 
-use super::Engine;
+use super::{
+    Engine, Newcomer, Welcome,
+    network::{ControlRequest, Network},
+};
 use crate::{
     communicator::Communicator,
     peer::connection::Status,
     protocol::{
-        Control,
+        CallId, Control,
         ledger::{Break, Ledger, Panic},
     },
     threads::panic_text,
@@ -41,6 +48,13 @@ pub(super) struct Membership {
     pub is_warning: bool,
     /// When it last had a stall explained.
     pub last_stall: Option<time::Instant>,
+    /// The latest calls for which this rank has looked who is late, with what it has found.
+    pub late: VecDeque<(CallId, Option<Cause>)>,
+    pub last_beat: Option<time::Instant>,
+    /// For how many more beats a long stop of this rank counts, and the silence of another.
+    pub beats_after_stop: u32,
+    pub beats_after_silence: u32,
+    pub newcomers: Vec<(Newcomer, oneshot::Sender<Welcome>)>,
 }
 
 impl Engine {
@@ -93,12 +107,31 @@ impl Engine {
         }
     }
 
-    /// Fails a group's collectives and the waits on its channels, so that its members get to `shrink`.
+    /// Fails the collectives and the waits on the channels of a group, and of all that stem from it, so
+    /// that its members get to `shrink`.
     pub(crate) fn revoke(&self, communicator: &Communicator, cause: Cause) {
-        if communicator.revocation().is_none() {
-            self.break_group(Break { group: communicator.context, from: 0, cause: cause.clone() });
-            communicator.revoke(cause);
+        if communicator.revocation().is_some() {
+            return;
         }
+        for group in
+            self.with_descendants(communicator).into_iter().filter(|it| it.revocation().is_none())
+        {
+            self.break_group(Break { group: group.context, from: 0, cause: cause.clone() });
+            group.revoke(cause.clone());
+        }
+    }
+
+    pub(crate) fn with_descendants(&self, communicator: &Communicator) -> Vec<Arc<Communicator>> {
+        let groups = self.family.lock().with_descendants(communicator.context);
+        groups.into_iter().filter_map(|group| self.communicator(group)).collect()
+    }
+
+    /// Tells the origin of `cause` that it is left out. If it takes that in, it has ended its part.
+    pub(super) async fn dismiss(&self, network: &dyn Network, cause: Cause) {
+        let Some(peer) = cause.origin else { return };
+        let reply =
+            self.ask_briefly(network, peer, || ControlRequest::Dismiss(cause.clone())).await;
+        reply.into_iter().for_each(|reply| self.hear(reply));
     }
 
     pub(crate) fn hear_of_panic(&self, panic: Panic) {
@@ -114,7 +147,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn on_left(&self, peer: usize) {
+    pub(crate) fn on_left(&self, peer: usize) {
         self.membership.lock().ledger.left.insert(peer);
         let message = format!(
             "{} has left the job: it closed or dropped its last `Comm`. \
@@ -126,12 +159,20 @@ impl Engine {
 
     /// `evidence` says how the loss showed.
     pub(super) fn on_ended(&self, peer: usize, evidence: &str) {
+        if self.was_out_of_touch(peer) {
+            let message = format!(
+                "{} has ended ({evidence}). {} had been stopped or cut off, so the job may have gone on without it",
+                self.roster().describe(peer),
+                self.roster().describe(self.rank())
+            );
+            return self.on_lost(Cause::new(ErrorKind::PeerLost, peer, message), false);
+        }
         let message = format!(
             "{} ended without leaving the job ({evidence}). \
              Look at its output and exit status for the reason",
             self.roster().describe(peer)
         );
-        self.on_lost(Cause::new(ErrorKind::PeerLost, peer, message));
+        self.on_lost(Cause::new(ErrorKind::PeerLost, peer, message), true);
     }
 
     pub(super) fn on_link_error(&self, peer: usize, error: &io::Error) {
@@ -153,6 +194,9 @@ impl Engine {
                 "{here} ran out of memory for the messages of {there}, so the link was closed. \
                  Receive them sooner, or lower RANKWIRE_BUFFER"
             ),
+            io::ErrorKind::NetworkDown => format!(
+                "every path of the {transport} link between {here} and {there} has failed: {error}"
+            ),
             _ => return self.on_ended(peer, &format!("its {transport} link closed: {error}")),
         };
         self.sever(peer, Cause::new(ErrorKind::Transport, peer, message));
@@ -160,39 +204,52 @@ impl Engine {
 
     /// Gives up a link whose two ends both live, and tells the other end why if it can.
     pub(super) fn sever(&self, peer: usize, cause: Cause) {
-        let mut locked = self.peers.lock(peer);
-        if locked.connection.is_up() {
-            locked.connection.sever_notice = Some(Control::Severed { cause: cause.clone() });
-            locked.connection.lingers = self.beats.timeout;
-        }
-        drop(locked);
+        self.peers
+            .lock(peer)
+            .connection
+            .end_with(Control::Severed { cause: cause.clone() }, self.beats.timeout);
         self.on_gone(peer, cause);
     }
 
     /// This rank has seen the loss itself, so nothing more will come from that rank.
-    pub(super) fn on_lost(&self, cause: Cause) {
-        self.hear_of_loss(cause.clone());
+    pub(super) fn on_lost(&self, cause: Cause, has_ended: bool) {
+        self.hear_of_loss(cause.clone(), has_ended);
         if let Some(peer) = cause.origin {
             self.on_gone(peer, cause);
         }
     }
 
     /// Takes in the news that the origin of `cause` is lost, and passes it on.
-    pub(super) fn hear_of_loss(&self, mut cause: Cause) {
+    pub(crate) fn hear_of_loss(&self, mut cause: Cause, has_ended: bool) {
         let Some(peer) = cause.origin.filter(|&peer| peer < self.peers.size()) else { return };
         let mut membership = self.membership.lock();
-        if membership.excluded.is_some() || membership.ledger.is_gone(peer) {
+        if membership.excluded.is_some() || membership.ledger.left.contains(&peer) {
             return;
         }
-        membership.ledger.lost.insert(peer, cause.clone());
+        let is_new = !membership.ledger.lost.contains_key(&peer);
+        if !(has_ended && membership.ledger.ended.insert(peer) || is_new) {
+            return;
+        }
+        cause = membership.ledger.lost.entry(peer).or_insert(cause).clone();
         if peer == self.rank() {
+            // Those who have not heard would otherwise wait for its silence.
+            self.peers.tell_others(&Control::Lost { cause: cause.clone(), has_ended: true });
             drop(membership);
             cause.message = format!("the job has gone on without this rank: {}", cause.message);
             return self.exclude(cause, false);
         }
-        // The lost rank is told too, in case it wakes up.
-        self.peers.tell_others(&Control::Lost { cause: cause.clone() });
-        if self.peers.lock(peer).connection.is_open() {
+        let news = Control::Lost { cause: cause.clone(), has_ended };
+        self.peers.tell_others(&news);
+        let mut locked = self.peers.lock(peer);
+        if !has_ended {
+            membership.beats_after_silence = 2 * self.beats.timeout;
+            locked.connection.end_with(news, self.beats.timeout);
+        }
+        locked.connection.has_ended |= has_ended;
+        // One that may still live is cut off at once, so that its vote does not count.
+        let may_have_last_messages = has_ended && locked.connection.is_open();
+        drop(locked);
+        if may_have_last_messages {
             return membership.lost_draining.push((peer, cause, 0));
         }
         drop(membership);
@@ -207,6 +264,12 @@ impl Engine {
             panic_text(panic)
         );
         log!(ERROR, "{message}");
+        // For those who call, to ask why a link has closed.
+        self.membership
+            .lock()
+            .ledger
+            .lost
+            .insert(self.rank(), Cause::new(ErrorKind::PeerLost, self.rank(), message.clone()));
         self.exclude(Cause::new(ErrorKind::Transport, self.rank(), message), true);
     }
 

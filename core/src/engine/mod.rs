@@ -5,21 +5,25 @@
 //! the peers and the communicators, so the engine takes no lock of its own for a message.
 
 mod connect;
+mod deadlines;
 mod departure;
 mod dispatch;
 mod exit;
 mod fallback;
+mod family;
 mod health;
 mod membership;
 mod network;
+mod newcomers;
 mod probe;
 mod progress;
+mod reconnect;
 mod stalls;
 mod waiter;
 
 use std::{
     panic::AssertUnwindSafe,
-    sync::Arc,
+    sync::{Arc, atomic::AtomicU32},
     time::{Duration, Instant},
 };
 
@@ -33,7 +37,7 @@ use tokio::{
     sync::{Notify, watch},
 };
 
-use self::{health::Beats, membership::Membership};
+use self::{family::Family, health::Beats, membership::Membership};
 use crate::{
     activity::{Activity, LastCall},
     chores::Chore,
@@ -53,6 +57,7 @@ pub use self::{
     connect::Claim,
     exit::is_child_of_rank,
     network::{ControlReply, ControlRequest, DialError, Network},
+    newcomers::{Newcomer, Welcome},
     waiter::Spin,
 };
 
@@ -61,6 +66,7 @@ pub struct Engine {
     pub(crate) peers: Arc<Peers>,
     /// The open groups, by context.
     communicators: RwLock<FxHashMap<u64, Arc<Communicator>>>,
+    family: Lock<Family>,
     membership: Lock<Membership>,
     /// Whether any rank is known to have died or panicked.
     has_bad_news: AtomicBool,
@@ -77,6 +83,8 @@ pub struct Engine {
     /// How many [`Work::Delivery`](crate::group::Work::Delivery) tasks are under way.
     pub(crate) deliveries: watch::Sender<usize>,
     beats: Beats,
+    /// How many beats there have been.
+    now: AtomicU32,
     recorder: Option<Recorder>,
     runtime: Handle,
     /// Its sender is dropped once this rank has left the job.
@@ -139,6 +147,8 @@ impl Engine {
             peer_timeout: settings.peer_timeout,
             stall_warning: settings.stall_warning,
             deliveries: watch::Sender::new(0),
+            now: AtomicU32::new(0),
+            family: Lock::new(Family::default(), peers.owner),
             beats: Beats::new(settings.peer_timeout, settings.stall_warning),
             recorder,
             runtime: Handle::current(),
@@ -233,6 +243,11 @@ impl Engine {
         }
     }
 
+    /// Tells the launcher that the job goes on without a rank that may still run.
+    pub(crate) fn report_dropped(&self, rank: usize) {
+        self.lifeline.iter().for_each(|lifeline| lifeline.report_dropped(rank));
+    }
+
     /// `None` if the group is closed.
     pub(crate) fn communicator(&self, context: u64) -> Option<Arc<Communicator>> {
         (!self.owner().in_forked_child())
@@ -247,12 +262,20 @@ impl Engine {
         !self.communicators.read().is_empty()
     }
 
-    /// Enters a group that is made from `parent`. If that was closed just now, so is this one.
-    pub(crate) fn add_communicator(&self, context: u64, parent: u64) -> Arc<Communicator> {
+    /// Enters a group that is made from `parent`, or `replaces` it. If that was closed just now, so is this one.
+    pub(crate) fn add_communicator(
+        &self,
+        context: u64,
+        parent: u64,
+        replaces: bool,
+    ) -> Arc<Communicator> {
         let new = Communicator::new(context, self.peers.clone());
         let mut open = (!self.owner().in_forked_child()).then(|| self.communicators.write());
         match open.as_mut().filter(|open| open.contains_key(&parent)) {
-            Some(open) => drop(open.insert(context, new.clone())),
+            Some(open) => {
+                open.insert(context, new.clone());
+                self.family.lock().add(context, parent, replaces);
+            }
             None => drop(new.close()),
         }
         new
@@ -264,6 +287,7 @@ impl Engine {
             self.recorder().into_iter().for_each(|recorder| recorder.forget(communicator.context));
             let mut open = self.communicators.write();
             open.remove(&communicator.context);
+            self.family.lock().remove(communicator.context);
             if open.is_empty() {
                 self.peers.chores.push(Chore::Leave);
             }

@@ -2,15 +2,21 @@
 
 use std::{sync::Arc, time::Duration};
 
+use rankwire_base::{clock, error::Cause};
 use rankwire_transport_api::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::time;
 
 use super::Engine;
-use crate::{protocol::ledger::Ledger, survey::RankReport};
+use crate::{
+    protocol::{CallId, ledger::Ledger},
+    survey::RankReport,
+};
 
 /// A host that has vanished must not hold a walk round the ring up for long.
 pub(super) const CONTROL_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub(super) const ASKED_AT_ONCE: usize = 64;
 
 /// How an engine reaches the other ranks.
 pub trait Network: Send + Sync {
@@ -19,6 +25,11 @@ pub trait Network: Send + Sync {
 
     /// Tries once to [`claim`](Engine::claim) the pair and [`install`](Engine::install) a link.
     fn dial<'a>(&'a self, engine: &'a Engine, peer: usize) -> BoxFuture<'a, Result<(), DialError>>;
+
+    /// Sees each task of the progress thread, so that a simulator can stop it with its process.
+    fn supervise(&self, task: BoxFuture<'static, ()>) -> BoxFuture<'static, ()> {
+        task
+    }
 
     /// Has `peer` [`answer`](Engine::answer) a question, without making a link.
     fn ask<'a>(
@@ -57,11 +68,18 @@ pub enum ControlRequest {
     FellBack,
     /// This rank refuses the asker's calls: does it take yours?
     Reach(usize),
+    /// This call has passed its deadline: will you find out who is late for it?
+    WhoIsLate(CallId),
+    /// Have you made it, and what are you doing?
+    HasMade(CallId),
+    /// The asker has given you up, for this reason.
+    Dismiss(Cause),
 }
 
 /// The answer to a [`ControlRequest`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ControlReply {
+    pub(super) rank: usize,
     pub(super) ledger: Ledger,
     /// Whether the rank has yet to begin leaving.
     pub(super) staying: bool,
@@ -69,8 +87,10 @@ pub struct ControlReply {
     pub(super) keeps: bool,
     pub(super) report: Option<RankReport>,
     pub(super) explains: bool,
-    /// Whether it has just spoken to the rank that it was asked to reach.
-    pub(super) has_reached: bool,
+    /// The answer to a question of yes or no.
+    pub(super) is_so: bool,
+    /// Who is late, or why the rank will not link with the asker.
+    pub(super) cause: Option<Cause>,
 }
 
 impl Engine {
@@ -95,6 +115,6 @@ impl Engine {
                 }
             }
         };
-        time::timeout(CONTROL_TIMEOUT.min(self.peer_timeout), asking).await.ok()?
+        clock::timeout(CONTROL_TIMEOUT.min(self.peer_timeout), asking).await.ok()?
     }
 }

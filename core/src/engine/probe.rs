@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use tokio::time;
+use rankwire_base::clock;
 
 use super::{
     Engine,
@@ -19,7 +19,8 @@ impl Engine {
     /// Whether a rank on the host of `peer`, or on a third one, can still speak to it.
     pub(super) async fn is_walled_off(&self, network: &dyn Network, peer: usize) -> bool {
         let host_of = |rank: usize| self.roster().members[rank].host;
-        let is_open = matches!(self.peers.lock(peer).connection.status, Status::Dialing);
+        let is_open =
+            matches!(self.peers.lock(peer).connection.status, Status::Dialing | Status::Up);
         if !is_open || self.is_gone(peer) || host_of(peer) == host_of(self.rank()) {
             return false;
         }
@@ -33,8 +34,8 @@ impl Engine {
         };
         let ask = |other| self.ask(network, other, move || ControlRequest::Reach(peer));
         let answers: FuturesUnordered<_> = of_kind(true).chain(of_kind(false)).map(ask).collect();
-        let any = answers.any(|answer| async { answer.is_some_and(|it| it.has_reached) });
-        time::timeout(PATIENCE, any).await.unwrap_or(false)
+        let any = answers.any(|answer| async { answer.is_some_and(|it| it.is_so) });
+        clock::timeout(PATIENCE, any).await.unwrap_or(false)
     }
 
     /// Answers [`ControlRequest::Reach`].
@@ -49,6 +50,6 @@ impl Engine {
                 .ask(network, peer, || ControlRequest::Inquire)
                 .await
                 .is_some_and(|it| it.staying);
-        ControlReply { has_reached, ..self.answer(ControlRequest::Inquire) }
+        ControlReply { is_so: has_reached, ..self.answer(ControlRequest::Inquire) }
     }
 }

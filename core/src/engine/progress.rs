@@ -30,8 +30,30 @@ const SHORTEST_TICK: Duration = Duration::from_millis(1);
 /// Each tick interrupts a rank that has one core, so they thin out while it keeps polling.
 const LONGEST_TICK: Duration = Duration::from_millis(4);
 
-/// Each gives whether the rank has left with it.
-type Tasks = JoinSet<bool>;
+struct Tasks {
+    engine: Arc<Engine>,
+    network: Arc<dyn Network>,
+    /// Each gives whether the rank has left with it.
+    running: JoinSet<bool>,
+}
+
+impl Tasks {
+    fn add<F: Future<Output = ()> + Send + 'static>(
+        &mut self,
+        task: impl FnOnce(Arc<Engine>, Arc<dyn Network>) -> F,
+    ) {
+        self.start(false, task);
+    }
+
+    fn start<F: Future<Output = ()> + Send + 'static>(
+        &mut self,
+        is_last: bool,
+        task: impl FnOnce(Arc<Engine>, Arc<dyn Network>) -> F,
+    ) {
+        let task = self.engine.clone().guard(task(self.engine.clone(), self.network.clone()));
+        self.running.spawn(self.network.supervise(Box::pin(task)).map(move |()| is_last));
+    }
+}
 
 impl Engine {
     pub(super) async fn run(
@@ -39,14 +61,14 @@ impl Engine {
         network: Arc<dyn Network>,
         mut registration: exit::Registration,
     ) {
-        let mut tasks = Tasks::new();
-        self.add_task(&mut tasks, network.clone().serve(self.clone()));
-        self.add_task(&mut tasks, self.clone().watch_health(network.clone()));
+        let mut tasks = Tasks { engine: self.clone(), network, running: JoinSet::new() };
+        tasks.add(async |engine, network| network.serve(engine).await);
+        tasks.add(Self::watch_health);
         let (mut period, mut next_tick) = (SHORTEST_TICK, None);
         loop {
             tokio::select! {
                 biased;
-                Some(has_left) = tasks.join_next() => {
+                Some(has_left) = tasks.running.join_next() => {
                     if has_left.unwrap_or(false) {
                         break;
                     }
@@ -59,7 +81,7 @@ impl Engine {
                 }
                 chores = self.peers.chores.next() => {
                     for chore in chores {
-                        self.take_up(chore, &network, &mut tasks, &mut registration);
+                        self.take_up(chore, &mut tasks, &mut registration);
                     }
                     // A link that is always ready must not starve the other tasks here.
                     tokio::task::coop::consume_budget().await;
@@ -71,7 +93,7 @@ impl Engine {
                 next_tick = Some(Instant::now() + period);
             }
         }
-        tasks.shutdown().await;
+        tasks.running.shutdown().await;
         let cause = Cause::new(ErrorKind::Closed, self.rank(), "this rank has left the job".into());
         for peer in self.peers.known() {
             self.end_pair(peer, cause.clone(), |status| matches!(status, Status::Up));
@@ -82,58 +104,45 @@ impl Engine {
         rankwire_base::log::flush();
     }
 
-    fn add_task(
-        self: &Arc<Self>,
-        tasks: &mut Tasks,
-        task: impl Future<Output = ()> + Send + 'static,
-    ) {
-        tasks.spawn(self.clone().guard(task).map(|()| false));
-    }
-
     fn catching_panics(&self, work: impl FnOnce()) {
         if let Err(panic) = panic::catch_unwind(AssertUnwindSafe(work)) {
             self.on_own_panic(&*panic);
         }
     }
 
-    fn take_up(
-        self: &Arc<Self>,
-        chore: Chore,
-        network: &Arc<dyn Network>,
-        tasks: &mut Tasks,
-        registration: &mut exit::Registration,
-    ) {
-        let (engine, network) = (|| self.clone(), || network.clone());
+    fn take_up(&self, chore: Chore, tasks: &mut Tasks, registration: &mut exit::Registration) {
         match chore {
             Chore::Serve(peer) => self.catching_panics(|| self.serve(peer)),
-            Chore::Dial(peer) => self.add_task(tasks, engine().dial(network(), peer)),
+            Chore::Dial(peer) => tasks.add(|engine, network| engine.dial(network, peer)),
+            Chore::Redial(peer) => tasks.add(|engine, network| engine.redial(network, peer)),
+            Chore::Expire(call) => {
+                tasks.add(async move |engine, network| engine.expire(&*network, call).await)
+            }
+            Chore::FindLate(call) => {
+                tasks.add(async move |engine, network| engine.find_late(&*network, call).await)
+            }
+            Chore::Dismiss(cause, done) => tasks.add(async move |engine, network| {
+                engine.dismiss(&*network, cause).await;
+                drop(done)
+            }),
             Chore::Tick => {}
             Chore::Adopt => self.started.review(false),
             Chore::Warn(warning) => {
-                let (engine, network) = (engine(), network());
-                self.add_task(tasks, async move { engine.warn_once(&*network, &warning).await });
+                tasks.add(async move |engine, network| engine.warn_once(&*network, &warning).await)
             }
-            Chore::Leave => {
-                drop(tasks.spawn(engine().guard(engine().leave(network())).map(|()| true)))
-            }
+            Chore::Leave => tasks.start(true, Self::leave),
             Chore::Exit(latch) | Chore::FinishExit(latch) if !self.has_groups() => {
                 registration.hold(latch)
             }
-            Chore::Exit(latch) => {
-                let engine = engine();
-                self.add_task(tasks, async move {
-                    engine.finish_deliveries().await;
-                    engine.peers.chores.push(Chore::FinishExit(latch));
-                });
-            }
-            Chore::FinishExit(latch) => {
-                let engine = engine();
-                self.add_task(tasks, async move {
-                    engine.deliver().await;
-                    engine.recorder.iter().for_each(Recorder::flush);
-                    drop(latch);
-                });
-            }
+            Chore::Exit(latch) => tasks.add(async |engine, _| {
+                engine.finish_deliveries().await;
+                engine.peers.chores.push(Chore::FinishExit(latch));
+            }),
+            Chore::FinishExit(latch) => tasks.add(async |engine, _| {
+                engine.deliver().await;
+                engine.recorder.iter().for_each(Recorder::flush);
+                drop(latch);
+            }),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Asking every rank what it is doing: for a stall warning, and for `rankwire status`.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use rankwire_base::log;
@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::{
     Engine,
-    network::{ControlRequest, Network},
+    network::{ASKED_AT_ONCE, ControlRequest, Network},
 };
 use crate::{
     activity::{Awaited, Inspector},
@@ -17,7 +17,6 @@ use crate::{
     survey::{self, RankReport, Sighting, Survey, Wait},
 };
 
-const ASKED_AT_ONCE: usize = 64;
 /// A rank with more pending calls than this reports the oldest.
 const MOST_WAITS: usize = 16;
 
@@ -34,11 +33,17 @@ impl Engine {
 
     /// Returns whether a wait has just become a stall.
     pub(super) fn age_waits(&self) -> bool {
-        let mut is_stalled = false;
+        let (now, mut is_stalled, mut has_expired) =
+            (self.now.fetch_add(1, Relaxed).wrapping_add(1), false, false);
         self.inspect(&mut |activity, _, _| {
             activity.idle_beats = activity.idle_beats.saturating_add(1);
             is_stalled |= activity.idle_beats == self.beats.stall + 1;
+            // Twice, in case a task was just about to park the first time.
+            has_expired |= activity.overdue_by(now).is_some_and(|by| by < 2);
         });
+        if has_expired {
+            self.on_deadline();
+        }
         is_stalled
     }
 

@@ -3,20 +3,34 @@
 //! The two calls share one numbering. A rank that shrinks votes no in the others' `agree`, and goes on
 //! to the next round until all shrink.
 
-use std::sync::Arc;
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::join_all};
 use rankwire_base::error::{Cause, ErrorKind, Result};
+use tokio::sync::oneshot;
 
 use super::{Group, pending::PendingGroup};
 use crate::{
-    activity::{Activity, Site},
+    activity::{Activity, Deadline, Site},
     attempt::Step,
+    chores::Chore,
     protocol::consensus::{Verdict, Vote},
 };
 
+/// What a handle to a group asks of the calls that are made through it.
+#[derive(Clone, Copy, Default)]
+pub struct Terms {
+    /// How long each may take.
+    pub deadline: Deadline,
+    /// Whether `agree` and `shrink` do without a quorum.
+    pub allows_minority: bool,
+}
+
 /// A vote that has been cast. Dropping it leaves the round to finish unobserved.
-struct Ballot {
+pub(super) struct Ballot {
     group: Arc<Group>,
     round: u64,
     activity: Activity,
@@ -24,7 +38,7 @@ struct Ballot {
 
 impl Ballot {
     /// `prepare` runs once the round has its number, and before anyone can have decided it.
-    fn cast<T>(
+    pub fn cast<T>(
         group: &Arc<Group>,
         activity: Activity,
         vote: Vote,
@@ -37,11 +51,11 @@ impl Ballot {
         Ok((Self { group: group.clone(), round, activity }, prepared))
     }
 
-    async fn verdict(self) -> Result<Verdict> {
+    pub async fn verdict(self, allows_minority: bool) -> Result<Verdict> {
         let (group, engine) = (&self.group, &self.group.engine);
         let deciding = engine.wait(|attempt| {
             match (group.communicator.verdict(self.round, attempt), engine.exclusion()) {
-                (Err(cause), _) | (_, Some(cause)) => Step::Done(Err(cause)),
+                (_, Some(cause)) | (Err(cause), _) => Step::Done(Err(cause)),
                 (Ok(Ok(verdict)), _) => Step::Done(Ok(verdict)),
                 (Ok(Err(awaited)), _) => Step::moved_if(awaited.is_some_and(|peer| {
                     engine.poll_and_dispatch(&mut engine.peers.lock(peer), attempt)
@@ -49,12 +63,17 @@ impl Ballot {
             }
         });
         let verdict = deciding.await.and_then(|verdict| {
-            let message = format!(
-                "the other members went on without {}, which some of them could not reach",
-                group.describe(group.rank)
-            );
-            let excluded = Cause::new(ErrorKind::PeerLost, engine.rank(), message);
-            verdict.includes(group.rank).then_some(verdict).ok_or(excluded)
+            let who = || group.describe(group.rank);
+            let message = match verdict.includes(group.rank) {
+                false => format!("the other members went on without {}, which some of them could not reach", who()),
+                true if verdict.has_quorum || allows_minority => return Ok(verdict),
+                true => format!(
+                    "{} is in a minority: it reaches {} of the group's {} members, and the others may be going on \
+                     without it. To go on regardless, make the call through `allowing_minority`",
+                    who(), group.voters(&verdict).len(), group.size()
+                ),
+            };
+            Err(Cause::new(ErrorKind::PeerLost, engine.rank(), message))
         });
         verdict.map_err(|cause| group.failure(self.activity, cause))
     }
@@ -71,54 +90,25 @@ impl Group {
     pub fn agree(
         self: &Arc<Self>,
         ok: bool,
+        terms: Terms,
         site: Site,
     ) -> impl Future<Output = Result<bool>> + Send + use<> {
-        let (activity, start, group) =
-            (Activity::new(&"agree", site), self.engine.stopwatch(), self.clone());
+        let (activity, start, group) = (
+            self.engine.activity(&"agree", site, terms.deadline),
+            self.engine.stopwatch(),
+            self.clone(),
+        );
         let ballot = Ballot::cast(self, activity, Vote { ok, shrinks: false, shuns: None }, drop);
-        let agreeing = async move { Ok(ballot?.0.verdict().await?.ok) };
+        let agreeing = async move { Ok(ballot?.0.verdict(terms.allows_minority).await?.ok) };
         agreeing.inspect(move |_| group.engine.record(start, group.id(), activity))
     }
 
-    /// The group of the members that are still there, the same on each.
-    pub fn shrink(
-        self: &Arc<Self>,
-        site: Site,
-    ) -> impl Future<Output = Result<Arc<Self>>> + Send + use<> {
-        let (activity, start, group) =
-            (Activity::new(&"shrink", site), self.engine.stopwatch(), self.clone());
-        self.communicator.note_shrink();
-        self.engine.revoke(&self.communicator, self.reason_to_shrink(site));
-        let vote = move |group: &Arc<Self>| {
-            let vote = Vote { ok: false, shrinks: true, shuns: group.unreachable_member() };
-            Ballot::cast(group, activity, vote, |round| PendingGroup::of_survivors(group, round))
-        };
-        let mut cast = vote(self);
-        let shrinking = async move {
-            loop {
-                let (ballot, pending) = cast?;
-                let group = ballot.group.clone();
-                let verdict = ballot.verdict().await?;
-                if verdict.shrinks {
-                    let survivors = || (0..group.size()).filter(|&member| verdict.includes(member));
-                    let own = survivors().take_while(|&member| member < group.rank).count();
-                    return Ok(pending
-                        .finish(own, survivors().map(|member| group.members[member]).collect()));
-                }
-                cast = vote(&group);
-            }
-        };
-        shrinking.inspect(move |_| group.engine.record(start, group.id(), activity))
+    /// Fails the waits on this group, and on all that stem from it, on every member. `call` is the program's.
+    pub fn revoke(&self, call: &str, site: Site) {
+        self.engine.revoke(&self.communicator, self.reason_to_recover(call, site));
     }
 
-    /// A member that this rank alone has given up.
-    fn unreachable_member(&self) -> Option<usize> {
-        self.members
-            .iter()
-            .position(|&peer| self.engine.peers.gone(peer).is_some() && !self.engine.is_gone(peer))
-    }
-
-    fn reason_to_shrink(&self, site: Site) -> Cause {
+    pub(super) fn reason_to_recover(&self, call: &str, site: Site) -> Cause {
         let mut gone = self.members.iter().filter_map(|&peer| self.engine.peers.gone(peer));
         let failure = self
             .communicator
@@ -126,10 +116,108 @@ impl Group {
             .or_else(|| gone.find(|cause| cause.kind != ErrorKind::Closed));
         failure.unwrap_or_else(|| {
             let message = format!(
-                "{} has called shrink at {site}, so call it here too",
+                "{} has called {call} at {site}, so call shrink here too",
                 self.describe(self.rank)
             );
             Cause::new(ErrorKind::Cancelled, self.engine.rank(), message)
         })
+    }
+
+    /// The group of the members that are still there, the same on each. The `late` ones are given up.
+    pub fn shrink(
+        self: &Arc<Self>,
+        late: &[usize],
+        terms: Terms,
+        site: Site,
+    ) -> impl Future<Output = Result<Arc<Self>>> + Send + use<> {
+        let (activity, start, group) = (
+            self.engine.activity(&"shrink", site, terms.deadline),
+            self.engine.stopwatch(),
+            self.clone(),
+        );
+        let vote = move |group: &Arc<Self>| {
+            let vote = Vote { ok: false, shrinks: true, shuns: group.unreachable_member() };
+            Ballot::cast(group, activity, vote, |round| PendingGroup::of_survivors(group, round))
+        };
+        let begun =
+            late.iter().map(|&rank| self.check_rank(rank)).collect::<Result<_>>().map(|late| {
+                self.engine
+                    .with_descendants(&self.communicator)
+                    .iter()
+                    .for_each(|it| it.note_shrink());
+                self.revoke("shrink", site);
+                let dismissals = self.leave_out(late, site);
+                (dismissals.is_empty().then(|| vote(self)), dismissals, self.clone())
+            });
+        let shrinking = async move {
+            let (mut cast, dismissals, group) = begun?;
+            join_all(dismissals).await;
+            loop {
+                let (ballot, pending) = cast.take().unwrap_or_else(|| vote(&group))?;
+                let verdict = ballot.verdict(terms.allows_minority).await?;
+                if verdict.shrinks {
+                    return Ok(group.succeed(pending, group.voters(&verdict)));
+                }
+            }
+        };
+        shrinking.inspect(move |_| group.engine.record(start, group.id(), activity))
+    }
+
+    /// The world ranks of those that a verdict includes.
+    pub(super) fn voters(&self, verdict: &Verdict) -> Vec<usize> {
+        (0..self.size())
+            .filter(|&member| verdict.includes(member))
+            .map(|member| self.members[member])
+            .collect()
+    }
+
+    /// Makes the group of these world ranks, which takes the place of this one.
+    pub(super) fn succeed(&self, pending: PendingGroup, members: Vec<usize>) -> Arc<Self> {
+        let own = members.iter().take_while(|&&member| member != self.engine.rank()).count();
+        let successor = pending.finish(own, members);
+        successor.is_whole_job.store(self.is_whole_job.swap(false, Relaxed), Relaxed);
+        let is_dropped = |peer: &&usize| {
+            own == 0 && successor.rank_of(**peer).is_none() && self.engine.has_given_up(**peer)
+        };
+        self.members.iter().filter(is_dropped).for_each(|&peer| self.engine.report_dropped(peer));
+        successor
+    }
+
+    /// Gives these world ranks up. If they are too many for a quorum, each is asked to confirm that it
+    /// is out, and the receivers end when that is over.
+    fn leave_out(&self, late: BTreeSet<usize>, site: Site) -> Vec<oneshot::Receiver<()>> {
+        let (engine, mut dismissals) = (&self.engine, Vec::new());
+        let is_there = |peer: &&usize| !late.contains(peer) && engine.peers.gone(**peer).is_none();
+        let lacks_quorum =
+            !late.is_empty() && 2 * self.members.iter().filter(is_there).count() <= self.size();
+        let cause_of = |peer| {
+            let message = format!(
+                "{} was left out by {}, with shrink_without at {site}",
+                engine.roster().describe(peer),
+                self.describe(self.rank)
+            );
+            Cause::new(ErrorKind::PeerLost, peer, message)
+        };
+        // A rank that is late itself accuses nobody else.
+        if late.contains(&engine.rank()) {
+            engine.hear_of_loss(cause_of(engine.rank()), true);
+            return dismissals;
+        }
+        for &peer in &late {
+            engine.hear_of_loss(cause_of(peer), false);
+            if lacks_quorum {
+                let (done, dismissal) = oneshot::channel();
+                engine.peers.chores.push(Chore::Dismiss(cause_of(peer), done));
+                dismissals.push(dismissal);
+            }
+        }
+        dismissals
+    }
+
+    /// A member that this rank alone has given up.
+    fn unreachable_member(&self) -> Option<usize> {
+        self.members
+            .iter()
+            .position(|&peer| self.engine.peers.gone(peer).is_some() && !self.engine.is_gone(peer))
     }
 }

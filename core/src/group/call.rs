@@ -25,7 +25,7 @@ use super::{
     sink::{Fill, Prefixed, Sink, Visit},
 };
 use crate::{
-    activity::{Activity, Name, Site},
+    activity::{Activity, Deadline, Name, Site},
     attempt::{Attempt, Step, count_work},
     communicator::{Refusal, pipes::Pipe},
     matching::message::Fragment,
@@ -102,8 +102,14 @@ struct Cursor {
 impl Call {
     /// Takes the next place in the group's order.
     #[inline(always)]
-    pub fn begin(group: &Arc<Group>, operation: Name, site: Site) -> Result<Self> {
-        let (activity, start) = (Activity::new(operation, site), group.engine.stopwatch());
+    pub fn begin(
+        group: &Arc<Group>,
+        operation: Name,
+        site: Site,
+        deadline: Deadline,
+    ) -> Result<Self> {
+        let (activity, start) =
+            (group.engine.activity(operation, site, deadline), group.engine.stopwatch());
         group.engine.last_call.set(activity);
         let (sequence, skips_run_ahead_check) = group
             .communicator
@@ -150,10 +156,8 @@ impl Call {
     fn overflowed(&self) -> Error {
         let message = "a result, or a partial result, does not fit the integer type. \
                        Use a wider type, or `WrappingSum` or `WrappingProd` for modular arithmetic";
-        self.group.failure(
-            self.activity,
-            Cause { kind: ErrorKind::Overflow, origin: None, message: message.into() },
-        )
+        self.group
+            .failure(self.activity, Cause::without_origin(ErrorKind::Overflow, message.into()))
     }
 
     /// Where to note an overflow. Every member must ask before it sends or receives.

@@ -3,6 +3,7 @@
 mod agree;
 mod call;
 mod closing;
+mod grow;
 mod pending;
 mod placement;
 mod remote;
@@ -10,7 +11,7 @@ mod sink;
 
 use std::sync::{
     Arc,
-    atomic::{AtomicBool, AtomicUsize},
+    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
 };
 
 use rankwire_base::error::{Cause, Error, ErrorKind, Result, invalid};
@@ -23,8 +24,10 @@ use crate::{
 };
 
 pub use self::{
+    agree::Terms,
     call::{Call, DEFAULT_WINDOW, Overflow},
     closing::{Backlog, Unseen, Work, Working},
+    grow::Offer,
     pending::PendingGroup,
     placement::Placement,
 };
@@ -46,6 +49,8 @@ pub struct Group {
     hosts: Vec<Vec<usize>>,
     placement: Placement,
     backlog: Arc<Backlog>,
+    /// Whether it is the latest group of all ranks. Only that one grows, so no two give out the same number.
+    is_whole_job: AtomicBool,
     /// For the collectives to note which row of their table they have last chosen.
     pub last_choice: AtomicUsize,
 }
@@ -55,7 +60,9 @@ impl Group {
     pub fn world(engine: Arc<Engine>) -> Arc<Self> {
         let (rank, size) = (engine.rank(), engine.roster().members.len());
         let world = engine.communicator(WORLD).expect("the world is open until it is dropped");
-        Self::new(engine, world, rank, (0..size).collect())
+        let world = Self::new(engine, world, rank, (0..size).collect());
+        world.is_whole_job.store(true, Relaxed);
+        world
     }
 
     fn new(
@@ -90,6 +97,7 @@ impl Group {
             hosts,
             placement,
             backlog: Arc::default(),
+            is_whole_job: false.into(),
             last_choice: usize::MAX.into(),
         });
         group.communicator.set_members(rank, group.members.clone(), Arc::downgrade(&group) as _);
@@ -176,8 +184,7 @@ impl Group {
         if let Some(culprit) = cause.origin {
             self.engine.blame(culprit);
         }
-        let rank = cause.origin.and_then(|origin| self.rank_of(origin));
-        cause.into_error(rank)
+        cause.into_error_by(|rank| self.rank_of(rank))
     }
 
     /// Refuses a collective's arguments, without leaving the other members waiting for it.

@@ -23,19 +23,22 @@ impl PendingGroup {
     pub fn new(call: &Call, color: u64) -> Self {
         // No channel has such a name, since it is not UTF-8.
         let name = [&[0xff][..], &color.to_le_bytes()].concat();
-        let mut pending = Self::named(call.group(), call.sequence(), &name);
+        let mut pending = Self::named(call.group(), call.sequence(), &name, false);
         pending.maker = Some((call.group().communicator.clone(), call.sequence()));
         pending
     }
 
-    /// The group that this round of `shrink` makes, if it makes one.
+    /// The group that this round of `shrink` or `grow` makes, if it makes one.
     pub(super) fn of_survivors(parent: &Group, round: u64) -> Self {
-        Self::named(parent, round, &[0xfe])
+        Self::named(parent, round, &[0xfe], true)
     }
 
-    fn named(parent: &Group, number: u64, name: &[u8]) -> Self {
-        let communicator =
-            parent.engine.add_communicator(derive_context(parent.id(), number, name), parent.id());
+    fn named(parent: &Group, number: u64, name: &[u8], replaces: bool) -> Self {
+        let communicator = parent.engine.add_communicator(
+            derive_context(parent.id(), number, name),
+            parent.id(),
+            replaces,
+        );
         Self { engine: parent.engine.clone(), communicator: Some(communicator), maker: None }
     }
 

@@ -9,6 +9,7 @@ use std::{
 
 use parking_lot::Mutex;
 use rankwire_base::{
+    clock,
     error::{ErrorKind, Result, error},
     settings::{Root, Settings, Variables},
 };
@@ -46,7 +47,7 @@ pub(super) async fn run(
         port.as_ref().map(|port| Notice { root: port.root().clone(), job: placement.job.clone() });
     let mut search = Search { settings, own, state: "the launcher has not answered".into() };
     let timeout = settings.join_timeout;
-    let found = time::timeout(timeout, search.find(&placement.meeting)).await;
+    let found = clock::timeout(timeout, search.find(&placement.meeting)).await;
     let found = found.unwrap_or_else(|_| {
         Err(io::Error::other(format!(
             "after {timeout:?}, {}. Check that every rank has started and calls `init`, or raise RANKWIRE_JOIN_TIMEOUT",

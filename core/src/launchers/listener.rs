@@ -10,7 +10,7 @@ use std::{fmt, io, net::SocketAddr, ops::RangeInclusive, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
-use rankwire_base::settings::Root;
+use rankwire_base::{clock, settings::Root};
 use sha2::{Digest, Sha256};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -93,7 +93,7 @@ impl DiscoveryListener {
             read_text(&mut stream).await
         };
         let mut attempts: FuturesUnordered<_> =
-            addresses.map(|address| time::timeout(PATIENCE, attempt(address))).collect();
+            addresses.map(|address| clock::timeout(PATIENCE, attempt(address))).collect();
         let mut outcome = Err(io::Error::other("its name has no address"));
         // Components of a Slurm step that share a node each have a keeper, and only one has the notice.
         let mut until = None;
@@ -101,10 +101,7 @@ impl DiscoveryListener {
             Some(until) => time::timeout_at(until, attempts.next()).await.ok().flatten(),
             None => attempts.next().await,
         } {
-            match next
-                .unwrap_or_else(|elapsed| Err(elapsed.into()))
-                .map(|text| Notice::parse(&text))
-            {
+            match next.unwrap_or_else(|elapsed| Err(elapsed)).map(|text| Notice::parse(&text)) {
                 Ok(None) => {
                     (outcome, until) = (Ok(None), Some(time::Instant::now() + SECOND_ANSWER))
                 }
@@ -140,7 +137,7 @@ async fn serve(listener: TcpListener, tag: Tag, posted: Mutex<String>) {
     loop {
         tokio::select! {
             accepted = listener.accept(), if visitors.len() < MOST_VISITORS => match accepted {
-                Ok((stream, _)) => visitors.push(time::timeout(PATIENCE, attend(stream))),
+                Ok((stream, _)) => visitors.push(clock::timeout(PATIENCE, attend(stream))),
                 Err(_) => time::sleep(Duration::from_millis(10)).await,
             },
             Some(_) = visitors.next() => {}

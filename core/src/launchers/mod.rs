@@ -127,7 +127,10 @@ async fn find_root(
 /// The launcher's placement, unless `given` describes another job or leaves nothing to add.
 fn placement(given: &Variables, environment: &Environment) -> Result<Option<Placement>> {
     let size = given.get("SIZE", parse::count)?;
-    if size == Some(1) || ["RANK", "SIZE", "ROOT"].iter().all(|name| given.has(name)) {
+    if size == Some(1)
+        || given.is_newcomer()
+        || ["RANK", "SIZE", "ROOT"].iter().all(|name| given.has(name))
+    {
         return Ok(None);
     }
     let placement = detect::placement(environment, size)?;

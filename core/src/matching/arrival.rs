@@ -7,9 +7,9 @@ use rankwire_transport_api::frame::{Header, Kind};
 use super::{
     Matching,
     message::{Message, RemoteRange, Stage},
-    queues::{Answer, Reply},
+    queues::{Answer, Queues, Reply},
 };
-use crate::protocol::malformed;
+use crate::protocol::{Control, malformed};
 
 fn length_of(header: Header) -> io::Result<usize> {
     isize::try_from(header.value)
@@ -19,7 +19,7 @@ fn length_of(header: Header) -> io::Result<usize> {
 
 impl Matching {
     /// Returns whether the channel has a receiver, or may yet get one.
-    fn enqueue(&mut self, header: Header, message: Message) -> io::Result<bool> {
+    fn enqueue(&mut self, header: Header, mut message: Message) -> io::Result<bool> {
         let found = self.find(header.context).filter(|(it, _)| it.receiving.signature.is_some());
         let Some((queues, out)) = found else { return Ok(false) };
         let messages = &mut queues.receiving.messages;
@@ -27,6 +27,9 @@ impl Matching {
             return Err(malformed("a message out of order"));
         }
         messages.try_reserve()?;
+        if message.is_flowing() {
+            message.share = queues.channel.share(message.len);
+        }
         messages.push(header.sequence(), message);
         queues.wake_receiver(out);
         Ok(true)
@@ -51,6 +54,13 @@ impl Matching {
     /// Wakes whoever waits for a message that has grown.
     pub fn after_payload(&mut self, context: u64, sequence: u64) {
         let Some((queues, out)) = self.find(context) else { return };
+        if queues.channel.label.is_mailbox()
+            && let Some(request) = queues.receiving.messages.get(sequence)
+            && let Some(tag @ 1..) = request.tag()
+        {
+            request.call = tag;
+            queues.receiving.calls.insert(tag, sequence);
+        }
         if !queues.channel.label.is_replies() {
             return queues.wake_receiver(out);
         }
@@ -123,13 +133,20 @@ impl Matching {
         }
     }
 
+    /// Whether the `End` of replies, or a mailbox's `Reject`, is older than the answer to the last `Open`.
+    pub fn is_of_earlier_actor(&self, context: u64, control: &Control) -> bool {
+        let mailbox = match control {
+            Control::End { .. } => self.queues.get(&context).and_then(|it| it.channel.partner),
+            _ => Some(context),
+        };
+        mailbox.and_then(|it| self.queues.get(&it)).is_some_and(|it| it.sending.awaits_answer)
+    }
+
     /// Takes a request out of a mailbox. Returns whether it was still waiting there.
     pub fn withdraw(&mut self, context: u64, tag: u64) -> bool {
-        let found = self.queues.get_mut(&context).and_then(|queues| {
-            let mut requests = queues.receiving.messages.iter();
-            requests.find_map(|(sequence, it)| {
-                (!it.is_claimed && it.tag() == Some(tag)).then_some(sequence)
-            })
+        let found = self.queues.get_mut(&context).and_then(|Queues { receiving, .. }| {
+            let sequence = *receiving.calls.get(&tag)?;
+            (!receiving.messages.get(sequence)?.is_claimed).then_some(sequence)
         });
         found.and_then(|sequence| self.remove(context, sequence)).is_some()
     }

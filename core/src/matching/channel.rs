@@ -4,6 +4,7 @@
 //! so that those need no lock but the peer's. Two atomics keep both kinds in the order of their calls.
 
 use std::{
+    mem,
     sync::{
         Arc,
         atomic::Ordering::{Acquire, Relaxed, Release},
@@ -14,12 +15,13 @@ use std::{
 use rankwire_base::{error::Cause, fork::Owner};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::credit::cost;
 use crate::{
     activity::Activity,
     attempt::Attempt,
     protocol::Label,
     queue::Queue,
-    sync::{AtomicBool, AtomicU64, Guard, Lock},
+    sync::{AtomicBool, AtomicU64, AtomicUsize, Guard, Lock},
 };
 
 /// A pending send or receive, in its queue.
@@ -53,6 +55,11 @@ pub(crate) struct Channel {
     pub wants_closure: AtomicBool,
     /// Whether they are known to have none.
     pub others_have_ended: AtomicBool,
+    /// Whether an actor's rank has refused this one. Its name may be in use again by now.
+    pub is_refused: AtomicBool,
+    /// What a mailbox may hold, or `usize::MAX`. What it holds is counted only if that is bounded.
+    pub capacity: AtomicUsize,
+    queued: AtomicUsize,
     wildcards_called: AtomicU64,
     /// The ticket of the first that is pending, or `u64::MAX`.
     first_wildcard: AtomicU64,
@@ -78,10 +85,37 @@ pub(crate) struct ChannelState {
     /// For an actor's mailbox: whether it has been spawned, and why it has stopped.
     pub is_served: bool,
     pub stop_cause: Option<Cause>,
+    /// How many actors have had the mailbox.
+    pub incarnation: u64,
     /// Whether the mailbox takes no more senders.
     pub is_sealed: bool,
     /// Then each sender, and the `Synced` after which nothing more comes from it.
     pub last_syncs: Option<Vec<(usize, u64)>>,
+}
+
+impl ChannelState {
+    /// Makes a stopped actor's channel ready for the next of that name.
+    pub fn reopen(&mut self) {
+        let mut peers = mem::take(&mut self.peers);
+        peers.sort_unstable();
+        peers.dedup();
+        *self = Self {
+            has_senders: true,
+            has_receiver: true,
+            peers,
+            incarnation: self.incarnation,
+            ..Self::default()
+        };
+    }
+}
+
+/// The room that a message takes in a bounded mailbox, until this is dropped.
+pub(crate) struct Share(Arc<Channel>, usize);
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.0.queued.fetch_sub(self.1, Relaxed);
+    }
 }
 
 impl Channel {
@@ -94,6 +128,9 @@ impl Channel {
             sends_to_itself: AtomicBool::new(false),
             wants_closure: AtomicBool::new(false),
             others_have_ended: AtomicBool::new(false),
+            is_refused: AtomicBool::new(false),
+            capacity: AtomicUsize::new(usize::MAX),
+            queued: AtomicUsize::new(0),
             wildcards_called: AtomicU64::new(0),
             first_wildcard: AtomicU64::new(u64::MAX),
             state: Lock::new(state, owner),
@@ -103,6 +140,25 @@ impl Channel {
     #[inline]
     pub fn lock(&self) -> Guard<'_, ChannelState> {
         self.state.lock()
+    }
+
+    #[inline]
+    pub fn is_bounded(&self) -> bool {
+        self.capacity.load(Relaxed) != usize::MAX
+    }
+
+    /// An empty mailbox has room for any message.
+    pub fn has_room(&self, len: usize) -> bool {
+        let queued = self.queued.load(Relaxed);
+        queued == 0 || queued.saturating_add(cost(len)) <= self.capacity.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn share(self: &Arc<Self>, len: usize) -> Option<Share> {
+        self.is_bounded().then(|| {
+            self.queued.fetch_add(cost(len), Relaxed);
+            Share(self.clone(), cost(len))
+        })
     }
 
     /// What follows a call's name in a stall warning.

@@ -11,6 +11,7 @@ use rankwire_transport_api::{
     remote::RemoteKey,
 };
 
+use super::channel::Share;
 use crate::protocol::malformed;
 
 /// Memory that a receive owns, and fills with a message.
@@ -121,7 +122,10 @@ pub(crate) struct Message {
     pub partial: Option<SavedProgress>,
     /// Whether it counts against the buffer.
     pub is_charged: bool,
+    pub share: Option<Share>,
     pub is_claimed: bool,
+    /// For a whole request to an actor, the tag of its call, or else 0.
+    pub call: u64,
     /// For so many ticks, a receive that waits for its device is not taken to have been abandoned.
     pub grace: u16,
     /// How often its request was looked at since a receive last worked on it.
@@ -139,7 +143,9 @@ impl Message {
             stage,
             fragments: Vec::new(),
             partial: None,
+            share: None,
             is_claimed: false,
+            call: 0,
             grace: 0,
             deferrals: 0,
             sums: Vec::new(),

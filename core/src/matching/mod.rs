@@ -97,8 +97,16 @@ impl Matching {
     /// Takes a message out of its queue, and gives its room back.
     pub fn remove(&mut self, context: u64, sequence: u64) -> Option<Message> {
         let (queues, out) = self.find(context)?;
-        let message = queues.receiving.messages.remove(sequence)?;
+        let mut message = queues.receiving.messages.remove(sequence)?;
+        if message.call != 0 {
+            queues.receiving.calls.remove(&message.call);
+        }
         queues.wake_receiver(out);
+        if message.share.take().is_some()
+            && let Some(last) = queues.receiving.messages.last()
+        {
+            self.add_request(context, last);
+        }
         self.requests.forget(message.len, sequence);
         if message.is_charged && self.budget.release(message.len) {
             (self.out.has_freed_room, self.out.is_due) = (true, true);

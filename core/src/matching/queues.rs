@@ -31,6 +31,9 @@ pub(crate) struct SendQueue {
     pub is_introduced: bool,
     /// The `Synced` that shows that it has seen them.
     pub acknowledged_by: Option<u64>,
+    /// Whether an actor's rank has yet to answer that. What it says until then is of an earlier actor.
+    pub awaits_answer: bool,
+    pub is_bounded: bool,
     /// Whether it wants to be told when the senders are gone.
     pub wants_end: bool,
     pub is_closed: bool,
@@ -61,6 +64,8 @@ pub(crate) struct ReceiveQueue {
     pub receives: Queue<Turn>,
     /// The awaited replies of an actor, by tag.
     pub replies: FxHashMap<u64, Reply>,
+    /// In a mailbox, the sequence of each whole request that wants a reply, by tag.
+    pub calls: FxHashMap<u64, u64>,
     pub is_closed: bool,
     /// Whether the peer has been asked to say when its senders are gone, and to relay too.
     pub subscription: Option<bool>,
@@ -104,9 +109,9 @@ impl Queues {
         }
     }
 
-    /// Gives an awaited reply its outcome. One that nobody waits for is dropped.
+    /// Gives an awaited reply its outcome. Any other is dropped.
     pub fn settle_reply(&mut self, tag: u64, outcome: Reply, out: &mut Output) {
-        if let Some(reply) = self.receiving.replies.get_mut(&tag)
+        if let Some(reply @ Reply::Due(_)) = self.receiving.replies.get_mut(&tag)
             && let Reply::Due(Some(turn)) = mem::replace(reply, outcome)
         {
             out.wake(turn.waker);
@@ -117,6 +122,7 @@ impl Queues {
     #[inline]
     pub fn introduce(&mut self, signature: &Signature, out: &mut Output) {
         if !mem::replace(&mut self.sending.is_introduced, true) {
+            self.sending.awaits_answer = self.channel.label.is_mailbox();
             out.tell(&Control::Open {
                 label: self.channel.label.clone(),
                 signature: signature.clone(),

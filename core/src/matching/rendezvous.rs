@@ -126,11 +126,15 @@ impl Matching {
             (self.out.wants_tick, self.out.is_due) = (true, true);
             return false;
         }
+        // It is looked at again when a message of its sender leaves, or its own turn comes.
+        if !channel.has_room(message.len) {
+            return false;
+        }
         if !message.is_charged && !self.budget.charge_if_it_fits(message.len) {
             self.requests.starved.insert((message.len, sequence), context);
             return false;
         }
-        message.is_charged = true;
+        (message.is_charged, message.share) = (true, channel.share(message.len));
         self.clear_to_send(context, sequence);
         true
     }

@@ -1,6 +1,6 @@
 //! The link to one peer, and how far the pair has come.
 
-use std::{iter, mem, task::Waker};
+use std::{iter, mem, sync::Arc, task::Waker};
 
 use rankwire_base::{
     error::{Cause, ErrorKind},
@@ -9,10 +9,10 @@ use rankwire_base::{
 use rankwire_transport_api::link::Link;
 
 use super::PeerState;
-use crate::{attempt::Attempt, protocol::Control, queue::Queue, route::Route};
+use crate::{attempt::Attempt, protocol::Control, queue::Queue, resumable::Handle, route::Route};
 
 pub(super) fn refusal_in_child() -> Cause {
-    Cause { kind: ErrorKind::InvalidArgument, origin: None, message: fork::REFUSAL.into() }
+    Cause::without_origin(ErrorKind::InvalidArgument, fork::REFUSAL.into())
 }
 
 pub(crate) enum Status {
@@ -46,6 +46,26 @@ pub(crate) struct Liveness {
     pub answers_elsewhere: bool,
 }
 
+/// How far a link that outlives its connections is with getting a new one.
+#[derive(Default)]
+pub(crate) struct Renewal {
+    pub handle: Arc<Handle>,
+    /// Whether one is to be made although the present one is not known to be broken.
+    pub is_wanted: bool,
+    /// Whether a task dials, and whether a connection has been chosen.
+    pub is_dialing: bool,
+    pub is_claimed: bool,
+    /// The most rails that it has had, and the beats since it has had fewer.
+    pub most_rails: usize,
+    pub beats_short: u32,
+}
+
+impl Renewal {
+    pub fn is_due(&self) -> bool {
+        self.is_wanted || self.handle.outage().is_some()
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Connection {
     pub status: Status,
@@ -73,14 +93,17 @@ pub(crate) struct Connection {
     pub(super) retired: Option<Box<dyn Link>>,
     /// Beats for which the retired link stays open, or the peer would take its end for this rank's death.
     pub lingers: u32,
-    /// The `Severed` frame that is still to be sent on the retired link.
-    pub sever_notice: Option<Control>,
+    /// The reason, while it is still to be sent on the retired link.
+    pub(super) last_words: Option<Control>,
     /// It stays known after the peer has left the job.
     pub route: Option<Box<Route>>,
     syncs_sent: u64,
     syncs_answered: u64,
     sync_waiters: Vec<Waker>,
+    pub renewal: Option<Box<Renewal>>,
     pub liveness: Liveness,
+    /// Whether the peer is lost, and known to do no more in the job.
+    pub has_ended: bool,
     pub bytes_sent: u64,
     pub bytes_read: u64,
 }
@@ -114,6 +137,18 @@ impl Connection {
         }
     }
 
+    /// Keeps the link open for so many `beats` after the pair's end, so that a live peer hears `reason`.
+    pub fn end_with(&mut self, reason: Control, beats: u32) {
+        if self.is_up() {
+            (self.last_words, self.lingers) = (Some(reason), beats);
+        }
+    }
+
+    /// Whether the peer's end would show only as silence.
+    pub fn is_blind(&self) -> bool {
+        self.link.as_ref().is_some_and(|link| !link.shows_end())
+    }
+
     pub fn transport(&self) -> Option<&'static str> {
         Some(self.route.as_ref().filter(|_| self.is_up())?.0.transport)
     }
@@ -137,6 +172,10 @@ impl PeerState {
 
     pub fn on_synced(&mut self) {
         self.connection.syncs_answered += 1;
+        self.wake_syncs();
+    }
+
+    pub fn wake_syncs(&mut self) {
         self.matching.out.wake(mem::take(&mut self.connection.sync_waiters));
     }
 
@@ -146,7 +185,7 @@ impl PeerState {
 
         connection.route.take_if(|_| cause.kind != ErrorKind::Closed);
         connection.status = Status::Gone(Box::new(cause));
-        connection.retired = connection.link.take();
+        (connection.retired, connection.renewal) = (connection.link.take(), None);
         matching.on_gone();
         matching.out.wake(iter::from_fn(|| connection.room_waiters.pop()));
         matching.out.wake(mem::take(&mut connection.sync_waiters));

@@ -241,7 +241,10 @@ impl<'a> Locked<'a> {
 
     /// The choice of transport, and what carries the link now.
     pub fn route(&mut self) -> Option<Route> {
-        if let Some(rails) = self.unlocked(|link| link.rails()) {
+        if let Some(rails) = self
+            .unlocked(|link| link.rails())
+            .filter(|it| !it.is_empty() || self.connection.renewal.is_none())
+        {
             self.connection.route.as_mut()?.1 = rails;
         }
         self.connection.route.as_deref().cloned()
@@ -381,10 +384,10 @@ impl<'a> Locked<'a> {
 
     /// The link of a peer that has gone, once it may be closed.
     fn retire(&mut self) -> Option<Box<dyn Link>> {
-        let Connection { retired, sever_notice, lingers, .. } = &mut self.connection;
+        let Connection { retired, last_words, lingers, .. } = &mut self.connection;
         if let Some(link) = retired.as_mut().filter(|_| *lingers > 0) {
             link.disarm();
-            sever_notice.take_if(|words| {
+            last_words.take_if(|words| {
                 link.send(words.header(), &codec::to_bytes(words), &[]) != Sent::Full
             });
             link.flush();

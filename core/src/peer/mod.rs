@@ -20,6 +20,7 @@ use std::{
 use rankwire_base::{
     error::{Cause, ErrorKind},
     fork::Owner,
+    settings::MOST_RANKS,
 };
 use rankwire_transport_api::roster::Roster;
 use smallvec::SmallVec;
@@ -42,6 +43,8 @@ pub(crate) struct Peers {
     pub is_leaving: AtomicBool,
     /// Each is made on first use.
     by_rank: Box<[OnceLock<Box<Peer>>]>,
+    /// Likewise for those that join later, up to the most that a job can have.
+    newcomers: OnceLock<Box<[OnceLock<Box<Peer>>]>>,
     watched: Lock<Vec<usize>>,
 }
 
@@ -104,25 +107,34 @@ impl Peers {
             chores: Chores::new(owner),
             is_leaving: AtomicBool::new(false),
             by_rank: (0..size).map(|_| OnceLock::new()).collect(),
+            newcomers: OnceLock::new(),
             watched: Lock::new(Vec::new(), owner),
         }
     }
 
     pub fn size(&self) -> usize {
-        self.by_rank.len()
+        self.roster.members.len()
     }
 
     #[inline(always)]
     pub fn get(&self, rank: usize) -> &Peer {
-        match self.by_rank[rank].get() {
+        match self.by_rank.get(rank).and_then(OnceLock::get) {
             Some(peer) => peer,
             None => self.add(rank),
         }
     }
 
+    fn slot(&self, rank: usize) -> &OnceLock<Box<Peer>> {
+        let first = self.by_rank.len();
+        self.by_rank.get(rank).unwrap_or_else(|| {
+            &self.newcomers.get_or_init(|| (first..MOST_RANKS).map(|_| OnceLock::new()).collect())
+                [rank - first]
+        })
+    }
+
     #[cold]
     fn add(&self, rank: usize) -> &Peer {
-        self.by_rank[rank].get_or_init(|| {
+        self.slot(rank).get_or_init(|| {
             let state = PeerState {
                 connection: Connection::idle(),
                 matching: Matching::new(rank, self.budget.clone()),
@@ -146,7 +158,7 @@ impl Peers {
 
     /// Whether this rank has had anything to do with that one.
     pub fn is_known(&self, rank: usize) -> bool {
-        self.by_rank[rank].get().is_some()
+        self.slot(rank).get().is_some()
     }
 
     /// All such ranks, this one included.
@@ -165,6 +177,12 @@ impl Peers {
     pub fn gone(&self, rank: usize) -> Option<Cause> {
         (self.is_known(rank) || self.owner.in_forked_child())
             .then(|| self.lock(rank).connection.gone().cloned())?
+    }
+
+    /// Whether `rank` is known to do no more in the job.
+    pub fn has_ended(&self, rank: usize) -> bool {
+        let connection = &self.lock(rank).connection;
+        connection.has_ended || connection.gone().is_some_and(|it| it.kind == ErrorKind::Closed)
     }
 
     /// Sends `control` now, or as soon as there is a link with room.

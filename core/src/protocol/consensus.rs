@@ -4,6 +4,12 @@
 //! all have accepted. So whenever anyone has decided, every member that is still there holds that
 //! verdict, and a coordinator that takes over proposes it again. This needs absence to be final,
 //! which it is: a rank that is given up is cut off.
+//!
+//! A member that has accepted nothing can withdraw. It then refuses a verdict that says yes, and the
+//! coordinator proposes one that says no.
+//!
+//! A partition has a coordinator on each side. The voters have a *quorum* if they outnumber the absent
+//! members that may be on another side, or are as many and include the lowest of all those.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,14 +28,31 @@ pub(crate) struct Verdict {
     /// The AND of the votes, as is `shrinks`.
     pub ok: bool,
     pub shrinks: bool,
+    pub has_quorum: bool,
     /// One bit per member.
     voters: Vec<u8>,
 }
 
 impl Verdict {
+    fn says_yes(&self) -> bool {
+        self.ok || self.shrinks
+    }
+
     pub fn includes(&self, member: usize) -> bool {
         self.voters.get(member / 8).is_some_and(|byte| byte >> (member % 8) & 1 == 1)
     }
+}
+
+/// Both lists are in rising order.
+pub(crate) fn has_quorum<T: Ord>(present: &[T], silent: &[T]) -> bool {
+    present.len() > silent.len() || present.len() == silent.len() && present < silent
+}
+
+/// The members that are present, and the others that may be on another side.
+fn divide(members: &impl Members, is_present: impl Fn(usize) -> bool) -> (Vec<usize>, Vec<usize>) {
+    (0..members.count())
+        .filter(|&it| is_present(it) || !members.has_ended(it))
+        .partition(|&it| is_present(it))
 }
 
 /// A verdict, with the coordinator that proposed it. A later coordinator has a higher number.
@@ -41,7 +64,9 @@ pub(crate) enum Note {
     /// From a coordinator that has taken over, for the members that have decided and will not vote.
     Roll,
     Propose(Verdict),
-    Accept,
+    /// With whether that proposal says yes.
+    Accept(bool),
+    Refuse,
     Decide(Verdict),
 }
 
@@ -51,6 +76,10 @@ pub(crate) trait Members {
     fn count(&self) -> usize;
     /// Once a member has been asked about, the round is advanced when it becomes absent.
     fn is_absent(&mut self, member: usize) -> bool;
+    /// Whether an absent member is known to be on no other side of a partition.
+    fn has_ended(&self, member: usize) -> bool;
+    /// Has `to` give up an absent member.
+    fn announce_loss(&mut self, member: usize, to: usize);
     fn send(&mut self, member: usize, note: Note);
 }
 
@@ -70,15 +99,36 @@ pub(crate) struct Round {
     votes: BTreeMap<usize, Vote>,
     /// `Some` once this member has proposed.
     accepted: Option<BTreeSet<usize>>,
+    /// Whether this member has withdrawn, or knows of one that has.
+    must_say_no: bool,
     /// The members before this one have answered the present phase, or are absent.
     checked: usize,
 }
 
 impl Round {
+    /// Makes sure that no member gets a verdict that says yes. Returns `false` if it is too late for that.
+    pub fn withdraw(&mut self) -> bool {
+        let is_in_time = self.held.is_none() && self.decided.is_none();
+        self.must_say_no |= is_in_time;
+        is_in_time
+    }
+
     pub fn hear(&mut self, from: usize, note: Note) {
         match note {
             Note::Decide(verdict) => return self.decided = self.decided.take().or(Some(verdict)),
-            Note::Accept => return self.accepted.iter_mut().for_each(|all| all.extend([from])),
+            Note::Accept(says_yes) => {
+                let is_current =
+                    self.held.as_ref().is_some_and(|(_, it)| it.says_yes() == says_yes);
+                return self
+                    .accepted
+                    .iter_mut()
+                    .for_each(|all| all.extend(is_current.then_some(from)));
+            }
+            Note::Refuse => {
+                if !std::mem::replace(&mut self.must_say_no, true) {
+                    self.accepted = None;
+                }
+            }
             Note::Roll => {}
             Note::Propose(verdict) => drop(self.proposals.insert(from, verdict)),
             Note::Vote(vote, held) => {
@@ -119,8 +169,11 @@ impl Round {
             members.send(coordinator, Note::Vote(vote, self.held.clone()));
         }
         if let Some(verdict) = self.proposals.remove(&coordinator) {
+            if self.must_say_no && verdict.says_yes() {
+                return members.send(coordinator, Note::Refuse);
+            }
+            members.send(coordinator, Note::Accept(verdict.says_yes()));
             self.held = Some((coordinator, verdict));
-            members.send(coordinator, Note::Accept);
         }
     }
 
@@ -139,8 +192,11 @@ impl Round {
             if !self.all_have(members, |round, member| round.votes.contains_key(&member)) {
                 return;
             }
-            let verdict =
+            let mut verdict =
                 self.held.take().map_or_else(|| self.count_votes(members), |(_, held)| held);
+            if self.must_say_no {
+                (verdict.ok, verdict.shrinks) = (false, false);
+            }
             for member in own + 1..count {
                 if !members.is_absent(member) {
                     members.send(member, Note::Propose(verdict.clone()));
@@ -152,7 +208,15 @@ impl Round {
         if self.all_have(members, |round, member| {
             round.accepted.as_ref().is_some_and(|all| all.contains(&member))
         }) {
-            self.decided = self.held.take().map(|(_, verdict)| verdict);
+            // Those who have fallen silent without accepting may have decided otherwise.
+            let has_accepted = |member| {
+                member == own || self.accepted.as_ref().is_some_and(|all| all.contains(&member))
+            };
+            let (present, silent) = divide(members, has_accepted);
+            self.decided = self.held.take().map(|(_, it)| Verdict {
+                has_quorum: it.has_quorum && has_quorum(&present, &silent),
+                ..it
+            });
         }
     }
 
@@ -169,7 +233,7 @@ impl Round {
 
     fn count_votes(&self, members: &mut impl Members) -> Verdict {
         let voters = vec![0; members.count().div_ceil(8)];
-        let mut verdict = Verdict { ok: true, shrinks: true, voters };
+        let mut verdict = Verdict { ok: true, shrinks: true, has_quorum: false, voters };
         for (&member, vote) in &self.votes {
             // A refusal counts even if its rank has gone since.
             verdict.ok &= vote.ok;
@@ -177,6 +241,12 @@ impl Round {
                 verdict.shrinks &= vote.shrinks;
                 verdict.voters[member / 8] |= 1 << (member % 8);
             }
+        }
+        let (present, silent) = divide(members, |member| verdict.includes(member));
+        verdict.has_quorum = has_quorum(&present, &silent);
+        // Otherwise one that wakes could take the voters, once they have closed this group, to have ended.
+        for &member in silent.iter().filter(|_| verdict.has_quorum) {
+            present.iter().for_each(|&voter| members.announce_loss(member, voter));
         }
         // A new group with both ends of a dead link would fail as the old one did, for ever.
         for (&member, vote) in &self.votes {

@@ -13,6 +13,8 @@ const MOST_PANICS: usize = 1024;
 pub struct Ledger {
     pub(crate) left: BTreeSet<usize>,
     pub(crate) lost: BTreeMap<usize, Cause>,
+    /// The lost ranks that are known to do no more in the job. The others may be beyond a partition.
+    pub(crate) ended: BTreeSet<usize>,
     /// The latest breaks, so that a rank that hears of one late still learns its origin.
     pub(crate) breaks: VecDeque<Break>,
     pub(crate) panics: VecDeque<Panic>,

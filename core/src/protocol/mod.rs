@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use self::{consensus::Note, ledger::Panic};
 
 /// Ranks of different protocol versions refuse each other.
-pub const PROTOCOL_VERSION: u32 = 4;
+pub const PROTOCOL_VERSION: u32 = 5;
 
 /// Identifies a channel: the `opening`-th one called `name` in `group`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,7 +34,12 @@ impl Label {
         self.opening >= Self::FIRST_SERVICE
     }
 
-    /// Whether it is the one of an actor's two channels that carries its replies.
+    /// Whether it is the one of an actor's two channels that carries its requests.
+    pub fn is_mailbox(&self) -> bool {
+        self.is_service() && !self.is_replies()
+    }
+
+    /// Whether it is the one that carries its replies.
     pub fn is_replies(&self) -> bool {
         self.is_service() && self.opening % 2 == 1
     }
@@ -54,6 +59,14 @@ impl Label {
     }
 }
 
+/// Names a collective of a group, or one of its rounds of `agree` and `shrink`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CallId {
+    pub(crate) group: u64,
+    pub(crate) is_round: bool,
+    pub(crate) number: u64,
+}
+
 /// What a rank whose senders are gone knows of the members after it, round the ring.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Relay {
@@ -70,6 +83,16 @@ pub(crate) enum Control {
     Open {
         label: Label,
         signature: Signature,
+    },
+    /// Answers the `Open` of an actor's mailbox. One that `is_bounded` takes nothing eagerly.
+    Accepted {
+        context: u64,
+        is_bounded: bool,
+    },
+    /// The other answer. No reply will come either.
+    Refused {
+        context: u64,
+        cause: Option<Cause>,
     },
     /// A receiver asks to be told when the senders are gone. With `wants_relay`, it would like to
     /// hear the same of the next members round the ring.
@@ -138,14 +161,15 @@ pub(crate) enum Control {
         round: u64,
         note: Note,
     },
-    /// A member has called `shrink`.
+    /// A member has called `revoke` or `shrink`.
     Revoke {
         group: u64,
         cause: Cause,
     },
-    /// The origin of the cause has died, or was given up.
+    /// The origin of the cause was given up. If it `has_ended`, it is known to do no more in the job.
     Lost {
         cause: Cause,
+        has_ended: bool,
     },
     /// This link is given up, though both its ends live.
     Severed {

@@ -215,6 +215,10 @@ impl Connection {
         self.seat.bell.set_engine(None);
     }
 
+    pub fn has_socket(&self) -> bool {
+        !self.side.is_cut_off()
+    }
+
     pub fn rail_names(&self) -> Vec<String> {
         let mut names = Vec::new();
         for Rail { ports: [port, _], .. } in self.rails.iter().flatten() {

@@ -133,9 +133,13 @@ impl<C: Carrier> Lanes<C> {
         inlet.front.is_some_and(|front| !self.delivered.admits(&front.place))
     }
 
-    /// Whether no byte that may still come would make a frame due.
+    /// Whether a lane has been cut, or no byte that may still come would make a frame due.
     fn is_stuck(&self) -> bool {
-        self.inlets.iter().all(|inlet| inlet.ended.is_some() || self.is_waiting(inlet))
+        let is_cut = |inlet: &Inlet| {
+            inlet.ended.as_ref().is_some_and(|it| it.kind() != io::ErrorKind::UnexpectedEof)
+        };
+        self.inlets.iter().any(is_cut)
+            || self.inlets.iter().all(|inlet| inlet.ended.is_some() || self.is_waiting(inlet))
     }
 
     #[cold]
@@ -196,6 +200,11 @@ impl<C: Carrier> Link for Lanes<C> {
             self.armed.take().into_iter().for_each(Waker::wake);
         }
         Ok(self.head.map(|(_, arrival)| arrival))
+    }
+
+    fn lead(&self) -> i32 {
+        let front = self.head.and_then(|(lane, _)| self.inlets[lane].front);
+        front.map_or(0, |front| self.delivered.distance_to(&front.place))
     }
 
     fn payload(&mut self) -> io::Result<Span<'_>> {

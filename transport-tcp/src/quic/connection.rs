@@ -4,7 +4,7 @@ use std::{io, net::IpAddr, task::Waker, time::Instant};
 
 use quinn_proto::{Dir, Event, ReadError, StreamEvent, StreamId, Transmit};
 
-use super::socket::Socket;
+use super::{reassembly::Reassembly, socket::Socket};
 use crate::lanes::Watch;
 
 /// The most bytes in flight to one peer: 10 Gbit/s over a round trip of 25 ms.
@@ -27,6 +27,7 @@ pub struct Connection {
     pub ended: Option<io::Error>,
     /// What each lane may have now.
     ready: [Watch; LANES],
+    incoming: [Reassembly; LANES],
     /// Who is to be woken, and for what. The end of the handshake wakes it too.
     pub armed: Option<(Waker, [Watch; LANES])>,
     /// Whether its link is left to a task that polls it.
@@ -43,6 +44,7 @@ impl Connection {
             is_established: false,
             ended: None,
             ready: [Watch { bytes: false, room: true }; LANES],
+            incoming: Default::default(),
             armed: None,
             is_polled: false,
             unsent: None,
@@ -98,9 +100,11 @@ impl Connection {
                 Event::Connected => self.establish(),
                 Event::ConnectionLost { reason } => self.end(io::Error::other(reason)),
                 Event::Stream(StreamEvent::Opened { .. }) => {
-                    self.ready.iter_mut().for_each(|ready| ready.bytes = true);
+                    (0..LANES).for_each(|lane| self.take_chunks(lane))
                 }
-                Event::Stream(StreamEvent::Readable { id }) => self.lane_of(id).bytes = true,
+                Event::Stream(StreamEvent::Readable { id }) => {
+                    self.take_chunks((id.index() as usize).min(LANES - 1))
+                }
                 Event::Stream(StreamEvent::Writable { id }) => self.lane_of(id).room = true,
                 _ => {}
             }
@@ -122,32 +126,32 @@ impl Connection {
         false
     }
 
-    /// Returns how much was read, and whether the peer should now hear of the room that this made.
-    pub fn read(&mut self, lane: usize, buffer: &mut [u8]) -> io::Result<(usize, bool)> {
-        let (mut len, mut made_room) = (0, false);
-        if self.ready[lane].bytes {
-            let mut stream =
-                self.inner.recv_stream(StreamId::new(!self.inner.side(), Dir::Uni, lane as u64));
-            let mut chunks = stream.read(true).map_err(io::Error::other)?;
-            while len < buffer.len() {
-                match chunks.next(buffer.len() - len) {
-                    Ok(Some(chunk)) => {
-                        buffer[len..len + chunk.bytes.len()].copy_from_slice(&chunk.bytes);
-                        len += chunk.bytes.len();
-                    }
-                    Err(ReadError::Blocked) => break,
-                    Ok(None) | Err(ReadError::Reset(_)) => {
-                        self.ended.get_or_insert(io::ErrorKind::UnexpectedEof.into());
-                        break;
-                    }
+    /// The engine's window for unconfirmed frames bounds what waits then.
+    fn take_chunks(&mut self, lane: usize) {
+        let mut stream =
+            self.inner.recv_stream(StreamId::new(!self.inner.side(), Dir::Uni, lane as u64));
+        let Ok(mut chunks) = stream.read(false) else { return };
+        loop {
+            match chunks.next(usize::MAX) {
+                Ok(Some(chunk)) => self.incoming[lane].insert(chunk.offset, chunk.bytes),
+                Err(ReadError::Blocked) => break,
+                Ok(None) | Err(ReadError::Reset(_)) => {
+                    self.ended.get_or_insert(io::ErrorKind::UnexpectedEof.into());
+                    break;
                 }
             }
-            made_room = chunks.finalize().should_transmit();
-            self.ready[lane].bytes = len == buffer.len();
         }
+        // The caller transmits next in any case.
+        let _ = chunks.finalize();
+        self.ready[lane].bytes = self.incoming[lane].has_bytes();
+    }
+
+    pub fn read(&mut self, lane: usize, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.incoming[lane].read(buffer);
+        self.ready[lane].bytes = self.incoming[lane].has_bytes();
         match &self.ended {
             Some(error) if len == 0 => Err(io::Error::new(error.kind(), error.to_string())),
-            _ => Ok((len, made_room)),
+            _ => Ok(len),
         }
     }
 

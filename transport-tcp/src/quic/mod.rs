@@ -4,6 +4,7 @@ mod config;
 mod connection;
 mod driver;
 mod endpoint;
+mod reassembly;
 mod setup;
 mod socket;
 mod streams;
@@ -60,6 +61,10 @@ impl Transport for Quic {
     }
 
     fn is_confidential(&self, _: &Pair) -> bool {
+        true
+    }
+
+    fn is_resumable(&self) -> bool {
         true
     }
 

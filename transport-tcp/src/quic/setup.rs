@@ -19,7 +19,7 @@ use std::{
 use parking_lot::Mutex;
 use quinn_proto::{ConnectionHandle, ConnectionId, Transmit};
 use rankwire_transport_api::{
-    BoxFuture,
+    BoxFuture, clock,
     link::{Link, Pair, Setup},
     stream::Stream,
 };
@@ -103,7 +103,7 @@ impl QuicSetup {
         let limit = (self.pair.settings.peer_timeout / 2).clamp(Duration::from_secs(1), longest);
         let handshake =
             poll_fn(|context| self.poll_handshake(&mut endpoint.lock(), context.waker()));
-        time::timeout(limit, handshake).await.unwrap_or_else(|_| {
+        clock::timeout(limit, handshake).await.unwrap_or_else(|_| {
             Err(io::Error::other(format!(
                 "UDP to {remote} got no answer in {limit:?}, though TCP works. If a firewall \
                  is in the way, open a range of UDP ports and name it in RANKWIRE_PORTS"

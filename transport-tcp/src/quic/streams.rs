@@ -85,11 +85,7 @@ impl Carrier for Streams {
     fn read(&mut self, lane: usize, buffer: &mut [u8]) -> io::Result<usize> {
         let mut endpoint = self.endpoint.lock();
         let connection = endpoint.connection(self.handle).ok_or(io::ErrorKind::NotConnected)?;
-        let (len, made_room) = connection.read(lane, buffer)?;
-        if made_room {
-            endpoint.advance(self.handle, Instant::now());
-        }
-        Ok(len)
+        connection.read(lane, buffer)
     }
 
     fn write(&mut self, lane: usize, parts: [&[u8]; 3]) -> usize {

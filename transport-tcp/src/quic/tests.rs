@@ -29,8 +29,9 @@ fn pair(rank: usize, key: [u8; 32]) -> Pair {
         instance: 0,
         verify: false,
         algorithm: None,
-        hosts: vec![host],
-        members: vec![member; 2],
+        hosts: vec![host].into(),
+        members: vec![member; 2].into(),
+        first_size: 2,
     };
     Pair {
         settings: Arc::new(Settings::new(&variables).unwrap()),

@@ -7,7 +7,7 @@ use std::{collections::VecDeque, io, net::SocketAddr, sync::Arc, time::Duration}
 
 use parking_lot::Mutex;
 use rankwire_transport_api::{
-    fork,
+    clock, fork,
     link::{MOST_STRANGERS, Pair},
     noise::{self, Cipher},
 };
@@ -45,12 +45,12 @@ impl Guest {
     }
 
     pub async fn call(&self, address: SocketAddr) -> io::Result<()> {
-        let mut stream = time::timeout(CONNECT_TIME, TcpStream::connect(address)).await??;
+        let mut stream = clock::timeout(CONNECT_TIME, TcpStream::connect(address)).await??;
         fork::close_in_children(&stream);
         let mut nonce = Nonce::default();
         getrandom::fill(&mut nonce).map_err(io::Error::other)?;
         let calling = noise::call(&mut stream, &self.key, &self.ticket(self.is_dialer)).await?;
-        let mut cipher = time::timeout(PROOF_TIME, calling.finish(&mut stream)).await??;
+        let mut cipher = clock::timeout(PROOF_TIME, calling.finish(&mut stream)).await??;
         cipher.send(&mut stream, &nonce).await?;
         self.arrivals.send((nonce, stream, cipher)).map_err(io::Error::other)
     }
@@ -96,7 +96,7 @@ async fn serve(listener: TcpListener, guests: Guests) {
         if callers.len() == MOST_STRANGERS {
             callers.pop_front();
         }
-        let answering = time::timeout(PROOF_TIME, answer(stream, guests.clone()));
+        let answering = clock::timeout(PROOF_TIME, answer(stream, guests.clone()));
         callers.push_back(Task::spawn(async { drop(answering.await) }));
     }
 }

@@ -22,7 +22,7 @@ use std::{
 
 use rankwire_codec as codec;
 use rankwire_transport_api::{
-    BoxFuture,
+    BoxFuture, clock,
     link::{Link, Pair, Setup},
     log,
     stream::Stream,
@@ -161,9 +161,8 @@ impl TcpSetup {
     }
 
     async fn collect(&mut self, picked: &[Nonce]) {
-        let deadline = Instant::now() + PROOF_TIME;
         while self.chosen.len() < picked.len()
-            && let Ok(Some(proved)) = time::timeout_at(deadline, self.arrivals.recv()).await
+            && let Ok(Some(proved)) = clock::timeout(PROOF_TIME, self.arrivals.recv()).await
         {
             if picked.contains(&proved.0) && self.chosen.iter().all(|old| old.0 != proved.0) {
                 self.chosen.push(proved);

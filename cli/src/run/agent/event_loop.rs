@@ -17,7 +17,7 @@ use super::lifelines::Lifelines;
 use super::output::OutputPumps;
 use super::processes::{self, describe_remaining};
 use super::spawn::Spawner;
-use crate::os::signals::{SIGCONT, SIGINT, SIGSTOP, SIGTERM};
+use crate::os::signals::{SIGCONT, SIGINT, SIGKILL, SIGSTOP, SIGTERM};
 use crate::os::{self, Pid, process_tree};
 use crate::run::job::Wrapper;
 use crate::run::link::Sender;
@@ -48,7 +48,8 @@ enum Phase {
 pub struct EventLoop {
     phase: Phase,
     explain_at: Option<Instant>,
-    unstarted: VecDeque<usize>,
+    /// Each with the members to apply to, if it is a replacement.
+    unstarted: VecDeque<(usize, Option<String>)>,
     running: HashMap<Pid, usize>,
     /// The ranks that a debugger has stopped.
     held: HashSet<usize>,
@@ -65,7 +66,7 @@ impl EventLoop {
         Self {
             phase: Phase::Running,
             explain_at: None,
-            unstarted: spawner.assignment.ranks.iter().copied().collect(),
+            unstarted: spawner.assignment.ranks.iter().map(|&rank| (rank, None)).collect(),
             running: HashMap::new(),
             held: HashSet::new(),
             has_abandoned: false,
@@ -116,11 +117,18 @@ impl EventLoop {
                 () = sleep_until(deadline) => self.escalate()?,
                 () = self.output.drain(), if self.phase == Phase::Draining => return Ok(()),
             }
-            if matches!(self.phase, Phase::Stopping(_)) && self.running.is_empty() {
-                // No SIGCHLD comes if the stop found no process running.
+            self.pass_news_on();
+            if matches!(self.phase, Phase::Stopping(_) | Phase::Lingering(_))
+                && self.running.is_empty()
+            {
+                // No SIGCHLD comes if no process was running by then.
                 self.reap()?;
             }
         }
+    }
+
+    fn pass_news_on(&mut self) {
+        self.lifelines.take_news().into_iter().for_each(|event| self.events.send(event));
     }
 
     fn grace(&self) -> Duration {
@@ -154,6 +162,24 @@ impl EventLoop {
                 let own = self.running.iter().filter(|&(_, &known)| known == rank);
                 own.for_each(|(&process, _)| os::signals::send(process, SIGINT));
             }
+            Request::Replace { rank, root }
+                if matches!(self.phase, Phase::Running | Phase::Paused) =>
+            {
+                self.unstarted.push_back((rank, Some(root)))
+            }
+            Request::Replace { .. } => {}
+            Request::Kill { rank } => {
+                self.unstarted.retain(|(unstarted, _)| *unstarted != rank);
+                let own = self
+                    .running
+                    .iter()
+                    .filter(|&(_, &known)| known == rank)
+                    .map(|(&process, _)| process);
+                process_tree::families(own)
+                    .into_iter()
+                    .flat_map(|(_, family)| family)
+                    .for_each(|process| os::signals::send(process, SIGKILL));
+            }
             Request::Absent { rank, joins } => self.lifelines.announce_absence(rank, joins),
             Request::Held { rank, is_held } => self.lifelines.announce_hold(rank, is_held),
             Request::Conclude if matches!(self.phase, Phase::Running | Phase::Paused) => {
@@ -166,11 +192,11 @@ impl EventLoop {
     }
 
     fn start_next_rank(&mut self) -> Result<()> {
-        let Some(rank) = self.unstarted.pop_front() else { return Ok(()) };
+        let Some((rank, root)) = self.unstarted.pop_front() else { return Ok(()) };
         if self.spawner.assignment.reports_bindings {
             self.events.send(Event::Notice(self.spawner.describe_binding(rank)));
         }
-        let process = self.spawner.spawn(rank)?;
+        let process = self.spawner.spawn(rank, root.as_deref())?;
         self.running.insert(process.pid, rank);
         if let Some(stdin) = process.stdin {
             self.input.connect(stdin)?;
@@ -209,7 +235,9 @@ impl EventLoop {
         let mut ended = Vec::new();
         let has_children = process_tree::reap(&mut ended).context("cannot wait for the ranks")?;
         ended.into_iter().try_for_each(|(pid, status)| self.report_exit(pid, status))?;
-        if !has_children && self.unstarted.is_empty() {
+        let awaits_more = self.spawner.assignment.respawns
+            && matches!(self.phase, Phase::Running | Phase::Paused);
+        if !has_children && self.unstarted.is_empty() && !awaits_more {
             self.drain();
         }
         Ok(())
@@ -233,6 +261,7 @@ impl EventLoop {
         }
         let (mut blames, joins) = self.lifelines.take(rank)?;
         blames.retain(|_| status.is_failure());
+        self.pass_news_on();
         self.events.send(Event::Exited(Exit { rank, status, blames, joins }));
         Ok(())
     }

@@ -16,11 +16,11 @@ use tokio::net::{UnixListener, UnixStream};
 
 use crate::os::{Pid, abstract_socket, files};
 use crate::run::job::Wrapper;
-use crate::run::protocol::Assignment;
+use crate::run::protocol::{Assignment, Event};
 use crate::run::token;
 
 /// Longer than any line of the protocol.
-const MAX_LINE: usize = 64;
+const MAX_LINE: usize = 4096;
 /// At least what a socket's buffer holds. Reading stops there, in case a rank writes without end.
 const MAX_READ: u64 = 1 << 20;
 const CANNOT_ACCEPT: &str = "cannot accept a rank's connection; check `ulimit -n`";
@@ -59,6 +59,8 @@ struct Ledger {
     /// A rank that has ended, and how many jobs it had joined.
     absent: Option<(usize, usize)>,
     held: BTreeSet<usize>,
+    /// For the launcher, if it replaces ranks.
+    news: Option<Vec<Event>>,
 }
 
 impl Lifelines {
@@ -72,8 +74,15 @@ impl Lifelines {
         let held =
             (0..size).filter(|&rank| Wrapper::of(&assignment.wrappers, rank).is_some()).collect();
         let (by_accuser, joins, absent) = Default::default();
-        let ledger =
-            Ledger { size, job: format!("{size} {port}"), by_accuser, joins, absent, held };
+        let ledger = Ledger {
+            size,
+            job: format!("{size} {port}"),
+            by_accuser,
+            joins,
+            absent,
+            held,
+            news: assignment.respawns.then(Vec::new),
+        };
         Ok(Self {
             socket_name,
             listener: UnixListener::from_std(listener)?,
@@ -108,6 +117,11 @@ impl Lifelines {
         })
         .await
         .context(CANNOT_ACCEPT)
+    }
+
+    /// What the ranks have told of their addresses, and of those that they go on without.
+    pub fn take_news(&mut self) -> Vec<Event> {
+        self.ledger.news.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     /// The processes that are in the job, with their ranks.
@@ -210,6 +224,18 @@ impl Connection {
                     String::from_iter(ledger.held.iter().map(|rank| format!("held {rank}\n"))),
                 );
                 self.check_absence(ledger);
+            }
+            ("replacing", Some(_), _) => self.phase = Phase::Inside,
+            ("listens", Some(rank), _) if self.phase != Phase::Outside => {
+                let (world_rank, address) = rest.split_once(' ')?;
+                ledger.news.as_mut()?.push(Event::Listens {
+                    rank,
+                    world_rank: world_rank.parse().ok()?,
+                    address: address.into(),
+                });
+            }
+            ("dropped", Some(_), _) if self.phase != Phase::Outside => {
+                ledger.news.as_mut()?.push(Event::Dropped { world_rank: rest.parse().ok()? })
             }
             ("joined", Some(rank), _) if self.phase != Phase::Outside => {
                 self.phase = Phase::Inside;

@@ -76,7 +76,8 @@ impl Spawner {
     }
 
     fn local_rank(&self, rank: usize) -> usize {
-        self.neighbours.partition_point(|&other| other < rank)
+        // A replacement may come from a host that is lost.
+        self.neighbours.partition_point(|&other| other < rank).min(self.neighbours.len() - 1)
     }
 
     fn program_of(&self, rank: usize) -> &Program {
@@ -89,8 +90,9 @@ impl Spawner {
         format!("rank {rank}: {}", binding::describe(&self.cpus[self.local_rank(rank)]))
     }
 
-    pub fn spawn(&self, rank: usize) -> Result<RankProcess> {
-        self.start(rank).map_err(|error| match Wrapper::of(&self.assignment.wrappers, rank) {
+    /// With a `root`, it is a newcomer in the place of `rank`.
+    pub fn spawn(&self, rank: usize, root: Option<&str>) -> Result<RankProcess> {
+        self.start(rank, root).map_err(|error| match Wrapper::of(&self.assignment.wrappers, rank) {
             Some(wrapper) => anyhow!(
                 "cannot run `{}` of --wrap: {error}; install it, or give its path",
                 wrapper.words[0]
@@ -99,11 +101,11 @@ impl Spawner {
         })
     }
 
-    fn start(&self, rank: usize) -> io::Result<RankProcess> {
+    fn start(&self, rank: usize, root: Option<&str>) -> io::Result<RankProcess> {
         let (stdout, writer) = io::pipe()?;
         let stderr =
             if self.assignment.one_terminal { writer.try_clone()?.into() } else { Stdio::piped() };
-        let mut child = self.command(rank)?.stdout(writer).stderr(stderr).spawn()?;
+        let mut child = self.command(rank, root)?.stdout(writer).stderr(stderr).spawn()?;
         Ok(RankProcess {
             pid: Pid::from_child(&child),
             stdin: child.stdin.take().map(OwnedFd::from),
@@ -112,7 +114,7 @@ impl Spawner {
         })
     }
 
-    fn command(&self, rank: usize) -> io::Result<Command> {
+    fn command(&self, rank: usize, root: Option<&str>) -> io::Result<Command> {
         let (job, program, local_rank) =
             (&self.assignment, self.program_of(rank), self.local_rank(rank));
         let given: HashMap<_, _> =
@@ -142,13 +144,19 @@ impl Spawner {
             .env("RANKWIRE_LOCAL_RANK", local_rank.to_string())
             .env_remove("RANKWIRE_TERMINAL")
             .envs(job.stderr_is_terminal.then_some(("RANKWIRE_TERMINAL", "1")))
-            .stdin(match job.input_rank == Some(rank) {
+            .stdin(match job.input_rank == Some(rank) && root.is_none() {
                 true if job.inherits_input => Stdio::inherit(),
                 true => Stdio::piped(),
                 false => Stdio::null(),
             })
             // A script's `kill 0` then reaches neither the other ranks nor the agent.
             .process_group(0);
+        if let Some(root) = root {
+            command
+                .env("RANKWIRE_RANK", "new")
+                .env("RANKWIRE_REPLACES", rank.to_string())
+                .env("RANKWIRE_ROOT", root);
+        }
         let record = inheritance::record(|name| variable(&command, name));
         command.env(inheritance::RECORD, record);
         if let Some(directory) = &directory {

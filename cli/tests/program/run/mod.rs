@@ -15,6 +15,7 @@ mod ranks;
 mod remote;
 pub mod remote_jobs;
 pub mod reports;
+mod respawn;
 mod root_port;
 mod schedulers;
 mod signals;

@@ -33,6 +33,7 @@ with_the_stand_in! {
     a_failed_rank_is_named_with_its_host
     nothing_is_left
     keeping_going_survives_a_lost_host
+    lost_ranks_are_replaced_on_their_hosts
     ctrl_z_stops_every_host
     the_trace_holds_every_hosts_calls
 }

@@ -216,6 +216,14 @@ impl Remote<'_> {
         assert_eq!((job.text(), job.notices()[1]), ("survived\n", "rank 1 on h2 is lost"));
     }
 
+    pub fn lost_ranks_are_replaced_on_their_hosts(&self) {
+        let name = "run::respawn::every_first_rank_and_then_a_replacement_is_replaced";
+        let launch = self.run("--hosts h1:2,h2 --respawn 4").with(|command| {
+            command.arg(std::env::current_exe().unwrap()).args(["--exact", name, "--nocapture"])
+        });
+        super::respawn::expect_whole(launch, [4, 5, 6]);
+    }
+
     pub fn ctrl_z_stops_every_host(&self) {
         let job = self.script("--hosts h1,h2", "echo $$ > rank$rank; exec sleep 600").start();
         let all = [job.pid(), job.await_pid("rank0"), job.await_pid("rank1")];

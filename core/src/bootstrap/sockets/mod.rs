@@ -5,7 +5,7 @@ mod relay;
 use std::{io, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use rankwire_base::{log, settings::Settings};
+use rankwire_base::{clock, log, settings::Settings};
 use rankwire_transport_api::{
     BoxFuture,
     link::{Pair, Transport},
@@ -22,6 +22,7 @@ use super::{
     handshake::{Credentials, Refusal},
     lobby::{Admission, Lobby},
     negotiate::negotiate,
+    newcomer,
     request::Request,
     tree::Verdict,
 };
@@ -73,13 +74,16 @@ impl Network for Sockets {
         Box::pin(async move {
             let crossed =
                 || DialError::Interrupted("its own call to this rank never finished".into());
-            let (mut conversation, side) = self.reach(engine, peer, Urgency::Link).await?;
+            // A rank that was linked and has died must be named without the benefit of the doubt.
+            let is_renewal = engine.transport_to(peer).is_some();
+            let urgency = if is_renewal { Urgency::ControlRequest } else { Urgency::Link };
+            let (mut conversation, side) = self.reach(engine, peer, urgency).await?;
             let linking = async {
                 let picks = engine.rank() < peer;
                 let early_claim =
                     if picks { Some(engine.claim(peer).ok_or_else(crossed)?) } else { None };
                 conversation
-                    .say(&Request::Link { instance: self.roster.instance })
+                    .say(&Request::Link { instance: self.roster.instance, is_renewal })
                     .await
                     .map_err(interrupted)?;
                 match conversation.hear().await.map_err(interrupted)? {
@@ -87,16 +91,14 @@ impl Network for Sockets {
                     Reply::Crossed => return Err(crossed()),
                     Reply::OtherJob => return Err(DialError::Absent),
                     Reply::ControlReply(reply) => {
-                        engine.hear(reply);
+                        engine.hear_refusal(reply);
                         return Err(DialError::Absent);
                     }
                 }
                 let claim = early_claim.or_else(|| engine.claim(peer)).ok_or_else(crossed)?;
                 self.link(engine, claim, peer, conversation, side).await.map_err(interrupted)
             };
-            time::timeout(self.timeout, linking)
-                .await
-                .map_err(|elapsed| interrupted(elapsed.into()))?
+            clock::timeout(self.timeout, linking).await.map_err(interrupted)?
         })
     }
 
@@ -171,10 +173,20 @@ impl Sockets {
 
     async fn attend(&self, engine: &Engine, admission: Admission) -> Result<(), Refusal> {
         let (mut conversation, peer) = admission?;
-        let request = time::timeout(self.timeout, conversation.hear());
-        Ok(match request.await.map_err(io::Error::from)?? {
+        let request = clock::timeout(self.timeout, conversation.hear());
+        Ok(match request.await?? {
             Request::Relay { instance, errand } if self.is_ours(instance, peer) => {
                 self.run_errand(engine, errand, conversation, peer).await
+            }
+            Request::Grow(applicant, on_loopback) => {
+                newcomer::sponsor(
+                    engine,
+                    &self.credentials.job,
+                    conversation,
+                    applicant,
+                    on_loopback,
+                )
+                .await
             }
             request => self.answer(engine, request, conversation, peer, Side::Listener).await,
         }?)
@@ -186,7 +198,7 @@ impl Sockets {
         mut conversation: Conversation,
         peer: usize,
     ) -> io::Result<()> {
-        let request = time::timeout(self.timeout, conversation.hear()).await??;
+        let request = clock::timeout(self.timeout, conversation.hear()).await??;
         self.answer(engine, request, conversation, peer, Side::Dialer).await
     }
 
@@ -215,7 +227,7 @@ impl Sockets {
                     return conversation.say(&Verdict::Welcome((*self.roster).clone())).await;
                 }
                 Request::Survey => return conversation.say(&engine.survey(self).await).await,
-                Request::Control { instance, .. } | Request::Link { instance }
+                Request::Control { instance, .. } | Request::Link { instance, .. }
                     if is_ours(instance) && engine.has_given_up(peer) =>
                 {
                     Reply::ControlReply(engine.answer(ControlRequest::Inquire))
@@ -228,21 +240,21 @@ impl Sockets {
                 Request::Control { instance, question } if is_ours(instance) => {
                     Reply::ControlReply(engine.answer(question))
                 }
-                Request::Link { instance } if is_ours(instance) => match engine.claim(peer) {
-                    Some(claim) => {
+                Request::Link { instance, is_renewal } if is_ours(instance) => {
+                    if is_renewal {
+                        engine.expect_renewal(peer);
+                    }
+                    if let Some(claim) = engine.claim(peer) {
                         conversation.say(&Reply::Proceed).await?;
                         return self.link(engine, claim, peer, conversation, side).await;
                     }
-                    None if engine.is_leaving() => {
-                        Reply::ControlReply(engine.answer(ControlRequest::Inquire))
-                    }
-                    None => Reply::Crossed,
-                },
+                    engine.refusal(peer).map_or(Reply::Crossed, Reply::ControlReply)
+                }
                 _ => Reply::OtherJob,
             };
             conversation.say(&reply).await
         };
-        time::timeout(self.timeout, answering).await?
+        clock::timeout(self.timeout, answering).await?
     }
 
     async fn link(

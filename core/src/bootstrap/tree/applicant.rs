@@ -3,6 +3,7 @@
 use std::{io, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
+use rankwire_base::clock;
 use rankwire_transport_api::roster::Roster;
 use tokio::time;
 
@@ -47,7 +48,7 @@ pub(super) async fn apply<V: Venue>(
         let waiting = await_verdict(venue, &news, root, instance, parent);
         lead(&mut followers, callers, instance, waiting).await
     };
-    match time::timeout(timeout, applying).await {
+    match clock::timeout(timeout, applying).await {
         Ok(outcome) => {
             followers.conclude(outcome.unwrap_or_else(Verdict::Refused)).await.into_roster()
         }

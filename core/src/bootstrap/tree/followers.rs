@@ -3,6 +3,7 @@
 use std::{future, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
+use rankwire_base::clock;
 use rankwire_transport_api::BoxFuture;
 use tokio::{sync::watch, time};
 
@@ -20,7 +21,7 @@ pub(super) fn no_news_yet() -> News {
 }
 
 pub(super) async fn hear_request<L: Line>(mut line: L, rank: usize) -> Option<(Request, L, usize)> {
-    let request = time::timeout(handshake::TIMEOUT, line.hear()).await.ok()?.ok()?;
+    let request = clock::timeout(handshake::TIMEOUT, line.hear()).await.ok()?.ok()?;
     Some((request, line, rank))
 }
 
@@ -82,11 +83,11 @@ async fn inform(
     mut news: watch::Receiver<Arc<Verdict>>,
 ) -> Option<()> {
     if let Some(first) = first {
-        time::timeout(handshake::TIMEOUT, line.say(&first)).await.ok()?.ok()?;
+        clock::timeout(handshake::TIMEOUT, line.say(&first)).await.ok()?.ok()?;
     }
     loop {
         let verdict = news.borrow_and_update().clone();
-        time::timeout(handshake::TIMEOUT, line.say(&*verdict)).await.ok()?.ok()?;
+        clock::timeout(handshake::TIMEOUT, line.say(&*verdict)).await.ok()?.ok()?;
         if !matches!(*verdict, Verdict::Waiting(_)) {
             return Some(());
         }

@@ -1,9 +1,9 @@
 //! Rank 0's side of forming the job.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use rankwire_base::log;
+use rankwire_base::{clock, log};
 use rankwire_transport_api::roster::Roster;
 use tokio::time::{self, Instant};
 
@@ -27,7 +27,8 @@ struct Gathering<'a> {
     register: Register,
     news: &'a News,
     followers: Followers<'a>,
-    deadline: Instant,
+    /// After a conflict, when to end.
+    ends_at: Option<Instant>,
     /// What ends the job. Strangers and other jobs' ranks never do.
     conflict: Option<String>,
     /// Why the last caller that looked like a rank was not let in.
@@ -44,13 +45,14 @@ pub(super) async fn gather<L: Line>(
         register: Register::new(own).map_err(|error| error.to_string())?,
         news: &news,
         followers: Followers::new(&news),
-        deadline: Instant::now() + timeout,
+        ends_at: None,
         conflict: None,
         turned_away: None,
     };
     let mut requests = FuturesUnordered::new();
     let mut reports = time::interval_at(Instant::now() + REPORT_EVERY, REPORT_EVERY);
     let (mut pause, mut warn_at) = (None, Some(Instant::now() + WARN_AFTER));
+    let mut expiry = pin!(clock::sleep(timeout));
     let verdict = loop {
         if gathering.conflict.is_none() && gathering.register.is_complete() {
             break Verdict::Welcome(gathering.register.roster());
@@ -58,9 +60,11 @@ pub(super) async fn gather<L: Line>(
         let has_room = gathering.followers.in_transit() + requests.len() < MOST_IN_TRANSIT;
         tokio::select! {
             biased;
-            () = time::sleep_until(gathering.deadline) => {
-                let late = || timed_out(timeout, &gathering.state());
-                break Verdict::Refused(gathering.conflict.clone().unwrap_or_else(late));
+            () = &mut expiry, if gathering.ends_at.is_none() => {
+                break Verdict::Refused(timed_out(timeout, &gathering.state()));
+            }
+            () = time::sleep_until(gathering.ends_at.unwrap_or_else(Instant::now)), if gathering.ends_at.is_some() => {
+                break Verdict::Refused(gathering.conflict.clone().unwrap_or_default());
             }
             _ = reports.tick() => {
                 gathering.report();
@@ -72,7 +76,7 @@ pub(super) async fn gather<L: Line>(
             Some(heard) = requests.next() => if let Some((request, line, rank)) = heard {
                 gathering.on_request(request, line, rank);
             },
-            () = time::sleep_until(pause.unwrap_or(gathering.deadline)) => pause = None,
+            () = time::sleep_until(pause.unwrap_or_else(Instant::now)), if pause.is_some() => pause = None,
             Some(caller) = callers.next(), if has_room && pause.is_none() => match caller {
                 Ok((line, rank)) => requests.push(hear_request(line, rank)),
                 Err(Rebuff::Overloaded(reason)) => {
@@ -104,7 +108,7 @@ impl Gathering<'_> {
             Request::Follow { instance: theirs } if theirs == instance => {
                 self.followers.adopt(line, None);
             }
-            Request::Link { instance: theirs } | Request::Control { instance: theirs, .. }
+            Request::Link { instance: theirs, .. } | Request::Control { instance: theirs, .. }
                 if theirs != instance =>
             {
                 self.followers.adopt(line, Some(Verdict::OtherJob));
@@ -123,7 +127,7 @@ impl Gathering<'_> {
     fn refuse(&mut self, conflict: String) {
         if self.conflict.is_none() {
             self.news.send_replace(Arc::new(Verdict::Refused(conflict.clone())));
-            (self.conflict, self.deadline) = (Some(conflict), Instant::now() + LINGER);
+            (self.conflict, self.ends_at) = (Some(conflict), Some(Instant::now() + LINGER));
         }
     }
 

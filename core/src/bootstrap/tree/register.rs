@@ -108,9 +108,16 @@ impl Register {
             let Application { listener, shares_memory, .. } = *applied;
             Member { host, listener, shares_memory, ranks_per_core }
         });
-        let members = members.collect();
+        let members = Vec::from_iter(members);
         let verify = all().any(|applied| applied.verify);
         let algorithm = all().find_map(|applied| applied.algorithm);
-        Roster { instance: self.instance, verify, algorithm, hosts, members }
+        Roster {
+            instance: self.instance,
+            verify,
+            algorithm,
+            hosts: hosts.into(),
+            first_size: members.len(),
+            members: members.into(),
+        }
     }
 }

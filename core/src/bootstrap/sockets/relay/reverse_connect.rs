@@ -2,6 +2,7 @@
 
 use std::{pin::pin, sync::atomic::Ordering, time::Duration};
 
+use rankwire_base::clock;
 use tokio::{
     sync::oneshot,
     time::{self, Instant},
@@ -58,7 +59,7 @@ impl Sockets {
         if self.share_a_host(engine.rank(), peer) {
             return Ok((self.call(peer, &race).await?, Side::Dialer));
         }
-        let last_moment = Instant::now() + SECOND_CHANCE.min(self.timeout);
+        let begun = Instant::now();
         let is_hidden = self.relay.hidden.lock().contains(&host);
         let mut requesting = pin!(async {
             let mut is_due = is_hidden;
@@ -82,11 +83,15 @@ impl Sockets {
                 if (is_hidden || urgency == Urgency::Link) && !engine.is_gone(peer) =>
             {
                 let checking = self.request_reverse_connect(engine, peer, urgency);
-                let checked = time::timeout(BENEFIT_OF_DOUBT.min(self.timeout / 2), checking).await;
+                let checked =
+                    clock::timeout(BENEFIT_OF_DOUBT.min(self.timeout / 2), checking).await;
                 checked.ok().and_then(Result::ok).ok_or(DialError::Absent)
             }
             DialError::Absent | DialError::Interrupted(_) => Err(failure),
-            _ => time::timeout_at(last_moment, requesting).await.unwrap_or(Err(failure)),
+            _ => {
+                let rest = SECOND_CHANCE.min(self.timeout).saturating_sub(begun.elapsed());
+                clock::timeout(rest, requesting).await.unwrap_or(Err(failure))
+            }
         }
     }
 
@@ -137,7 +142,7 @@ impl Sockets {
                 let mut conversation = self.send_on(relay, Errand::PassOn(request)).await?;
                 Ok(conversation.hear::<(bool, ControlReply)>().await.ok())
             };
-            match time::timeout(SECOND_CHANCE / 2, asking).await {
+            match clock::timeout(SECOND_CHANCE / 2, asking).await {
                 Ok(Ok(Some((true, _)))) => return true,
                 Ok(Ok(Some((false, reply)))) => {
                     engine.hear(reply);

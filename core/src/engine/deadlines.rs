@@ -1,0 +1,186 @@
+//! Calls that have passed their deadline, and finding out who is late for them.
+//!
+//! A send or a receive knows whom it waits for. A collective may wait for a rank that only waits
+//! itself, so one member, the lowest that answers, asks all the others whether they have made the call.
+
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+
+use futures_util::{StreamExt, stream};
+use rankwire_base::{clock, error::Cause};
+use tokio::time;
+
+use super::{
+    Engine,
+    network::{ASKED_AT_ONCE, ControlReply, ControlRequest, Network},
+};
+use crate::{
+    activity::{Activity, Deadline, Name, Site},
+    chores::Chore,
+    protocol::{CallId, ledger::Break},
+};
+
+/// A rank that takes longer to answer is late too.
+const PATIENCE: Duration = Duration::from_secs(1);
+const FINDINGS_KEPT: usize = 64;
+const MOST_NAMED: usize = 4;
+
+impl Engine {
+    /// A deadline that passes `span` after a call, and at most two beats later.
+    pub fn deadline(&self, span: Duration) -> Deadline {
+        Deadline(span.div_duration_f64(self.beats.length).ceil().min(1e9) as u32 + 1)
+    }
+
+    /// A call that begins now.
+    #[inline(always)]
+    pub(crate) fn activity(
+        &self,
+        operation: Name,
+        site: Site,
+        Deadline(beats): Deadline,
+    ) -> Activity {
+        let expires =
+            if beats == 0 { 0 } else { self.now.load(Relaxed).wrapping_add(beats).max(1) };
+        Activity { expires, ..Activity::new(operation, site) }
+    }
+
+    #[inline]
+    pub(crate) fn is_overdue(&self, activity: &Activity) -> bool {
+        activity.expires != 0 && activity.overdue_by(self.now.load(Relaxed)).is_some()
+    }
+
+    /// The failure of a wait for one peer, or for any.
+    #[cold]
+    pub(crate) fn waited_too_long(&self, peer: Option<usize>) -> Cause {
+        let whom = peer.map_or("any rank".into(), |peer| self.roster().describe(peer));
+        Cause::timed_out(
+            peer.as_slice(),
+            format!("it was still waiting for {whom} at its deadline"),
+        )
+    }
+
+    /// A deadline has just passed. Waits on channels see that for themselves once they are woken.
+    pub(super) fn on_deadline(&self) {
+        self.peers.known().for_each(|peer| self.peers.lock(peer).wake_syncs());
+        for communicator in self.all_communicators() {
+            communicator.wake_channels();
+            let overdue = communicator.newly_overdue(self.now.load(Relaxed));
+            overdue.into_iter().for_each(|call| self.peers.chores.push(Chore::Expire(call)));
+        }
+    }
+
+    /// Fails a collective or a round once it is known who is late, unless it ends first.
+    pub(super) async fn expire(&self, network: &dyn Network, call: CallId) {
+        let Some(communicator) = self.communicator(call.group) else { return };
+        for &arbiter in communicator.members().iter().filter(|&&rank| !self.is_gone(rank)) {
+            let mut pause = Duration::from_millis(2);
+            while communicator.is_waiting_in(call) {
+                let Some(reply) =
+                    self.ask_briefly(network, arbiter, || ControlRequest::WhoIsLate(call)).await
+                else {
+                    break;
+                };
+                match reply.cause {
+                    Some(cause) if call.is_round => {
+                        return communicator.fail_round(call.number, cause);
+                    }
+                    Some(cause) => {
+                        return self.break_group(Break {
+                            group: call.group,
+                            from: call.number,
+                            cause,
+                        });
+                    }
+                    None if reply.explains => time::sleep(pause).await,
+                    None => break,
+                }
+                pause = (2 * pause).min(PATIENCE / 4);
+            }
+        }
+    }
+
+    pub(super) async fn ask_briefly(
+        &self,
+        network: &dyn Network,
+        peer: usize,
+        request: impl Fn() -> ControlRequest,
+    ) -> Option<ControlReply> {
+        if peer == self.rank() {
+            return Some(self.answer(request()));
+        }
+        clock::timeout(PATIENCE, self.ask(network, peer, request)).await.ok()?
+    }
+
+    /// Answers [`ControlRequest::WhoIsLate`]: whether this rank looks into it, and what it has found.
+    pub(super) fn arbitrate(&self, call: CallId) -> (bool, Option<Cause>) {
+        let has_group = self.communicator(call.group).is_some();
+        let findings = &mut self.membership.lock().late;
+        if let Some((_, found)) = findings.iter().find(|(known, _)| *known == call) {
+            return (has_group || found.is_some(), found.clone());
+        }
+        if has_group {
+            findings.push_front((call, None));
+            findings.truncate(FINDINGS_KEPT);
+            self.peers.chores.push(Chore::FindLate(call));
+        }
+        (has_group, None)
+    }
+
+    pub(super) async fn find_late(&self, network: &dyn Network, call: CallId) {
+        let Some(members) = self.communicator(call.group).map(|it| it.members()) else { return };
+        // Each late rank, with those that it waits for in other calls. `None` stands for any.
+        let ask = async |rank| {
+            let reply = self.ask_briefly(network, rank, || ControlRequest::HasMade(call)).await;
+            let is_late = !self.is_gone(rank) && reply.as_ref().is_none_or(|it| !it.is_so);
+            let waits = reply.and_then(|it| it.report).into_iter().flat_map(|it| it.waits);
+            is_late.then(|| {
+                (
+                    rank,
+                    Vec::from_iter(
+                        waits
+                            .filter(|wait| wait.rank.is_some() || wait.polled)
+                            .map(|wait| wait.rank),
+                    ),
+                )
+            })
+        };
+        let asking: Vec<_> =
+            members.iter().copied().filter(|&rank| !self.is_gone(rank)).map(ask).collect();
+        let answers: Vec<_> = stream::iter(asking).buffered(ASKED_AT_ONCE).collect().await;
+        let late: std::collections::BTreeMap<_, _> = answers.into_iter().flatten().collect();
+        // The more plainly a rank waits for a late one, the better its excuse. Those with the worst are named.
+        let excuse = |rank: &usize| {
+            let of_wait = |other: &Option<usize>| {
+                other.map_or(1, |other| 2 * u8::from(other != *rank && late.contains_key(&other)))
+            };
+            Some(late.get(rank)?.iter().map(of_wait).max().unwrap_or(0))
+        };
+        let worst = late.keys().filter_map(excuse).min();
+        let missing = Vec::from_iter(
+            members.iter().copied().filter(|it| worst.is_some() && excuse(it) == worst),
+        );
+        let cause = Cause::timed_out(&missing, self.explain_lateness(&missing));
+        if let Some((_, found)) =
+            self.membership.lock().late.iter_mut().find(|(known, _)| *known == call)
+        {
+            *found = Some(cause);
+        }
+    }
+
+    fn explain_lateness(&self, missing: &[usize]) -> String {
+        if missing.is_empty() {
+            return "its deadline passed, though every rank had made the call. Allow it more time"
+                .into();
+        }
+        let mut names = Vec::from_iter(
+            missing.iter().take(MOST_NAMED).map(|&rank| self.roster().describe(rank)),
+        );
+        names.extend(
+            (missing.len() > MOST_NAMED).then(|| format!("{} more", missing.len() - MOST_NAMED)),
+        );
+        format!(
+            "its deadline passed, and {} had not made the call, or did not answer. \
+             To go on regardless, pass the error's `missing` to `shrink_without`",
+            names.join(" and ")
+        )
+    }
+}
