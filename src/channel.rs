@@ -36,7 +36,7 @@ use crate::{
 /// When the last clone is dropped, receivers get its queued messages and then `Closed`. If a panic
 /// dropped any clone, they get `Cancelled` in between, which names this rank.
 pub struct Sender<T: Message + ?Sized> {
-    raw: RawSender,
+    pub(crate) raw: RawSender,
     message: PhantomData<fn(&T)>,
 }
 
@@ -47,7 +47,7 @@ pub struct Sender<T: Message + ?Sized> {
 /// Dropping it, or closing its group, throws the queued messages away, and
 /// sends to this rank eventually give `Closed`.
 pub struct Receiver<T: Message + ?Sized> {
-    raw: RawReceiver,
+    pub(crate) raw: RawReceiver,
     message: PhantomData<fn(&T)>,
 }
 

@@ -172,7 +172,6 @@ impl<'a> Borrowed<'a> {
         Self { len: bytes.len(), bytes, element, overwritten: 0 }
     }
 
-    #[cfg(feature = "cuda")]
     pub fn on_device(len: usize, element: usize) -> Self {
         Self { bytes: &mut [], len, element, overwritten: 0 }
     }

@@ -2,19 +2,29 @@
 
 use std::{
     fmt,
-    ops::Range,
     sync::{Arc, OnceLock},
 };
 
 use bytemuck::Pod;
-use futures_util::future::{join, join_all};
+
 use rankwire_base::error::{Cause, invalid};
 use rankwire_collectives::Operation;
 use rankwire_core::group::Work;
 
-use super::{Grid, check_agreement, packing::Packing, regions};
+use rankwire_transport_api::device::DeviceBuffer;
+
+use super::{
+    Grid, check_agreement,
+    messages::{Packed, Plan},
+    packing::Packing,
+    regions,
+};
 use crate::{
-    Comm, Error, ErrorKind, Pending, Receiver, Result, Sender, comm::groups::compare, pending::lend,
+    Data, DataMut, ErrorKind, Pending, Result,
+    comm::groups::compare,
+    data::{source, target},
+    pending::lend,
+    place::Locate,
 };
 
 /// Whether a halo includes the ghosts that lie diagonally beyond a block.
@@ -31,19 +41,9 @@ pub enum Corners {
 pub struct Halo<T: Pod + Send + Sync> {
     plan: Arc<Plan<T>>,
     /// Kept between exchanges, so that they allocate little.
-    spare: Option<Vec<T>>,
+    spare: Option<Packed<T>>,
     /// The exchange that was started last, until it is finished.
-    unfinished: Option<Pending<Vec<T>>>,
-}
-
-struct Plan<T: Pod + Send + Sync> {
-    comm: Comm,
-    sender: Sender<[T]>,
-    receiver: Receiver<[T]>,
-    packing: Packing,
-    len: usize,
-    /// After an exchange has failed halfway, the next would take its messages for its own.
-    failure: OnceLock<Error>,
+    unfinished: Option<Pending<Packed<T>>>,
 }
 
 /// An exchange that is under way. If it is dropped, its ghosts are thrown away.
@@ -73,7 +73,7 @@ impl<const D: usize> Grid<D> {
     ///
     /// # Errors
     /// `InvalidArgument` if the shape leaves no room for the ghosts, or if blocks that share a face
-    /// differ in its size. This follows the [rules for collectives](Comm#collectives) on the grid's
+    /// differ in its size. This follows the [rules for collectives](crate::Comm#collectives) on the grid's
     /// group, which give its other errors and cancel safety.
     #[track_caller]
     pub fn halo<T: Pod + Send + Sync>(
@@ -158,83 +158,35 @@ impl<const D: usize> Grid<D> {
     }
 }
 
-impl<T: Pod + Send + Sync> Plan<T> {
-    fn check(&self, field: &[T]) -> Result<()> {
-        match field.len() {
-            len if len == self.len => Ok(()),
-            len => Err(invalid(format!(
-                "the field has {len} elements, and must have {}, as the halo's padded shape says",
-                self.len
-            ))),
-        }
-    }
-
-    /// Unless the buffer `is_packed`, the messages are empty, which fails the neighbours' exchange.
-    async fn exchange(&self, buffer: &mut [T], is_packed: bool) -> Result<()> {
-        self.failure.get().cloned().map_or(Ok(()), Err)?;
-        let (outgoing, incoming) = buffer.split_at_mut(self.packing.incoming.start);
-        let outgoing = &*outgoing;
-        let send = |(peer, cells): &(usize, Range<usize>)| {
-            self.sender.send(*peer, if is_packed { &outgoing[cells.clone()] } else { &[] })
-        };
-        let (sent, received) =
-            join(join_all(self.packing.sends.iter().map(send)), self.receive(incoming)).await;
-        let failures = Vec::from_iter([received].into_iter().chain(sent).filter_map(Result::err));
-        if let Some(error) = failures.iter().find(|it| it.kind() != ErrorKind::InvalidArgument) {
-            self.failure.get_or_init(|| error.clone());
-        }
-        failures.into_iter().next().map_or(Ok(()), Err)
-    }
-
-    async fn receive(&self, mut incoming: &mut [T]) -> Result<()> {
-        // Every message is taken even if one is empty, so that the next exchange gets its own.
-        let mut outcome = Ok(());
-        for &(peer, ref cells) in &self.packing.receives {
-            let message = incoming.split_off_mut(..cells.len()).unwrap_or_default();
-            let received = self.receiver.recv_into(peer, message).await;
-            match received {
-                Ok(len) if len == cells.len() => {}
-                Ok(_) => outcome = outcome.and(Err(self.misfit(peer))),
-                Err(error) => return Err(error),
-            }
-        }
-        outcome
-    }
-
-    #[cold]
-    fn misfit(&self, peer: usize) -> Error {
-        let message = format!(
-            "{} started the halo exchange with a field of the wrong length",
-            self.comm.group.describe(peer)
-        );
-        self.comm.group.error(Cause::new(
-            ErrorKind::InvalidArgument,
-            self.comm.world_rank_of(peer),
-            message,
-        ))
-    }
-}
-
 impl<T: Pod + Send + Sync> Halo<T> {
     /// Copies the cells that other ranks need out of `field`, and sends them.
     ///
-    /// The exchange advances while the caller works. Every rank must start the same exchanges.
+    /// The exchange advances while the caller works. Every rank must start the same exchanges. If `field` is on a
+    /// device, a kernel on its stream does the copying, and the first call blocks while that is set up.
     ///
     /// # Errors
     /// `InvalidArgument` if `field` does not have the padded shape's length. The neighbours' exchange
     /// then fails too.
-    pub fn start(&mut self, field: &[T]) -> Result<Exchange<'_, T>> {
+    pub fn start<B: Data<Element = T> + ?Sized>(&mut self, field: &B) -> Result<Exchange<'_, T>> {
         self.plan.comm.group.check_process()?;
-        let (plan, checked) = (self.plan.clone(), self.plan.check(field));
-        let Range { start, end } = plan.packing.incoming;
-        let mut buffer = self.spare.take().unwrap_or_else(|| bytemuck::zeroed_vec(end));
-        let (is_packed, earlier) = (checked.is_ok(), self.unfinished.take());
+        let (plan, earlier, cells) = (self.plan.clone(), self.unfinished.take(), source(field));
         // Or each exchange that was dropped would poll the one before it.
         earlier.iter().for_each(Pending::leave);
-        if is_packed {
-            plan.packing.pack(field, &mut buffer);
-        }
-        let (bytes, (mut buffer, returned)) = (size_of_val(&buffer[start..]), lend(buffer));
+        let packed = plan.check(cells.extent().len).and_then(|()| match cells.place.device() {
+            Some(buffer) => self.pack_on_device(buffer),
+            None => {
+                let mut buffer = self.host_buffer();
+                plan.packing.pack(bytemuck::cast_slice(cells.bytes), &mut buffer);
+                Ok(Packed::Host(buffer))
+            }
+        });
+        // cudarc notes a use of the slice here, so its other streams wait for the kernel.
+        drop(source(field));
+        let (is_packed, checked) =
+            (packed.is_ok(), packed.as_ref().map(drop).map_err(Clone::clone));
+        let (mut buffer, returned) =
+            lend(packed.unwrap_or_else(|_| Packed::Host(self.host_buffer())));
+        let bytes = plan.packing.incoming.len() * size_of::<T>();
         let exchange = async move {
             if let Some(earlier) = earlier {
                 let _ = earlier.await;
@@ -245,28 +197,61 @@ impl<T: Pod + Send + Sync> Halo<T> {
             Some(Pending::start(&self.plan.comm.group, Work::Delivery, bytes, returned, exchange));
         checked.map(|()| Exchange(self))
     }
+
+    fn host_buffer(&mut self) -> Vec<T> {
+        match self.spare.take() {
+            Some(Packed::Host(buffer)) => buffer,
+            _ => bytemuck::zeroed_vec(self.plan.packing.incoming.end),
+        }
+    }
+
+    fn pack_on_device(&mut self, field: &dyn DeviceBuffer) -> Result<Packed<T>> {
+        let packer = match self.spare.take() {
+            Some(Packed::Device(packer)) if packer.suits(field) => Ok(packer),
+            _ => field.packer(&self.plan.packing.layout(size_of::<T>(), self.plan.len)),
+        };
+        let packed =
+            packer.and_then(|mut packer| packer.pack(field).map(|()| Packed::Device(packer)));
+        packed.map_err(|error| self.plan.device_failure(error))
+    }
 }
 
 impl<T: Pod + Send + Sync> Exchange<'_, T> {
     /// Waits for the neighbours' cells, and writes them to the ghosts of `field`.
     ///
-    /// Ghosts beyond an edge that is not periodic stay as they are.
+    /// Ghosts beyond an edge that is not periodic stay as they are. On a device, the writing is enqueued on
+    /// the field's stream.
     ///
     /// # Errors
-    /// `InvalidArgument` if this or a neighbour's field has the wrong length. `PeerLost` if a
+    /// `InvalidArgument` if this or a neighbour's field has the wrong length, or the field is not where that of
+    /// `start` was. `PeerLost` if a
     /// neighbour has died, and `Closed` if it has dropped its halo or left. After any error but
     /// `InvalidArgument`, later exchanges fail alike: make a new halo.
     ///
     /// # Cancel safety
     /// If the future is dropped, `field` is unchanged, and the next exchange is not affected.
-    pub async fn finish(self, field: &mut [T]) -> Result<()> {
+    pub async fn finish<B: DataMut<Element = T> + ?Sized>(self, field: &mut B) -> Result<()> {
         let Halo { plan, spare, unfinished } = self.0;
-
-        plan.check(field)?;
+        let cells = target(field);
+        plan.check(cells.extent().len)?;
         let Some(exchange) = unfinished else { return Ok(()) };
         let outcome = exchange.await;
         *unfinished = None;
-        plan.packing.unpack(spare.insert(outcome?), field);
+        match (spare.insert(outcome?), cells.place.device()) {
+            (Packed::Host(buffer), None) => {
+                plan.packing.unpack(buffer, bytemuck::cast_slice_mut(cells.bytes))
+            }
+            (Packed::Device(packer), Some(buffer)) => {
+                packer.unpack(buffer).map_err(|error| plan.device_failure(error))?
+            }
+            _ => {
+                return Err(invalid(
+                    "the fields of `start` and `finish` must both be on the host, or on one device",
+                ));
+            }
+        }
+        // As in `start`.
+        drop(target(field));
         Ok(())
     }
 }

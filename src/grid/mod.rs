@@ -2,6 +2,7 @@
 
 mod halo;
 mod layout;
+mod messages;
 mod packing;
 mod regions;
 

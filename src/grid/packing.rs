@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use rankwire_transport_api::device::PackedLayout;
+
 use super::regions::{Rows, Strided};
 
 pub(super) struct Packing {
@@ -37,6 +39,25 @@ impl Packing {
             .into_iter()
             .for_each(|all| all.sort_by_key(|(cells, _)| cells.start));
         Self { sends, receives, incoming: first..end, packed, unpacked }
+    }
+
+    /// The same places, element by element, for an array of `array_len`.
+    pub fn layout(&self, element_size: usize, array_len: usize) -> PackedLayout {
+        let indices = |all: &[(Strided, usize)]| {
+            let mut all = all.to_vec();
+            all.sort_by_key(|&(_, at)| at);
+            let cells = |(Strided { start, row, count, stride }, _)| {
+                (0..row * count).map(move |it| (start + it / row * stride + it % row) as u64)
+            };
+            all.into_iter().flat_map(cells).collect()
+        };
+        PackedLayout {
+            element_size,
+            array_len,
+            packed: indices(&self.packed),
+            unpacked: indices(&self.unpacked),
+            len: self.incoming.end,
+        }
     }
 
     pub fn pack<T: Copy>(&self, field: &[T], buffer: &mut [T]) {

@@ -18,11 +18,17 @@ pub struct RemoteKey {
 
 impl RemoteKey {
     /// The most bytes that a key has.
-    pub const LONGEST: usize = 144;
+    pub const LONGEST: usize = 120;
 
     /// A key that holds `contents`.
     pub fn new<T: Pod>(contents: T) -> Self {
-        const { assert!(0 < size_of::<T>() && size_of::<T>() <= Self::LONGEST) };
+        const { assert!(0 < size_of::<T>() && size_of::<T>() < Self::LONGEST) };
+        Self::from_bytes(bytemuck::bytes_of(&contents)).expect("the length was checked")
+    }
+
+    /// Likewise, for memory [on a device](Self::is_of_device).
+    pub fn of_device<T: Pod>(contents: T) -> Self {
+        const { assert!(size_of::<T>() == Self::LONGEST) };
         Self::from_bytes(bytemuck::bytes_of(&contents)).expect("the length was checked")
     }
 

@@ -6,11 +6,11 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DriverError, sys};
+use cudarc::driver::{CudaContext, DriverError, sys};
 use libloading::Library;
 
 /// All that this crate calls, and what cudarc needs to make a context and a slice.
-const SYMBOLS: [&str; 44] = [
+const SYMBOLS: [&str; 45] = [
     "cuCtxEnablePeerAccess",
     "cuCtxGetCurrent",
     "cuCtxSetCurrent",
@@ -28,6 +28,7 @@ const SYMBOLS: [&str; 44] = [
     "cuEventDestroy_v2",
     "cuEventQuery",
     "cuEventRecord",
+    "cuEventSynchronize",
     "cuGetErrorName",
     "cuGetErrorString",
     "cuInit",
@@ -40,7 +41,6 @@ const SYMBOLS: [&str; 44] = [
     "cuMemFreeAsync",
     "cuMemFreeHost",
     "cuMemFree_v2",
-    "cuMemGetAddressRange_v2",
     "cuMemHostAlloc",
     "cuMemcpyAsync",
     "cuMemcpyDtoDAsync_v2",
@@ -50,11 +50,12 @@ const SYMBOLS: [&str; 44] = [
     "cuModuleGetFunction",
     "cuModuleLoadData",
     "cuModuleUnload",
-    "cuPointerGetAttribute",
     "cuStreamCreate",
     "cuStreamDestroy_v2",
+    "cuStreamIsCapturing",
     "cuStreamSynchronize",
     "cuStreamWaitEvent",
+    "cuThreadExchangeStreamCaptureMode",
 ];
 
 /// Fails, with the remedy, unless the driver is there, is whole and has started.
@@ -115,11 +116,4 @@ pub fn context(ordinal: usize) -> io::Result<Arc<CudaContext>> {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, text));
     }
     CudaContext::new(ordinal).map_err(failed("making a context"))
-}
-
-/// `len` zeroed bytes, allocated in the order of `stream`.
-pub fn zeroed(stream: &Arc<CudaStream>, len: usize) -> io::Result<CudaSlice<u8>> {
-    ready()?;
-    // The driver may refuse to allocate nothing.
-    stream.alloc_zeros(len.max(1)).map_err(failed("allocating"))
 }

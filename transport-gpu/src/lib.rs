@@ -7,15 +7,17 @@
 //! This crate is not a stable interface. Programs depend on `rankwire`.
 
 mod buffer;
+mod capture;
 mod device;
 mod driver;
 mod inspect;
 mod lease;
+mod packer;
 mod stream;
 mod waiting;
 mod workspace;
 
-pub use buffer::CudaBuffer;
+pub use buffer::{CudaBuffer, ProgramStream, zeroed};
 pub use cudarc;
-pub use driver::{context, device_count, zeroed};
+pub use driver::{context, device_count};
 pub use inspect::inspect;

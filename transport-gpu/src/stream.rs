@@ -6,7 +6,7 @@ use std::{io, ptr};
 
 use cudarc::driver::sys;
 
-use crate::driver::check;
+use crate::{capture::relaxed, driver::check};
 
 /// Streams are kept for as long as the process lives.
 pub(crate) struct Stream {
@@ -92,7 +92,10 @@ impl Stream {
     pub fn drain(&mut self) -> io::Result<()> {
         if self.state != State::Idle {
             // SAFETY: the stream is live.
-            check("work on the device", unsafe { sys::cuStreamSynchronize(self.handle) })?;
+            check(
+                "work on the device",
+                relaxed(|| unsafe { sys::cuStreamSynchronize(self.handle) }),
+            )?;
             self.state = State::Idle;
         }
         Ok(())

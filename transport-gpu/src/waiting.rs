@@ -9,6 +9,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use crate::capture::relaxed;
+
 /// Covers a turn of a collective, also on a device that several processes share.
 const SPIN: Duration = Duration::from_millis(1);
 /// After that, a wait grows by an eighth at most, and is looked at this often at least.
@@ -18,7 +20,7 @@ const LONGEST_NAP: Duration = Duration::from_millis(1);
 pub(crate) async fn until(mut is_done: impl FnMut() -> io::Result<bool>) -> io::Result<()> {
     let mut since = None;
     poll_fn(|context| {
-        if is_done()? {
+        if relaxed(&mut is_done)? {
             return Poll::Ready(Ok(()));
         }
         let waited = since.get_or_insert_with(Instant::now).elapsed();
@@ -51,6 +53,8 @@ pub(crate) async fn offload<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
     let (done, outcome) = tokio::sync::oneshot::channel();
-    rankwire_transport_api::os::spawn_thread("rankwire-gpu", move || drop(done.send(work())))?;
+    rankwire_transport_api::os::spawn_thread("rankwire-gpu", move || {
+        drop(done.send(relaxed(work)))
+    })?;
     outcome.await.map_err(|_| io::Error::other("a call into the CUDA driver panicked"))?
 }

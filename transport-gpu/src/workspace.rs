@@ -4,7 +4,7 @@
 //! by the call that has it, and a workspace drains its streams when it is dropped. If it is forgotten,
 //! its own memory leaks, and a borrowed buffer is freed on a stream that waits for its work.
 
-use std::{any::Any, io, mem, ops::Range, ptr, slice, sync::Arc};
+use std::{io, mem, ops::Range, ptr, slice, sync::Arc};
 
 use rankwire_transport_api::{
     BoxFuture,
@@ -13,7 +13,7 @@ use rankwire_transport_api::{
 };
 
 use crate::{
-    buffer::{CudaBuffer, Follower},
+    buffer::{CudaBuffer, ProgramStream},
     device::{
         Device,
         export::Address,
@@ -34,7 +34,7 @@ pub(crate) struct CudaWorkspace {
     device: &'static Device,
     /// By [`DeviceStream`].
     streams: Vec<Stream>,
-    followers: Vec<Follower>,
+    followers: Vec<ProgramStream>,
     kernel: Option<Kernel>,
     held: Held,
 }
@@ -84,12 +84,7 @@ impl CudaWorkspace {
 impl Workspace for CudaWorkspace {
     fn adopt<'a>(&'a mut self, buffer: &'a dyn DeviceBuffer) -> BoxFuture<'a, io::Result<()>> {
         Box::pin(async move {
-            let buffer = (buffer as &dyn Any).downcast_ref::<CudaBuffer>();
-            let context = self.device.context.cu_ctx().addr();
-            let buffer = buffer.filter(|it| it.stream.context().cu_ctx().addr() == context).ok_or_else(|| {
-                let text = "the call's buffers are on different devices. Keep them on one, or one on the host";
-                io::Error::new(io::ErrorKind::InvalidInput, text)
-            })?;
+            let buffer = CudaBuffer::on(self.device, buffer)?;
             let entry = buffer.entry()?;
             until(|| {
                 self.device.bind()?;
@@ -113,7 +108,7 @@ impl Workspace for CudaWorkspace {
                 Err(_) if len > least => bounce_buffers.take(device, least).await?,
                 bounce => bounce?,
             };
-            let reserved = (bounce.range, RemoteKey::new(bounce.address));
+            let reserved = (bounce.range, RemoteKey::of_device(bounce.address));
             self.held.bounce_buffers.push(bounce);
             Ok(reserved)
         })
@@ -136,7 +131,7 @@ impl Workspace for CudaWorkspace {
         Box::pin(async move {
             let address: Address = key.contents()?;
             let mapping = self.device.imports.open(self.device, address).await?;
-            let opened = (mapping.range(&address)?, mapping.path);
+            let opened = (mapping.range(), mapping.path);
             self.held.mappings.push(mapping);
             Ok(opened)
         })
@@ -176,7 +171,7 @@ impl Workspace for CudaWorkspace {
     fn submit(&mut self) -> io::Result<()> {
         for stream in self.streams.iter_mut().filter(|stream| !stream.is_idle()) {
             self.device.bind()?;
-            stream.mark(self.followers.iter().map(Follower::handle))?;
+            stream.mark(self.followers.iter().map(ProgramStream::for_ordering))?;
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use super::{
     rig::{Kind, Memory, Rig, noise, same, with},
 };
 
-/// Long enough to be read in place.
+/// Long enough to pass through a bounce buffer.
 const LEN: usize = (1 << 20) + 1;
 
 /// Every rank draws the same history. Some allocations are kept, so that addresses come back in any order.

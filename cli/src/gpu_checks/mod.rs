@@ -4,6 +4,8 @@
 
 pub mod channels;
 pub mod collectives;
+pub mod foreign;
+pub mod halos;
 pub mod hazards;
 pub mod numerics;
 pub mod rig;
@@ -32,6 +34,10 @@ pub const ALL: &[(&str, Check)] = checks! {
     "calls in the background": collectives::in_background,
     "every operator and element type": numerics::every_kernel,
     "windows": windows::accesses,
+    "halos": halos::exchanges,
+    "halos that are refused or dropped": halos::rules,
+    "another library's memory and stream": foreign::memory_and_stream,
+    "calls beside a graph capture": foreign::captures,
     "memory that is freed and allocated again": hazards::reused_addresses,
     "work still queued at the call": hazards::running_producers,
     "dropped collectives": hazards::dropped_collectives,

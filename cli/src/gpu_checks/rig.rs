@@ -27,7 +27,7 @@ pub enum Kind {
     Host,
     /// What `CudaStream::alloc` gives.
     Pool,
-    /// From `cuMemAlloc`, so that peers can read it in place.
+    /// From `cuMemAlloc`.
     Exportable,
     Managed,
     /// Like `Exportable`, and aligned only to an element.

@@ -1,14 +1,11 @@
 //! Running the direct algorithm on devices that read each other's memory.
 //!
-//! Most of a program's device memory cannot be exposed. So a stage of the input is first copied to a
-//! bounce buffer that can. A second one holds the results that peers collect.
+//! A program's device memory is never exposed. So a stage of the input is first copied to a
+//! bounce buffer. A second one holds the results that peers collect.
 
 use std::{io, ops::Range};
 
-use rankwire_transport_api::{
-    device::{DeviceRange, MOST_SOURCES, Region},
-    remote::RemoteKey,
-};
+use rankwire_transport_api::device::{DeviceRange, MOST_SOURCES};
 
 use super::{
     flow::Flow,
@@ -34,8 +31,7 @@ struct Stages<'a, 'b> {
     block: usize,
     operands: &'a Operands<'b>,
     device: Device<'a>,
-    /// The program's input, if peers read it in place.
-    input: Option<Slice<'a>>,
+
     /// The two bounce buffers.
     inbound: Slice<'a>,
     results: Slice<'a>,
@@ -74,30 +70,15 @@ impl Collective {
         };
         let [wanted, least] = [STAGE, LEAST_STAGE].map(|stage| 2 * blocks * chunk_in(stage));
         let (bounce, key) = self.checked(workspace.reserve_bounce_buffer(wanted, least).await)?;
-        let exposed: Option<(DeviceRange, RemoteKey)> = match operands.regions(Side::Input)[..] {
-            [Region::Device(buffer)] if flow.blocks((rank, size))[0] > 0 => {
-                buffer.expose().map(|key| (buffer.range(), key))
-            }
-            _ => None,
-        };
-        let input = exposed.as_ref().map(|(range, key)| Slice::Device(*range, key, 0));
+
         let (bounce, mut device) = (
             Slice::Device(bounce, &key, 0),
             Device { workspace, overflow: None, spare: DeviceRange::EMPTY },
         );
 
         // Every key is tried first, since a fall-back halfway would find inputs overwritten.
-        let reads = |reader: usize, source: usize| {
-            flow.blocks((source, size))[0] > 0
-                && !matches!(flow, Flow::Gather(root) if root != reader)
-        };
-        let (memory, nothing) = (&mut Some(&mut device), bounce.part(0..0));
-        let bounces = self.swap_keys(|_| bounce, |_| least, memory).await?;
-        let own = |peer| if reads(peer, rank) { input.unwrap_or(bounce) } else { nothing };
-        let inputs = self.swap_keys(own, |peer| reads(rank, peer).into(), memory).await?;
-        let could = self
-            .others()
-            .all(|peer| bounces[peer].is_some() && (inputs[peer].is_some() || !reads(rank, peer)));
+        let bounces = self.swap_keys(|_| bounce, |_| least, &mut Some(&mut device)).await?;
+        let could = self.others().all(|peer| bounces[peer].is_some());
         let shortest = !self
             .greatest(!(if could { bounce.len().min(wanted) as u64 } else { 0 }))
             .await? as usize;
@@ -121,7 +102,7 @@ impl Collective {
             self.checked(prepare_kernel(&mut device, reduction, element, spare).await)?;
         }
         let (inbound, results) = (bounce.part(0..half), bounce.part(half..2 * half));
-        let mut stages = Stages { flow, block, operands, device, input, inbound, results, verify };
+        let mut stages = Stages { flow, block, operands, device, inbound, results, verify };
         for run in split::chunks(0..block, chunk) {
             if !self.stage(&mut stages, run).await? {
                 return self
@@ -308,15 +289,9 @@ impl<'a> Stages<'a, '_> {
         for index in 0..blocks {
             let range = index * self.block + run.start..index * self.block + run.end;
             let at = index * (self.inbound.len() / blocks);
-            slices.push(
-                self.input
-                    .map_or(self.inbound.part(at..at + run.len()), |all| all.part(range.clone())),
-            );
-            if self.input.is_none() {
-                for (part, offset) in self.operands.on_device(Side::Input, range) {
-                    self.copy(range_of(slices[index]).part(offset..offset + part.len()), part)
-                        .await?;
-                }
+            slices.push(self.inbound.part(at..at + run.len()));
+            for (part, offset) in self.operands.on_device(Side::Input, range) {
+                self.copy(range_of(slices[index]).part(offset..offset + part.len()), part).await?;
             }
         }
         self.device.workspace.finish().await?;

@@ -61,9 +61,7 @@ impl<'a> Source<'a> {
         if len <= STAGED_AT_ONCE || paths.obstacle(peer).is_some() {
             return Ok(None);
         }
-        if let Some(key) = device.buffer.expose() {
-            return Ok(Some(RemoteRange { range: 0..len, key, offset: 0 }));
-        }
+
         let needed = len.min(2 * BOUNCED_PART);
         let reserved = device.workspace.reserve_bounce_buffer(needed, needed).await;
         device.bounce =

@@ -3,10 +3,12 @@
 //! Invariants:
 //! - Work on a borrowed buffer is enqueued inside a poll of the future that borrows it, and is
 //!   [submitted](Workspace::submit) before that poll ends.
-//! - Peers only read this rank's device memory, and their reads count only once confirmed.
+//! - Peers only read this rank's bounce buffers, and their reads count only once confirmed. They never
+//!   map the program's memory, which it may free at any time.
 
 mod checked;
 
+mod packing;
 mod region;
 
 use std::{any::Any, io, ops::Range};
@@ -15,6 +17,7 @@ use crate::{BoxFuture, remote::RemoteKey};
 
 pub use checked::Transfers;
 
+pub use packing::{PackedLayout, Packer};
 pub use region::{DeviceRange, Region, RegionMut};
 
 /// The most sources of one [`Fold`].
@@ -34,11 +37,11 @@ pub trait DeviceBuffer: Any + Send + Sync {
     /// Where it lies.
     fn range(&self) -> DeviceRange;
 
-    /// How a peer can read it in place, if that is possible and pays.
-    fn expose(&self) -> Option<RemoteKey>;
-
     /// A workspace on its device that has [adopted](Workspace::adopt) it.
     fn lease(&self) -> BoxFuture<'_, io::Result<Box<dyn Workspace>>>;
+
+    /// A packer on its device. This may block.
+    fn packer(&self, layout: &PackedLayout) -> io::Result<Box<dyn Packer>>;
 }
 
 /// A queue of device work. The streams of a workspace run side by side.

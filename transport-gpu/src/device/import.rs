@@ -1,8 +1,6 @@
-//! Opening peers' memory, and a bounded cache of what is open, keyed by allocation identity.
+//! Opening peers' bounce buffers, and a bounded cache of those that are open.
 //!
-//! Invariants:
-//! - A mapping is closed only while no call holds it.
-//! - A stale mapping is closed before one that overlaps it is opened.
+//! A mapping is closed only while no call holds it.
 
 use std::{collections::HashMap, io, ptr, sync::Arc};
 
@@ -10,13 +8,10 @@ use cudarc::driver::sys;
 use parking_lot::Mutex;
 use rankwire_transport_api::device::DeviceRange;
 
-use super::{Device, export::Address};
+use super::{Device, export::Address, pool::BOUNCE_HEADER};
 use crate::{driver::check, waiting::offload};
 
-const MOST_BOUNCE_BUFFERS: usize = 256;
-/// An open mapping keeps its memory from being reused, also after its owner has freed it.
-const MOST_BUFFERS: usize = 32;
-const MOST_BUFFER_BYTES: u64 = 4 << 30;
+const MOST_OPEN: usize = 256;
 
 pub(crate) struct Mapping {
     of: Address,
@@ -26,13 +21,9 @@ pub(crate) struct Mapping {
 }
 
 impl Mapping {
-    /// The part that `address`, of the same allocation, names.
-    pub fn range(&self, address: &Address) -> io::Result<DeviceRange> {
-        if address.offset.saturating_add(address.len) > self.of.size {
-            return Err(io::Error::other("the exported range lies outside its allocation"));
-        }
+    pub fn range(&self) -> DeviceRange {
         // SAFETY: the range is in the allocation, which stays open while a workspace holds this.
-        Ok(unsafe { DeviceRange::new(self.base + address.offset, address.len as usize) })
+        unsafe { DeviceRange::new(self.base + BOUNCE_HEADER as u64, self.of.len as usize) }
     }
 
     fn close(&self) {
@@ -56,7 +47,7 @@ pub(crate) struct Imports {
 impl Imports {
     fn cached(&self, address: &Address) -> Option<Arc<Mapping>> {
         let mut open = self.open.lock();
-        let identity = |of: &Address| (of.process, of.allocation);
+        let identity = |of: &Address| (of.process, of.base);
         let index = open.iter().position(|mapping| identity(&mapping.of) == identity(address))?;
         open[index..].rotate_left(1);
         open.last().cloned()
@@ -74,59 +65,30 @@ impl Imports {
         if let Some(reason) = self.refusals.lock().get(&peer) {
             return Err(io::Error::other(reason.clone()));
         }
-        if address.is_in_this_process() && !address.is_ring() {
-            // Only a mapping keeps the memory there when its owner drops the call and frees it.
-            return Err(io::ErrorKind::Unsupported.into());
-        }
         offload(move || {
             let _changing = self.changing.lock();
-            self.cached(&address).map_or_else(|| self.add(device, address), Ok).inspect_err(
-                |error| {
-                    if address.is_ring() {
-                        self.refusals.lock().insert(peer, error.to_string());
-                    }
-                },
-            )
+            self.cached(&address)
+                .map_or_else(|| self.add(device, address), Ok)
+                .inspect_err(|error| drop(self.refusals.lock().insert(peer, error.to_string())))
         })
         .await
     }
 
     fn add(&self, device: &Device, address: Address) -> io::Result<Arc<Mapping>> {
         device.bind()?;
-        self.make_room(&address)?.iter().for_each(|mapping| mapping.close());
+        self.make_room().iter().for_each(|mapping| mapping.close());
         let mapping = map(device, address)?;
-        if address.is_ring() {
-            prove(device, &mapping).inspect_err(|_| mapping.close())?;
-        }
+        prove(device, &mapping).inspect_err(|_| mapping.close())?;
         let mapping = Arc::new(mapping);
         self.open.lock().push(mapping.clone());
         Ok(mapping)
     }
 
-    /// Takes out the mappings that are stale, and those of its kind that are too many.
-    fn make_room(&self, new: &Address) -> io::Result<Vec<Arc<Mapping>>> {
-        let is_held = |mapping: &Arc<Mapping>| Arc::strong_count(mapping) > 1;
+    /// Takes out the mappings that would be too many.
+    fn make_room(&self) -> Vec<Arc<Mapping>> {
         let mut open = self.open.lock();
-        if !new.is_ring() && open.iter().any(|old| old.of.overlaps(new) && is_held(old)) {
-            return Err(io::Error::other("a stale mapping of that address is still in use"));
-        }
-        let alike = |old: &Arc<Mapping>| old.of.is_ring() == new.is_ring();
-        let sizes = || open.iter().filter(|old| alike(old)).map(|old| old.of.size);
-        let (mut count, mut bytes) =
-            (sizes().count() + 1, sizes().fold(new.size, u64::saturating_add));
-        let leaving = open.extract_if(.., |old| {
-            let is_full = if new.is_ring() {
-                count > MOST_BOUNCE_BUFFERS
-            } else {
-                count > MOST_BUFFERS || bytes > MOST_BUFFER_BYTES
-            };
-            let leaves = !is_held(old) && (old.of.overlaps(new) || alike(old) && is_full);
-            if leaves && alike(old) {
-                (count, bytes) = (count - 1, bytes.saturating_sub(old.of.size));
-            }
-            leaves
-        });
-        Ok(leaving.collect())
+        let excess = (open.len() + 1).saturating_sub(MOST_OPEN);
+        open.extract_if(.., |mapping| Arc::strong_count(mapping) == 1).take(excess).collect()
     }
 }
 

@@ -1,6 +1,10 @@
-//! The reduction kernels. `kernels/kernels.cu` is their source.
+//! Loading and launching the kernels. Their sources are in `kernels/`.
 
-use std::{collections::HashMap, ffi::CString, io, ptr};
+use std::{
+    collections::HashMap,
+    ffi::{CString, c_void},
+    io, ptr,
+};
 
 use cudarc::driver::sys;
 use parking_lot::Mutex;
@@ -31,10 +35,14 @@ fn module_of(element: &str) -> Option<(&'static str, usize, usize)> {
     }
 }
 
-/// One operator on one element type. Its module is never unloaded.
+/// A kernel's handle. Its module is never unloaded.
+#[derive(Clone, Copy)]
+pub(crate) struct Function(usize);
+
+/// One operator on one element type.
 #[derive(Clone, Copy)]
 pub(crate) struct Kernel {
-    function: usize,
+    function: Function,
     element_size: usize,
     partial_size: usize,
 }
@@ -65,8 +73,21 @@ impl Kernels {
     fn load(&self, operator: &'static str, element: &'static str) -> io::Result<Kernel> {
         let (ptx, element_size, partial_size) = module_of(element)
             .ok_or_else(|| io::Error::other(format!("there are no kernels for {element}")))?;
+        let name = format!("fold_{}", operator.trim_start_matches("Bit").to_lowercase());
+        let kernel =
+            Kernel { function: self.function(element, ptx, &name)?, element_size, partial_size };
+        self.ready.lock().insert((operator, element), kernel);
+        Ok(kernel)
+    }
+
+    /// It may block. The context is bound.
+    pub fn packing(&self) -> io::Result<Function> {
+        self.function("packing", include_str!("../../kernels/ptx/packing.ptx"), "pack")
+    }
+
+    fn function(&self, file: &'static str, ptx: &str, name: &str) -> io::Result<Function> {
         let mut modules = self.modules.lock();
-        if !modules.contains_key(element) {
+        if !modules.contains_key(file) {
             let (mut module, ptx) = (ptr::null_mut(), CString::new(ptx)?);
             // SAFETY: the text ends with a zero, and the call only writes `module`.
             check("cuModuleLoadData", unsafe {
@@ -77,19 +98,16 @@ impl Kernels {
                     "{error}. The kernels need compute capability 7.0, and a driver for CUDA 12.0"
                 ))
             })?;
-            modules.insert(element, module.expose_provenance());
+            modules.insert(file, module.expose_provenance());
         }
-        let name =
-            CString::new(format!("fold_{}", operator.trim_start_matches("Bit").to_lowercase()))?;
+        let name = CString::new(name)?;
         let (mut function, module) =
-            (ptr::null_mut(), ptr::with_exposed_provenance_mut(modules[element]));
+            (ptr::null_mut(), ptr::with_exposed_provenance_mut(modules[file]));
         // SAFETY: the module is loaded, and the call only writes `function`.
         check("cuModuleGetFunction", unsafe {
             sys::cuModuleGetFunction(&mut function, module, name.as_ptr())
         })?;
-        let kernel = Kernel { function: function.expose_provenance(), element_size, partial_size };
-        self.ready.lock().insert((operator, element), kernel);
-        Ok(kernel)
+        Ok(Function(function.expose_provenance()))
     }
 }
 
@@ -130,12 +148,36 @@ impl Kernel {
             ptr::from_mut(&mut ranks).cast(),
             ptr::from_mut(&mut overflow).cast(),
         ];
-        let most_blocks = BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors as usize;
-        let threads = fold.count.clamp(1, THREADS);
-        let blocks = len(false).div_ceil(BYTES_PER_LOAD * threads).min(most_blocks).max(1) as u32;
-        let (function, stream) =
-            (ptr::with_exposed_provenance_mut(self.function), stream.for_work());
+        let per_thread = (BYTES_PER_LOAD / self.element_size).max(1);
         // SAFETY: these are the kernel's parameters, and it touches only the ranges checked above.
+        unsafe {
+            self.function.launch(
+                device,
+                stream.for_work(),
+                [fold.count, per_thread],
+                &mut parameters,
+            )
+        }
+    }
+}
+
+impl Function {
+    /// Launches a kernel that strides over `count` elements, of which a thread takes so many at once.
+    ///
+    /// # Safety
+    /// The device's context is bound, and all that the kernel does with these parameters is sound.
+    pub unsafe fn launch(
+        self,
+        device: &Device,
+        stream: sys::CUstream,
+        [count, per_thread]: [usize; 2],
+        parameters: &mut [*mut c_void],
+    ) -> io::Result<()> {
+        let most_blocks = BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors as usize;
+        let threads = count.clamp(1, THREADS);
+        let blocks = count.div_ceil(per_thread * threads).min(most_blocks).max(1) as u32;
+        let function = ptr::with_exposed_provenance_mut(self.0);
+        // SAFETY: the caller vouches for it.
         check("cuLaunchKernel", unsafe {
             sys::cuLaunchKernel(
                 function,

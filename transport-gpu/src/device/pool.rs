@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use rankwire_transport_api::device::DeviceRange;
 
 use super::{Device, export::Address};
-use crate::{driver::check, waiting::offload};
+use crate::{capture::relaxed, driver::check, waiting::offload};
 
 /// A bounce buffer starts with a random number, by which an importer proves its mapping.
 pub(crate) const BOUNCE_HEADER: usize = 256;
@@ -47,26 +47,35 @@ impl<B: Block> Pool<B> {
     }
 
     pub async fn take(&'static self, device: &'static Device, len: usize) -> io::Result<Lent<B>> {
-        let free = {
-            let free = &mut self.0.lock().free;
-            let fitting = (0..free.len()).filter(|&index| free[index].capacity() >= len);
-            fitting.min_by_key(|&index| free[index].capacity()).map(|index| free.remove(index))
-        };
-        let lend = |block: B| {
-            self.0.lock().lent_bytes += block.capacity();
-            Lent { block: Some(block), pool: self }
-        };
-        match free {
-            Some(block) => Ok(lend(block)),
-            None => {
-                let pledge = Pledge::new(self, len);
-                offload(move || {
-                    let _pledge = pledge;
-                    device.bind().and_then(|()| B::allocate(device, len)).map(lend)
-                })
-                .await
-            }
+        if let Some(block) = self.take_free(len) {
+            return Ok(block);
         }
+        let pledge = Pledge::new(self, len);
+        offload(move || {
+            let _pledge = pledge;
+            self.take_blocking(device, len)
+        })
+        .await
+    }
+
+    pub fn take_blocking(&'static self, device: &Device, len: usize) -> io::Result<Lent<B>> {
+        let allocate =
+            || Ok(self.lend(relaxed(|| device.bind().and_then(|()| B::allocate(device, len)))?));
+        self.take_free(len).map_or_else(allocate, Ok)
+    }
+
+    fn take_free(&'static self, len: usize) -> Option<Lent<B>> {
+        let mut stock = self.0.lock();
+        let fitting = (0..stock.free.len()).filter(|&index| stock.free[index].capacity() >= len);
+        let index = fitting.min_by_key(|&index| stock.free[index].capacity())?;
+        let block = stock.free.remove(index);
+        drop(stock);
+        Some(self.lend(block))
+    }
+
+    fn lend(&'static self, block: B) -> Lent<B> {
+        self.0.lock().lent_bytes += block.capacity();
+        Lent { block: Some(block), pool: self }
     }
 }
 
@@ -127,7 +136,7 @@ impl Block for BounceBuffer {
             )?;
             DeviceRange::new(base + BOUNCE_HEADER as u64, len)
         };
-        Ok(Self { range, address: Address { proof, ..Address::of(device, range)? } })
+        Ok(Self { range, address: Address::of(device, base, len, proof) })
     }
 
     fn capacity(&self) -> usize {

@@ -60,7 +60,7 @@ pub(crate) fn retire(allocation: &Allocation) {
     match &allocation.kind {
         Kind::Plain(file) => {
             file.write_all_at(&[1], allocation.size as u64).expect("the file has its flag");
-            if !SETTINGS.allow_free_while_open && file.try_lock().is_err() {
+            if file.try_lock().is_err() {
                 violation!("{allocation} is freed while another process has it open");
             }
         }

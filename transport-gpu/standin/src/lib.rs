@@ -13,6 +13,7 @@
 //!   when the copy runs, not when it is queued.
 //! - Kernels run in an interpreter that knows the instructions of Rankwire's PTX. A kernel can reach
 //!   only the allocations that its parameters point into.
+//! - During a stream capture, a query, a wait or an allocation spoils it unless the thread's mode allows that.
 //!
 //! A violation prints a line that starts with [`VIOLATION`] and aborts the process. These are:
 //!
@@ -21,6 +22,7 @@
 //! - an access outside an allocation, a misaligned one, and a copy whose two ends overlap;
 //! - a kernel's access to another device without peer access, which never covers pool memory;
 //! - a use of pool memory that is not ordered after its allocation;
+//! - work on a stream that is being captured, since there are no graphs;
 //! - freeing or closing memory that queued work still uses;
 //! - freeing memory that a live process has open, and opening or using a handle to freed memory.
 //!
@@ -42,7 +44,6 @@
 //! | `FLIP_AT_COPY` | A bit flips in this device-to-device copy, counted from 1 |
 //! | `FAULT_MIN_BYTES` | The two above count only copies of at least this size |
 //! | `MAX_CONTEXT_SYNCS` | More calls of `cuCtxSynchronize` than this are a violation |
-//! | `ALLOW_FREE_WHILE_OPEN` | Switch: only the later use of such a mapping is a violation |
 //!
 //! cudarc itself calls `cuCtxSynchronize` when a `CudaContext` with no stream makes one.
 //!
@@ -52,6 +53,7 @@
 
 mod allocation;
 mod api;
+mod capture;
 mod counters;
 mod driver;
 mod ipc;

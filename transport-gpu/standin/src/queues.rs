@@ -6,6 +6,7 @@ use std::{
 };
 
 use crate::{
+    capture::captures,
     driver::{Handle, fresh_handle},
     settings::SETTINGS,
     status::{Error, Result, require, violation},
@@ -75,6 +76,10 @@ impl Queues {
         found.unwrap_or_else(|| violation!("{stream:#x} is not a live stream")).context
     }
 
+    pub fn kind(&self, stream: Handle) -> StreamKind {
+        self.streams[&stream].kind
+    }
+
     /// Its work still runs, as on a device.
     pub fn destroy(&mut self, stream: Handle) {
         self.run_now(self.end(stream));
@@ -95,7 +100,10 @@ impl Queues {
                 && !kinds.contains(&StreamKind::NonBlocking)
         };
         let implied = self.of(stream.context).filter(is_implied).map(|other| self.end(other));
-        let after = implied.chain(after).collect();
+        let after: Vec<_> = implied.chain(after).collect();
+        if captures().iter().any(|it| it.stream == handle || is_implied(&it.stream)) {
+            violation!("the work would be captured");
+        }
         if stream.queue.len() >= MOST_QUEUED {
             self.run_now(Mark { stream: handle, position: stream.done + 1 });
         }

@@ -17,7 +17,6 @@ pub(crate) struct Settings {
     pub flip_at_copy: u64,
     pub fault_min_bytes: usize,
     pub max_context_syncs: u64,
-    pub allow_free_while_open: bool,
 }
 
 pub(crate) static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
@@ -32,7 +31,6 @@ pub(crate) static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
     flip_at_copy: number("FLIP_AT_COPY", 0),
     fault_min_bytes: number("FAULT_MIN_BYTES", 0),
     max_context_syncs: number("MAX_CONTEXT_SYNCS", u64::MAX),
-    allow_free_while_open: switch("ALLOW_FREE_WHILE_OPEN"),
 });
 
 fn number<T: std::str::FromStr>(name: &str, default: T) -> T {

@@ -61,11 +61,6 @@ impl Job {
         self
     }
 
-    /// For programs that free memory which a peer has read in place. To use it afterwards still aborts.
-    pub fn freeing_exported_memory(self) -> Self {
-        self.set("CUDA_STANDIN_ALLOW_FREE_WHILE_OPEN", 1)
-    }
-
     pub fn driver(self, driver: fn() -> PathBuf) -> Self {
         Self { driver, ..self }
     }

@@ -140,23 +140,38 @@ fn a_message_that_is_waited_for_stays_off_the_host() {
 }
 
 #[test]
-fn exportable_memory_is_read_in_place_through_a_bounded_cache() {
-    Job::of(2).freeing_exported_memory().run(async |rig| {
-        let contents = |seed| noise::<u8>(seed, LEN / 2);
-        let mut buffers = Vec::new();
-        for seed in 0..40 {
-            buffers.push(rig.hold(Kind::Exportable, &contents(seed + rig.world.rank()))?);
-            for _ in 0..2 {
-                with!(buf in &mut buffers[seed] => rig.world.broadcast(buf, 0).await)?;
-            }
-            rig.expect(&buffers[seed], &contents(seed), seed)?;
+fn a_peer_maps_only_the_bounce_buffer() {
+    Job::of(2).run(async |rig| {
+        for seed in 0..5 {
+            let mut memory =
+                rig.hold(Kind::Exportable, &noise::<u8>(seed + rig.world.rank(), LEN))?;
+            with!(buf in &mut memory => rig.world.broadcast(buf, 0).await)?;
+            rig.expect(&memory, &noise(seed, LEN), seed)?;
         }
-        let seen = counters();
-        match rig.world.rank() {
-            0 => assert_eq!(seen.device_to_device_bytes, 0),
-            // The ring is open too.
-            _ => assert_eq!((seen.ipc_opens, seen.open_mappings), (41, 33)),
+        assert_eq!((counters().ipc_opens, counters().open_mappings), (1, 1));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_halo_takes_two_launches_and_moves_only_its_faces() {
+    Job::of(2).set("RANKWIRE_BUFFER", "64KiB").run(async |rig| {
+        const ROW: usize = 20_000;
+        let grid = rig.world.grid([2, 1], [false; 2]).await?;
+        let mut halo = grid.halo::<f32>([6, ROW + 2], 1, Corners::No).await?;
+        let mut field = rig.stream.alloc_zeros::<f32>(6 * (ROW + 2))?;
+        let mut seen = Vec::new();
+        for _ in 0..3 {
+            halo.start(&field)?.finish(&mut field).await?;
+            rig.stream.synchronize()?;
+            seen.push(counters());
         }
+        let (kernel_launches, device_to_device_bytes) =
+            (seen[1].kernel_launches + 2, seen[1].device_to_device_bytes + 2 * 4 * ROW as u64);
+        assert_eq!(
+            seen[2],
+            rankwire_cuda_standin::Counters { kernel_launches, device_to_device_bytes, ..seen[1] }
+        );
         Ok(())
     });
 }

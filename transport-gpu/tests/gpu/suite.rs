@@ -4,7 +4,7 @@ use rankwire::internals::{Tuning, tuned};
 
 use crate::{
     checks::{
-        channels, collectives, hazards, numerics,
+        channels, collectives, foreign, halos, hazards, numerics,
         rig::{Kind, Rig},
         windows,
     },
@@ -18,7 +18,7 @@ macro_rules! on_paths {
             $(
                 #[test]
                 fn $path() {
-                    super::$path(Job::of($ranks)).freeing_exported_memory().run($check);
+                    super::$path(Job::of($ranks)).run($check);
                 }
             )*
         }
@@ -72,6 +72,11 @@ on_paths! {
     in_background: collectives::in_background, 3, [peer, staged_over_tcp];
     every_kernel: numerics::every_kernel, 3, [peer];
     accesses: windows::accesses, 3, [ipc, verified];
+    exchanges: halos::exchanges, 4, [ipc, staged_over_tcp];
+    lone_exchanges: halos::exchanges, 1, [ipc];
+    halo_rules: halos::rules, 2, [peer];
+    foreign_memory: foreign::memory_and_stream, 2, [ipc, staged_over_tcp];
+    captures: foreign::captures, 2, [ipc, staged_over_tcp];
     reused_addresses: hazards::reused_addresses, 2, [ipc, without_pools];
     running_producers: hazards::running_producers, 2, [with_streams];
     dropped_collectives: hazards::dropped_collectives, 3, [ipc];

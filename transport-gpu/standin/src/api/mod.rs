@@ -9,12 +9,13 @@ macro_rules! export {
     ($(fn $name:ident $parameters:tt $(also $alias:ident)? $body:block)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name $parameters -> u32 {
-            $crate::status::call(stringify!($name), || $body)
+            $crate::status::call(stringify!($name), || { $crate::capture::admit(stringify!($name))?; $body })
         }
         $(export! { fn $alias $parameters $body })?
     )*};
 }
 
+mod capture;
 mod context;
 mod copy;
 mod device;

@@ -142,16 +142,6 @@ fn a_free_before_the_close_is_caught() {
 }
 
 #[test]
-fn a_stale_mapping_is_caught() {
-    share(&[("ALLOW_FREE_WHILE_OPEN", "1")], |stream, exporter| {
-        let mapping = import(exporter.renew().1).unwrap();
-        assert_eq!(import(exporter.renew().1), Err(CUDA_ERROR_ALREADY_MAPPED));
-        read::<1>(stream, mapping);
-    })
-    .is_caught("stale mapping");
-}
-
-#[test]
 fn a_stale_handle_is_caught() {
     share(&[], |_, exporter| {
         let handle = exporter.renew().1;

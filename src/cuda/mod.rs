@@ -1,7 +1,7 @@
 //! CUDA device memory, with the `cuda` feature.
 //!
-//! Slice channels, windows and the fixed-length collectives take cudarc's `CudaSlice`, `CudaView` and
-//! `CudaViewMut` wherever they take a host slice, in any mix.
+//! Slice channels, halos, windows and the fixed-length collectives take cudarc's `CudaSlice`, `CudaView` and
+//! `CudaViewMut` wherever they take a host slice, in any mix. A [`ForeignSlice`] passes another library's memory.
 //!
 //! ```no_run
 //! use rankwire::{Error, cuda, prelude::*};
@@ -19,6 +19,8 @@
 //! host. If the device fails, the call gives `Transport`.
 //!
 //! The feature `cuda` will always mean cudarc 0.19. A later cudarc would get a feature of its own.
+
+mod foreign;
 
 use std::sync::Arc;
 
@@ -39,7 +41,9 @@ use crate::{
 /// The release of cudarc whose types the calls take.
 pub use rankwire_transport_gpu::cudarc;
 
+pub use self::foreign::ForeignSlice;
 pub use crate::window::device::DeviceMemory;
+
 /// The number of devices that this process sees. It is never zero.
 ///
 /// # Errors
