@@ -126,10 +126,10 @@ impl Lifeline {
         os::tell(&self.stream, format!("dropped {rank}\n"));
     }
 
-    /// Whether a debugger may be keeping this rank and `peer`, or any peer, from hearing each other.
-    pub(crate) fn is_debugging(&self, peer: Option<usize>) -> bool {
+    /// Whether a debugger may be keeping the world rank `own` and `peer`, or any peer, from hearing each other.
+    pub(crate) fn is_debugging(&self, own: usize, peer: Option<usize>) -> bool {
         let held = self.heard.held.lock();
-        peer.map_or(!held.is_empty(), |peer| held.contains(&peer) || held.contains(&self.rank))
+        peer.map_or(!held.is_empty(), |peer| held.contains(&peer) || held.contains(&own))
     }
 }
 

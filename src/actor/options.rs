@@ -32,7 +32,7 @@ impl ActorOptions {
     }
 
     /// Has callers wait while the mailbox holds so many `bytes`, each message counted as its encoded
-    /// length plus 256. An empty one takes a message of any length.
+    /// length plus 256. Beyond that, it takes one message of each rank that has none there.
     ///
     /// Each message then costs a round trip. What is sent before the caller has heard of the bound, as
     /// before the actor is spawned, is only bounded by `RANKWIRE_BUFFER`.

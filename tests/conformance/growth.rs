@@ -162,3 +162,34 @@ fn newcomers_that_lack_the_secret_or_die_harm_nobody_and_one_outlives_its_sponso
         (last, Ending::SUCCESS),
     ]);
 }
+
+#[test]
+fn a_newcomer_leaves_a_sponsor_that_is_stopped_and_one_that_is_late_is_left_out() {
+    as_rank(async {
+        let mut world = rankwire::init().await?;
+        if !world.is_newcomer() {
+            mark_with("root", &world.address(2).unwrap());
+            until_waiting(&world, 1).await?;
+            world.agree(true).await?;
+            if world.rank() == 2 {
+                signal(std::process::id(), libc::SIGSTOP);
+            }
+            world = world.shrink_without(&[2]).await?;
+            until_waiting(&world, 1).await?;
+            meet(&world, "moved");
+            await_mark("stopped");
+            world = world.with_deadline(Duration::from_millis(100)).grow(1).await?;
+            assert_eq!(world.size(), 2);
+            assert_eq!(world.with_deadline(Duration::from_secs(60)).grow(0).await?.size(), 2);
+        }
+        Ok(())
+    });
+    let mut job = Processes::of(3);
+    (0..3).for_each(|rank| _ = job.start(rank, &[]));
+    let root = address(&mut job, "root");
+    let newcomer = job.start(0, &[NEW, ("RANKWIRE_ROOT", &root), ("RANKWIRE_PEER_TIMEOUT", "1s")]);
+    job.until(|job| job.is_marked("moved-0").then_some(()));
+    signal(job.id(newcomer), libc::SIGSTOP);
+    job.mark("stopped");
+    job.expect_success(0..2);
+}

@@ -126,6 +126,29 @@ fn a_rank_that_only_waits_for_the_hung_one_is_not_named() {
 }
 
 #[test]
+fn a_deadline_passes_behind_a_call_that_has_none() {
+    struct Sink;
+    impl Actor for Sink {
+        type Message = Vec<u8>;
+        type Reply = ();
+        async fn handle(&mut self, _: usize, _: Vec<u8>) {}
+    }
+    crate::harness::job_with(rankwire::builder().buffer(0), 2, |world| async move {
+        if world.rank() == 0 {
+            let [plain, timed] = [&world, &world.with_deadline(DEADLINE)]
+                .map(|it| it.actor::<Sink>(1, "unspawned").unwrap());
+            let long = vec![0; 1 << 20];
+            tokio::select! {
+            biased;
+            told = plain.tell(&long) => panic!("{told:?}"),
+            asked = timed.ask(&long) => drop(assert_fails(asked, ErrorKind::TimedOut, &[])),
+            }
+        }
+        world.barrier().await
+    });
+}
+
+#[test]
 fn channel_calls_that_time_out_lose_nothing_and_deliver_nothing() {
     crate::harness::job_with(rankwire::builder().buffer(0), 2, |world| async move {
         let (other, (tx, rx)) =

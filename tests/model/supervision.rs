@@ -153,7 +153,7 @@ fn a_flooded_actor_with_a_bound_leaves_room_for_other_messages() {
             world.barrier().await?;
             // The sends on the channel complete without a receive, which takes room in the buffer.
             world.barrier().await?;
-            assert!(told.load(SeqCst) <= 6, "{told:?} messages were let in");
+            assert!(told.load(SeqCst) <= 7, "{told:?} messages were let in");
             gate.add_permits(400);
             world.barrier().await?;
             assert_eq!(rx.recv().await?.1.len(), 40 * LEN);
@@ -162,6 +162,37 @@ fn a_flooded_actor_with_a_bound_leaves_room_for_other_messages() {
             assert_eq!(handled.load(SeqCst), 400);
             Ok(())
         }
+    });
+}
+
+#[test]
+fn a_flood_starves_no_other_caller_of_a_bounded_mailbox() {
+    job(3, |world| async move {
+        let (gate, options) =
+            (Arc::new(Semaphore::new(Semaphore::MAX_PERMITS)), ActorOptions::new().mailbox(3000));
+        let _running = world
+            .spawn_actor_with("gated", options, move || Gated(gate.clone(), Arc::default()))?;
+        let (gated, (tx, rx)) = (world.actor::<Gated>(0, "gated")?, world.channel::<u8>("served")?);
+        gated.ask(&vec![]).await?;
+        world.barrier().await?;
+        match world.rank() {
+            1 => {
+                let flood = async {
+                    loop {
+                        gated.tell(&vec![1; 100]).await?
+                    }
+                };
+                tokio::select! { failed = flood => return failed, served = rx.recv_from(2) => drop(served?) }
+            }
+            2 => {
+                for _ in 0..20 {
+                    gated.ask(&vec![2; 5000]).await?;
+                }
+                tx.send(1, &0).await?;
+            }
+            _ => {}
+        }
+        world.barrier().await
     });
 }
 

@@ -12,18 +12,26 @@ pub struct Replacements {
     left: usize,
     /// By place, the world rank and the address of each process that is in the job.
     members: BTreeMap<usize, (usize, String)>,
+    /// The place of each process that has ever joined, by its world rank.
+    places: BTreeMap<usize, usize>,
     /// The places whose newcomers have yet to be let in.
     waiting: BTreeSet<usize>,
 }
 
 impl Replacements {
     pub fn new(most: usize) -> Self {
-        Self { left: most, members: BTreeMap::new(), waiting: BTreeSet::new() }
+        Self {
+            left: most,
+            members: BTreeMap::new(),
+            places: BTreeMap::new(),
+            waiting: BTreeSet::new(),
+        }
     }
 
     /// Returns whether it is a replacement.
     pub fn on_joined(&mut self, place: usize, world_rank: usize, address: String) -> bool {
         self.members.insert(place, (world_rank, address));
+        self.places.insert(world_rank, place);
         self.waiting.remove(&place)
     }
 
@@ -35,6 +43,20 @@ impl Replacements {
 
     pub fn place_of(&self, world_rank: usize) -> Option<usize> {
         self.members.iter().find(|(_, (known, _))| *known == world_rank).map(|(&place, _)| place)
+    }
+
+    /// Before any of them is replaced, so that no newcomer is sent to their host.
+    pub fn on_lost(&mut self, places: &[usize]) {
+        places.iter().for_each(|place| _ = self.members.remove(place));
+    }
+
+    /// Like [`place_of`](Self::place_of), also for a rank that has ended.
+    pub fn last_place_of(&self, world_rank: usize) -> Option<usize> {
+        self.places.get(&world_rank).copied()
+    }
+
+    pub fn world_rank_in(&self, place: usize) -> usize {
+        self.members.get(&place).map_or(place, |(world_rank, _)| *world_rank)
     }
 
     /// The `RANKWIRE_ROOT` of a replacement, if one is left and there is a job to join.

@@ -12,6 +12,7 @@ use super::assigner::Assigner;
 use super::hearing::News;
 use super::input::{self, Input};
 use super::job::Job;
+use super::job::Wrapper;
 use super::logs::Logs;
 use super::printer::Printer;
 use super::protocol::{Event, Exit, Request, Status};
@@ -50,6 +51,8 @@ pub struct Supervisor<'a> {
     printer: Printer,
     verdict: Verdict,
     replacements: Replacements,
+    size: usize,
+    wrappers: Vec<Wrapper>,
     trace: Option<&'a Trace>,
     /// Whether any rank is known to have started.
     has_begun: bool,
@@ -93,6 +96,8 @@ impl<'a> Supervisor<'a> {
             input: None,
             verdict,
             replacements: Replacements::new(job.respawns),
+            size: job.size(),
+            wrappers: job.wrappers.clone(),
             trace,
             has_begun: false,
             fewest_joins: usize::MAX,
@@ -224,10 +229,14 @@ impl<'a> Supervisor<'a> {
             }
             Event::Paused => self.on_paused(agent),
             Event::Held { rank, is_held } => {
+                let rank = self.replacements.world_rank_in(rank);
                 self.agents.tell_all(|| Request::Held { rank, is_held })
             }
             Event::Listens { rank, world_rank, address } => {
                 if self.replacements.on_joined(rank, world_rank, address) {
+                    if Wrapper::of(&self.wrappers, rank).is_some() {
+                        self.agents.tell_all(|| Request::Held { rank: world_rank, is_held: true });
+                    }
                     self.verdict
                         .revive(rank)
                         .into_iter()
@@ -259,7 +268,11 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn on_exit(&mut self, exit: Exit) {
+    fn on_exit(&mut self, mut exit: Exit) {
+        let place = |&blamed: &usize| {
+            self.replacements.last_place_of(blamed).or((blamed < self.size).then_some(blamed))
+        };
+        exit.blames = exit.blames.iter().filter_map(place).filter(|&it| it != exit.rank).collect();
         let Exit { rank, joins, status, .. } = exit;
         if self.replacements.on_exit(rank) {
             if !self.verdict.have_all_exited() {
@@ -351,6 +364,7 @@ impl<'a> Supervisor<'a> {
         match agent.explain_loss(garbled) {
             Some(reason) if self.verdict.keeps_going() => {
                 self.printer.notice(reason);
+                self.replacements.on_lost(&lost);
                 for rank in lost {
                     self.on_exit(Exit { rank, status: Status::Lost, blames: Vec::new(), joins: 0 });
                 }

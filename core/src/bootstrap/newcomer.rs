@@ -9,7 +9,7 @@ use rankwire_base::{
     settings::{Root, Settings, parse},
 };
 use rankwire_transport_api::roster::Host;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{net::TcpListener, time};
 
 use super::{
@@ -22,6 +22,9 @@ use super::{
 use crate::engine::{Engine, Newcomer, Welcome};
 
 const RETRY_AFTER: Duration = Duration::from_millis(100);
+
+/// How often a sponsor shows that it is still there.
+const HEARTBEAT: Duration = Duration::from_millis(250);
 
 /// A sponsor's first answer.
 #[derive(Serialize, Deserialize)]
@@ -43,12 +46,15 @@ pub(super) async fn sponsor(
     if on_loopback || host.addresses.is_empty() {
         newcomer.host = host.clone();
     }
-    let welcome = engine.sponsor(newcomer);
+    let mut welcome = engine.sponsor(newcomer);
     conversation.say(&Receipt { job: job.into(), alternatives: engine.alternatives() }).await?;
-    tokio::select! {
+    loop {
+        tokio::select! {
         biased;
-        hung_up = conversation.hear::<()>() => hung_up,
-        Ok(welcome) = welcome => conversation.say(&welcome).await,
+        hung_up = conversation.hear::<()>() => return hung_up,
+        welcome = &mut welcome => return conversation.say(&Some(welcome.map_err(io::Error::other)?)).await,
+        () = time::sleep(HEARTBEAT) => conversation.say(&None::<Welcome>).await?,
+        }
     }
 }
 
@@ -72,14 +78,18 @@ pub(super) async fn apply(
             let waiting = async {
                 let mut conversation = reach(&root, credentials).await?;
                 conversation.say(&Request::Grow(newcomer, root.is_loopback())).await?;
-                let Receipt { job, alternatives } = conversation.hear().await?;
+                let Receipt { job, alternatives } = hear(&mut conversation, settings).await?;
                 members.truncate(1);
                 members.extend(alternatives.iter().filter_map(|address| parse::root(address).ok()));
                 (state, has_met) = (
                     format!("it has waited at {root}, and the members have not called `grow`"),
                     true,
                 );
-                Ok((conversation.hear().await?, job))
+                loop {
+                    if let Some(welcome) = hear(&mut conversation, settings).await? {
+                        return Ok((welcome, job));
+                    }
+                }
             };
             match waiting.await {
                 Ok((welcome, job)) => return Ok((welcome, job, listener.into_tokio()?)),
@@ -106,6 +116,14 @@ pub(super) async fn apply(
             "after {timeout:?}, {state}. Check RANKWIRE_ROOT, or raise RANKWIRE_JOIN_TIMEOUT"
         )))
     })
+}
+
+async fn hear<T: DeserializeOwned>(
+    sponsor: &mut Conversation,
+    settings: &Settings,
+) -> io::Result<T> {
+    let hearing = clock::timeout(settings.peer_timeout + HEARTBEAT, sponsor.hear());
+    hearing.await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
 }
 
 fn introduce(

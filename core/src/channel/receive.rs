@@ -447,8 +447,7 @@ impl Endpoint {
             && !first.is_complete()
             && (first.is_charged || matching.budget.fits(first.len))
         {
-            if !first.is_flowing() && self.channel.is_bounded() && self.channel.has_room(first.len)
-            {
+            if !first.is_flowing() && self.channel.is_bounded() {
                 matching.add_request(self.context, sequence);
             }
             let patience = mem::replace(&mut attempt.patience, Patience::Impatient);

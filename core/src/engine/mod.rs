@@ -229,7 +229,7 @@ impl Engine {
 
     /// Whether silence between this rank and `peer`, or any peer, may be a debugger's doing.
     fn is_debugging(&self, peer: Option<usize>) -> bool {
-        self.lifeline.as_ref().is_some_and(|lifeline| lifeline.is_debugging(peer))
+        self.lifeline.as_ref().is_some_and(|lifeline| lifeline.is_debugging(self.rank(), peer))
     }
 
     /// Tells the launcher that a call failed because of another rank.

@@ -156,7 +156,9 @@ impl Group {
                 let (ballot, pending) = cast.take().unwrap_or_else(|| vote(&group))?;
                 let verdict = ballot.verdict(terms.allows_minority).await?;
                 if verdict.shrinks {
-                    return Ok(group.succeed(pending, group.voters(&verdict)));
+                    let successor = group.make(pending, group.voters(&verdict));
+                    group.hand_job_to(&successor, verdict.has_quorum);
+                    return Ok(successor);
                 }
             }
         };
@@ -171,16 +173,25 @@ impl Group {
             .collect()
     }
 
-    /// Makes the group of these world ranks, which takes the place of this one.
-    pub(super) fn succeed(&self, pending: PendingGroup, members: Vec<usize>) -> Arc<Self> {
+    /// Makes the group of these world ranks.
+    pub(super) fn make(&self, pending: PendingGroup, members: Vec<usize>) -> Arc<Self> {
         let own = members.iter().take_while(|&&member| member != self.engine.rank()).count();
-        let successor = pending.finish(own, members);
-        successor.is_whole_job.store(self.is_whole_job.swap(false, Relaxed), Relaxed);
-        let is_dropped = |peer: &&usize| {
-            own == 0 && successor.rank_of(**peer).is_none() && self.engine.has_given_up(**peer)
-        };
-        self.members.iter().filter(is_dropped).for_each(|&peer| self.engine.report_dropped(peer));
-        successor
+        pending.finish(own, members)
+    }
+
+    /// If this group is the whole job, `successor` now is. With a quorum, the launcher may end those left out.
+    pub(super) fn hand_job_to(&self, successor: &Self, has_quorum: bool) {
+        let is_whole_job = self.is_whole_job.swap(false, Relaxed);
+        successor.is_whole_job.store(is_whole_job, Relaxed);
+        if is_whole_job && has_quorum && successor.rank == 0 {
+            let is_dropped = |&&peer: &&usize| {
+                successor.rank_of(peer).is_none() && self.engine.has_given_up(peer)
+            };
+            self.members
+                .iter()
+                .filter(is_dropped)
+                .for_each(|&peer| self.engine.report_dropped(peer));
+        }
     }
 
     /// Gives these world ranks up. If they are too many for a quorum, each is asked to confirm that it

@@ -66,7 +66,8 @@ impl Group {
         };
         let (old, mut members) = (self.voters(verdict), self.voters(verdict));
         members.extend(added.iter().map(|(rank, _)| rank));
-        let grown = self.succeed(pending, members);
+        let grown = self.make(pending, members);
+        self.hand_job_to(&grown, verdict.has_quorum);
         if added.is_empty() {
             return Ok(grown);
         }
@@ -121,14 +122,27 @@ impl Group {
         Ok(newcomers.into_iter().map(enrol).collect())
     }
 
-    /// Leaves out those who have died. Silent newcomers do not cost the `old` ranks their quorum.
+    /// Leaves out those who have died, or are late. Silent newcomers do not cost the `old` ranks their quorum.
     async fn settle(self: Arc<Self>, old: usize, terms: Terms, site: Site) -> Result<Arc<Self>> {
-        let settled = self.shrink(&[], Terms { allows_minority: true, ..terms }, site).await?;
+        // Until the quorum of the old ranks is known.
+        self.is_whole_job.store(false, Relaxed);
+        let mut late = Vec::new();
+        let settled = loop {
+            match self.shrink(&late, Terms { allows_minority: true, ..terms }, site).await {
+                Err(error) if error.kind() == ErrorKind::TimedOut => {
+                    late = error.missing().to_vec()
+                }
+                settled => break settled?,
+            }
+        };
         let is_there = |rank: &&usize| settled.rank_of(**rank).is_some();
         let (present, absent): (Vec<_>, Vec<_>) = self.members[..old].iter().partition(is_there);
         let silent =
             Vec::from_iter(absent.into_iter().filter(|&&rank| !self.engine.peers.has_ended(rank)));
-        if !present.is_empty() && has_quorum(&present, &silent) || terms.allows_minority {
+        let has_quorum = !present.is_empty() && has_quorum(&present, &silent);
+        if has_quorum || terms.allows_minority {
+            self.is_whole_job.store(true, Relaxed);
+            self.hand_job_to(&settled, has_quorum);
             return Ok(settled);
         }
         let message = format!(
@@ -149,7 +163,7 @@ impl Group {
         engine.merge(ledger);
         let first =
             Self::new(engine, communicator, members.partition_point(|&it| it < rank), members);
-        first.is_whole_job.store(true, Relaxed);
+
         first.settle(old, Terms::default(), std::panic::Location::caller())
     }
 }

@@ -147,10 +147,8 @@ impl Channel {
         self.capacity.load(Relaxed) != usize::MAX
     }
 
-    /// An empty mailbox has room for any message.
     pub fn has_room(&self, len: usize) -> bool {
-        let queued = self.queued.load(Relaxed);
-        queued == 0 || queued.saturating_add(cost(len)) <= self.capacity.load(Relaxed)
+        self.queued.load(Relaxed).saturating_add(cost(len)) <= self.capacity.load(Relaxed)
     }
 
     #[inline]

@@ -154,10 +154,12 @@ impl Queues {
                 inspector(&mut turn.activity, &about, Awaited::Rank(peer));
             }
         }
-        // The sends behind the first wait only for their turn.
-        if let Some(first) = sending.sends.front() {
-            let is_answered = sending.answer.is_some();
-            inspector(&mut first.activity, &about, or_own_task(is_answered));
+        // The sends behind the first wait only for their turn, but may have deadlines.
+        let is_answered = sending.answer.is_some();
+        for (place, (_, send)) in sending.sends.iter().enumerate() {
+            if place == 0 || send.activity.expires != 0 {
+                inspector(&mut send.activity, &about, or_own_task(is_answered));
+            }
         }
         has_message
     }

@@ -107,7 +107,8 @@ impl Matching {
             return false;
         };
         // One caller that stops polling halfway must not hold an actor up for all.
-        let is_next = receiving.messages.first() == Some(sequence) && !channel.label.is_service();
+        let is_first = receiving.messages.first() == Some(sequence);
+        let is_next = is_first && !channel.label.is_service();
         let has_receive = !receiving.receives.is_empty() || channel.has_wildcards();
         let Some(message @ Message { stage: Stage::Requested(_), .. }) =
             receiving.messages.get(sequence)
@@ -126,8 +127,8 @@ impl Matching {
             (self.out.wants_tick, self.out.is_due) = (true, true);
             return false;
         }
-        // It is looked at again when a message of its sender leaves, or its own turn comes.
-        if !channel.has_room(message.len) {
+        // Each caller may have one message in a full mailbox, so none starves. Its next waits for that to leave.
+        if !is_first && !channel.has_room(message.len) {
             return false;
         }
         if !message.is_charged && !self.budget.charge_if_it_fits(message.len) {

@@ -9,7 +9,7 @@ use std::io::{self, Read};
 use std::task::Poll;
 
 use anyhow::{Context, Result};
-use rankwire_base::os::tell;
+use rankwire_base::{os::tell, settings::MOST_RANKS};
 use socket2::SockRef;
 use tokio::io::Interest;
 use tokio::net::{UnixListener, UnixStream};
@@ -186,6 +186,10 @@ impl Lifelines {
 }
 
 impl Ledger {
+    fn holds(&self) -> String {
+        self.held.iter().map(|rank| format!("held {rank}\n")).collect()
+    }
+
     fn joins_of(&self, rank: usize) -> usize {
         self.joins.get(&rank).copied().unwrap_or(0)
     }
@@ -214,18 +218,21 @@ impl Connection {
     fn interpret_line(&mut self, ledger: &mut Ledger) -> Option<()> {
         let line = str::from_utf8(&self.line).ok()?;
         let (word, rest) = line.split_once(' ').unwrap_or((line, ""));
-        let number = rest.parse().ok().filter(|&rank| rank < ledger.size);
+        // Replacements have world ranks beyond the job's first size.
+        let ranks =
+            if word == "blames" && ledger.news.is_some() { MOST_RANKS } else { ledger.size };
+        let number = rest.parse().ok().filter(|&rank| rank < ranks);
         match (word, self.rank, number) {
             ("rank", None, _) => self.rank = number,
             ("joining", Some(_), _) if rest == ledger.job => {
                 self.phase = Phase::Joining;
-                tell(
-                    &self.stream,
-                    String::from_iter(ledger.held.iter().map(|rank| format!("held {rank}\n"))),
-                );
+                tell(&self.stream, ledger.holds());
                 self.check_absence(ledger);
             }
-            ("replacing", Some(_), _) => self.phase = Phase::Inside,
+            ("replacing", Some(_), _) => {
+                self.phase = Phase::Inside;
+                tell(&self.stream, ledger.holds());
+            }
             ("listens", Some(rank), _) if self.phase != Phase::Outside => {
                 let (world_rank, address) = rest.split_once(' ')?;
                 ledger.news.as_mut()?.push(Event::Listens {
