@@ -63,7 +63,8 @@ pub fn all_promises(run: &Run) -> Verdict {
             Event::Excluded(failure) => {
                 let is_apart = is_lost(past, *rank, *rank)
                     || partitions(past).next().is_some()
-                    || past.iter().any(is_any_long_stop) && failure.message.contains("minority")
+                    || (past.iter().any(is_any_long_stop) || hung_ranks_count(past))
+                        && failure.message.contains("minority")
                     || *rank >= run.size && (0..run.size).all(|old| is_gone(past, *rank, old));
                 ensure(is_apart, || format!("a sound rank was excluded: {entry:?}"))?
             }
@@ -141,6 +142,13 @@ fn is_long_stop(entry: &Entry) -> bool {
     matches!(entry.event, Event::Stopped { is_whole_job: false, lasts } if lasts > PEER_TIMEOUT)
 }
 
+/// The rank that leaves one out may go before it has had the confirmation.
+fn hung_ranks_count(past: &[Entry]) -> bool {
+    past.iter()
+        .skip_while(|it| it.event != Event::Hangs)
+        .any(|it| matches!(it.event, Event::Crashed | Event::Leaves))
+}
+
 /// An end that is found just after it does not count as known.
 fn is_any_long_stop(entry: &Entry) -> bool {
     matches!(entry.event, Event::Stopped { lasts, .. } if lasts > PEER_TIMEOUT)
@@ -169,7 +177,8 @@ fn is_just(past: &[Entry], observer: usize, failure: &Failure) -> bool {
             is_lost(past, observer, rank)
                 || has_left(past, rank) && anyone_is_lost()
                 || is_lost(past, observer, observer)
-                || rank == observer && partitions(past).next().is_some()
+                || rank == observer
+                    && (partitions(past).next().is_some() || past.iter().any(is_any_long_stop))
         }
         (ErrorKind::Closed, Some(rank)) => has_left(past, rank),
         (ErrorKind::TimedOut, _) => past.iter().any(|entry| entry.event == Event::Hangs),

@@ -82,7 +82,7 @@ pub mod prelude {
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/guide.md")]
-#[doc = include_str!("../docs/failures.md")]
+#[doc = include_str!("../docs/recovery.md")]
 #[doc = include_str!("../docs/troubleshooting.md")]
 #[cfg_attr(feature = "cuda", doc = include_str!("../docs/gpu.md"))]
 struct Snippets;

@@ -23,7 +23,7 @@ impl Comm {
     ///
     /// # Errors
     /// `PeerLost`, naming this rank, if the others have gone on without it or it is in a minority. `Closed`
-    /// if it has closed the group. After `TimedOut` the vote still stands, and the answer is not known.
+    /// if it has closed the group. After `TimedOut`, no member gets `true`.
     ///
     /// # Cancel safety
     /// The vote is cast by the call. Dropping the future only loses the answer.
@@ -96,7 +96,7 @@ impl Comm {
     /// The same group, on which each call fails with `TimedOut` if it is still waiting after `span`.
     ///
     /// The channels, actor references, groups, grids and windows that are made through it have that
-    /// deadline too. It is up to 0.2 s late, and a collective then takes up to 2 s to find who is
+    /// deadline too. It is up to 0.2 s late, and a collective then takes up to 3 s to find who is
     /// [missing](crate::Error::missing). Time for which this rank is stopped does not count.
     ///
     /// A collective that times out breaks its group, on every member. A send has delivered nothing, and a

@@ -3,7 +3,7 @@
 //! A send or a receive knows whom it waits for. A collective may wait for a rank that only waits
 //! itself, so one member, the lowest that answers, asks all the others whether they have made the call.
 
-use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use rankwire_base::{clock, error::Cause};
@@ -21,8 +21,12 @@ use crate::{
 
 /// A rank that takes longer to answer is late too.
 const PATIENCE: Duration = Duration::from_secs(1);
+const SECOND_LOOK: Duration = Duration::from_millis(300);
 const FINDINGS_KEPT: usize = 64;
 const MOST_NAMED: usize = 4;
+
+/// The ranks that one waits for in other calls. `None` stands for any.
+type Waits = Vec<Option<usize>>;
 
 impl Engine {
     /// A deadline that passes `span` after a call, and at most two beats later.
@@ -127,34 +131,23 @@ impl Engine {
 
     pub(super) async fn find_late(&self, network: &dyn Network, call: CallId) {
         let Some(members) = self.communicator(call.group).map(|it| it.members()) else { return };
-        // Each late rank, with those that it waits for in other calls. `None` stands for any.
-        let ask = async |rank| {
-            let reply = self.ask_briefly(network, rank, || ControlRequest::HasMade(call)).await;
-            let is_late = !self.is_gone(rank) && reply.as_ref().is_none_or(|it| !it.is_so);
-            let waits = reply.and_then(|it| it.report).into_iter().flat_map(|it| it.waits);
-            is_late.then(|| {
-                (
-                    rank,
-                    Vec::from_iter(
-                        waits
-                            .filter(|wait| wait.rank.is_some() || wait.polled)
-                            .map(|wait| wait.rank),
-                    ),
-                )
-            })
-        };
-        let asking: Vec<_> =
-            members.iter().copied().filter(|&rank| !self.is_gone(rank)).map(ask).collect();
-        let answers: Vec<_> = stream::iter(asking).buffered(ASKED_AT_ONCE).collect().await;
-        let late: std::collections::BTreeMap<_, _> = answers.into_iter().flatten().collect();
+        let first = self.late_among(network, call, members.to_vec()).await;
+        // Other calls time out just now too, so a rank may only be between one and its next.
+        let answered =
+            Vec::from_iter(first.iter().filter_map(|(&rank, waits)| waits.as_ref().map(|_| rank)));
+        if !answered.is_empty() {
+            clock::sleep(SECOND_LOOK).await;
+        }
+        let second = self.late_among(network, call, answered).await;
         // The more plainly a rank waits for a late one, the better its excuse. Those with the worst are named.
         let excuse = |rank: &usize| {
+            let Some(earlier) = first.get(rank)? else { return Some(0) };
             let of_wait = |other: &Option<usize>| {
-                other.map_or(1, |other| 2 * u8::from(other != *rank && late.contains_key(&other)))
+                other.map_or(1, |other| 2 * u8::from(other != *rank && first.contains_key(&other)))
             };
-            Some(late.get(rank)?.iter().map(of_wait).max().unwrap_or(0))
+            Some(second.get(rank)?.iter().flatten().chain(earlier).map(of_wait).max().unwrap_or(0))
         };
-        let worst = late.keys().filter_map(excuse).min();
+        let worst = first.keys().filter_map(excuse).min();
         let missing = Vec::from_iter(
             members.iter().copied().filter(|it| worst.is_some() && excuse(it) == worst),
         );
@@ -164,6 +157,32 @@ impl Engine {
         {
             *found = Some(cause);
         }
+    }
+
+    /// Those of `ranks` that have not made the call, each with its [`Waits`] if it has answered.
+    async fn late_among(
+        &self,
+        network: &dyn Network,
+        call: CallId,
+        ranks: Vec<usize>,
+    ) -> BTreeMap<usize, Option<Waits>> {
+        let ask = async |rank| {
+            let reply = self.ask_briefly(network, rank, || ControlRequest::HasMade(call)).await;
+            let is_late = !self.is_gone(rank) && reply.as_ref().is_none_or(|it| !it.is_so);
+            let waits = reply.and_then(|it| it.report).map(|report| {
+                report
+                    .waits
+                    .into_iter()
+                    .filter(|it| it.rank.is_some() || it.polled)
+                    .map(|it| it.rank)
+                    .collect()
+            });
+            is_late.then_some((rank, waits))
+        };
+        let asking: Vec<_> =
+            ranks.into_iter().filter(|&rank| !self.is_gone(rank)).map(ask).collect();
+        let answers: Vec<_> = stream::iter(asking).buffered(ASKED_AT_ONCE).collect().await;
+        answers.into_iter().flatten().collect()
     }
 
     fn explain_lateness(&self, missing: &[usize]) -> String {

@@ -11,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::join_all;
 use rankwire_base::{clock, log};
 
 use super::{
@@ -92,10 +93,23 @@ impl Engine {
                 if reply.keeps && self.membership.lock().inherited == inherited {
                     return self.membership.lock().has_handed_over = true;
                 }
+                let keeps = reply.keeps;
                 self.hear(reply);
+                if !keeps {
+                    break;
+                }
             }
         }
         self.membership.lock().has_handed_over = true;
+    }
+
+    /// A rank that has not heard that it was given up would take this one's end for a death, and go on.
+    async fn dismiss_the_latest(&self, network: &dyn Network) {
+        let Ledger { mut lost, ended, .. } = self.membership.lock().ledger.clone();
+        lost.retain(|rank, _| {
+            !ended.contains(rank) && self.peers.lock(*rank).connection.lingers > 0
+        });
+        join_all(lost.into_values().map(|cause| self.dismiss(network, cause))).await;
     }
 
     /// It is the last that `peer` hears.
@@ -124,7 +138,7 @@ impl Engine {
             self.hand_over(&*network).await;
         };
         let leaving = async {
-            tokio::join!(links_closed, handing_over);
+            tokio::join!(links_closed, handing_over, self.dismiss_the_latest(&*network));
             // A link that was still being made may have fallen back.
             self.warned().await;
         };

@@ -129,12 +129,12 @@ impl Engine {
         let membership = self.membership.lock();
         let connection = &self.peers.lock(peer).connection;
         let was_cut_off = match connection.is_up() {
-            true => connection.liveness.quiet_beats + 1 >= self.beats.timeout,
+            true => connection.beats_after_silence > 0,
             false => membership.beats_after_silence > 0,
         };
         was_cut_off
             || membership.beats_after_stop > 0
-            || membership.last_beat.is_some_and(|at| at.elapsed() > self.peer_timeout)
+            || membership.last_beat.is_some_and(|at| at.elapsed() > self.peer_timeout / 2)
     }
 
     fn note_beat(&self) {
@@ -142,7 +142,7 @@ impl Engine {
         let has_paused = membership
             .last_beat
             .replace(time::Instant::now())
-            .is_some_and(|at| at.elapsed() > self.peer_timeout);
+            .is_some_and(|at| at.elapsed() > self.peer_timeout / 2);
         membership.beats_after_silence = membership.beats_after_silence.saturating_sub(1);
         membership.beats_after_stop = if has_paused {
             self.beats.timeout
@@ -180,7 +180,14 @@ impl Engine {
                 }
                 _ => {}
             }
-            is_cut_off |= quiet + 1 >= timeout;
+            // The peer counts on its own, and may be ahead. Its last frames may come just before its end.
+            let is_long = quiet >= timeout - timeout / 4;
+            connection.beats_after_silence = if is_long {
+                self.beats.probe
+            } else {
+                connection.beats_after_silence.saturating_sub(1)
+            };
+            is_cut_off |= is_long;
             match quiet.checked_sub(self.beats.ping) {
                 Some(0) => matching.out.tell(&Control::Ping),
                 Some(unanswered) if unanswered >= timeout => self.time_out(locked),

@@ -215,6 +215,9 @@ impl Engine {
     pub(super) fn on_lost(&self, cause: Cause, has_ended: bool) {
         self.hear_of_loss(cause.clone(), has_ended);
         if let Some(peer) = cause.origin {
+            // That was no news if it had begun to leave.
+            let has_left = self.membership.lock().ledger.left.contains(&peer);
+            self.peers.lock(peer).connection.has_ended |= has_left;
             self.on_gone(peer, cause);
         }
     }

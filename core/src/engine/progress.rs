@@ -150,7 +150,9 @@ impl Engine {
     pub(crate) fn serve(&self, peer: usize) {
         let mut peer = self.peers.lock(peer);
         peer.on_alarm();
-        self.drain(&mut peer, Patience::Patient);
+        // Frames that wait for room keep the link armed, and one that is left in it would fire that at once.
+        let is_blocked = !peer.matching.out.frames.is_empty() && !peer.flush();
+        self.drain(&mut peer, if is_blocked { Patience::Impatient } else { Patience::Patient });
         if peer.is_wanted() { peer.watch() } else { self.take_over(&mut peer) }
     }
 

@@ -68,9 +68,9 @@ impl Ballot {
                 false => format!("the other members went on without {}, which some of them could not reach", who()),
                 true if verdict.has_quorum || allows_minority => return Ok(verdict),
                 true => format!(
-                    "{} is in a minority: it reaches {} of the group's {} members, and the others may be going on \
+                    "{} is in a minority: it reaches too few of the group's {} members, and the others may be going on \
                      without it. To go on regardless, make the call through `allowing_minority`",
-                    who(), group.voters(&verdict).len(), group.size()
+                    who(), group.size()
                 ),
             };
             Err(Cause::new(ErrorKind::PeerLost, engine.rank(), message))
@@ -194,13 +194,11 @@ impl Group {
         }
     }
 
-    /// Gives these world ranks up. If they are too many for a quorum, each is asked to confirm that it
-    /// is out, and the receivers end when that is over.
+    /// Gives these world ranks up. Each is asked to confirm that it is out, since its link may lose the news,
+    /// and the receivers end when that is over.
     fn leave_out(&self, late: BTreeSet<usize>, site: Site) -> Vec<oneshot::Receiver<()>> {
         let (engine, mut dismissals) = (&self.engine, Vec::new());
-        let is_there = |peer: &&usize| !late.contains(peer) && engine.peers.gone(**peer).is_none();
-        let lacks_quorum =
-            !late.is_empty() && 2 * self.members.iter().filter(is_there).count() <= self.size();
+
         let cause_of = |peer| {
             let message = format!(
                 "{} was left out by {}, with shrink_without at {site}",
@@ -216,7 +214,7 @@ impl Group {
         }
         for &peer in &late {
             engine.hear_of_loss(cause_of(peer), false);
-            if lacks_quorum {
+            if !engine.peers.has_ended(peer) {
                 let (done, dismissal) = oneshot::channel();
                 engine.peers.chores.push(Chore::Dismiss(cause_of(peer), done));
                 dismissals.push(dismissal);

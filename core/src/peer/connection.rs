@@ -102,6 +102,8 @@ pub(crate) struct Connection {
     sync_waiters: Vec<Waker>,
     pub renewal: Option<Box<Renewal>>,
     pub liveness: Liveness,
+    /// For how many more beats a long silence counts.
+    pub beats_after_silence: u32,
     /// Whether the peer is lost, and known to do no more in the job.
     pub has_ended: bool,
     pub bytes_sent: u64,
