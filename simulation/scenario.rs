@@ -189,12 +189,12 @@ impl Scenario {
     /// Cuts heal while ranks are timing out, or part one pair only. No rank is then truly at fault.
     pub fn with_unclear_cuts(seed: u64) -> Self {
         Self::with_faults(seed, |random, rank, size| {
-            let lasts = Some(PEER_TIMEOUT.mul_f64(0.9 + 2.0 * random.f64().powi(2)));
+            let lasts = PEER_TIMEOUT.mul_f64(0.9 + 2.0 * random.f64().powi(2));
             match random.u8(..6) {
                 0 if random.bool() => Harm::Crash,
-                0 => Harm::Stop { is_whole_job: false, lasts: lasts.unwrap_or_default() },
-                1 => Cut::around(vec![rank], size, lasts),
-                2 => Cut::around(some_ranks(random, size), size, lasts),
+                0 => Harm::Stop { is_whole_job: false, lasts },
+                1 => Cut::around(vec![rank], size, Some(lasts)),
+                2 => Cut::around(some_ranks(random, size), size, Some(lasts)),
                 _ => {
                     let other = (rank + random.usize(1..size)) % size;
                     Harm::Cut(Cut { near: vec![rank], far: vec![other], lasts: None })

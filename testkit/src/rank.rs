@@ -97,10 +97,9 @@ pub fn signal(process: u32, signal: i32) {
     // A thread that signals its own process with `kill` may run on for a while.
     let is_own = process == std::process::id();
     // SAFETY: the calls take no memory.
-    assert_eq!(
-        unsafe { if is_own { libc::raise(signal) } else { libc::kill(process as i32, signal) } },
-        0
-    );
+    let result =
+        unsafe { if is_own { libc::raise(signal) } else { libc::kill(process as i32, signal) } };
+    assert_eq!(result, 0);
 }
 
 /// Resets the TCP connections of this process, with all that they hold. Returns how many there were.

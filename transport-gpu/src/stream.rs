@@ -92,10 +92,8 @@ impl Stream {
     pub fn drain(&mut self) -> io::Result<()> {
         if self.state != State::Idle {
             // SAFETY: the stream is live.
-            check(
-                "work on the device",
-                relaxed(|| unsafe { sys::cuStreamSynchronize(self.handle) }),
-            )?;
+            let result = relaxed(|| unsafe { sys::cuStreamSynchronize(self.handle) });
+            check("work on the device", result)?;
             self.state = State::Idle;
         }
         Ok(())

@@ -101,7 +101,7 @@ impl DiscoveryListener {
             Some(until) => time::timeout_at(until, attempts.next()).await.ok().flatten(),
             None => attempts.next().await,
         } {
-            match next.unwrap_or_else(|elapsed| Err(elapsed)).map(|text| Notice::parse(&text)) {
+            match next.flatten().map(|text| Notice::parse(&text)) {
                 Ok(None) => {
                     (outcome, until) = (Ok(None), Some(time::Instant::now() + SECOND_ANSWER))
                 }

@@ -69,19 +69,25 @@ pub(crate) struct Outage {
 #[derive(Default)]
 pub(crate) struct Handle {
     has_offer: AtomicBool,
-    state: Mutex<(Option<Outage>, Option<Box<dyn Link>>)>,
+    state: Mutex<Change>,
+}
+
+#[derive(Default)]
+struct Change {
+    outage: Option<Outage>,
+    offer: Option<Box<dyn Link>>,
 }
 
 impl Handle {
     /// `None` also once a new connection has been offered.
     pub fn outage(&self) -> Option<Outage> {
-        let (outage, offer) = &*self.state.lock();
+        let Change { outage, offer } = &*self.state.lock();
         outage.clone().filter(|_| offer.is_none())
     }
 
     /// The link changes over to `connection` at its next peek.
     pub fn offer(&self, connection: Box<dyn Link>) {
-        let unused = self.state.lock().1.replace(connection);
+        let unused = self.state.lock().offer.replace(connection);
         self.has_offer.store(true, Release);
         drop(unused);
     }
@@ -185,9 +191,9 @@ impl Resumable {
     #[cold]
     fn take_offer(&mut self) {
         self.handle.has_offer.store(false, Release);
-        let offer = self.handle.state.lock().1.take();
+        let offer = self.handle.state.lock().offer.take();
         if let Some(link) = offer {
-            self.handle.state.lock().0 = None;
+            self.handle.state.lock().outage = None;
             self.connect(link);
         }
     }
@@ -201,7 +207,7 @@ impl Resumable {
         self.disconnect();
         let outage =
             Outage { reason: error.to_string(), has_unconfirmed: self.unconfirmed.weight() > 0 };
-        self.handle.state.lock().0 = Some(outage);
+        self.handle.state.lock().outage = Some(outage);
         self.chores.push(Chore::Redial(self.peer));
         Ok(())
     }

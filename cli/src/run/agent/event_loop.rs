@@ -176,8 +176,8 @@ impl EventLoop {
                     .filter(|&(_, &known)| known == rank)
                     .map(|(&process, _)| process);
                 process_tree::families(own)
-                    .into_iter()
-                    .flat_map(|(_, family)| family)
+                    .into_values()
+                    .flatten()
                     .for_each(|process| os::signals::send(process, SIGKILL));
             }
             Request::Absent { rank, joins } => self.lifelines.announce_absence(rank, joins),

@@ -40,6 +40,7 @@ pub(super) struct Sockets {
 }
 
 #[derive(Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "there is one at a time, on its way to the wire")]
 enum Reply {
     Proceed,
     /// Another connection between the two has been chosen.

@@ -85,6 +85,7 @@ pub struct Contact {
 
 /// What travels from rank 0 towards the applicants.
 #[derive(Clone, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "there is one for the whole job")]
 pub(super) enum Verdict {
     /// The job has not formed yet, for this reason.
     Waiting(String),
