@@ -11,6 +11,9 @@ const UNSENT: u64 = u64::MAX;
 /// Short payloads share a block, up to this many bytes.
 const SHARED_BLOCK: usize = 32 << 10;
 
+/// About what one confirmation frees. The rest of a burst goes back, for other peers.
+const MOST_SPARE: usize = 6;
+
 #[derive(Clone, Copy)]
 struct Kept {
     header: Header,
@@ -83,7 +86,7 @@ impl Unconfirmed {
         self.first_block += unused;
         for mut block in self.blocks.drain(..unused) {
             block.clear();
-            self.spare.push(block);
+            self.spare.extend((self.spare.len() < MOST_SPARE).then_some(block));
         }
     }
 
