@@ -116,8 +116,10 @@ impl Engine {
         for group in
             self.with_descendants(communicator).into_iter().filter(|it| it.revocation().is_none())
         {
+            let own = group.failure(u64::MAX).filter(|_| group.context != communicator.context);
+            let cause = own.unwrap_or_else(|| cause.clone());
             self.break_group(Break { group: group.context, from: 0, cause: cause.clone() });
-            group.revoke(cause.clone());
+            group.revoke(cause);
         }
     }
 

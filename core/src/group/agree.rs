@@ -113,7 +113,18 @@ impl Group {
         let failure = self
             .communicator
             .failure(u64::MAX)
-            .or_else(|| gone.find(|cause| cause.kind != ErrorKind::Closed));
+            .or_else(|| gone.find(|cause| cause.kind != ErrorKind::Closed))
+            // The news of a loss may have come through a sub-group first.
+            .or_else(|| {
+                self.engine
+                    .with_descendants(&self.communicator)
+                    .iter()
+                    .filter_map(|it| it.failure(u64::MAX))
+                    .find(|cause| {
+                        cause.kind == ErrorKind::PeerLost
+                            && cause.origin.is_some_and(|rank| self.rank_of(rank).is_some())
+                    })
+            });
         failure.unwrap_or_else(|| {
             let message = format!(
                 "{} has called {call} at {site}, so call shrink here too",
