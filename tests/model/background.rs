@@ -60,7 +60,7 @@ fn each_start_form_finishes_while_its_caller_is_blocked() {
 #[test]
 fn start_forms_in_flight_together_match_at_every_size() {
     const LEN: usize = 23;
-    for size in 1..=17 {
+    for size in crate::harness::sizes() {
         job(size, |world| async move {
             let (rank, all) = (world.rank(), inputs(2, size, size * LEN));
             let (own, total) = (|| all[rank].clone(), sum(2, size, size * LEN));

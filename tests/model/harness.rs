@@ -142,3 +142,10 @@ pub fn block_until(condition: impl Fn() -> bool) {
         std::thread::sleep(Duration::from_millis(1));
     }
 }
+
+/// The sizes of the groups to try. `tests/slow model` takes those that the usual run leaves out.
+pub fn sizes() -> Vec<usize> {
+    let is_usual = |size: &usize| matches!(size, 1..=8 | 11 | 17);
+    let wants_rest = std::env::var_os("MODEL_OTHER_SIZES").is_some();
+    (1..=17).filter(|size| is_usual(size) != wants_rest).collect()
+}

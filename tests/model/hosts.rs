@@ -38,7 +38,7 @@ async fn check_all(comm: Comm, cases: Vec<Case>) -> Result<()> {
 
 #[test]
 fn results_match_at_every_size_on_random_hosts() {
-    for size in 1..=17 {
+    for size in crate::harness::sizes() {
         job(size, |world| async move {
             let few = on_hosts(&world, &scattered(size, size, 4)).await?;
             check_sums(few.clone(), cases_by_hosts(size)).await?;

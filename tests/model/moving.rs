@@ -54,7 +54,7 @@ pub async fn check_moves(world: Comm, cases: Vec<Case>) -> Result<()> {
 
 #[test]
 fn blocks_arrive_at_every_size() {
-    for size in 1..=17 {
+    for size in crate::harness::sizes() {
         job(size, |world| check_moves(world, small_cases(size)));
     }
 }
@@ -75,7 +75,7 @@ fn large_blocks_arrive() {
 
 #[test]
 fn nobody_leaves_a_barrier_before_all_have_come() {
-    for size in 1..=17 {
+    for size in crate::harness::sizes() {
         let arrivals = Arc::new(AtomicUsize::new(0));
         job(size, |world| {
             let arrivals = arrivals.clone();

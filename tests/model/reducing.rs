@@ -111,14 +111,14 @@ where
 
 #[test]
 fn sums_match_at_every_size() {
-    for size in 1..=17 {
+    for size in crate::harness::sizes() {
         job(size, |world| check_sums(world, small_cases(size)));
     }
 }
 
 #[test]
 fn operands_of_12_bytes_keep_rank_order_at_every_size() {
-    for size in 1..=17 {
+    for size in crate::harness::sizes() {
         job(size, |world| check_compositions::<3>(world, small_cases(size)));
     }
 }

@@ -56,7 +56,7 @@ pub async fn check_uneven(world: Comm, cases: Vec<Case>) -> Result<()> {
 
 #[test]
 fn uneven_parts_and_values_arrive_at_every_size() {
-    for size in 1..=17 {
+    for size in crate::harness::sizes() {
         job(size, |world| check_uneven(world, small_cases(size)));
     }
 }
