@@ -75,7 +75,7 @@ fn large_blocks_arrive() {
 
 #[test]
 fn nobody_leaves_a_barrier_before_all_have_come() {
-    for size in crate::harness::sizes() {
+    for size in 1..=17 {
         let arrivals = Arc::new(AtomicUsize::new(0));
         job(size, |world| {
             let arrivals = arrivals.clone();

@@ -56,7 +56,7 @@ pub fn pair(rank: usize, size: usize, devices: &str) -> Pair {
             algorithm: None,
             hosts: vec![host].into(),
             members: vec![member; size].into(),
-            first_size: 2,
+            first_size: size,
         }),
         peer: 1 - rank,
         is_dialer: rank == 0,
