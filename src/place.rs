@@ -103,6 +103,12 @@ impl<'a> Extent<'a> {
         Self { len: place.device().map_or(on_host.len(), |buffer| buffer.range().len()), on_host }
     }
 
+    /// That of `buffer`, or of nothing.
+    #[cfg(feature = "cuda")]
+    pub fn on_device(buffer: Option<&dyn DeviceBuffer>) -> Self {
+        Self { len: buffer.map_or(0, |it| it.range().len()), on_host: &[] }
+    }
+
     /// Whether peers on this host can map it.
     #[inline(always)]
     pub fn is_shared(self) -> bool {

@@ -93,7 +93,7 @@ impl Route {
     }
 
     /// How device data comes from the peer: `"direct"` within a process, `"ipc"` on one device,
-    /// `"peer"` between two, or `"staged"` through the host.
+    /// `"peer"` between two, `"gpudirect"` through NICs, or `"staged"` through the host.
     ///
     /// A rank's device is that of its buffers, so on one host this is known only after such a transfer.
     #[cfg(feature = "cuda")]

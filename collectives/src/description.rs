@@ -139,6 +139,8 @@ pub(crate) struct Description {
     operator_and_facts: u8,
 }
 
+/// In the operation: the call was enqueued on a stream.
+const ENQUEUED: u8 = 1 << 7;
 const CUSTOM_OPERATOR: u8 = 15;
 /// A fact holds for the group if it holds for every rank.
 const SHARED: u8 = 1 << 7;
@@ -222,8 +224,16 @@ impl Description {
         self.operator_and_facts & PIGGYBACKS != 0
     }
 
+    pub fn set_enqueued(&mut self) {
+        self.operation |= ENQUEUED;
+    }
+
+    pub fn is_enqueued(&self) -> bool {
+        self.operation & ENQUEUED != 0
+    }
+
     pub fn operation(&self) -> Option<Operation> {
-        Operation::ALL.get(usize::from(self.operation)).copied()
+        Operation::ALL.get(usize::from(self.operation & !ENQUEUED)).copied()
     }
 
     pub fn number(&self) -> Option<ElementType> {
@@ -237,7 +247,8 @@ impl Description {
     /// Whether an [`Identity`] and the element type's name follow the description.
     #[inline]
     pub fn is_named(&self) -> bool {
-        self.element >= Element::SIZES || self.operation == Operation::AllreduceMany as u8
+        self.element >= Element::SIZES
+            || self.operation & !ENQUEUED == Operation::AllreduceMany as u8
     }
 
     /// The first thing in which `self` and `other` differ, and its value in each.
@@ -252,9 +263,12 @@ impl Description {
         let both = |show: &dyn Fn(&Self) -> String| [show(self), show(other)];
         let operator = |of: &Self| of.operator_and_facts & CUSTOM_OPERATOR;
         if self.operation != other.operation {
+            let name = |of: &Self| of.operation().map_or("an unknown one", |it| it.name());
             (
                 "operation",
-                both(&|of| of.operation().map_or("an unknown one", |it| it.name()).into()),
+                both(&|of| {
+                    format!("{}{}", name(of), if of.is_enqueued() { " on a stream" } else { "" })
+                }),
             )
         } else if (self.element, identities[0].element) != (other.element, identities[1].element) {
             let [ours, theirs] = type_names;

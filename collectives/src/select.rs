@@ -85,7 +85,7 @@ const BY_PAIRS: &[Task] =
 const BY_HOSTS: &[Task] = &[Allreduce, Reduce, ReduceScatter, Broadcast, Allgather];
 
 #[rustfmt::skip]
-static TABLE: [Row; 12] = [
+static TABLE: [Row; 13] = [
     row(Doubling,     ON_HOSTS,     Facts::fits_inline,    Facts::piggybacking_pays, "the payload is short, so further rounds would cost more than its copies"),
     row(Bruck,        &[Alltoall],  Facts::fits_in_hops,   Facts::hops_pay,          "the blocks are short, and there are many ranks"),
     row(Hierarchical, BY_HOSTS,     Facts::keeps_order,    Facts::hosts_pay,         "ranks share hosts, so each byte need cross the network only once"),
@@ -96,7 +96,8 @@ static TABLE: [Row; 12] = [
     row(Halving,      &[Allreduce], always,                Facts::halving_pays,      "there are many ranks, so a ring would take too many steps, or reorder operands"),
     row(Ring,         &[Allreduce, Allgather], Facts::can_reorder, always,           "the payload is long, and a ring sends least over two links"),
     row(Pairwise,     BY_PAIRS,     always,                always,                   "each rank has a part for each other, in rank order"),
-    row(Direct,       &[OnDevices], Facts::may_map_devices, always,                  "the devices are on one host, and read each other's memory"),
+    row(Direct, &[], always, always, "the call is on a stream, and the kernels of one host signal each other"),
+    row(Direct, &[OnDevices], Facts::may_read_devices, always, "the devices read each other's memory"),
     row(Staged,       &[OnDevices], always,                always,                   "not every rank can read every other's device"),
 ];
 
@@ -124,6 +125,11 @@ impl Choice {
     /// The row for device buffers that turn out not to reach each other.
     pub(crate) fn staged() -> Self {
         Self(2 * (TABLE.len() - 1))
+    }
+
+    /// The row for calls that the devices run by themselves.
+    pub(crate) fn resident() -> Self {
+        Self(2 * (TABLE.len() - 3))
     }
 
     /// Keeps it as the group's latest, and logs it if it differs from the one before.

@@ -26,7 +26,7 @@ const STAGED: &str = "staged";
 /// The way that device data takes from one peer to this rank.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DevicePath {
-    /// `direct`, `ipc`, `peer` or `staged`.
+    /// `direct`, `ipc`, `peer`, `gpudirect` or `staged`.
     pub name: &'static str,
     /// Why it is staged.
     pub reason: Option<String>,
@@ -40,15 +40,28 @@ pub struct DevicePaths {
     roster: Arc<Roster>,
     is_allowed: bool,
     found: Mutex<BTreeMap<usize, DevicePath>>,
+    /// Whether NICs have read the random number of each peer right.
+    pub(crate) proofs: Mutex<BTreeMap<usize, bool>>,
 }
 
 impl DevicePaths {
     pub(crate) fn new(settings: &Settings, roster: Arc<Roster>) -> Self {
         let is_allowed = settings.transports.as_ref().is_none_or(|names| names.contains(&"gpu"));
-        Self { rank: settings.rank, roster, is_allowed, found: Mutex::default() }
+        Self {
+            rank: settings.rank,
+            roster,
+            is_allowed,
+            found: Mutex::default(),
+            proofs: Mutex::default(),
+        }
     }
 
-    /// Why this rank and `peer` do not try to read each other's device memory.
+    /// Whether the settings let this rank and its peers read each other's device memory.
+    pub fn is_allowed(&self) -> bool {
+        self.is_allowed
+    }
+
+    /// Why this rank and `peer` do not try to map each other's device memory.
     pub fn obstacle(&self, peer: usize) -> Option<&'static str> {
         if self.roster.members[peer].host != self.roster.members[self.rank].host {
             Some("the two ranks are on different hosts")
@@ -61,8 +74,8 @@ impl DevicePaths {
 
     /// The path from `peer`, unless that depends on devices that have not met yet.
     pub fn from(&self, peer: usize) -> Option<DevicePath> {
-        let obstructed = self.obstacle(peer).map(|reason| staged(reason.into(), false));
-        obstructed.or_else(|| self.found.lock().get(&peer).cloned())
+        let found = self.found.lock().get(&peer).cloned();
+        found.or_else(|| self.obstacle(peer).map(|reason| staged(reason.into(), false)))
     }
 
     /// Opens memory of `peer`, which holds at least `len` bytes, and notes the outcome.
@@ -83,9 +96,22 @@ impl DevicePaths {
             Ok(_) => (None, staged("its memory is too short".into(), true)),
             Err(error) => (None, staged(error.to_string(), true)),
         };
+        self.note(peer, path);
+        range
+    }
+
+    fn note(&self, peer: usize, path: DevicePath) {
         path.reason.iter().for_each(|reason| self.warn_of_staging(peer, self.rank, reason));
         self.found.lock().insert(peer, path);
-        range
+    }
+
+    /// Notes how a step of the path through NICs has ended.
+    pub fn note_nics<T>(&self, peer: usize, outcome: io::Result<T>) -> Option<T> {
+        outcome.inspect_err(|error| self.note(peer, staged(error.to_string(), true))).ok()
+    }
+
+    pub(crate) fn note_read_by_nics(&self, peer: usize) {
+        self.note(peer, DevicePath { name: "gpudirect", reason: None, is_fallback: false });
     }
 
     /// Warns of the first fall-back in this process.

@@ -51,7 +51,7 @@ pub struct Comm {
 }
 
 /// Why a call's arguments cannot be right.
-type Checked = Result<(), String>;
+pub(crate) type Checked = Result<(), String>;
 
 impl Comm {
     pub(crate) fn new(group: Arc<Group>) -> Self {
@@ -154,12 +154,17 @@ impl Comm {
     }
 
     #[inline]
-    fn check_root(&self, root: usize) -> Checked {
+    pub(crate) fn check_root(&self, root: usize) -> Checked {
         if root < self.size() { Ok(()) } else { Err(self.group.out_of_range("root", root)) }
     }
 
     /// Checks that the buffer called `name` holds one `block` for each rank.
-    fn check_blocks<T>(&self, name: &str, all: Extent<'_>, block: Extent<'_>) -> Checked {
+    pub(crate) fn check_blocks<T>(
+        &self,
+        name: &str,
+        all: Extent<'_>,
+        block: Extent<'_>,
+    ) -> Checked {
         if Some(all.len) == block.len.checked_mul(self.size()) {
             return Ok(());
         }
@@ -168,6 +173,31 @@ impl Comm {
             "`{name}` has {has} elements, and must have {}: {each} for each of {size} ranks",
             each.saturating_mul(size)
         ))
+    }
+
+    /// Checks the `root`, and there the blocks.
+    pub(crate) fn check_rooted<T>(
+        &self,
+        root: usize,
+        name: &str,
+        all: Extent<'_>,
+        block: Extent<'_>,
+    ) -> Checked {
+        if self.rank() == root {
+            self.check_blocks::<T>(name, all, block)
+        } else {
+            self.check_root(root)
+        }
+    }
+
+    pub(crate) fn check_alltoall<T>(&self, src: Extent<'_>, dst: Extent<'_>) -> Checked {
+        let (count, size) = (counts::<T>(src, dst).0, self.size());
+        match count % size {
+            0 => check_same_length::<T>(src, dst),
+            _ => Err(format!(
+                "`src` has {count} elements, and must have a multiple of {size}: one block for each rank"
+            )),
+        }
     }
 
     fn check_one_per_rank(&self, name: &str, len: usize) -> Checked {
@@ -185,7 +215,7 @@ fn counts<T>(first: Extent<'_>, second: Extent<'_>) -> (usize, usize) {
     (first.len / element, second.len / element)
 }
 
-fn check_same_length<T>(src: Extent<'_>, dst: Extent<'_>) -> Checked {
+pub(crate) fn check_same_length<T>(src: Extent<'_>, dst: Extent<'_>) -> Checked {
     match counts::<T>(src, dst) {
         (src, dst) if src == dst => Ok(()),
         (src, dst) => Err(format!("`dst` has {dst} elements, and must have {src}, as `src` does")),

@@ -5,7 +5,7 @@ use rankwire_collectives::{Collective, Element, Flow, Operands, Operation};
 use rankwire_core::group::Work;
 use rankwire_transport_api::device::{Region, RegionMut};
 
-use super::{Comm, anywhere, check_same_length, run};
+use super::{Comm, anywhere, run};
 use crate::{
     Data, DataMut, Pending, Result,
     data::{Placed, source, target},
@@ -128,11 +128,7 @@ impl Comm {
         root: usize,
     ) -> impl Future<Output = Result<()>> + Send {
         let (src, mut dst, is_root) = (source(src), target(dst), self.rank() == root);
-        let checked = if is_root {
-            self.check_blocks::<T>("dst", dst.extent(), src.extent())
-        } else {
-            self.check_root(root)
-        };
+        let checked = self.check_rooted::<T>(root, "dst", dst.extent(), src.extent());
         let begun = self.begin_on::<T>(Operation::Gather, src.extent().is_shared(), checked);
         run!(begun, |collective| if src.needs_device(&dst) {
             let dst = if is_root { dst.region() } else { RegionMut::Host(&mut []) };
@@ -155,11 +151,7 @@ impl Comm {
         root: usize,
     ) -> impl Future<Output = Result<()>> + Send {
         let (src, mut dst, is_root) = (source(src), target(dst), self.rank() == root);
-        let checked = if is_root {
-            self.check_blocks::<T>("src", src.extent(), dst.extent())
-        } else {
-            self.check_root(root)
-        };
+        let checked = self.check_rooted::<T>(root, "src", src.extent(), dst.extent());
         let begun =
             self.begin_on::<T>(Operation::Scatter, !is_root || src.extent().is_shared(), checked);
         run!(begun, |collective| if src.needs_device(&dst) {
@@ -182,13 +174,7 @@ impl Comm {
         dst: &mut (impl DataMut<Element = T> + ?Sized),
     ) -> impl Future<Output = Result<()>> + Send {
         let (src, mut dst) = (source(src), target(dst));
-        let (count, size) = (src.extent().len / size_of::<T>().max(1), self.size());
-        let checked = match count % size {
-            0 => check_same_length::<T>(src.extent(), dst.extent()),
-            _ => Err(format!(
-                "`src` has {count} elements, and must have a multiple of {size}: one block for each rank"
-            )),
-        };
+        let checked = self.check_alltoall::<T>(src.extent(), dst.extent());
         run!(
             self.begin_on::<T>(Operation::Alltoall, src.extent().is_shared(), checked),
             |collective| {

@@ -16,11 +16,13 @@
 //!
 //! A call is ordered after the work that was queued on its buffers' streams when it was made, and
 //! work that is queued after it has ended sees its result. Its buffers are on one device, or on the
-//! host. If the device fails, the call gives `Transport`.
+//! host. If the device fails, the call gives `Transport`. Through [`OnStream`], a call is enqueued and not awaited.
 //!
 //! The feature `cuda` will always mean cudarc 0.19. A later cudarc would get a feature of its own.
 
+mod enqueued;
 mod foreign;
+mod on_stream;
 
 use std::sync::Arc;
 
@@ -41,7 +43,7 @@ use crate::{
 /// The release of cudarc whose types the calls take.
 pub use rankwire_transport_gpu::cudarc;
 
-pub use self::foreign::ForeignSlice;
+pub use self::{foreign::ForeignSlice, on_stream::OnStream};
 pub use crate::window::device::DeviceMemory;
 
 /// The number of devices that this process sees. It is never zero.

@@ -196,7 +196,6 @@ impl Open {
             count,
             resumes: 0,
             finishes: true,
-            overflow: None,
         })?;
         self.workspace.finish().await
     }

@@ -6,6 +6,7 @@ use rankwire_base::settings::Settings;
 
 use crate::{
     BoxFuture,
+    device::NicBuffer,
     finding::Finding,
     frame::{Header, WHOLE_FRAME},
     remote::{Exposed, RemoteKey, RemoteMemory},
@@ -180,6 +181,16 @@ pub trait Link: Send {
     /// Lets the peer reach `memory` in place, if this link can do that.
     fn expose(&mut self, _memory: Exposed<'_>) -> Option<RemoteKey> {
         None
+    }
+
+    /// Whether it goes through NICs, which might read and write a device's memory.
+    fn has_nics(&self) -> bool {
+        false
+    }
+
+    /// Lets the peer's NICs read `buffer`, or says why they cannot. The key is [for a NIC](RemoteKey::is_for_nic).
+    fn expose_device(&mut self, _buffer: &NicBuffer) -> io::Result<RemoteKey> {
+        Err(io::ErrorKind::Unsupported.into())
     }
 
     /// Whether the peer would read a message of these bytes in place faster than they are sent.

@@ -3,11 +3,11 @@
 //! The owner *exposes* memory and gets a [`RemoteKey`]. It sends that to the peer, which *opens* it.
 //! Messages, collectives and windows all go this way, on the host and on devices.
 
-use std::{io, sync::Arc};
+use std::{io, ops::Range, sync::Arc};
 
 use bytemuck::Pod;
 
-use crate::{BoxFuture, span::Span};
+use crate::{BoxFuture, device::NicBuffer, span::Span};
 
 /// Lets a peer reach memory. Only the transport that made it knows what it means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +30,12 @@ impl RemoteKey {
     pub fn of_device<T: Pod>(contents: T) -> Self {
         const { assert!(size_of::<T>() == Self::LONGEST) };
         Self::from_bytes(bytemuck::bytes_of(&contents)).expect("the length was checked")
+    }
+
+    /// Whether it is for a NIC to [read](RemoteMemory::get_to_device) a device by. Such keys, and no others,
+    /// are one word shorter than the longest.
+    pub fn is_for_nic(&self) -> bool {
+        usize::from(self.len) == Self::LONGEST - 8
     }
 
     /// What it holds. A key of another length is not for the caller, and is an error.
@@ -99,6 +105,23 @@ pub trait RemoteMemory: Send + Sync {
         destination: &'a mut [u8],
     ) -> BoxFuture<'a, io::Result<()>> {
         Box::pin(async move { self.read(offset, destination) })
+    }
+
+    /// Has NICs fill the bytes `to` of `landing`, from `offset` on in the peer's device. They may go on after the
+    /// future is dropped, and hold `landing` meanwhile.
+    fn get_to_device<'a>(
+        &'a self,
+        _offset: usize,
+        _landing: &'a NicBuffer,
+        _to: Range<usize>,
+    ) -> BoxFuture<'a, io::Result<()>> {
+        Box::pin(async { unsupported() })
+    }
+
+    /// Likewise reads the random number of the peer's allocation over each NIC, to the first words of `landing`.
+    /// Returns what those must now hold.
+    fn get_proofs<'a>(&'a self, _landing: &'a NicBuffer) -> BoxFuture<'a, io::Result<Vec<u64>>> {
+        Box::pin(async { unsupported().map(|()| Vec::new()) })
     }
 
     /// Ends once `bytes` are in the peer's memory.

@@ -23,7 +23,8 @@ pub struct CudaBuffer {
     tenure: Tenure,
     pub(crate) stream: ProgramStream,
     /// Recorded at the call, because a per-thread stream is another on the next poll's thread.
-    entry: io::Result<Arc<CudaEvent>>,
+    /// A call that is enqueued needs none.
+    entry: io::Result<Option<Arc<CudaEvent>>>,
     /// The memory, if it is the library's own.
     _block: Option<Arc<Lent<BounceBuffer>>>,
 }
@@ -70,7 +71,9 @@ impl CudaBuffer {
         let usable = stream.bind();
         // SAFETY: the caller vouches for it. After a failure only the length is used, since there is no entry.
         let range = unsafe { DeviceRange::new(if usable.is_ok() { address() } else { 0 }, len) };
-        let entry = usable.and_then(|()| stream.record(stream.handle()));
+        let entry = usable.and_then(|()| {
+            (tenure != Tenure::Enqueued).then(|| stream.record(stream.handle())).transpose()
+        });
         Self { range, tenure, stream, entry, _block: None }
     }
 
@@ -81,7 +84,7 @@ impl CudaBuffer {
         entry: Arc<CudaEvent>,
     ) -> Self {
         let stream = ProgramStream { context: entry.context().clone(), handle: 0, _owner: None };
-        Self { range, tenure: Tenure::Owned, stream, entry: Ok(entry), _block: Some(block) }
+        Self { range, tenure: Tenure::Owned, stream, entry: Ok(Some(entry)), _block: Some(block) }
     }
 
     /// Fails unless `buffer` is on `device`.
@@ -94,8 +97,16 @@ impl CudaBuffer {
         })
     }
 
+    /// Fails if its stream could not be used at the call.
+    pub(crate) fn check(&self) -> io::Result<Option<&CudaEvent>> {
+        self.entry
+            .as_ref()
+            .map(Option::as_deref)
+            .map_err(|error| io::Error::new(error.kind(), error.to_string()))
+    }
+
     pub(crate) fn entry(&self) -> io::Result<&CudaEvent> {
-        self.entry.as_deref().map_err(|error| io::Error::new(error.kind(), error.to_string()))
+        Ok(self.check()?.expect("the call is not enqueued"))
     }
 
     /// The stream that must wait for the call's work, so that the program cannot overtake it.
@@ -119,7 +130,8 @@ impl PartialEq for ProgramStream {
 }
 
 impl ProgramStream {
-    fn of(stream: &Arc<CudaStream>) -> Self {
+    /// One of cudarc's.
+    pub fn of(stream: &Arc<CudaStream>) -> Self {
         Self {
             context: stream.context().clone(),
             handle: stream.cu_stream().expose_provenance(),
@@ -135,7 +147,13 @@ impl ProgramStream {
         Self { context: context.clone(), handle: stream.expose_provenance(), _owner: None }
     }
 
-    fn handle(&self) -> sys::CUstream {
+    /// The same number on every thread that has this stream. A thread's own default stream has none.
+    pub fn shared_handle(&self) -> Option<usize> {
+        // The legacy stream is both 0 and 1.
+        (self.handle != PER_THREAD).then_some(self.handle.max(1))
+    }
+
+    pub(crate) fn handle(&self) -> sys::CUstream {
         ptr::with_exposed_provenance_mut(self.handle)
     }
 
@@ -146,7 +164,7 @@ impl ProgramStream {
     }
 
     /// Binds its context, and fails unless work on it would run.
-    fn bind(&self) -> io::Result<()> {
+    pub(crate) fn bind(&self) -> io::Result<()> {
         driver::ready()?;
         self.context.bind_to_thread().map_err(failed("binding the context"))?;
         // SAFETY: the stream is live, and of that context.

@@ -10,7 +10,7 @@ use cudarc::driver::{CudaContext, DriverError, sys};
 use libloading::Library;
 
 /// All that this crate calls, and what cudarc needs to make a context and a slice.
-const SYMBOLS: [&str; 45] = [
+const SYMBOLS: [&str; 48] = [
     "cuCtxEnablePeerAccess",
     "cuCtxGetCurrent",
     "cuCtxSetCurrent",
@@ -20,6 +20,7 @@ const SYMBOLS: [&str; 45] = [
     "cuDeviceGetAttribute",
     "cuDeviceGetCount",
     "cuDeviceGetName",
+    "cuDeviceGetPCIBusId",
     "cuDeviceGetUuid_v2",
     "cuDevicePrimaryCtxRelease_v2",
     "cuDevicePrimaryCtxRetain",
@@ -29,6 +30,7 @@ const SYMBOLS: [&str; 45] = [
     "cuEventQuery",
     "cuEventRecord",
     "cuEventSynchronize",
+    "cuFlushGPUDirectRDMAWrites",
     "cuGetErrorName",
     "cuGetErrorString",
     "cuInit",
@@ -41,6 +43,7 @@ const SYMBOLS: [&str; 45] = [
     "cuMemFreeAsync",
     "cuMemFreeHost",
     "cuMemFree_v2",
+    "cuMemGetHandleForAddressRange",
     "cuMemHostAlloc",
     "cuMemcpyAsync",
     "cuMemcpyDtoDAsync_v2",

@@ -7,7 +7,10 @@ use rankwire_transport_api::{
     device::{DeviceBuffer, DeviceRange, PackedLayout, Packer, Workspace},
 };
 
-use crate::{buffer::CudaBuffer, device::Device, packer::CudaPacker, workspace::CudaWorkspace};
+use crate::{
+    buffer::CudaBuffer, device::Device, executor::Streams, packer::CudaPacker,
+    workspace::CudaWorkspace,
+};
 
 impl DeviceBuffer for CudaBuffer {
     fn range(&self) -> DeviceRange {
@@ -16,7 +19,8 @@ impl DeviceBuffer for CudaBuffer {
 
     fn lease(&self) -> BoxFuture<'_, io::Result<Box<dyn Workspace>>> {
         Box::pin(async {
-            let mut workspace = Box::new(CudaWorkspace::new(Device::of(&self.stream.context)?)?);
+            let device = Device::of(&self.stream.context)?;
+            let mut workspace = Box::new(CudaWorkspace::new(device, Streams::new(device)?));
             workspace.adopt(self).await?;
             Ok(workspace as _)
         })

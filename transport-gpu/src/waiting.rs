@@ -3,6 +3,7 @@
 use std::{
     future::poll_fn,
     io,
+    pin::pin,
     sync::{LazyLock, mpsc},
     task::{Poll, Waker},
     thread,
@@ -18,9 +19,16 @@ const LONGEST_NAP: Duration = Duration::from_millis(1);
 
 /// Polls `is_done`. Host callbacks would never fire after an error.
 pub(crate) async fn until(mut is_done: impl FnMut() -> io::Result<bool>) -> io::Result<()> {
+    until_in_memory(|| relaxed(&mut is_done)).await
+}
+
+/// Likewise, where that makes no call into the driver.
+pub(crate) async fn until_in_memory(
+    mut is_done: impl FnMut() -> io::Result<bool>,
+) -> io::Result<()> {
     let mut since = None;
     poll_fn(|context| {
-        if relaxed(&mut is_done)? {
+        if is_done()? {
             return Poll::Ready(Ok(()));
         }
         let waited = since.get_or_insert_with(Instant::now).elapsed();
@@ -29,6 +37,29 @@ pub(crate) async fn until(mut is_done: impl FnMut() -> io::Result<bool>) -> io::
             context.waker().wake_by_ref();
         }
         Poll::Pending
+    })
+    .await
+}
+
+/// Gives `work` up once it has taken longer than `patience`. What it has offloaded goes on.
+pub(crate) async fn within<T>(
+    patience: Option<Duration>,
+    work: impl Future<Output = io::Result<T>>,
+) -> io::Result<T> {
+    let (mut work, mut since) = (pin!(work), None);
+    poll_fn(|context| {
+        let poll = work.as_mut().poll(context);
+        if let (Poll::Pending, Some(patience)) = (&poll, patience) {
+            if since.get_or_insert_with(Instant::now).elapsed() > patience {
+                return Poll::Ready(Err(io::Error::other(
+                    "the CUDA driver does not answer while the stream is held",
+                )));
+            }
+            if !wake_later(context.waker(), LONGEST_NAP) {
+                context.waker().wake_by_ref();
+            }
+        }
+        poll
     })
     .await
 }
@@ -57,4 +88,9 @@ pub(crate) async fn offload<T: Send + 'static>(
         drop(done.send(relaxed(work)))
     })?;
     outcome.await.map_err(|_| io::Error::other("a call into the CUDA driver panicked"))?
+}
+
+/// Likewise, where nobody waits for it. Without a thread, it is not done.
+pub(crate) fn detach(work: impl FnOnce() + Send + 'static) {
+    let _ = rankwire_transport_api::os::spawn_thread("rankwire-gpu", move || relaxed(work));
 }

@@ -1,99 +1,84 @@
-//! The streams and memory of one call.
+//! The memory of one call.
 //!
 //! Every copy and launch here is sound for one reason: what it touches is held by the workspace or
-//! by the call that has it, and a workspace drains its streams when it is dropped. If it is forgotten,
+//! by the call that has it, and a workspace drains its executor when it is dropped. If it is forgotten,
 //! its own memory leaks, and a borrowed buffer is freed on a stream that waits for its work.
 
 use std::{io, mem, ops::Range, ptr, slice, sync::Arc};
 
 use rankwire_transport_api::{
     BoxFuture,
-    device::{DeviceBuffer, DeviceRange, DeviceStream, Fold, Workspace},
+    device::{DeviceBuffer, DeviceRange, DeviceStream, Fold, NicBuffer, Workspace},
     remote::RemoteKey,
 };
 
 use crate::{
-    buffer::{CudaBuffer, ProgramStream},
     device::{
         Device,
         export::Address,
         import::Mapping,
-        kernels::Kernel,
-        pool::{Block, BounceBuffer, Lent, Pinned},
+        pool::{BounceBuffer, Lent},
     },
-    driver::failed,
-    stream::Stream,
-    waiting::until,
+    executor::Executor,
+    waiting::{offload, within},
 };
 
 /// Once calls hold this much of a device's memory in bounce buffers, further ones make do with the least.
 const AMPLE_BOUNCE_BYTES: usize = 256 << 20;
 const BOUNCE: usize = 2 << 20;
 
-pub(crate) struct CudaWorkspace {
+pub(crate) struct CudaWorkspace<E: Executor> {
     device: &'static Device,
-    /// By [`DeviceStream`].
-    streams: Vec<Stream>,
-    followers: Vec<ProgramStream>,
-    kernel: Option<Kernel>,
-    held: Held,
-}
-
-/// What unfinished work may be using.
-#[derive(Default)]
-struct Held {
-    bounce_buffers: Vec<Lent<BounceBuffer>>,
-    /// The last is the one in use.
-    staging: Vec<Lent<Pinned>>,
-    bounce: Option<Lent<Pinned>>,
+    executor: E,
+    /// Pinned addresses.
+    staging: Range<usize>,
+    bounce: Option<usize>,
+    bounce_buffers: Vec<Arc<Lent<BounceBuffer>>>,
     mappings: Vec<Arc<Mapping>>,
 }
 
-impl CudaWorkspace {
-    pub fn new(device: &'static Device) -> io::Result<Self> {
-        let streams = (0..=DeviceStream::In as usize)
-            .map(|_| device.take_stream())
-            .collect::<Result<_, _>>()?;
-        Ok(Self { device, streams, followers: Vec::new(), kernel: None, held: Held::default() })
+impl<E: Executor> CudaWorkspace<E> {
+    pub fn new(device: &'static Device, executor: E) -> Self {
+        Self {
+            device,
+            executor,
+            staging: 0..0,
+            bounce: None,
+            bounce_buffers: Vec::new(),
+            mappings: Vec::new(),
+        }
     }
 
     fn enqueue(&mut self, stream: DeviceStream, to: u64, from: u64, len: usize) -> io::Result<()> {
-        self.device.bind()?;
         // SAFETY: see the top of this file.
-        unsafe { self.streams[stream as usize].copy(to, from, len) }
+        unsafe { self.executor.copy(stream, to, from, len) }
     }
 
     fn staged_at(&self, range: Range<usize>) -> usize {
-        match self.held.staging.last() {
-            _ if range.is_empty() => ptr::dangling::<u8>().addr(),
-            Some(block) if range.end <= block.capacity() => block.start + range.start,
-            _ => panic!("{range:?} of the staging memory was not reserved"),
+        assert!(
+            range.is_empty() || range.end <= self.staging.len(),
+            "{range:?} of the staging memory was not reserved"
+        );
+        if range.is_empty() {
+            ptr::dangling::<u8>().addr()
+        } else {
+            self.staging.start + range.start
         }
     }
 
     /// The start of pinned memory for `read` and `write`, once nothing uses it.
     async fn bounce(&mut self) -> io::Result<usize> {
         self.finish().await?;
-        if let Some(block) = &self.held.bounce {
-            return Ok(block.start);
+        match self.bounce {
+            Some(start) => Ok(start),
+            None => Ok(*self.bounce.insert(self.executor.reserve_pinned(BOUNCE).await?)),
         }
-        Ok(self.held.bounce.insert(self.device.pinned.take(self.device, BOUNCE).await?).start)
     }
 }
 
-impl Workspace for CudaWorkspace {
+impl<E: Executor> Workspace for CudaWorkspace<E> {
     fn adopt<'a>(&'a mut self, buffer: &'a dyn DeviceBuffer) -> BoxFuture<'a, io::Result<()>> {
-        Box::pin(async move {
-            let buffer = CudaBuffer::on(self.device, buffer)?;
-            let entry = buffer.entry()?;
-            until(|| {
-                self.device.bind()?;
-                entry.try_is_complete().map_err(failed("the work queued before the call"))
-            })
-            .await?;
-            self.followers.extend(buffer.follower().filter(|new| !self.followers.contains(new)));
-            Ok(())
-        })
+        Box::pin(self.executor.adopt(buffer))
     }
 
     fn reserve_bounce_buffer(
@@ -101,7 +86,7 @@ impl Workspace for CudaWorkspace {
         wanted: usize,
         least: usize,
     ) -> BoxFuture<'_, io::Result<(DeviceRange, RemoteKey)>> {
-        Box::pin(async move {
+        Box::pin(within(E::PATIENCE, async move {
             let (device, bounce_buffers) = (self.device, &self.device.bounce_buffers);
             let len = if bounce_buffers.lent_bytes() < AMPLE_BOUNCE_BYTES { wanted } else { least };
             let bounce = match bounce_buffers.take(device, len).await {
@@ -109,32 +94,64 @@ impl Workspace for CudaWorkspace {
                 bounce => bounce?,
             };
             let reserved = (bounce.range, RemoteKey::of_device(bounce.address));
-            self.held.bounce_buffers.push(bounce);
+            self.bounce_buffers.push(Arc::new(bounce));
             Ok(reserved)
-        })
+        }))
+    }
+
+    fn for_nic(&mut self, range: DeviceRange) -> BoxFuture<'_, io::Result<NicBuffer>> {
+        let (device, bounce) = (
+            self.device,
+            self.bounce_buffers
+                .iter()
+                .find(|it| it.range == range)
+                .expect("it was reserved")
+                .clone(),
+        );
+        Box::pin(within(E::PATIENCE, async move {
+            let block = match bounce.for_nic.get() {
+                Some(block) => block.clone(),
+                None => {
+                    let bounce = bounce.clone();
+                    offload(move || {
+                        Ok(bounce
+                            .for_nic
+                            .get_or_init(|| device.describe_for_nic(&bounce.address))
+                            .clone())
+                    })
+                    .await?
+                }
+            };
+            Ok(NicBuffer { block: block.map_err(io::Error::other)?, range, lease: bounce })
+        }))
+    }
+
+    fn flush(&mut self) -> BoxFuture<'_, io::Result<()>> {
+        Box::pin(within(E::PATIENCE, self.device.flush_nic_writes()))
     }
 
     fn reserve_staging(&mut self, len: usize) -> BoxFuture<'_, io::Result<()>> {
         Box::pin(async move {
-            self.held.staging.push(self.device.pinned.take(self.device, len).await?);
+            let start = self.executor.reserve_pinned(len).await?;
+            self.staging = start..start + len;
             Ok(())
         })
     }
 
     fn staging(&mut self, range: Range<usize>) -> &mut [u8] {
         let start = ptr::with_exposed_provenance_mut(self.staged_at(range.clone()));
-        // SAFETY: the range lies in an initialised block that only this workspace uses.
+        // SAFETY: the range lies in initialised memory that only this workspace uses.
         unsafe { slice::from_raw_parts_mut(start, range.len()) }
     }
 
     fn open(&mut self, key: RemoteKey) -> BoxFuture<'_, io::Result<(DeviceRange, &'static str)>> {
-        Box::pin(async move {
+        Box::pin(within(E::PATIENCE, async move {
             let address: Address = key.contents()?;
             let mapping = self.device.imports.open(self.device, address).await?;
             let opened = (mapping.range(), mapping.path);
-            self.held.mappings.push(mapping);
+            self.mappings.push(mapping);
             Ok(opened)
-        })
+        }))
     }
 
     fn choose_kernel(
@@ -142,10 +159,7 @@ impl Workspace for CudaWorkspace {
         operator: &'static str,
         element: &'static str,
     ) -> BoxFuture<'_, io::Result<()>> {
-        Box::pin(async move {
-            self.kernel = Some(self.device.kernels.get(self.device, operator, element).await?);
-            Ok(())
-        })
+        Box::pin(self.executor.choose_kernel(operator, element))
     }
 
     fn copy(&mut self, stream: DeviceStream, to: DeviceRange, from: DeviceRange) -> io::Result<()> {
@@ -161,29 +175,26 @@ impl Workspace for CudaWorkspace {
         self.enqueue(stream, to.address(), self.staged_at(at..at + to.len()) as u64, to.len())
     }
 
+    fn most_sources(&self) -> usize {
+        E::MOST_SOURCES
+    }
+
     fn fold(&mut self, fold: Fold<'_>) -> io::Result<()> {
-        let kernel = self.kernel.expect("a kernel was chosen");
-        self.device.bind()?;
+        assert!((1..=E::MOST_SOURCES).contains(&fold.sources.len()));
         // SAFETY: see the top of this file.
-        unsafe { kernel.launch(self.device, &mut self.streams[DeviceStream::Work as usize], fold) }
+        unsafe { self.executor.fold(fold) }
+    }
+
+    fn has_overflowed(&self) -> bool {
+        self.executor.has_overflowed()
     }
 
     fn submit(&mut self) -> io::Result<()> {
-        for stream in self.streams.iter_mut().filter(|stream| !stream.is_idle()) {
-            self.device.bind()?;
-            stream.mark(self.followers.iter().map(ProgramStream::for_ordering))?;
-        }
-        Ok(())
+        self.executor.submit()
     }
 
     fn finish(&mut self) -> BoxFuture<'_, io::Result<()>> {
-        Box::pin(async move {
-            self.submit()?;
-            for stream in self.streams.iter_mut().filter(|stream| !stream.is_idle()) {
-                until(|| self.device.bind().and_then(|()| stream.has_finished())).await?;
-            }
-            Ok(())
-        })
+        Box::pin(self.executor.finish())
     }
 
     fn read<'a>(
@@ -221,13 +232,10 @@ impl Workspace for CudaWorkspace {
     }
 }
 
-impl Drop for CudaWorkspace {
+impl<E: Executor> Drop for CudaWorkspace<E> {
     fn drop(&mut self) {
-        let failures =
-            self.streams.drain(..).filter_map(|stream| self.device.give_back(stream).err());
-        if failures.count() > 0 {
-            // Nobody knows what the device still does with it.
-            mem::forget(mem::take(&mut self.held));
+        if !self.executor.drain() {
+            mem::forget((mem::take(&mut self.bounce_buffers), mem::take(&mut self.mappings)));
         }
     }
 }

@@ -28,6 +28,7 @@ pub enum Round {
     Staged,
     Verified,
     Killed,
+    KilledEnqueued,
 }
 
 /// Runs each round as a job of `ranks` on this host.
@@ -45,6 +46,7 @@ pub fn main(ranks: usize) -> Result<ExitCode> {
         ("staged", "Staged through the host", Some(("RANKWIRE_TRANSPORTS", "shm,tcp"))),
         ("verified", "With checksums", Some(("RANKWIRE_VERIFY", "1"))),
         ("killed", "With a rank that dies", None),
+        ("killed-enqueued", "With a rank that dies during calls on a stream", None),
     ] {
         if !print(|out| writeln!(out, "\n{title}"))? {
             // The checks have not all run.
@@ -52,9 +54,9 @@ pub fn main(ranks: usize) -> Result<ExitCode> {
         }
         let mut job = Command::new(&program);
         job.args(["run", "-n", &ranks.to_string()])
-            .args((round == "killed").then_some("--keep-going"));
+            .args(round.starts_with("killed").then_some("--keep-going"));
         job.arg(&program).args([SUBCOMMAND, round]).envs(setting).stdin(Stdio::null());
-        if round != "killed" {
+        if !round.starts_with("killed") {
             passed &= job.status().context("cannot start the job")?.success();
             continue;
         }
@@ -79,7 +81,9 @@ pub fn rank(round: Round) -> Result<ExitCode> {
         let say = |line: String| {
             if rig.world.rank() == 0 { print(|out| writeln!(out, "  {line}")) } else { Ok(true) }
         };
-        if round == Round::Killed {
+        if matches!(round, Round::Killed | Round::KilledEnqueued) {
+            let rig =
+                if round == Round::Killed { rig.on(rig.world.clone()) } else { rig.enqueueing() };
             let die = |call| {
                 drop(thread::spawn(move || {
                     thread::sleep(call * 5 / 2);

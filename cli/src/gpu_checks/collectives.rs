@@ -2,9 +2,10 @@
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
-use rankwire::{op::from_fn, prelude::*};
+use rankwire::op::from_fn;
+use rankwire::prelude::*;
 
-use super::rig::{Kind, Memory, Rig, noise, same, with};
+use super::rig::{Kind, Memory, Rig, call, noise, same, with};
 
 #[derive(Clone, Copy, Debug)]
 enum Call {
@@ -85,7 +86,7 @@ fn answer(call: Call, inputs: &[Vec<u32>], len: usize, rank: usize, root: usize)
 
 /// Makes each call on `len` elements, with this rank's source and destination of these kinds.
 pub async fn every_call(rig: &Rig, [from, to]: [Kind; 2], len: usize, root: usize) -> Result<()> {
-    let (world, (rank, size)) = (&rig.world, rig.place());
+    let (rank, size) = rig.place();
     for call in CALLS {
         let scatters = matches!(call, Call::ReduceScatter | Call::Scatter | Call::Alltoall);
         let has_blocks = scatters || matches!(call, Call::Allgather | Call::Gather);
@@ -101,18 +102,18 @@ pub async fn every_call(rig: &Rig, [from, to]: [Kind; 2], len: usize, root: usiz
             (answer(call, &inputs, len, rank, root), (call, from, to, len, root));
         let mut src = rig.hold(from, &inputs[rank])?;
         if !has_blocks && !matches!(call, Call::AllreduceInto) {
-            in_place(world, call, &mut src, root).await?;
+            in_place(rig, call, &mut src, root).await?;
             rig.expect(&src, &expected, case)?;
             continue;
         }
         let mut dst = rig.hold(to, &vec![0; expected.len()])?;
         with!(src in &src => with!(dst in &mut dst => match call {
-            Call::ReduceScatter => world.reduce_scatter(src, dst, WrappingSum).await,
-            Call::Allgather => world.allgather(src, dst).await,
-            Call::Gather => world.gather(src, dst, root).await,
-            Call::Scatter => world.scatter(src, dst, root).await,
-            Call::Alltoall => world.alltoall(src, dst).await,
-            _ => world.allreduce_into(src, dst, WrappingSum).await,
+            Call::ReduceScatter => call!(rig.reduce_scatter(src, dst, WrappingSum)),
+            Call::Allgather => call!(rig.allgather(src, dst)),
+            Call::Gather => call!(rig.gather(src, dst, root)),
+            Call::Scatter => call!(rig.scatter(src, dst, root)),
+            Call::Alltoall => call!(rig.alltoall(src, dst)),
+            _ => call!(rig.allreduce_into(src, dst, WrappingSum)),
         }))?;
         rig.expect(&dst, &expected, case)?;
         rig.expect(&src, &inputs[rank], ("the input of", case))?;
@@ -121,7 +122,7 @@ pub async fn every_call(rig: &Rig, [from, to]: [Kind; 2], len: usize, root: usiz
 }
 
 async fn in_place(
-    world: &Comm,
+    rig: &Rig,
     call: Call,
     memory: &mut Memory<u32>,
     root: usize,
@@ -130,14 +131,14 @@ async fn in_place(
         Call::AllreduceMany => {
             let third = buf.len() / 3;
             let (first, second) = buf.split_at_mut(third);
-            world.allreduce_many(&mut [first, second], WrappingSum).await
+            call!(rig.allreduce_many(&mut [first, second], WrappingSum))
         }
-        Call::AllreduceFromFn => world.allreduce(buf, from_fn(compose)).await,
-        Call::Reduce => world.reduce(buf, WrappingSum, root).await,
-        Call::Scan => world.scan(buf, WrappingSum).await,
-        Call::ExclusiveScan => world.exclusive_scan(buf, WrappingSum).await,
-        Call::Broadcast => world.broadcast(buf, root).await,
-        _ => world.allreduce(buf, WrappingSum).await,
+        Call::AllreduceFromFn => call!(rig.allreduce(buf, from_fn(compose))),
+        Call::Reduce => call!(rig.reduce(buf, WrappingSum, root)),
+        Call::Scan => call!(rig.scan(buf, WrappingSum)),
+        Call::ExclusiveScan => call!(rig.exclusive_scan(buf, WrappingSum)),
+        Call::Broadcast => call!(rig.broadcast(buf, root)),
+        _ => call!(rig.allreduce(buf, WrappingSum)),
     })
 }
 

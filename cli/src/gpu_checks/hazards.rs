@@ -1,14 +1,13 @@
 //! The ways in which other libraries have delivered wrong bytes from a device.
 
-use std::{thread, time::Duration};
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use rankwire::prelude::*;
 
-use super::{
-    channels::{abandon, ever_more, forget, transfer},
-    rig::{Kind, Memory, Rig, noise, same, with},
-};
+use super::channels::{abandon, ever_more, forget, transfer};
+use super::rig::{Kind, Memory, Rig, call, noise, same, with};
 
 /// Long enough to pass through a bounce buffer.
 const LEN: usize = (1 << 20) + 1;
@@ -155,20 +154,21 @@ pub async fn forgotten_calls(rig: &Rig) -> Result<()> {
 pub async fn killed_peer(rig: &Rig, die: impl FnOnce(Duration)) -> Result<()> {
     let (rank, size) = rig.place();
     let mut slice = rig.stream.alloc_zeros::<u32>(rig.longest)?;
-    rig.world.allreduce(&mut slice, Sum).await?;
+    call!(rig.allreduce(&mut slice, Sum))?;
     let start = std::time::Instant::now();
-    let mut outcome = rig.world.allreduce(&mut slice, Sum).await;
+    let mut outcome = call!(rig.allreduce(&mut slice, Sum));
     if rank == size - 1 {
         die(start.elapsed());
     }
     while outcome.is_ok() {
-        outcome = rig.world.allreduce(&mut slice, Sum).await;
+        outcome = call!(rig.allreduce(&mut slice, Sum));
     }
     match outcome {
         Err(error) if (error.kind(), error.rank()) == (ErrorKind::PeerLost, Some(size - 1)) => {}
         other => bail!("the survivors got {other:?}"),
     }
-    let (survivors, mut ones) = (rig.world.shrink().await?, rig.stream.clone_htod(&[1u32; 1001])?);
-    survivors.allreduce(&mut ones, Sum).await?;
+    let (survivors, mut ones) =
+        (rig.on(rig.world.shrink().await?), rig.stream.clone_htod(&[1u32; 1001])?);
+    call!(survivors.allreduce(&mut ones, Sum))?;
     same(&rig.stream.clone_dtoh(&ones)?, &[size as u32 - 1; 1001], "among the survivors")
 }

@@ -9,6 +9,7 @@ pub mod halos;
 pub mod hazards;
 pub mod numerics;
 pub mod rig;
+pub mod streams;
 pub mod windows;
 
 use anyhow::Result;
@@ -33,6 +34,11 @@ pub const ALL: &[(&str, Check)] = checks! {
     "collectives on hosts and devices": collectives::mixed,
     "calls in the background": collectives::in_background,
     "every operator and element type": numerics::every_kernel,
+    "collectives on a stream": streams::every_collective,
+    "every operator and element type on a stream": streams::every_kernel,
+    "calls on a stream wait for nobody": streams::order,
+    "messages on a stream": streams::messages,
+    "failures release the stream": streams::failures,
     "windows": windows::accesses,
     "halos": halos::exchanges,
     "halos that are refused or dropped": halos::rules,

@@ -3,14 +3,14 @@
 use anyhow::{Result, ensure};
 use rankwire::prelude::*;
 
-use super::rig::{Element, Rig, noise, same};
+use super::rig::{Element, Rig, call, noise, same};
 
 /// Not a whole number of 16-byte loads.
 const LEN: usize = 1003;
 
 async fn allreduce<T: Element + Number>(rig: &Rig, own: &[T], op: Op) -> Result<Vec<T>> {
     let mut slice = rig.stream.clone_htod(own)?;
-    rig.world.allreduce(&mut slice, op).await?;
+    call!(rig.allreduce(&mut slice, op))?;
     Ok(rig.stream.clone_dtoh(&slice)?)
 }
 
@@ -41,7 +41,7 @@ async fn check_overflow<T: Element + Number>(
         if let [_, .., last] = &mut inputs[..] {
             last[LEN / 2] = excess;
             let mut slice = rig.stream.clone_htod(&inputs[rig.world.rank()])?;
-            let kind = rig.world.allreduce(&mut slice, op).await.map_err(|error| error.kind());
+            let kind = call!(rig.allreduce(&mut slice, op)).map_err(|error| error.kind());
             ensure!(kind == Err(ErrorKind::Overflow), "a {op:?} that does not fit gave {kind:?}");
         }
     }

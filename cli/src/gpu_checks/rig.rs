@@ -20,6 +20,8 @@ pub struct Rig {
     pub stream: Arc<CudaStream>,
     /// The most elements that a collective reduces.
     pub longest: usize,
+    /// Whether [`call`] enqueues on the stream.
+    pub enqueues: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,12 +75,36 @@ macro_rules! with {
 }
 pub use with;
 
+/// `call!(rig.collective(arguments))` gives its outcome, whether it is awaited or enqueued.
+#[macro_export]
+macro_rules! call {
+    ($rig:ident.$name:ident $arguments:tt) => {
+        match $rig.enqueues {
+            false => $rig.world.$name $arguments.await,
+            true => match $rig.world.on_stream(&$rig.stream).and_then(|queued| queued.$name $arguments.map(|()| queued)) {
+                Ok(queued) => queued.finished().await,
+                Err(error) => Err(error),
+            },
+        }
+    };
+}
+pub use call;
+
 impl Rig {
     /// The ranks of a host take its devices in turn.
     pub async fn new(world: Comm, longest: usize) -> Result<Self> {
         let on_host = world.split_by_host().await?.rank();
         let stream = cuda::context(on_host % cuda::device_count()?)?.default_stream();
-        Ok(Self { world, stream, longest })
+        Ok(Self { world, stream, longest, enqueues: false })
+    }
+
+    /// The same, whose calls are enqueued.
+    pub fn enqueueing(&self) -> Self {
+        Self { enqueues: true, ..self.on(self.world.clone()) }
+    }
+
+    pub fn on(&self, world: Comm) -> Self {
+        Self { world, stream: self.stream.clone(), ..*self }
     }
 
     pub fn place(&self) -> (usize, usize) {

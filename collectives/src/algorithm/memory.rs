@@ -6,7 +6,7 @@ use std::{io, ops::Range};
 
 use rankwire_base::checksum;
 use rankwire_transport_api::{
-    device::{DeviceRange, DeviceStream, Fold, MOST_SOURCES, Transfers, Workspace},
+    device::{DeviceRange, DeviceStream, Fold, NicBuffer, Transfers, Workspace},
     remote::{Exposed, RemoteKey, RemoteMemory},
 };
 
@@ -39,10 +39,20 @@ pub(crate) enum Remote {
 /// What works on a call's device memory. All of it goes on one stream, and so keeps its order.
 pub(crate) struct Device<'a> {
     pub workspace: &'a mut dyn Workspace,
-    /// A word that the kernels set if they overflow.
-    pub overflow: Option<DeviceRange>,
+    /// If some ranks are linked by NICs.
+    pub nics: Option<Nics>,
     /// For partial results, and for operands that have to be checked.
     pub spare: DeviceRange,
+}
+
+/// The bounce buffers that NICs read and write.
+pub(crate) struct Nics {
+    /// Holds every [`Slice::Device`] of the call.
+    pub exposed: NicBuffer,
+    /// Has room for all that one swap of keys opens.
+    pub landing: NicBuffer,
+    /// Whether a read that fails is made up for through the host.
+    pub insists: bool,
 }
 
 /// `None` for a call on host memory.
@@ -53,6 +63,11 @@ pub(crate) fn device<'a, 'b>(memory: &'a mut Memory<'_, 'b>) -> &'a mut Device<'
 }
 
 impl Slice<'_> {
+    /// Nothing, if it is on the host.
+    pub fn range(self) -> DeviceRange {
+        if let Self::Device(range, ..) = self { range } else { DeviceRange::EMPTY }
+    }
+
     pub fn len(self) -> usize {
         match self {
             Self::Host(bytes) => bytes.len(),
@@ -138,7 +153,8 @@ impl Device<'_> {
     ) -> io::Result<()> {
         let (count, mut folded) = (out.len() / reduction.element_size(), 0);
         while folded < sources.len() {
-            let end = sources.len().min(folded + MOST_SOURCES - usize::from(folded > 0));
+            let end =
+                sources.len().min(folded + self.workspace.most_sources() - usize::from(folded > 0));
             let (partials, finishes) =
                 (|| self.spare.part(0..reduction.widened(out.len())), end == sources.len());
             let operands: Vec<_> = (folded > 0)
@@ -153,7 +169,6 @@ impl Device<'_> {
                 count,
                 resumes: folded,
                 finishes,
-                overflow: self.overflow,
             })?;
             folded = end;
         }
@@ -188,7 +203,16 @@ impl Collective {
                 Slice::Host(bytes) => {
                     (self.call.group().expose(peer, Exposed::Bytes(bytes)).await, 0)
                 }
-                Slice::Device(_, key, offset) => (Some(*key), offset),
+                Slice::Device(_, key, offset) => {
+                    let (engine, peer) =
+                        (self.call.group().engine(), self.call.group().members()[peer]);
+                    match &device(memory).nics {
+                        Some(nics) if engine.has_nics_to(peer).await => {
+                            (engine.expose_to_nics(peer, &nics.exposed).await, offset)
+                        }
+                        _ => (Some(*key), offset),
+                    }
+                }
             };
             let key = key.as_ref().map_or(&[][..], RemoteKey::as_bytes);
             self.call
@@ -196,6 +220,7 @@ impl Collective {
                 .await?;
         }
         let mut opened: Vec<_> = (0..self.call.size()).map(|_| None).collect();
+        let mut far = Vec::new();
         for peer in self.others().filter(|&peer| wanted(peer) > 0) {
             let (mut word, mut key) = ([0; 8], [0; 256]);
             self.call.receive(peer, &mut word).await?;
@@ -209,6 +234,10 @@ impl Collective {
             };
             opened[peer] = match memory {
                 None => group.open(peer, &key, end).await.map(Remote::Host),
+                Some(_) if key.is_for_nic() => {
+                    far.push((peer, key, offset));
+                    continue;
+                }
                 Some(device) => {
                     let all = Box::pin(group.engine().devices().open(
                         device.workspace,
@@ -220,6 +249,14 @@ impl Collective {
                     all.map(|all| Remote::Device(all.part(offset..end)))
                 }
             };
+        }
+        if let Some(device) = memory.as_mut().filter(|device| device.nics.is_some()) {
+            let lens = Vec::from_iter(
+                (0..self.call.size())
+                    .map(|peer| if peer == self.call.rank() { 0 } else { wanted(peer) }),
+            );
+            let own = Vec::from_iter((0..self.call.size()).map(own));
+            Box::pin(self.land(device, &far, (&own, &lens), &mut opened)).await?;
         }
         Ok(opened)
     }

@@ -8,6 +8,7 @@ mod exchange;
 mod folder;
 mod halving;
 mod hierarchy;
+pub(crate) mod landing;
 pub(crate) mod memory;
 mod pairwise;
 mod ring;

@@ -33,7 +33,8 @@ pub enum Flow<'a> {
 }
 
 impl<'a> Flow<'a> {
-    pub(super) fn reduction(self) -> Option<Reduction<'a>> {
+    /// Its operator, if it reduces.
+    pub fn reduction(self) -> Option<Reduction<'a>> {
         match self {
             Self::Allreduce(reduction)
             | Self::Reduce(reduction, _)

@@ -5,16 +5,19 @@
 
 use std::{io, ops::Range};
 
-use rankwire_transport_api::device::{DeviceRange, MOST_SOURCES};
+use rankwire_transport_api::{device::DeviceRange, remote::RemoteKey};
 
 use super::{
     flow::Flow,
     operands::{Operands, Side, Staging},
+    reserving::Reach,
 };
 use crate::{
-    Collective, Outcome, Reduction,
-    algorithm::memory::{Device, Slice, SliceMut},
-    kernel::ElementType,
+    Collective, Outcome,
+    algorithm::{
+        landing::ALIGNMENT,
+        memory::{Device, Slice, SliceMut},
+    },
     scratch::Scratch,
     select::LARGEST_INLINE,
     split,
@@ -23,8 +26,6 @@ use crate::{
 /// A stage's length, and the least that will do while much of the device's memory is in use.
 const STAGE: usize = 32 << 20;
 const LEAST_STAGE: usize = 1 << 20;
-/// Kernels are fastest on aligned memory.
-const ALIGNMENT: usize = 256;
 
 struct Stages<'a, 'b> {
     flow: Flow<'a>,
@@ -38,10 +39,6 @@ struct Stages<'a, 'b> {
     verify: bool,
 }
 
-fn range_of(slice: Slice<'_>) -> DeviceRange {
-    if let Slice::Device(range, ..) = slice { range } else { DeviceRange::EMPTY }
-}
-
 impl Collective {
     /// Returns false, with nothing written, unless every rank's device can read every other's.
     pub(super) async fn on_mapped_devices(
@@ -53,54 +50,48 @@ impl Collective {
     ) -> Outcome<bool> {
         let ((rank, size), verify) = (self.place(), self.call.group().engine().roster().verify);
         let (blocks, element) = (flow.most_blocks(size), flow.element_size());
-        let is_allowed = self
-            .call
-            .group()
-            .engine()
-            .devices()
-            .obstacle(self.call.group().members()[rank])
-            .is_none();
-        let is_able = is_allowed && staging.device.is_some() && operands.are_all_on_device();
-        if block == 0 || !self.all_could_read(is_able).await? {
-            return Ok(block == 0);
+        let is_able = self.call.group().engine().devices().is_allowed()
+            && staging.device.is_some()
+            && operands.are_all_on_device();
+        if block == 0 {
+            return Ok(true);
         }
-        let workspace = staging.workspace();
+        let reach = if is_able { self.reach().await } else { Reach::Neither };
+        let reach = self.greatest(reach as u64).await?;
+        if reach == Reach::Neither as u64 {
+            return Ok(false);
+        }
+        // In a scan, a rank reads a whole chunk of every other.
+        let by_nics = reach == Reach::Nics as u64;
+        let blocks = if by_nics && matches!(flow, Flow::Scan { .. }) { size } else { blocks };
         let chunk_in = |stage: usize| {
             (stage / blocks / ALIGNMENT).clamp(1, block.div_ceil(ALIGNMENT)) * ALIGNMENT
         };
-        let [wanted, least] = [STAGE, LEAST_STAGE].map(|stage| 2 * blocks * chunk_in(stage));
-        let (bounce, key) = self.checked(workspace.reserve_bounce_buffer(wanted, least).await)?;
-
-        let (bounce, mut device) = (
-            Slice::Device(bounce, &key, 0),
-            Device { workspace, overflow: None, spare: DeviceRange::EMPTY },
-        );
-
-        // Every key is tried first, since a fall-back halfway would find inputs overwritten.
-        let bounces = self.swap_keys(|_| bounce, |_| least, &mut Some(&mut device)).await?;
-        let could = self.others().all(|peer| bounces[peer].is_some());
-        let shortest = !self
-            .greatest(!(if could { bounce.len().min(wanted) as u64 } else { 0 }))
-            .await? as usize;
+        let halves = [STAGE, LEAST_STAGE].map(|stage| blocks * chunk_in(stage));
+        let mut device =
+            Device { workspace: staging.workspace(), nics: None, spare: DeviceRange::EMPTY };
+        let (bounce, key, half) =
+            match self.reserve(&mut device, flow, (halves, blocks), by_nics).await {
+                // The stream is held, so it is released by way of the host.
+                Err(_) if self.description.is_enqueued() => None,
+                reserved => self.checked(reserved)?,
+            }
+            .unwrap_or((DeviceRange::EMPTY, RemoteKey::new(0u8), 0));
+        let shortest = !self.greatest(!(half as u64)).await? as usize;
         if shortest == 0 {
             return Ok(false);
         }
-        let half = blocks * chunk_in(shortest / 2);
+        let bounce = Slice::Device(bounce, &key, 0);
+        // Every key is tried first, since a fall-back halfway would find inputs overwritten.
+        let bounces = self.swap_keys(|_| bounce, |_| 1, &mut Some(&mut device)).await?;
+        if !self.all_could_read(self.others().all(|peer| bounces[peer].is_some())).await? {
+            return Ok(false);
+        }
+        device.nics.iter_mut().for_each(|nics| nics.insists = true);
+        let half = blocks * chunk_in(shortest);
         let chunk = self.plan.tuning.chunk.map_or(half / blocks, |chunk| {
             (chunk.max(element) / element * element).min(half / blocks)
         });
-        if let Some(reduction) = flow.reduction() {
-            let element = self.description.number().map_or("", ElementType::name);
-            // Partial results may be twice as long as elements, and each operand may need a copy.
-            let share = if matches!(flow, Flow::Allreduce(_) | Flow::Reduce(..)) {
-                split::part(&(0..chunk), 1, size, 0).len() + ALIGNMENT
-            } else {
-                chunk
-            };
-            let spare =
-                share * if verify { 2 + size } else { 2 * usize::from(size > MOST_SOURCES) };
-            self.checked(prepare_kernel(&mut device, reduction, element, spare).await)?;
-        }
         let (inbound, results) = (bounce.part(0..half), bounce.part(half..2 * half));
         let mut stages = Stages { flow, block, operands, device, inbound, results, verify };
         for run in split::chunks(0..block, chunk) {
@@ -109,14 +100,10 @@ impl Collective {
                     .checked(Err(io::Error::other("a peer's memory could not be opened again")));
             }
         }
-        let mut word = [0; 4];
-        if let Some(overflow) = stages.device.overflow {
-            self.checked(stages.device.workspace.read(&mut word, overflow).await)?;
-        }
         self.checked(stages.device.workspace.finish().await)?;
         match flow.reduction() {
             Some(reduction) if reduction.can_overflow() => {
-                reduction.note(word != [0; 4]);
+                reduction.note(stages.device.workspace.has_overflowed());
                 // Its frames tell every rank of that.
                 self.confirm_reads().await?;
             }
@@ -151,7 +138,7 @@ impl Collective {
                 let shares: Vec<_> = (0..size)
                     .map(|reader| if reader >= rank { inputs[0] } else { nothing })
                     .collect();
-                let result = range_of(results).part(0..if ranks > 0 { len } else { 0 });
+                let result = results.range().part(0..if ranks > 0 { len } else { 0 });
                 let could = self
                     .reduce_scatter_direct(
                         &shares,
@@ -187,7 +174,7 @@ impl Collective {
                     (Some(reduction), _) => {
                         self.reduce_scatter_direct(
                             &shares,
-                            SliceMut::Device(range_of(own)),
+                            SliceMut::Device(own.range()),
                             (reduction, size),
                             memory,
                         )
@@ -196,7 +183,7 @@ impl Collective {
                     (None, root) => {
                         let mut incoming: Vec<_> = (0..size)
                             .map(|from| {
-                                SliceMut::Device(range_of(if from == root { own } else { nothing }))
+                                SliceMut::Device(if from == root { own } else { nothing }.range())
                             })
                             .collect();
                         self.exchange_direct(&shares, &mut incoming, memory).await?
@@ -242,7 +229,7 @@ impl Collective {
         destinations: &[Range<usize>],
     ) -> Outcome<bool> {
         let rank = self.call.rank();
-        self.checked(stages.deliver(range_of(outgoing[rank]), destinations[rank].start).await)?;
+        self.checked(stages.deliver(outgoing[rank].range(), destinations[rank].start).await)?;
         // The parts of an `allreduce_many` get theirs by way of the first bounce buffer, which is free by now.
         let first = destinations.iter().find(|it| !it.is_empty()).map_or(0, |it| it.start);
         let landing =
@@ -250,7 +237,7 @@ impl Collective {
             {
                 [] => (DeviceRange::EMPTY, false),
                 [(whole, _)] => (whole, false),
-                _ => (range_of(stages.inbound).part(range.start - first..range.end - first), true),
+                _ => (stages.inbound.range().part(range.start - first..range.end - first), true),
             };
         let landings: Vec<_> = destinations.iter().map(landing).collect();
         let mut incoming: Vec<_> =
@@ -263,25 +250,6 @@ impl Collective {
     }
 }
 
-async fn prepare_kernel(
-    device: &mut Device<'_>,
-    reduction: Reduction<'_>,
-    element: &'static str,
-    spare: usize,
-) -> io::Result<()> {
-    let workspace = &mut *device.workspace;
-    workspace.choose_kernel(reduction.operator().map_or("", |it| it.name()), element).await?;
-    if spare > 0 {
-        device.spare = workspace.reserve_bounce_buffer(spare, spare).await?.0;
-    }
-    if reduction.can_overflow() {
-        let word = workspace.reserve_bounce_buffer(4, 4).await?.0.part(0..4);
-        workspace.write(word, &[0; 4]).await?;
-        device.overflow = Some(word);
-    }
-    Ok(())
-}
-
 impl<'a> Stages<'a, '_> {
     /// That run of each of so many `blocks` of the input, where peers can read it.
     async fn expose(&mut self, run: &Range<usize>, blocks: usize) -> io::Result<Vec<Slice<'a>>> {
@@ -291,7 +259,7 @@ impl<'a> Stages<'a, '_> {
             let at = index * (self.inbound.len() / blocks);
             slices.push(self.inbound.part(at..at + run.len()));
             for (part, offset) in self.operands.on_device(Side::Input, range) {
-                self.copy(range_of(slices[index]).part(offset..offset + part.len()), part).await?;
+                self.copy(slices[index].range().part(offset..offset + part.len()), part).await?;
             }
         }
         self.device.workspace.finish().await?;

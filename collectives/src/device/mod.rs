@@ -7,6 +7,8 @@
 mod flow;
 mod mapped;
 mod operands;
+mod reserving;
+mod resident;
 mod staged;
 
 use rankwire_transport_api::BoxFuture;
@@ -35,22 +37,23 @@ impl Collective {
             if is_small && visits_host {
                 return self.through_host(flow, operands).await;
             }
-            (self.description.len, self.description.root) =
-                (len as u64, flow.root().unwrap_or(0) as u16);
-            if self.description.operation() == Some(Operation::AllreduceMany) {
-                self.describe_parts(
-                    operands.regions(Side::Output).into_iter().map(|part| part.size()),
-                );
-            }
-            flow.reduction()
-                .into_iter()
-                .for_each(|reduction| self.description.set_operator(reduction));
+            self.describe(flow, &operands);
             if self.preflight_without_payload().await? {
                 self.through_host(flow, operands).await
             } else {
                 self.in_stages(flow, operands).await
             }
         })
+    }
+
+    fn describe(&mut self, flow: Flow<'_>, operands: &Operands<'_>) {
+        let len = flow.described_len(operands.size(Side::Input), operands.size(Side::Output));
+        (self.description.len, self.description.root) =
+            (len as u64, flow.root().unwrap_or(0) as u16);
+        if self.description.operation() == Some(Operation::AllreduceMany) {
+            self.describe_parts(operands.regions(Side::Output).into_iter().map(|part| part.size()));
+        }
+        flow.reduction().into_iter().for_each(|reduction| self.description.set_operator(reduction));
     }
 
     /// What follows the preflight, on every rank of such a call.

@@ -228,7 +228,7 @@ impl Facts {
     }
 
     /// Only built-in operators have kernels, and those all commute.
-    pub(super) fn may_map_devices(&self) -> bool {
-        self.plan.placement.one_host && self.plan.size <= MOST_RANKS_DIRECT && self.commutes
+    pub(super) fn may_read_devices(&self) -> bool {
+        self.plan.size <= MOST_RANKS_DIRECT && self.commutes
     }
 }

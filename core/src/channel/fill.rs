@@ -285,10 +285,12 @@ impl<'a> Filling<'a> {
         let (endpoint, engine, peer) = (self.endpoint, self.endpoint.engine(), self.peer);
         let (start, sequence) = (self.written, self.sequence.unwrap_or(0));
         let is_read = match (&self.spill, &mut self.device) {
-            _ if !part.key.is_of_device() => self.read_from_host(part).await?,
+            _ if !part.key.is_of_device() && !part.key.is_for_nic() => {
+                self.read_from_host(part).await?
+            }
             (None, Some(device)) => {
                 self.touched = self.touched.max(part.range.end);
-                let outcome = Box::pin(device.read(engine.devices(), peer, part)).await;
+                let outcome = Box::pin(device.read(engine, peer, part)).await;
                 self.check(outcome)?
             }
             _ => false,

@@ -62,6 +62,8 @@ struct Endpoint {
     this: Weak<Self>,
     /// How many [`RawSender`]s it has.
     senders: AtomicUsize,
+    /// How many [`RawReceiver`]s: the first, and one for each receive that owns its future.
+    receivers: AtomicUsize,
 }
 
 impl Endpoint {
@@ -80,6 +82,7 @@ impl Endpoint {
             deadline,
             this: this.clone(),
             senders: 0.into(),
+            receivers: 1.into(),
         })
     }
 
@@ -221,7 +224,7 @@ impl Drop for RawSender {
 
 impl Drop for RawReceiver {
     fn drop(&mut self) {
-        if !self.0.is_service() {
+        if !self.0.is_service() && self.0.receivers.fetch_sub(1, SeqCst) == 1 {
             self.0.group.communicator.close_receiver(&self.0.channel);
         }
     }

@@ -1,6 +1,6 @@
 //! Receiving one message: waiting for its turn, and finding the message.
 
-use std::{io, mem, panic::Location, sync::atomic::Ordering::Relaxed, task::Waker};
+use std::{io, mem, ops::Deref, panic::Location, sync::atomic::Ordering::Relaxed, task::Waker};
 
 use rankwire_base::error::{Cause, Error, ErrorKind, Result};
 use rankwire_transport_api::{
@@ -35,7 +35,7 @@ impl RawReceiver {
     /// It takes its turn when it is called. If it is dropped, no message is lost.
     #[inline(always)]
     #[track_caller]
-    pub fn receive<'a, D: Destination + 'a, T>(
+    pub fn receive<'a, D: Destination + 'a, T: 'a>(
         &'a self,
         from: Option<usize>,
         destination: D,
@@ -47,52 +47,75 @@ impl RawReceiver {
     /// Likewise, into `buffer` if there is one. The caller keeps its memory for as long as the future.
     #[inline(always)]
     #[track_caller]
-    pub fn receive_to<'a, D: Destination + 'a, T>(
+    pub fn receive_to<'a, D: Destination + 'a, T: 'a>(
         &'a self,
         from: Option<usize>,
-        mut destination: D,
+        destination: D,
         buffer: Option<Box<dyn DeviceBuffer>>,
         output: impl FnOnce(usize, D::Output) -> T + Send + 'a,
     ) -> impl Future<Output = Result<T>> + Send + 'a {
-        let (endpoint, group) = (&*self.0, &self.0.group);
-        // An actor's wait for its next message is idle time, and no call of the program.
-        let start = group.engine.stopwatch().filter(|_| !endpoint.is_service());
-        let mut receiving = Receiving::post(endpoint, from, Location::caller());
-        async move {
-            // By reference, since moving it would cost as much as the rest.
-            let (receiving, buffer) = (&mut receiving, buffer.as_deref());
-            if let Some(rank) = from.filter(|_| receiving.posted.is_none()) {
-                group.check_rank(rank)?;
-            }
-            let outcome = loop {
-                let room = destination.room();
-                let searching =
-                    group.engine.wait(|attempt| receiving.search(attempt, room, buffer.is_none()));
-                match searching.await {
-                    Found::Received(len) => break Ok((receiving.source, len)),
-                    Found::Matched(claim) => {
-                        match receiving.fill(*claim, destination.room(), buffer).await {
-                            Ok(None) => {}
-                            Ok(Some(filled)) => break Ok(filled),
-                            Err(cause) => break Err(Box::new(cause)),
-                        }
-                    }
-                    Found::Failed(cause) => break Err(cause),
-                }
-            };
-            receiving.leave();
-            group.engine.record(start, group.id(), receiving.activity);
-            let (peer, len) = outcome.map_err(|cause| endpoint.failure("receive", *cause))?;
-            let message =
-                destination.finish(len).map_err(|reason| endpoint.misfit(peer, &reason))?;
-            Ok(output(group.rank_of(peer).unwrap_or(peer), message))
+        receive(&*self.0, from, destination, buffer, output)
+    }
+
+    /// Likewise, for a future of its own, which keeps the channel open.
+    #[track_caller]
+    pub fn receive_owned<D: Destination>(
+        &self,
+        from: usize,
+        destination: D,
+        buffer: Option<Box<dyn DeviceBuffer>>,
+    ) -> impl Future<Output = Result<D::Output>> + Send + use<D> {
+        self.0.receivers.fetch_add(1, Relaxed);
+        let open = Self(self.0.clone());
+        receive(self.0.clone(), Some(from), destination, buffer, |_, message| (open, message).1)
+    }
+}
+
+#[inline(always)]
+#[track_caller]
+fn receive<E: Deref<Target = Endpoint> + Clone + Send, D: Destination, T>(
+    endpoint: E,
+    from: Option<usize>,
+    mut destination: D,
+    buffer: Option<Box<dyn DeviceBuffer>>,
+    output: impl FnOnce(usize, D::Output) -> T + Send,
+) -> impl Future<Output = Result<T>> + Send {
+    // An actor's wait for its next message is idle time, and no call of the program.
+    let start = endpoint.engine().stopwatch().filter(|_| !endpoint.is_service());
+    let mut receiving = Receiving::post(endpoint.clone(), from, Location::caller());
+    async move {
+        // By reference, since moving it would cost as much as the rest.
+        let (receiving, buffer, group) = (&mut receiving, buffer.as_deref(), &endpoint.group);
+        if let Some(rank) = from.filter(|_| receiving.posted.is_none()) {
+            group.check_rank(rank)?;
         }
+        let outcome = loop {
+            let room = destination.room();
+            let searching =
+                group.engine.wait(|attempt| receiving.search(attempt, room, buffer.is_none()));
+            match searching.await {
+                Found::Received(len) => break Ok((receiving.source, len)),
+                Found::Matched(claim) => {
+                    match receiving.fill(*claim, destination.room(), buffer).await {
+                        Ok(None) => {}
+                        Ok(Some(filled)) => break Ok(filled),
+                        Err(cause) => break Err(Box::new(cause)),
+                    }
+                }
+                Found::Failed(cause) => break Err(cause),
+            }
+        };
+        receiving.leave();
+        group.engine.record(start, group.id(), receiving.activity);
+        let (peer, len) = outcome.map_err(|cause| endpoint.failure("receive", *cause))?;
+        let message = destination.finish(len).map_err(|reason| endpoint.misfit(peer, &reason))?;
+        Ok(output(group.rank_of(peer).unwrap_or(peer), message))
     }
 }
 
 /// Holds a receive's place, until it is done or dropped.
-struct Receiving<'a> {
-    endpoint: &'a Endpoint,
+struct Receiving<E: Deref<Target = Endpoint>> {
+    endpoint: E,
     activity: Activity,
     /// Its ticket among the wildcards. It is in their queue unless it is `posted`.
     wildcard: Option<u64>,
@@ -117,9 +140,9 @@ fn failed(cause: Cause) -> Search {
     Step::Done(Found::Failed(Box::new(cause)))
 }
 
-impl<'a> Receiving<'a> {
+impl<E: Deref<Target = Endpoint> + Clone> Receiving<E> {
     #[inline(always)]
-    fn post(endpoint: &'a Endpoint, from: Option<usize>, site: Site) -> Self {
+    fn post(endpoint: E, from: Option<usize>, site: Site) -> Self {
         let (activity, channel) =
             (endpoint.engine().activity(&"recv", site, endpoint.deadline), &endpoint.channel);
         if !endpoint.is_service() {
@@ -177,7 +200,7 @@ impl<'a> Receiving<'a> {
         room: &mut impl ReceiveBuffer,
         is_on_host: bool,
     ) -> Search {
-        let endpoint = self.endpoint;
+        let endpoint = &*self.endpoint;
         let mut peer = endpoint.lock(rank);
         let Some((Queues { receiving, .. }, _)) = peer.matching.find(endpoint.context) else {
             return failed(endpoint.engine().peers.closed_here());
@@ -208,7 +231,8 @@ impl<'a> Receiving<'a> {
         attempt: &mut Attempt<'_>,
         room: &mut impl ReceiveBuffer,
     ) -> Search {
-        let (endpoint, channel) = (self.endpoint, &*self.endpoint.channel);
+        let endpoint = self.endpoint.clone();
+        let channel = &*endpoint.channel;
         let mut shared = channel.lock();
         if !shared.has_receiver {
             return failed(endpoint.engine().peers.closed_here());
@@ -268,7 +292,7 @@ impl<'a> Receiving<'a> {
         attempt: &mut Attempt<'_>,
         room: &mut impl ReceiveBuffer,
     ) -> Search {
-        let endpoint = self.endpoint;
+        let endpoint = &*self.endpoint;
         let Some((Queues { receiving, .. }, _)) = peer.matching.find(endpoint.context) else {
             return Step::Blocked;
         };
@@ -299,19 +323,23 @@ impl<'a> Receiving<'a> {
         buffer: Option<&'b dyn DeviceBuffer>,
     ) -> BoxFuture<'b, Result<Option<(usize, usize)>, Cause>> {
         let (peer, ticket) = self.posted.unwrap_or((claim.peer, CLAIMANT));
-        let (len, mut filling) = (claim.len, Filling::new(self.endpoint, claim, ticket, room));
+        let Self { endpoint, activity, wildcard, posted, .. } = self;
+        let endpoint: &Endpoint = endpoint;
+        let (len, mut filling) = (claim.len, Filling::new(endpoint, claim, ticket, room));
         Box::pin(async move {
             let is_filled = filling.run(buffer).await?;
             drop(filling);
-            if !is_filled && self.wildcard.is_some() {
-                self.endpoint.channel.add_wildcard(self.wildcard, self.activity);
-                self.posted = None;
-                self.endpoint.lock(peer).matching.end_receive(self.endpoint.context, ticket);
+            if !is_filled && wildcard.is_some() {
+                endpoint.channel.add_wildcard(*wildcard, *activity);
+                *posted = None;
+                endpoint.lock(peer).matching.end_receive(endpoint.context, ticket);
             }
             Ok(is_filled.then_some((peer, len)))
         })
     }
+}
 
+impl<E: Deref<Target = Endpoint>> Receiving<E> {
     #[inline(always)]
     fn leave(&mut self) {
         match (self.posted.take(), self.wildcard.take()) {
@@ -324,7 +352,7 @@ impl<'a> Receiving<'a> {
     }
 }
 
-impl Drop for Receiving<'_> {
+impl<E: Deref<Target = Endpoint>> Drop for Receiving<E> {
     #[inline]
     fn drop(&mut self) {
         self.leave();

@@ -300,9 +300,7 @@ impl<'a> Transfer<'a> {
         let part = match region {
             Region::Host(_) => None,
             Region::Device(_) => {
-                Box::pin(self.source.first_part(engine.devices(), [engine.rank(), peer]))
-                    .await
-                    .map_err(failed)?
+                Box::pin(self.source.first_part(engine, peer)).await.map_err(failed)?
             }
         };
         let mut bytes =

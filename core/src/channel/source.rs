@@ -9,7 +9,7 @@ use rankwire_transport_api::{
 };
 
 use crate::{
-    device_paths::DevicePaths,
+    engine::Engine,
     matching::message::{RemoteRange, Storage},
     verified,
 };
@@ -53,19 +53,26 @@ impl<'a> Source<'a> {
     /// The first part for a peer's device to read, if that pays. Host memory is exposed by its link.
     pub async fn first_part(
         &mut self,
-        paths: &DevicePaths,
-        [own, peer]: [usize; 2],
+        engine: &Engine,
+        peer: usize,
     ) -> io::Result<Option<RemoteRange>> {
-        let len = self.len();
+        let (len, paths) = (self.len(), engine.devices());
         let Self::Device(device) = self else { return Ok(None) };
-        if len <= STAGED_AT_ONCE || paths.obstacle(peer).is_some() {
+        let by_nics = len > STAGED_AT_ONCE && engine.has_nics_to(peer).await;
+        if len <= STAGED_AT_ONCE || !by_nics && paths.obstacle(peer).is_some() {
             return Ok(None);
         }
 
         let needed = len.min(2 * BOUNCED_PART);
         let reserved = device.workspace.reserve_bounce_buffer(needed, needed).await;
-        device.bounce =
-            reserved.inspect_err(|error| paths.warn_of_staging(own, peer, &error.to_string())).ok();
+        device.bounce = reserved
+            .inspect_err(|error| paths.warn_of_staging(engine.rank(), peer, &error.to_string()))
+            .ok();
+        if let Some((bounce, _)) = device.bounce.take_if(|_| by_nics)
+            && let Some(buffer) = paths.note_nics(peer, device.workspace.for_nic(bounce).await)
+        {
+            device.bounce = engine.expose_to_nics(peer, &buffer).await.map(|key| (bounce, key));
+        }
         device.load_part(0)?;
         self.part(0).await
     }

@@ -5,11 +5,11 @@ use std::{any::Any, collections::VecDeque, io, mem, ops::Range};
 use rankwire_base::{block_on, checksum};
 use rankwire_transport_api::{
     copy::FillFrom,
-    device::{DeviceBuffer, DeviceStream, Transfers, Workspace},
+    device::{DeviceBuffer, DeviceRange, DeviceStream, NicBuffer, Transfers, Workspace},
 };
 
 use crate::{
-    device_paths::DevicePaths,
+    engine::{Engine, NicRead},
     matching::message::{RemoteRange, Storage},
 };
 
@@ -96,30 +96,71 @@ pub(super) struct DeviceTarget<'a> {
     /// The pinned memory's length, and how much of it unfinished uploads use.
     staging: usize,
     staged: usize,
+    landing: Option<NicBuffer>,
 }
 
 impl<'a> DeviceTarget<'a> {
     pub async fn new(buffer: &'a dyn DeviceBuffer, verify: bool) -> io::Result<Self> {
-        Ok(Self { buffer, workspace: buffer.lease().await?, verify, staging: 0, staged: 0 })
+        Ok(Self {
+            buffer,
+            workspace: buffer.lease().await?,
+            verify,
+            staging: 0,
+            staged: 0,
+            landing: None,
+        })
     }
 
     /// Copies a part from the device of `peer`. Returns whether its key could be opened.
     pub async fn read(
         &mut self,
-        paths: &DevicePaths,
+        engine: &Engine,
         peer: usize,
         part: &RemoteRange,
     ) -> io::Result<bool> {
         let from = part.offset..part.offset + part.range.len();
-        let Some(remote) = paths.open(&mut *self.workspace, peer, part.key, from.end).await else {
-            return Ok(false);
+        let remote = match part.key.is_for_nic() {
+            true => self.land(engine, peer, part).await,
+            false => engine
+                .devices()
+                .open(&mut *self.workspace, peer, part.key, from.end)
+                .await
+                .map(|all| all.part(from)),
         };
+        let Some(remote) = remote else { return Ok(false) };
         self.workspace.copy(
             DeviceStream::In,
             self.buffer.range().part(part.range.clone()),
-            remote.part(from),
+            remote,
         )?;
         self.finish().await.map(|()| true)
+    }
+
+    /// Has NICs bring a part to this device. They never write the program's memory, which it may free at any time.
+    async fn land(
+        &mut self,
+        engine: &Engine,
+        peer: usize,
+        part: &RemoteRange,
+    ) -> Option<DeviceRange> {
+        let len = part.range.len();
+        if self.landing.as_ref().is_none_or(|it| it.range.len() < len)
+            && engine.devices().is_allowed()
+        {
+            let reserving = async {
+                let (bounce, _) = self.workspace.reserve_bounce_buffer(len, len).await?;
+                self.workspace.for_nic(bounce).await
+            };
+            self.landing = engine.devices().note_nics(peer, reserving.await);
+        }
+        let (landing, read) = (
+            self.landing.as_ref()?,
+            NicRead { peer, key: part.key, offset: part.offset, to: 0..len },
+        );
+        engine
+            .read_by_nics(&mut *self.workspace, landing, &[read])
+            .await
+            .then(|| landing.range.part(0..len))
     }
 
     /// Starts to upload these runs, each at its offset. Those that follow one another go as one.

@@ -15,6 +15,7 @@ mod health;
 mod membership;
 mod network;
 mod newcomers;
+mod nics;
 mod probe;
 mod progress;
 mod reconnect;
@@ -53,6 +54,7 @@ use crate::{
     threads::Worker,
 };
 
+pub use self::nics::NicRead;
 pub use self::{
     connect::Claim,
     exit::is_child_of_rank,

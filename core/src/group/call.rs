@@ -274,6 +274,17 @@ impl Call {
         group.engine.wait(move |attempt| pipes.receive(group, index, attempt, &mut sink))
     }
 
+    /// For a wait outside the pipes: fails once the call cannot finish, since its group is broken or a member has gone.
+    pub fn check(&self) -> Outcome {
+        let Group { communicator, engine, members, .. } = &*self.group;
+        let broken = communicator.is_broken(self.pipes.sequence).then(|| {
+            communicator.failure(self.pipes.sequence).unwrap_or_else(|| engine.peers.closed_here())
+        });
+        broken
+            .or_else(|| members.iter().find_map(|&member| engine.peers.gone(member)))
+            .map_or(Ok(()), |cause| Err(cause.into()))
+    }
+
     /// Counts `bytes` of work done outside the pipes, and lets other tasks run if that is due.
     pub fn pause(&self, bytes: usize) -> impl Future<Output = ()> {
         self.group.communicator.note_progress(self.pipes.sequence);

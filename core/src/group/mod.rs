@@ -9,9 +9,12 @@ mod placement;
 mod remote;
 mod sink;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+use std::{
+    any::Any,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use rankwire_base::error::{Cause, Error, ErrorKind, Result, invalid};
@@ -53,6 +56,8 @@ pub struct Group {
     is_whole_job: AtomicBool,
     /// For the collectives to note which row of their table they have last chosen.
     pub last_choice: AtomicUsize,
+    /// For the calls that are enqueued on streams to keep their state in.
+    pub enqueued: OnceLock<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Group {
@@ -99,6 +104,7 @@ impl Group {
             backlog: Arc::default(),
             is_whole_job: false.into(),
             last_choice: usize::MAX.into(),
+            enqueued: OnceLock::new(),
         });
         group.communicator.set_members(rank, group.members.clone(), Arc::downgrade(&group) as _);
         group

@@ -8,8 +8,10 @@
 
 mod checked;
 
+mod fabric;
 mod packing;
 mod region;
+mod resident;
 
 use std::{any::Any, io, ops::Range};
 
@@ -17,11 +19,10 @@ use crate::{BoxFuture, remote::RemoteKey};
 
 pub use checked::Transfers;
 
+pub use fabric::{DeviceBlock, NicBuffer};
 pub use packing::{PackedLayout, Packer};
 pub use region::{DeviceRange, Region, RegionMut};
-
-/// The most sources of one [`Fold`].
-pub const MOST_SOURCES: usize = 8;
+pub use resident::{MOST_RANKS_SCHEDULED, Part, Resident, Schedule};
 
 /// Who keeps a buffer's memory allocated during a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +31,8 @@ pub enum Tenure {
     Borrowed,
     /// The call itself.
     Owned,
+    /// The order of its stream, which is made to wait for a [`Resident`] kernel before the call returns.
+    Enqueued,
 }
 
 /// A program's buffer on a device, as it was when the call was made.
@@ -60,7 +63,7 @@ pub enum DeviceStream {
 pub struct Fold<'a> {
     /// Gets the result. It may be one of the sources.
     pub out: DeviceRange,
-    /// One to [`MOST_SOURCES`].
+    /// One to [`Workspace::most_sources`].
     pub sources: &'a [DeviceRange],
     /// The number of elements.
     pub count: usize,
@@ -68,8 +71,6 @@ pub struct Fold<'a> {
     pub resumes: usize,
     /// Whether `out` gets elements, and not partial results.
     pub finishes: bool,
-    /// Four bytes to set if a result overflows. A kernel that can overflow needs them.
-    pub overflow: Option<DeviceRange>,
 }
 
 /// The streams and memory that one call works with. No method blocks its thread.
@@ -86,6 +87,12 @@ pub trait Workspace: Send + Sync {
         wanted: usize,
         least: usize,
     ) -> BoxFuture<'_, io::Result<(DeviceRange, RemoteKey)>>;
+
+    /// One of its bounce buffers, for a NIC. An error says why this device cannot be reached so.
+    fn for_nic(&mut self, bounce: DeviceRange) -> BoxFuture<'_, io::Result<NicBuffer>>;
+
+    /// Makes what a NIC has written visible to later work.
+    fn flush(&mut self) -> BoxFuture<'_, io::Result<()>>;
 
     /// Takes pinned host memory.
     fn reserve_staging(&mut self, len: usize) -> BoxFuture<'_, io::Result<()>>;
@@ -112,8 +119,14 @@ pub trait Workspace: Send + Sync {
     /// Enqueues a copy from the staging memory, from offset `at` on.
     fn upload(&mut self, stream: DeviceStream, to: DeviceRange, at: usize) -> io::Result<()>;
 
+    /// The most sources of one [`Fold`].
+    fn most_sources(&self) -> usize;
+
     /// Enqueues a reduction on [`DeviceStream::Work`].
     fn fold(&mut self, fold: Fold<'_>) -> io::Result<()>;
+
+    /// Whether a reduction that has finished has overflowed.
+    fn has_overflowed(&self) -> bool;
 
     /// Makes the adopted buffers' streams wait for what was enqueued.
     fn submit(&mut self) -> io::Result<()>;

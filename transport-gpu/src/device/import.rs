@@ -53,6 +53,11 @@ impl Imports {
         open.last().cloned()
     }
 
+    /// The open mapping whose range starts at `address`.
+    pub fn at(&self, address: u64) -> Option<Arc<Mapping>> {
+        self.open.lock().iter().find(|mapping| mapping.range().address() == address).cloned()
+    }
+
     pub async fn open(
         &'static self,
         device: &'static Device,

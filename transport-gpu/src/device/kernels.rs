@@ -8,7 +8,7 @@ use std::{
 
 use cudarc::driver::sys;
 use parking_lot::Mutex;
-use rankwire_transport_api::device::{Fold, MOST_SOURCES};
+use rankwire_transport_api::device::Fold;
 
 use super::Device;
 use crate::{driver::check, stream::Stream, waiting::offload};
@@ -17,22 +17,45 @@ const THREADS: usize = 256;
 const BLOCKS_PER_MULTIPROCESSOR: usize = 8;
 const BYTES_PER_LOAD: usize = 16;
 
-/// The PTX of an element type, its element's size, and the size of a partial result.
-fn module_of(element: &str) -> Option<(&'static str, usize, usize)> {
-    macro_rules! modules {
-        ($($name:literal $(| $alias:literal)? => $size:literal, $partial:literal;)*) => {
-            match element {
-                $($name $(| $alias)? => Some((include_str!(concat!("../../kernels/ptx/", $name, ".ptx")), $size, $partial)),)*
-                _ => None,
-            }
-        };
-    }
-    // CUDA has no 32-bit hosts.
-    modules! {
-        "i8" => 1, 1; "i16" => 2, 2; "i32" => 4, 4; "i64" | "isize" => 8, 8; "i128" => 16, 16;
-        "u8" => 1, 1; "u16" => 2, 2; "u32" => 4, 4; "u64" | "usize" => 8, 8; "u128" => 16, 16;
-        "f16" => 2, 4; "bf16" => 2, 4; "f32" => 4, 4; "f64" => 8, 8;
-    }
+pub(crate) const MOST_SOURCES: usize = 8;
+
+/// The kernels of one element type.
+struct Modules {
+    element: &'static str,
+    element_size: usize,
+    partial_size: usize,
+    folds: &'static str,
+    resident: &'static str,
+}
+
+macro_rules! modules {
+    ($($name:literal => $size:literal, $partial:literal;)*) => {
+        [$(Modules {
+            element: $name,
+            element_size: $size,
+            partial_size: $partial,
+            folds: include_str!(concat!("../../kernels/ptx/", $name, ".ptx")),
+            resident: include_str!(concat!("../../kernels/ptx/resident/", $name, ".ptx")),
+        }),*]
+    };
+}
+
+static MODULES: [Modules; 14] = modules! {
+    "i8" => 1, 1; "i16" => 2, 2; "i32" => 4, 4; "i64" => 8, 8; "i128" => 16, 16;
+    "u8" => 1, 1; "u16" => 2, 2; "u32" => 4, 4; "u64" => 8, 8; "u128" => 16, 16;
+    "f16" => 2, 4; "bf16" => 2, 4; "f32" => 4, 4; "f64" => 8, 8;
+};
+
+/// CUDA has no 32-bit hosts.
+const ALIASES: [(&str, &str); 2] = [("isize", "i64"), ("usize", "u64")];
+
+fn modules_of(element: &str) -> io::Result<&'static Modules> {
+    let element =
+        ALIASES.iter().find(|(alias, _)| *alias == element).map_or(element, |(_, name)| name);
+    MODULES
+        .iter()
+        .find(|it| it.element == element)
+        .ok_or_else(|| io::Error::other(format!("there are no kernels for {element}")))
 }
 
 /// A kernel's handle. Its module is never unloaded.
@@ -42,6 +65,7 @@ pub(crate) struct Function(usize);
 /// One operator on one element type.
 #[derive(Clone, Copy)]
 pub(crate) struct Kernel {
+    pub can_overflow: bool,
     function: Function,
     element_size: usize,
     partial_size: usize,
@@ -51,7 +75,7 @@ pub(crate) struct Kernel {
 pub(crate) struct Kernels {
     ready: Mutex<HashMap<(&'static str, &'static str), Kernel>>,
     /// Held while the driver compiles, so that `ready` never is.
-    modules: Mutex<HashMap<&'static str, usize>>,
+    modules: Mutex<HashMap<(&'static str, bool), usize>>,
 }
 
 impl Kernels {
@@ -71,23 +95,42 @@ impl Kernels {
     }
 
     fn load(&self, operator: &'static str, element: &'static str) -> io::Result<Kernel> {
-        let (ptx, element_size, partial_size) = module_of(element)
-            .ok_or_else(|| io::Error::other(format!("there are no kernels for {element}")))?;
+        let &Modules { element_size, partial_size, folds, .. } = modules_of(element)?;
+        let can_overflow = matches!(operator, "Sum" | "Prod") && element.starts_with(['i', 'u']);
         let name = format!("fold_{}", operator.trim_start_matches("Bit").to_lowercase());
-        let kernel =
-            Kernel { function: self.function(element, ptx, &name)?, element_size, partial_size };
+        let kernel = Kernel {
+            can_overflow,
+            function: self.function((element, false), folds, &name)?,
+            element_size,
+            partial_size,
+        };
         self.ready.lock().insert((operator, element), kernel);
         Ok(kernel)
     }
 
     /// It may block. The context is bound.
     pub fn packing(&self) -> io::Result<Function> {
-        self.function("packing", include_str!("../../kernels/ptx/packing.ptx"), "pack")
+        self.function(("packing", false), include_str!("../../kernels/ptx/packing.ptx"), "pack")
     }
 
-    fn function(&self, file: &'static str, ptx: &str, name: &str) -> io::Result<Function> {
+    /// The resident kernel of every element type. It may block. The context is bound.
+    pub fn resident(&self) -> io::Result<HashMap<&'static str, Function>> {
+        let load = |name| {
+            let modules = modules_of(name)?;
+            Ok((name, self.function((modules.element, true), modules.resident, "resident")?))
+        };
+        MODULES
+            .iter()
+            .map(|it| it.element)
+            .chain(ALIASES.map(|(alias, _)| alias))
+            .map(load)
+            .collect()
+    }
+
+    /// `file` is a module's name, and whether it is the resident one.
+    fn function(&self, file: (&'static str, bool), ptx: &str, name: &str) -> io::Result<Function> {
         let mut modules = self.modules.lock();
-        if !modules.contains_key(file) {
+        if !modules.contains_key(&file) {
             let (mut module, ptx) = (ptr::null_mut(), CString::new(ptx)?);
             // SAFETY: the text ends with a zero, and the call only writes `module`.
             check("cuModuleLoadData", unsafe {
@@ -102,7 +145,7 @@ impl Kernels {
         }
         let name = CString::new(name)?;
         let (mut function, module) =
-            (ptr::null_mut(), ptr::with_exposed_provenance_mut(modules[file]));
+            (ptr::null_mut(), ptr::with_exposed_provenance_mut(modules[&file]));
         // SAFETY: the module is loaded, and the call only writes `function`.
         check("cuModuleGetFunction", unsafe {
             sys::cuModuleGetFunction(&mut function, module, name.as_ptr())
@@ -121,14 +164,12 @@ impl Kernel {
         device: &Device,
         stream: &mut Stream,
         fold: Fold<'_>,
+        mut overflow: u64,
     ) -> io::Result<()> {
         let len = |is_partial| {
             fold.count * if is_partial { self.partial_size } else { self.element_size }
         };
-        assert!(
-            (1..=MOST_SOURCES).contains(&fold.sources.len())
-                && fold.out.len() == len(!fold.finishes)
-        );
+        assert!(fold.out.len() == len(!fold.finishes));
         let mut sources = [0u64; MOST_SOURCES];
         for (index, source) in fold.sources.iter().enumerate() {
             assert_eq!(source.len(), len(index == 0 && fold.resumes > 0));
@@ -138,7 +179,7 @@ impl Kernel {
             (fold.out.address(), fold.sources.len() as u32, fold.count as u64);
         let mut flags = u32::from(fold.resumes > 0) | u32::from(!fold.finishes) << 1;
         let mut ranks = fold.resumes.max(1) as u32;
-        let mut overflow = fold.overflow.map_or(0, |word| word.address());
+
         let mut parameters = [
             ptr::from_mut(&mut out).cast(),
             ptr::from_mut(&mut sources).cast(),
@@ -175,13 +216,25 @@ impl Function {
     ) -> io::Result<()> {
         let most_blocks = BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors as usize;
         let threads = count.clamp(1, THREADS);
-        let blocks = count.div_ceil(per_thread * threads).min(most_blocks).max(1) as u32;
+        let blocks = count.div_ceil(per_thread * threads).min(most_blocks).max(1);
+        // SAFETY: the caller vouches for it.
+        unsafe { self.launch_grid(stream, [blocks, threads], parameters) }
+    }
+
+    /// # Safety
+    /// As for [`launch`](Self::launch).
+    pub unsafe fn launch_grid(
+        self,
+        stream: sys::CUstream,
+        [blocks, threads]: [usize; 2],
+        parameters: &mut [*mut c_void],
+    ) -> io::Result<()> {
         let function = ptr::with_exposed_provenance_mut(self.0);
         // SAFETY: the caller vouches for it.
         check("cuLaunchKernel", unsafe {
             sys::cuLaunchKernel(
                 function,
-                blocks,
+                blocks as u32,
                 1,
                 1,
                 threads as u32,

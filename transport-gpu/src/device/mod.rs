@@ -3,9 +3,14 @@
 pub(crate) mod export;
 pub(crate) mod import;
 pub(crate) mod kernels;
+mod nic;
 pub(crate) mod pool;
 
-use std::{io, sync::Arc};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    io,
+    sync::{Arc, OnceLock},
+};
 
 use cudarc::driver::{CudaContext, sys};
 use parking_lot::Mutex;
@@ -33,6 +38,26 @@ pub(crate) struct Device {
     pub imports: Imports,
     pub kernels: Kernels,
     idle_streams: Mutex<Vec<Stream>>,
+    /// By stream, the rank whose unfinished calls are on it, and how many they are.
+    occupied: Mutex<HashMap<usize, (usize, usize)>>,
+    /// Whether a NIC's writes have to be flushed, once that is known.
+    needs_flush: OnceLock<bool>,
+}
+
+/// Stands for a call that holds a stream.
+pub(crate) struct Occupancy(&'static Device, Option<usize>);
+
+impl Drop for Occupancy {
+    fn drop(&mut self) {
+        if let Some(stream) = self.1
+            && let Entry::Occupied(mut entry) = self.0.occupied.lock().entry(stream)
+        {
+            entry.get_mut().1 -= 1;
+            if entry.get().1 == 0 {
+                entry.remove();
+            }
+        }
+    }
 }
 
 impl Device {
@@ -55,6 +80,8 @@ impl Device {
             imports: Imports::default(),
             kernels: Kernels::default(),
             idle_streams: Mutex::default(),
+            occupied: Mutex::default(),
+            needs_flush: OnceLock::new(),
         }));
         devices.push(device);
         Ok(device)
@@ -74,6 +101,20 @@ impl Device {
     pub fn bind(&self) -> io::Result<()> {
         // SAFETY: this device keeps the context alive.
         check("cuCtxSetCurrent", unsafe { sys::cuCtxSetCurrent(self.context.cu_ctx()) })
+    }
+
+    /// Fails if another rank of this process holds the stream, and so may be waiting for this one.
+    pub fn occupy(&'static self, stream: Option<usize>, rank: usize) -> io::Result<Occupancy> {
+        if let Some(stream) = stream {
+            let mut occupied = self.occupied.lock();
+            let (holder, calls) = occupied.entry(stream).or_insert((rank, 0));
+            if *holder != rank {
+                let text = "another rank of this process has a call on the same stream, which this one could never meet. Give each rank a stream of its own";
+                return Err(io::Error::new(io::ErrorKind::InvalidInput, text));
+            }
+            *calls += 1;
+        }
+        Ok(Occupancy(self, stream))
     }
 
     pub fn take_stream(&self) -> io::Result<Stream> {

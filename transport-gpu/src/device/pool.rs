@@ -1,10 +1,15 @@
 //! Memory that is allocated once and lent to one call after another.
 
-use std::{io, ops::Deref, ptr};
+use std::{
+    io,
+    ops::Deref,
+    ptr,
+    sync::{Arc, OnceLock},
+};
 
 use cudarc::driver::sys;
 use parking_lot::Mutex;
-use rankwire_transport_api::device::DeviceRange;
+use rankwire_transport_api::device::{DeviceBlock, DeviceRange};
 
 use super::{Device, export::Address};
 use crate::{capture::relaxed, driver::check, waiting::offload};
@@ -120,6 +125,8 @@ fn rounded(len: usize) -> usize {
 pub(crate) struct BounceBuffer {
     pub range: DeviceRange,
     pub address: Address,
+    /// Found out when a NIC first needs it.
+    pub for_nic: OnceLock<Result<Arc<DeviceBlock>, String>>,
 }
 
 impl Block for BounceBuffer {
@@ -136,7 +143,7 @@ impl Block for BounceBuffer {
             )?;
             DeviceRange::new(base + BOUNCE_HEADER as u64, len)
         };
-        Ok(Self { range, address: Address::of(device, base, len, proof) })
+        Ok(Self { range, address: Address::of(device, base, len, proof), for_nic: OnceLock::new() })
     }
 
     fn capacity(&self) -> usize {

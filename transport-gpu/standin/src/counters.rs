@@ -12,6 +12,12 @@ pub struct Counters {
     pub device_to_host_bytes: u64,
     /// Bytes copied within a device or between two.
     pub device_to_device_bytes: u64,
+    /// Copies that have run. What a kernel stores on the host counts among the bytes, and not here.
+    pub copies: u64,
+    /// Queries and synchronisations that have found a stream's work done.
+    pub host_waits: u64,
+    /// Calls of `cuFlushGPUDirectRDMAWrites`.
+    pub flushes: u64,
     /// Kernels that have run.
     pub kernel_launches: u64,
     /// Calls of `cuCtxSynchronize`.

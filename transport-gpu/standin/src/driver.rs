@@ -13,6 +13,8 @@ use std::{
 
 use crate::{
     allocation::Kind,
+    context::Context,
+    counters::count,
     memory::Memory,
     ptx::Kernel,
     queues::{Mark, Queues, StreamKind},
@@ -38,14 +40,6 @@ thread_local! {
     static THREAD: Cell<Handle> = const { Cell::new(0) };
 }
 
-/// A device's primary context, which is the only kind. Its index is the device's ordinal.
-pub(crate) struct Context {
-    pub handle: Handle,
-    pub retains: usize,
-    /// The contexts whose memory its kernels may use.
-    pub peers: Vec<usize>,
-}
-
 pub(crate) struct Event {
     pub context: usize,
     pub mark: Option<Mark>,
@@ -64,6 +58,10 @@ pub(crate) struct Driver {
     pub modules: BTreeMap<Handle, Module>,
     /// How often the mapping at each address has been opened and not closed.
     pub opens: BTreeMap<u64, usize>,
+    /// The ends of the kernels that [wait](Kernel::waits), until they have run.
+    pub unattended: Vec<Mark>,
+    /// Whether a kernel has failed, which spoils every later wait.
+    pub has_faulted: bool,
 }
 
 static DRIVER: OnceLock<Result<Mutex<Driver>>> = OnceLock::new();
@@ -72,14 +70,17 @@ pub(crate) fn initialize() -> Result {
     let create = || {
         require(SETTINGS.init_error == 0, Error(SETTINGS.init_error))?;
         require(!SETTINGS.visible.is_empty(), Error::NO_DEVICE)?;
-        let context = |_| Context { handle: fresh_handle(), retains: 0, peers: Vec::new() };
+        let context =
+            |ordinal| Context { handle: fresh_handle(), ordinal, retains: 0, peers: Vec::new() };
         Ok(Mutex::new(Driver {
-            contexts: SETTINGS.visible.iter().map(context).collect(),
+            contexts: (0..SETTINGS.visible.len()).map(context).collect(),
             memory: Memory::new()?,
             queues: Queues::default(),
             events: BTreeMap::new(),
             modules: BTreeMap::new(),
             opens: BTreeMap::new(),
+            unattended: Vec::new(),
+            has_faulted: false,
         }))
     };
     DRIVER.get_or_init(create).as_ref().map(|_| ()).map_err(|&error| error)
@@ -92,12 +93,12 @@ pub(crate) fn driver() -> Result<MutexGuard<'static, Driver>> {
 
 /// Blocks until the work before `mark` has run.
 pub(crate) fn wait(mut guard: MutexGuard<'static, Driver>, mark: Mark) -> Result {
-    while let Err(time) = guard.queues.run(mark, Instant::now()) {
+    while let Err(time) = guard.run(mark) {
         drop(guard);
         std::thread::sleep(time.saturating_duration_since(Instant::now()));
         guard = driver()?;
     }
-    Ok(())
+    guard.has_waited()
 }
 
 pub(crate) fn bound_context() -> Option<usize> {
@@ -105,6 +106,22 @@ pub(crate) fn bound_context() -> Option<usize> {
 }
 
 impl Driver {
+    /// Runs the work before `mark`, or says when to try again.
+    pub fn run(&mut self, mark: Mark) -> std::result::Result<(), Instant> {
+        self.queues.run(mark, Instant::now(), Some((&self.memory, &self.contexts)))
+    }
+
+    pub fn query(&mut self, mark: Mark) -> Result {
+        self.queues.admit_query(mark)?;
+        self.run(mark).map_err(|_| Error::NOT_READY)?;
+        self.has_waited()
+    }
+
+    fn has_waited(&self) -> Result {
+        count(|counters| counters.host_waits += 1);
+        require(!self.has_faulted, Error::LAUNCH_FAILED)
+    }
+
     pub fn ordinal(&self, device: i32) -> Result<usize> {
         let ordinal = usize::try_from(device).ok().filter(|&ordinal| ordinal < self.contexts.len());
         ordinal.ok_or(Error::INVALID_DEVICE)

@@ -13,6 +13,8 @@
 //!   when the copy runs, not when it is queued.
 //! - Kernels run in an interpreter that knows the instructions of Rankwire's PTX. A kernel can reach
 //!   only the allocations that its parameters point into.
+//! - A kernel that sleeps until memory changes runs by itself, with the work before it, and can reach all of
+//!   its context's memory. Every thread of a block must come to the same barrier.
 //! - During a stream capture, a query, a wait or an allocation spoils it unless the thread's mode allows that.
 //!
 //! A violation prints a line that starts with [`VIOLATION`] and aborts the process. These are:
@@ -39,6 +41,10 @@
 //! | `REFUSE_IPC` | Switch: `cuIpcOpenMemHandle` fails |
 //! | `NO_PEER_ACCESS` | Switch: no device can reach another, through IPC either |
 //! | `NO_POOLS` | Switch: there are no memory pools, so cudarc allocates with `cuMemAlloc` |
+//! | `DMA_BUF` | Switch: memory of `cuMemAlloc` has a descriptor, which is a memory file and no true dma-buf |
+//! | `PEER_MEMORY` | Switch: whole pages of `cuMemAlloc` do not fault on the host, so that a software NIC can pin them |
+//! | `SYNCHRONIZING_CALLS` | Switch: allocating, loading a module and opening a handle wait for the kernels that sleep |
+//! | `FAULTING_KERNELS` | Switch: such a kernel fails, and so does every later wait |
 //! | `DELAY_MS` | Copies, fills and kernels run no sooner than this long after they are queued |
 //! | `KILL_AT_COPY` | The process gets `SIGKILL` halfway through this copy, counted from 1 |
 //! | `FLIP_AT_COPY` | A bit flips in this device-to-device copy, counted from 1 |
@@ -54,6 +60,7 @@
 mod allocation;
 mod api;
 mod capture;
+mod context;
 mod counters;
 mod driver;
 mod ipc;
@@ -64,6 +71,7 @@ mod ptx;
 mod queues;
 mod settings;
 mod status;
+mod unattended;
 mod work;
 
 pub use allocation::POISON;

@@ -30,6 +30,17 @@ impl Mapping {
         Self::new(hint, length, libc::PROT_NONE, flags, -1)
     }
 
+    /// Makes `length` of its addresses show `file`.
+    pub fn overlay(&self, start: usize, length: usize, file: &File) -> Result {
+        assert!(start >= self.start && start + length <= self.start + self.length);
+        let (protection, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_FIXED);
+        // SAFETY: the pages that are replaced are this value's own, and nothing refers to them.
+        let mapped =
+            unsafe { libc::mmap(start as *mut _, length, protection, flags, file.as_raw_fd(), 0) };
+        require(mapped != libc::MAP_FAILED, Error::OUT_OF_MEMORY)
+    }
+
     fn new(hint: usize, length: usize, protection: i32, flags: i32, file: i32) -> Result<Self> {
         // SAFETY: without MAP_FIXED, a new mapping replaces nothing.
         let start = unsafe { libc::mmap(hint as *mut _, length, protection, flags, file, 0) };

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     hash::{BuildHasher, RandomState},
-    sync::Arc,
+    sync::{Arc, Weak},
 };
 
 use crate::{
@@ -17,12 +17,15 @@ use crate::{
 
 const DEVICE_ADDRESSES: usize = 64 << 30;
 const ALIGNMENT: u64 = 512;
+pub(crate) const PAGE: u64 = 4096;
 
 pub(crate) struct Memory {
     device_addresses: Mapping,
     allocations: BTreeMap<u64, Arc<Allocation>>,
     /// Each process counts from the same number, so an identity means nothing without its process.
     last_buffer_id: u64,
+    /// Freed in the order of a stream that has yet to get there. Only pool memory may have their addresses.
+    freeing: Vec<Weak<Allocation>>,
 }
 
 impl Memory {
@@ -32,7 +35,12 @@ impl Memory {
         let jitter = (RandomState::new().hash_one(()) as usize % (1 << 15)) << 21;
         let hint = (1 << 44) + slot * 2 * DEVICE_ADDRESSES + jitter;
         let device_addresses = Mapping::inaccessible(hint, DEVICE_ADDRESSES)?;
-        Ok(Self { device_addresses, allocations: BTreeMap::new(), last_buffer_id: 0 })
+        Ok(Self {
+            device_addresses,
+            allocations: BTreeMap::new(),
+            last_buffer_id: 0,
+            freeing: Vec::new(),
+        })
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<Allocation>> {
@@ -74,8 +82,14 @@ impl Memory {
         }
         let address = match kind {
             Kind::Managed | Kind::Pinned => backing.start as u64,
-            _ => self.lowest_free_address(size as u64)?,
+            _ => self.lowest_free_address(size as u64, matches!(kind, Kind::Pool { .. }))?,
         };
+        if let Kind::Plain(file) = &kind
+            && SETTINGS.peer_memory
+            && (size as u64).is_multiple_of(PAGE)
+        {
+            self.device_addresses.overlay(address as usize, size, file)?;
+        }
         count(|counters| *gauge(counters, &kind) += 1);
         self.last_buffer_id += 1;
         let buffer_id = self.last_buffer_id;
@@ -85,13 +99,19 @@ impl Memory {
     }
 
     /// Leaves a gap after each allocation, so that an overrun does not land in the next.
-    fn lowest_free_address(&self, size: u64) -> Result<u64> {
+    fn lowest_free_address(&self, size: u64, is_pool: bool) -> Result<u64> {
         let mut address = self.device_addresses.start as u64;
-        for next in self.all().filter(|next| !next.is_host_accessible()) {
+        let alignment = if size.is_multiple_of(PAGE) { PAGE } else { ALIGNMENT };
+        let mut taken =
+            Vec::from_iter(self.all().filter(|next| !next.is_host_accessible()).cloned());
+        taken.extend(self.freeing.iter().filter(|_| !is_pool).filter_map(Weak::upgrade));
+        taken.sort_by_key(|next| next.address);
+        for next in taken {
             if address + size + ALIGNMENT <= next.address {
                 break;
             }
-            address = (next.address + next.size as u64 + ALIGNMENT).next_multiple_of(ALIGNMENT);
+            address = address
+                .max((next.address + next.size as u64 + ALIGNMENT).next_multiple_of(alignment));
         }
         require(self.is_device_address(address + size), Error::OUT_OF_MEMORY)?;
         Ok(address)
@@ -106,6 +126,8 @@ impl Memory {
             violation!("this is the wrong call to release {allocation}");
         }
         ipc::retire(&allocation);
+        self.freeing.retain(|it| it.strong_count() > 0);
+        self.freeing.push(Arc::downgrade(&allocation));
         count(|counters| *gauge(counters, &allocation.kind) -= 1);
         allocation
     }

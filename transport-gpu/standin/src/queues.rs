@@ -2,17 +2,20 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use crate::{
     capture::captures,
+    context::Context,
     driver::{Handle, fresh_handle},
+    memory::Memory,
     settings::SETTINGS,
     status::{Error, Result, require, violation},
     work::Work,
 };
 
+pub(crate) const BETWEEN_PASSES: Duration = Duration::from_micros(100);
 /// How many queries in a row say "not ready" before one lets the work run.
 const REFUSED_QUERIES: u32 = 3;
 /// Past this, the oldest work runs. A stream that nothing waits for would otherwise hoard memory.
@@ -82,8 +85,9 @@ impl Queues {
 
     /// Its work still runs, as on a device.
     pub fn destroy(&mut self, stream: Handle) {
-        self.run_now(self.end(stream));
-        self.streams.remove(&stream);
+        if self.run_now(self.end(stream)) {
+            self.streams.remove(&stream);
+        }
     }
 
     pub fn end(&self, stream: Handle) -> Mark {
@@ -113,7 +117,7 @@ impl Queues {
         self.end(handle)
     }
 
-    pub fn query(&mut self, mark: Mark) -> Result {
+    pub fn admit_query(&mut self, mark: Mark) -> Result {
         if let Some(stream) = self.streams.get_mut(&mark.stream)
             && mark.position > stream.done
         {
@@ -121,20 +125,30 @@ impl Queues {
             last.refused_queries = last.refused_queries.saturating_add(1);
             require(last.refused_queries > REFUSED_QUERIES, Error::NOT_READY)?;
         }
-        self.run(mark, Instant::now()).map_err(|_| Error::NOT_READY)
+        Ok(())
     }
 
     /// Runs the work before `mark`, or says when the next piece of it will be ready.
-    pub fn run(&mut self, mark: Mark, now: Instant) -> std::result::Result<(), Instant> {
+    pub fn run(
+        &mut self,
+        mark: Mark,
+        now: Instant,
+        reach: Option<(&Memory, &[Context])>,
+    ) -> std::result::Result<(), Instant> {
         while let Some(stream) = self.streams.get_mut(&mark.stream)
             && stream.done < mark.position
         {
             let next = &mut stream.queue[0];
             if let Some(&earlier) = next.after.last() {
-                self.run(earlier, now)?;
+                self.run(earlier, now, reach)?;
                 self.streams.get_mut(&mark.stream).and_then(|stream| stream.queue[0].after.pop());
             } else if let Some(time) = next.not_before.filter(|&time| time > now) {
                 return Err(time);
+            } else if !next
+                .work
+                .advance(reach.map(|(memory, contexts)| (memory, &contexts[stream.context])))
+            {
+                return Err(now + BETWEEN_PASSES);
             } else {
                 stream.done += 1;
                 stream.queue.pop_front().expect("it was there above").work.run();
@@ -143,7 +157,8 @@ impl Queues {
         Ok(())
     }
 
-    fn run_now(&mut self, mark: Mark) {
-        self.run(mark, Instant::now() + SETTINGS.delay).expect("all work is ready by then");
+    /// Returns false if a kernel that waits is in the way.
+    fn run_now(&mut self, mark: Mark) -> bool {
+        self.run(mark, Instant::now() + SETTINGS.delay, None).is_ok()
     }
 }

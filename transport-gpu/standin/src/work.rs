@@ -7,6 +7,7 @@ use std::sync::{
 
 use crate::{
     allocation::{Allocation, Kind},
+    context::Context,
     counters::count,
     memory::Memory,
     ptx::Launch,
@@ -78,6 +79,23 @@ impl Work {
         matches!(self, Self::Copy { .. } | Self::Fill { .. } | Self::Kernel(_))
     }
 
+    /// Runs a kernel as far as it gets. Returns whether the work can end, which `run` then does.
+    ///
+    /// A kernel that waits learns addresses from memory, so it may reach all that its context can.
+    pub fn advance(&mut self, reach: Option<(&Memory, &Context)>) -> bool {
+        let Self::Kernel(launch) = self else { return true };
+        if !launch.kernel.waits() {
+            return launch.pass([].into_iter());
+        }
+        let Some((memory, context)) = reach else { return false };
+        let is_in_reach = |it: &&Arc<Allocation>| match &it.kind {
+            Kind::Pool { ready } => it.context == context.ordinal && ready.load(Relaxed),
+            Kind::Plain(_) if context.peers.contains(&it.context) => true,
+            _ => it.context == context.ordinal || it.is_host_accessible(),
+        };
+        launch.pass(memory.all().filter(is_in_reach))
+    }
+
     pub fn run(self) {
         match self {
             Self::Order => {}
@@ -92,10 +110,7 @@ impl Work {
             Self::Copy { to, from, length } => copy(to, from, length),
             // SAFETY: the place has this length.
             Self::Fill { mut to, byte, length } => unsafe { to.bytes().write_bytes(byte, length) },
-            Self::Kernel(launch) => {
-                launch.run();
-                count(|counters| counters.kernel_launches += 1);
-            }
+            Self::Kernel(_) => count(|counters| counters.kernel_launches += 1),
         }
     }
 }
@@ -120,6 +135,7 @@ fn copy(mut to: Location, mut from: Location, length: usize) {
             *target.add(length / 2) ^= 1;
         }
     }
+    count(|counters| counters.copies += 1);
     count(|counters| match direction {
         (false, true) => counters.host_to_device_bytes += length as u64,
         (true, false) => counters.device_to_host_bytes += length as u64,

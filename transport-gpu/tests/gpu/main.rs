@@ -1,9 +1,11 @@
 //! The GPU transport over real processes, on the stand-in driver.
 
+mod costs;
 mod drivers;
 mod faults;
 mod job;
 mod paths;
+mod streams;
 mod suite;
 
 use rankwire_cli::gpu_checks as checks;

@@ -1,6 +1,7 @@
 //! The checks of `rankwire doctor --gpu`, on each path.
 
 use rankwire::internals::{Tuning, tuned};
+use rankwire_cli::gpu_checks::streams;
 
 use crate::{
     checks::{
@@ -81,6 +82,14 @@ on_paths! {
     running_producers: hazards::running_producers, 2, [with_streams];
     dropped_collectives: hazards::dropped_collectives, 3, [ipc];
     forgotten_calls: hazards::forgotten_calls, 3, [ipc, staged_over_tcp];
+    enqueued: streams::every_collective, 3, [peer, half_staged];
+    enqueued_kernels: streams::every_kernel, 3, [ipc];
+    enqueued_order: streams::order, 3, [ipc, staged_over_tcp, without_pools];
+    enqueued_messages: streams::messages, 3, [ipc, verified];
+    enqueued_failures: streams::failures, 3, [ipc];
+    one_rank_enqueued: tiny_chunks_enqueued, 1, [ipc];
+    two_ranks_enqueued: tiny_chunks_enqueued, 2, [ipc, verified_ipc, staged_over_tcp];
+    nine_ranks_enqueued: tiny_chunks_enqueued, 9, [peer];
     three_ranks: tiny_chunks, 3, [ipc, staged_over_tcp, staged_over_quic, verified];
     one_rank: tiny_chunks, 1, [ipc];
     two_ranks: tiny_chunks, 2, [peer];
@@ -91,10 +100,8 @@ on_paths! {
 /// With so many chunks, every slot is used again and again. Ranks with host buffers come and go.
 async fn tiny_chunks(rig: &Rig) -> anyhow::Result<()> {
     let (rank, size) = rig.place();
-    let chunked = |chunk| {
-        let world = tuned(&rig.world, Tuning { chunk: Some(chunk), ..Tuning::default() });
-        Rig { world, stream: rig.stream.clone(), longest: 0 }
-    };
+    let chunked =
+        |chunk| rig.on(tuned(&rig.world, Tuning { chunk: Some(chunk), ..Tuning::default() }));
     collectives::every_call(&chunked(96), [Kind::Pool; 2], 251 * size, size / 2).await?;
     let mut draws = fastrand::Rng::with_seed(size as u64);
     // The short ones piggyback on the preflight, and the long one cannot.
@@ -105,4 +112,11 @@ async fn tiny_chunks(rig: &Rig) -> anyhow::Result<()> {
             .await?;
     }
     Ok(())
+}
+
+/// Each block of a kernel takes several steps.
+async fn tiny_chunks_enqueued(rig: &Rig) -> anyhow::Result<()> {
+    let (size, tuning) = (rig.world.size(), Tuning { chunk: Some(176), ..Tuning::default() });
+    let rig = rig.enqueueing().on(tuned(&rig.world, tuning));
+    collectives::every_call(&rig, [Kind::Offset; 2], 4501, size / 2).await
 }

@@ -15,20 +15,23 @@ fn physical(device: i32) -> Result<u8> {
 
 fn attribute(attribute: u32, physical: u8) -> i32 {
     match attribute {
-        1..=3 => 1024,                 // MAX_THREADS_PER_BLOCK, MAX_BLOCK_DIM_X and _Y
-        5 => i32::MAX,                 // MAX_GRID_DIM_X
-        10 => 32,                      // WARP_SIZE
-        16 => 4,                       // MULTIPROCESSOR_COUNT
-        18 | 20 | 88 => 0,             // INTEGRATED, COMPUTE_MODE, PAGEABLE_MEMORY_ACCESS
-        19 | 41 => 1,                  // CAN_MAP_HOST_MEMORY, UNIFIED_ADDRESSING
-        33 => i32::from(physical) + 1, // PCI_BUS_ID
-        34 | 50 => 0,                  // PCI_DEVICE_ID, PCI_DOMAIN_ID
-        39 => 2048,                    // MAX_THREADS_PER_MULTIPROCESSOR
-        40 => 2,                       // ASYNC_ENGINE_COUNT
-        75 => 7,                       // COMPUTE_CAPABILITY_MAJOR
-        76 => 0,                       // COMPUTE_CAPABILITY_MINOR
-        83 | 89 => 1,                  // MANAGED_MEMORY, CONCURRENT_MANAGED_ACCESS
-        115 => SETTINGS.pools.into(),  // MEMORY_POOLS_SUPPORTED
+        1..=3 => 1024,                  // MAX_THREADS_PER_BLOCK, MAX_BLOCK_DIM_X and _Y
+        5 => i32::MAX,                  // MAX_GRID_DIM_X
+        10 => 32,                       // WARP_SIZE
+        16 => 4,                        // MULTIPROCESSOR_COUNT
+        18 | 20 | 88 => 0,              // INTEGRATED, COMPUTE_MODE, PAGEABLE_MEMORY_ACCESS
+        19 | 41 => 1,                   // CAN_MAP_HOST_MEMORY, UNIFIED_ADDRESSING
+        33 => i32::from(physical) + 1,  // PCI_BUS_ID
+        34 | 50 => 0,                   // PCI_DEVICE_ID, PCI_DOMAIN_ID
+        39 => 2048,                     // MAX_THREADS_PER_MULTIPROCESSOR
+        40 => 2,                        // ASYNC_ENGINE_COUNT
+        75 => 7,                        // COMPUTE_CAPABILITY_MAJOR
+        76 => 0,                        // COMPUTE_CAPABILITY_MINOR
+        83 | 89 => 1,                   // MANAGED_MEMORY, CONCURRENT_MANAGED_ACCESS
+        115 => SETTINGS.pools.into(),   // MEMORY_POOLS_SUPPORTED
+        116 | 117 => 1,                 // GPU_DIRECT_RDMA_SUPPORTED, and a flush by the host
+        118 => 0,                       // GPU_DIRECT_RDMA_WRITES_ORDERING: none
+        124 => SETTINGS.dma_buf.into(), // DMA_BUF_SUPPORTED
         _ => violation!("the stand-in does not know device attribute {attribute}"),
     }
 }
@@ -77,6 +80,14 @@ export! {
 
     fn cuDeviceGetAttribute(value: Out<i32>, which: u32, device: i32) {
         put(value, attribute(which, physical(device)?))
+    }
+
+    fn cuDeviceGetPCIBusId(id: *mut u8, room: i32, device: i32) {
+        let text = format!("0000:{:02X}:00.0\0", physical(device)? + 1);
+        require(!id.is_null() && room as usize >= text.len(), Error::INVALID_VALUE)?;
+        // SAFETY: the caller has room for it.
+        unsafe { id.copy_from(text.as_ptr(), text.len()) };
+        Ok(())
     }
 
     fn cuDeviceTotalMem_v2(bytes: Out<usize>, device: i32) {

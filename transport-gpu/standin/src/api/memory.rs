@@ -1,6 +1,6 @@
 //! Allocating, describing and sharing memory.
 
-use std::{ffi::c_void, sync::Arc};
+use std::{ffi::c_void, os::fd::IntoRawFd, sync::Arc};
 
 use super::{Out, put};
 use crate::{
@@ -8,14 +8,17 @@ use crate::{
     counters::count,
     driver::{Handle, driver},
     ipc::{self, PackedHandle},
+    memory::PAGE,
     settings::SETTINGS,
     status::{Error, Result, require, violation},
+    unattended::may_synchronize,
     work::Work,
 };
 
 const LAZY_ENABLE_PEER_ACCESS: u32 = 1;
 
 fn allocate(address: Out<u64>, size: usize, kind: Kind) -> Result {
+    may_synchronize()?;
     let mut driver = driver()?;
     let context = driver.current();
     put(address, driver.memory.allocate(context, size, kind)?.address)
@@ -36,6 +39,7 @@ fn ordinal(allocation: &Allocation) -> usize {
 }
 
 fn open(handle: ipc::Handle, flags: u32) -> Result<u64> {
+    may_synchronize()?;
     let mut driver = driver()?;
     let context = driver.current();
     require(flags <= LAZY_ENABLE_PEER_ACCESS, Error::INVALID_VALUE)?;
@@ -142,6 +146,24 @@ export! {
         };
         // SAFETY: the caller has room for the attribute's type.
         unsafe { out.cast::<u8>().copy_from(u64::to_le_bytes(value).as_ptr(), width) };
+        Ok(())
+    }
+
+    fn cuMemGetHandleForAddressRange(descriptor: Out<i32>, address: u64, size: usize, kind: u32, flags: u64) {
+        let driver = driver()?;
+        driver.current();
+        require(SETTINGS.dma_buf, Error::NOT_SUPPORTED)?;
+        let allocation = driver.memory.find(address).ok_or(Error::INVALID_VALUE)?;
+        let Kind::Plain(file) = &allocation.kind else { return Err(Error::INVALID_VALUE) };
+        let is_whole = (address, size) == (allocation.address, allocation.size);
+        require(is_whole && (address | size as u64).is_multiple_of(PAGE) && (kind, flags) == (1, 0), Error::INVALID_VALUE)?;
+        put(descriptor, file.try_clone().map_err(|_| Error::UNKNOWN)?.into_raw_fd())
+    }
+
+    fn cuFlushGPUDirectRDMAWrites(target: u32, scope: u32) {
+        driver()?.current();
+        require(target == 0 && [100, 200].contains(&scope), Error::INVALID_VALUE)?;
+        count(|counters| counters.flushes += 1);
         Ok(())
     }
 

@@ -10,7 +10,9 @@ use crate::{
     allocation::{Allocation, Kind},
     driver::{Driver, Handle, Module, driver, fresh_handle},
     ptx::{self, Launch},
+    settings::SETTINGS,
     status::{Error, Result, require, violation},
+    unattended::{may_synchronize, see_to},
     work::Work,
 };
 
@@ -44,6 +46,7 @@ fn reachable(driver: &Driver, parameters: &[u8]) -> Vec<Arc<Allocation>> {
 
 export! {
     fn cuModuleLoadData(module: Out<Handle>, image: *const c_char) {
+        may_synchronize()?;
         // SAFETY: the caller passes PTX, which ends in NUL.
         let kernels = ptx::parse(unsafe { text(image) }?).map_err(|reason| {
             eprintln!("CUDA stand-in: cannot load the PTX: {reason}");
@@ -104,8 +107,15 @@ export! {
             parameters.extend(value);
         }
         let memory = reachable(&driver, &parameters);
-        let launch = Launch { kernel, blocks, block_size, parameters, memory };
-        driver.queues.push(stream, Work::Kernel(launch), None);
+        let waits = kernel.waits();
+        driver.has_faulted |= waits && SETTINGS.faulting_kernels;
+        if !driver.has_faulted {
+            let launch = Launch { kernel, blocks, block_size, parameters, memory, asleep: None };
+            let mark = driver.queues.push(stream, Work::Kernel(launch), None);
+            if waits {
+                see_to(&mut driver, mark);
+            }
+        }
         Ok(())
     }
 }

@@ -49,7 +49,7 @@ export! {
         let mut driver = driver()?;
         let stream = driver.stream(stream);
         let end = driver.queues.end(stream);
-        driver.queues.query(end)
+        driver.query(end)
     }
 
     fn cuStreamSynchronize(stream: Handle) {
@@ -83,7 +83,7 @@ export! {
 
     fn cuEventQuery(event: Handle) {
         let mut driver = driver()?;
-        driver.event(event).mark.map_or(Ok(()), |mark| driver.queues.query(mark))
+        driver.event(event).mark.map_or(Ok(()), |mark| driver.query(mark))
     }
 
     fn cuEventSynchronize(event: Handle) {

@@ -78,6 +78,7 @@ fn on_integers(operation: Operation, of: Type, operands: &Operands) -> Option<()
             operands.pairs(|a, _| ((a & mask).leading_zeros() - (64 - bits)).into())
         }
         Multiply => operands.pairs(u64::wrapping_mul),
+        MultiplyAdd => operands.each(|a, b, c, _| a.wrapping_mul(b).wrapping_add(c)),
         MultiplyWide => operands.pairs(|a, b| extend(a).wrapping_mul(extend(b))),
         MultiplyHigh if sign == 0 => {
             operands.pairs(|a, b| ((u128::from(a & mask) * u128::from(b & mask)) >> bits) as u64);

@@ -5,13 +5,11 @@ use std::collections::HashMap;
 use super::{
     Access, Class, Instruction, Kernel, Operation, Register, SPECIAL_REGISTERS, Type, arithmetic,
 };
-use crate::allocation::POISON;
-
-const UNSET: u64 = u64::from_ne_bytes([POISON; 8]);
 
 pub(super) struct Decoder<'a> {
     kernel: Kernel,
     registers: HashMap<&'a str, Register>,
+    hidden: Vec<(&'a str, Option<Register>)>,
     labels: HashMap<&'a str, usize>,
     /// The index of each branch, and its label.
     branches: Vec<(usize, &'a str)>,
@@ -19,10 +17,11 @@ pub(super) struct Decoder<'a> {
 
 impl<'a> Decoder<'a> {
     pub fn new(name: &str) -> Self {
-        let registers = vec![UNSET; SPECIAL_REGISTERS.len()];
+        let registers = vec![0; SPECIAL_REGISTERS.len()];
         Self {
             kernel: Kernel { name: name.into(), registers, ..Kernel::default() },
             registers: SPECIAL_REGISTERS.into_iter().zip(0..).collect(),
+            hidden: Vec::new(),
             labels: HashMap::new(),
             branches: Vec::new(),
         }
@@ -34,6 +33,20 @@ impl<'a> Decoder<'a> {
         let start = end.next_multiple_of(alignment);
         self.kernel.parameters.push(start..start + size);
         self.define(name, start as u64);
+    }
+
+    /// A register of an inner scope, which hides one of that name until the scope ends.
+    pub fn declare(&mut self, name: &'a str) {
+        let hidden = self.registers.get(name).copied();
+        self.hidden.push((name, hidden));
+        self.define(name, 0);
+    }
+
+    pub fn end_scope(&mut self) {
+        for (name, hidden) in self.hidden.drain(..) {
+            self.registers.remove(name);
+            self.registers.extend(hidden.map(|register| (name, register)));
+        }
     }
 
     pub fn label(&mut self, name: &'a str) {
@@ -70,6 +83,17 @@ impl<'a> Decoder<'a> {
             }
             _ if guard.is_some() => return None,
             (["ret"], []) => Instruction::Return,
+            (["bar", "sync"], ["0"]) => Instruction::Barrier(None),
+            (["bar", "red", "or", "pred"], &[out, "0", input]) => {
+                Instruction::Barrier(Some([self.register(out)?, self.register(input)?]))
+            }
+            (["nanosleep", "u32"], [_]) => Instruction::Sleep,
+            (["ld", "acquire", "sys", "global", "u64"], &[value, address]) => {
+                Instruction::Acquire(self.access(&["u64"], address, &[value])?)
+            }
+            (["st", "release", "sys", "global", "u64"], &[address, value]) => {
+                Instruction::Release(self.access(&["u64"], address, &[value])?)
+            }
             (["ld", "param", shape @ ..], [values @ .., address]) => {
                 Instruction::LoadParameter(self.access(shape, address, values)?)
             }
@@ -138,7 +162,7 @@ impl<'a> Decoder<'a> {
         }
         // Special registers do not end in a digit.
         let is_plain = word.starts_with('%') && word.ends_with(|it: char| it.is_ascii_digit());
-        Some(self.define(word, if is_plain { UNSET } else { constant(word)? }))
+        Some(self.define(word, if is_plain { 0 } else { constant(word)? }))
     }
 
     fn define(&mut self, word: &'a str, value: u64) -> Register {
@@ -175,6 +199,7 @@ fn operation(name: &[&str]) -> Option<Operation> {
         ["add", "cc"] => AddSettingCarry,
         ["addc", "cc"] => AddWithCarry,
         ["mul", "lo" | "rn"] => Multiply,
+        ["mad", "lo"] => MultiplyAdd,
         ["mul", "hi"] => MultiplyHigh,
         ["mul", "wide"] => MultiplyWide,
         ["div", "rn"] => Divide,

@@ -1,4 +1,4 @@
-//! An interpreter for the part of PTX that element-wise kernels need.
+//! An interpreter for the part of PTX that Rankwire's kernels need.
 //!
 //! Every register has 64 bits. Those above the width of its type mean nothing, so an instruction
 //! that they would disturb masks them first.
@@ -28,6 +28,13 @@ pub(crate) struct Kernel {
     /// What each register holds at the start.
     registers: Vec<u64>,
     instructions: Vec<Instruction>,
+}
+
+impl Kernel {
+    /// Whether it waits for memory to change, and so has to run although nothing waits for it.
+    pub fn waits(&self) -> bool {
+        self.instructions.iter().any(|it| matches!(it, Instruction::Sleep))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,6 +80,7 @@ enum Operation {
     AddWithCarry,
     Subtract,
     Multiply,
+    MultiplyAdd,
     MultiplyHigh,
     MultiplyWide,
     Divide,
@@ -112,6 +120,14 @@ enum Instruction {
     LoadParameter(Access),
     Load(Access),
     Store(Access),
+    /// An acquiring load of a word, which other processes and the host may be writing.
+    Acquire(Access),
+    /// A releasing store of one.
+    Release(Access),
+    /// Waits for the block's other threads. The first register then tells whether any has the second set.
+    Barrier(Option<[Register; 2]>),
+    /// Lets other work run.
+    Sleep,
     /// Taken always, or where the predicate has the given value.
     Branch {
         target: usize,

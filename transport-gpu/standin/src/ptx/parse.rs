@@ -26,11 +26,23 @@ fn kernel(text: &str) -> Result<Kernel, String> {
         decoder.parameter(name, size, alignment);
     }
     for mut statement in body.split(';') {
-        while let Some((label, rest)) = statement.split_once(':') {
-            decoder.label(label.trim());
-            statement = rest;
+        loop {
+            statement = statement.trim();
+            if let Some(rest) = statement.strip_prefix(['{', '}']) {
+                decoder.end_scope();
+                statement = rest;
+            } else if let Some((label, rest)) = statement.split_once(':') {
+                decoder.label(label);
+                statement = rest;
+            } else {
+                break;
+            }
         }
-        let statement = statement.trim();
+        if let [".reg", _, name] = statement.split_whitespace().collect::<Vec<_>>()[..]
+            && !name.contains('<')
+        {
+            decoder.declare(name);
+        }
         if !(statement.is_empty() || [".reg", ".pragma"].iter().any(|it| statement.starts_with(it)))
         {
             decoder.statement(statement).ok_or_else(|| format!("`{statement}` in {name}"))?;

@@ -35,6 +35,8 @@ fn use_cudarc() {
         host_to_device_bytes: 3 * 16,
         device_to_host_bytes: 3 * 48,
         device_to_device_bytes: 3 * 40,
+        copies: 3 * 7,
+        host_waits: counters().host_waits,
         context_syncs: 3,
         ..Counters::default()
     };
@@ -185,7 +187,7 @@ fn a_kernel_reaches_a_peer_once_that_is_enabled() {
 #[test]
 fn an_unknown_instruction_is_refused_at_load() {
     run(&[], || {
-        let ptx = ".address_size 64 .visible .entry wait() { bar.sync 0; ret; }";
+        let ptx = ".address_size 64 .visible .entry wait() { trap; ret; }";
         let loaded = stream_on(0).context().load_module(ptx.into());
         assert_eq!(loaded.unwrap_err().0, CUDA_ERROR_INVALID_PTX);
     })

@@ -1,11 +1,5 @@
-// The reduction kernels for one element type, which the macro ELEMENT names. Run `generate` after
-// a change.
-//
-// Each kernel computes out[i] = sources[0][i] op sources[1][i] op ... from left to right, with the
-// very bits of the host kernels in collectives/src/kernel. `out` may equal any source of the same
-// representation. Pointers must be aligned to their values. Grid and block are one-dimensional, and
-// of any size. The first source holds the values of `ranks` ranks. A sum or a product of integers that
-// does not fit wraps, and sets the word at `overflow`.
+// Reducing elements of the type that the macro ELEMENT names, with the very bits of the host kernels in
+// collectives/src/kernel.
 
 using i8 = signed char;
 using i16 = short;
@@ -21,8 +15,6 @@ using f32 = float;
 using f64 = double;
 struct f16 { u16 bits; };
 struct bf16 { u16 bits; };
-
-struct Sources { u64 pointers[8]; };
 
 // The first source holds partial results rather than elements.
 constexpr u32 FROM_PARTIALS = 1;
@@ -190,16 +182,15 @@ template <int N> Lanes<Partial, N> load_widened(u64 array, u64 block) {
     return partials;
 }
 
-// `left` holds so many `ranks`, and `right` one.
-template <class Op, int N> void merge(Lanes<Partial, N> &left, Lanes<Partial, N> right, u32 ranks, u64 overflow) {
+// `left` holds so many `ranks`, and `right` one. Returns whether a result has wrapped.
+template <class Op, int N> bool merge(Op, Lanes<Partial, N> &left, Lanes<Partial, N> right, u32 ranks) {
+    bool wraps = false;
     if constexpr (Op::CHECKS) {
-        bool wraps = false;
         for (int i = 0; i < N; i++) {
             Partial result = Op::apply(left.lane[i], right.lane[i]);
             wraps |= Op::wraps(left.lane[i], right.lane[i], result);
             left.lane[i] = result;
         }
-        if (wraps) Lanes<u32, 1>{{1}}.store(overflow, 0);
     } else if constexpr (Op::DIVIDES) {
         Partial of_left = Op::scale(ranks), shrink = 1 / Op::scale(ranks + 1);
         for (int i = 0; i < N; i++) left.lane[i] = Op::apply(left.lane[i], right.lane[i], of_left, shrink);
@@ -211,86 +202,75 @@ template <class Op, int N> void merge(Lanes<Partial, N> &left, Lanes<Partial, N>
     } else {
         for (int i = 0; i < N; i++) left.lane[i] = Op::apply(left.lane[i], right.lane[i]);
     }
+    return wraps;
 }
 
-// Reduces the elements from `block * N` on. It reads all of them before it writes any.
-template <class Op, int N>
-void fold_block(u64 out, const Sources &sources, u32 source_count, u64 block, u32 flags, u32 ranks,
-                u64 overflow) {
-    // Hides that these never change, or the compiler would copy the loop for each of their cases.
-    asm volatile("" : "+r"(source_count), "+r"(flags));
-    auto partials = WIDENS && (flags & FROM_PARTIALS)
-        ? Lanes<Partial, N>::load(sources.pointers[0], block)
-        : load_widened<N>(sources.pointers[0], block);
+template <class Op> bool divides(Op) { return Op::DIVIDES; }
+
+// One reduction from left to right. `out` may equal any source of the same representation. Pointers must be
+// aligned to their values. The first source holds the values of so many `ranks`.
+template <class Op, class Sources> struct Fold {
+    Op op;
+    u64 out;
+    const Sources &sources;
+    u32 source_count;
+    u32 flags;
+    u32 ranks;
+
+    // Reduces the elements from `block * N` on. It reads all of them before it writes any.
+    template <int N> bool fold_block(u64 block) const {
+        u32 source_count = this->source_count, flags = this->flags, ranks = this->ranks;
+        // Hides that these never change, or the compiler would copy the loop for each of their cases.
+        asm volatile("" : "+r"(source_count), "+r"(flags));
+        auto partials = WIDENS && (flags & FROM_PARTIALS)
+            ? Lanes<Partial, N>::load(sources[0], block)
+            : load_widened<N>(sources[0], block);
+        bool wraps = false;
 #pragma unroll 1
-    for (u32 source = 1; source < source_count; source++) {
-        merge<Op>(partials, load_widened<N>(sources.pointers[source], block), ranks++, overflow);
-    }
-
-    bool finishes = !(flags & TO_PARTIALS);
-    bool divides = Op::DIVIDES && finishes;
-    bool converts = WIDENS && (finishes || !(flags & FROM_PARTIALS));
-    if constexpr (Op::DIVIDES) {
-        Partial divisor = Partial(ranks) / Op::scale(ranks);
-        for (int i = 0; i < N && divides; i++) partials.lane[i] /= divisor;
-    }
-    // A mere copy keeps the bits of its NaNs.
-    if (source_count > 1 || divides || converts) {
-        for (int i = 0; i < N; i++) partials.lane[i] = canonical(partials.lane[i]);
-    }
-
-    if (WIDENS && finishes) {
-        Lanes<Element, N> elements;
-        for (int i = 0; i < N; i++) narrow(partials.lane[i], elements.lane[i]);
-        elements.store(out, block);
-    } else {
-        partials.store(out, block);
-    }
-}
-
-template <class Op>
-void fold(u64 out, const Sources &sources, u32 source_count, u64 count, u32 flags, u32 ranks, u64 overflow) {
-    constexpr int N = VECTOR_BYTES / sizeof(Element);
-    u64 thread = u64(blockIdx.x) * blockDim.x + threadIdx.x;
-    u64 threads = u64(gridDim.x) * blockDim.x;
-
-    u64 vectors = 0;
-    if constexpr (N > 1) {
-        if (thread >= count) return;
-        u64 address_bits = out;
-#pragma unroll 1
-        for (u32 source = 0; source < source_count; source++) address_bits |= sources.pointers[source];
-        if (address_bits % VECTOR_BYTES == 0) vectors = count / N;
-#pragma unroll 1
-        for (u64 block = thread; block < vectors; block += threads) {
-            fold_block<Op, N>(out, sources, source_count, block, flags, ranks, overflow);
+        for (u32 source = 1; source < source_count; source++) {
+            wraps |= merge(op, partials, load_widened<N>(sources[source], block), ranks++);
         }
-    }
-#pragma unroll 1
-    for (u64 index = vectors * N + thread; index < count; index += threads) {
-        fold_block<Op, 1>(out, sources, source_count, index, flags, ranks, overflow);
-    }
-}
 
-// Without __grid_constant__, each thread would copy the pointers in order to index them. The bound
-// keeps registers few enough for the largest block.
-#define KERNEL(name, Op)                                                                           \
-    extern "C" __global__ void __launch_bounds__(1024, 1) name(                                    \
-        u64 out, const __grid_constant__ Sources sources, u32 source_count, u64 count, u32 flags,  \
-        u32 ranks, u64 overflow) {                                                                 \
-        fold<Op>(out, sources, source_count, count, flags, ranks, overflow);                       \
-    }
-
-KERNEL(fold_sum, Sum)
-KERNEL(fold_prod, Prod)
-KERNEL(fold_min, Min)
-KERNEL(fold_max, Max)
+        bool finishes = !(flags & TO_PARTIALS);
+        bool averages = divides(op) && finishes;
+        bool converts = WIDENS && (finishes || !(flags & FROM_PARTIALS));
 #if FLOATING
-KERNEL(fold_avg, Avg)
-#else
-KERNEL(fold_wrappingsum, WrappingSum)
-KERNEL(fold_wrappingprod, WrappingProd)
-KERNEL(fold_and, And)
-KERNEL(fold_or, Or)
-KERNEL(fold_xor, Xor)
+        if (averages) {
+            Partial divisor = Partial(ranks) / Avg::scale(ranks);
+            for (int i = 0; i < N; i++) partials.lane[i] /= divisor;
+        }
 #endif
+        // A mere copy keeps the bits of its NaNs.
+        if (source_count > 1 || averages || converts) {
+            for (int i = 0; i < N; i++) partials.lane[i] = canonical(partials.lane[i]);
+        }
+
+        if (WIDENS && finishes) {
+            Lanes<Element, N> elements;
+            for (int i = 0; i < N; i++) narrow(partials.lane[i], elements.lane[i]);
+            elements.store(out, block);
+        } else {
+            partials.store(out, block);
+        }
+        return wraps;
+    }
+
+    // Does the share of one `thread` of so many. Returns whether a sum or a product of integers has wrapped.
+    bool run(u64 count, u64 thread, u64 threads) const {
+        constexpr int N = VECTOR_BYTES / sizeof(Element);
+        bool wraps = false;
+        u64 vectors = 0;
+        if constexpr (N > 1) {
+            if (thread >= count) return false;
+            u64 address_bits = out;
+#pragma unroll 1
+            for (u32 source = 0; source < source_count; source++) address_bits |= sources[source];
+            if (address_bits % VECTOR_BYTES == 0) vectors = count / N;
+#pragma unroll 1
+            for (u64 block = thread; block < vectors; block += threads) wraps |= fold_block<N>(block);
+        }
+#pragma unroll 1
+        for (u64 index = vectors * N + thread; index < count; index += threads) wraps |= fold_block<1>(index);
+        return wraps;
+    }
+};
