@@ -123,6 +123,11 @@ impl Builder {
         self.set("RDMA_DEVICES", devices.into())
     }
 
+    /// `RANKWIRE_OFI_PROVIDER`: the libfabric provider to use, such as `"psm3"`.
+    pub fn ofi_provider(self, name: impl Into<String>) -> Self {
+        self.set("OFI_PROVIDER", name.into())
+    }
+
     /// `RANKWIRE_ENCRYPT`: with `true` nothing leaves the host in the clear, so RDMA is not used, and
     /// with `false` data is not encrypted. By default, everything but RDMA is.
     pub fn encrypt(self, on: bool) -> Self {

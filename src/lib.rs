@@ -35,6 +35,7 @@ pub mod internals;
 mod local;
 mod local_rank;
 mod message;
+mod missing_ofi;
 pub mod op;
 mod pending;
 mod place;

@@ -34,6 +34,11 @@ impl Guest {
         self.undo.push(format!("ip link set rail{port} up"));
     }
 
+    /// Undoes [`unplug`](Self::unplug).
+    pub fn plug(&self, port: usize) {
+        run(&format!("ip link set rail{port} up"));
+    }
+
     /// Drops a share of the packets that `rxe<port>` sends.
     pub fn lose(&mut self, port: usize, percent: u32) {
         run(&format!("tc qdisc add dev rail{port} root netem loss {percent}%"));

@@ -109,10 +109,8 @@ impl Job {
         let mut processes = Processes::new(self.endings.len(), transport.loopback, self.time_limit);
         for (rank, variables) in self.variables.iter().enumerate() {
             let common = [("RANKWIRE_TRANSPORTS", transport.name), (ROUND, round)];
-            // In the guest of `tests/softroce-vm`, neighbours talk across its first cable.
-            let device = [("RANKWIRE_RDMA_DEVICES", ["rxe0", "rxe1"][rank % 2])];
-            let device = if transport.name == "rdma" { &device[..] } else { &[] };
-            processes.start(rank, &[device, variables, &common].concat());
+
+            processes.start(rank, &[&transport.nics(rank)[..], variables, &common].concat());
         }
         processes.expect(self.endings.iter().copied().enumerate());
         assert!(processes.is_marked(CARRIED), "no rank checked its transport");

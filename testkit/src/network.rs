@@ -80,6 +80,14 @@ impl Network {
         self.run_on(host, "ip link set lo up");
     }
 
+    /// Joins two hosts directly, by interfaces called `name` that are down.
+    pub fn add_cable(&self, name: &str, hosts: [usize; 2]) {
+        let [first, second] = hosts.map(|host| self.hosts[host].id());
+        run_line(&format!(
+            "ip link add {name} netns {first} type veth peer name {name} netns {second}"
+        ));
+    }
+
     fn entering(&self, host: usize) -> String {
         format!("nsenter --net --uts --target {}", self.hosts[host].id())
     }

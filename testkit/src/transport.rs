@@ -15,8 +15,24 @@ impl Transport {
     pub const SHM: Self =
         Self { name: "shm", loopback: IpAddr::V4(Ipv4Addr::LOCALHOST), refuses_reads: false };
     pub const RDMA: Self = Self { name: "rdma", ..Self::SHM };
+    pub const OFI: Self = Self { name: "ofi", ..Self::SHM };
     pub const SHM_WITHOUT_READS: Self = Self { refuses_reads: true, ..Self::SHM };
     pub const TCP_V4: Self = Self { name: "tcp", ..Self::SHM };
     pub const TCP_V6: Self = Self { loopback: IpAddr::V6(Ipv6Addr::LOCALHOST), ..Self::TCP_V4 };
     pub const QUIC: Self = Self { name: "quic", ..Self::SHM };
+
+    /// The settings that give `rank` its NICs. `CONFORMANCE_PROVIDER` names libfabric's provider.
+    pub fn nics(self, rank: usize) -> Vec<(&'static str, &'static str)> {
+        let provider: &str = std::env::var("CONFORMANCE_PROVIDER").unwrap_or("tcp".into()).leak();
+        // In the guest of `tests/softroce-vm`, neighbours talk across its first cable.
+        let in_guest = ["rxe0", "rxe1"][rank % 2];
+        let devices = match (self.name, provider) {
+            ("rdma", _) => return vec![("RANKWIRE_RDMA_DEVICES", in_guest)],
+            ("ofi", "verbs;ofi_rxm") => in_guest,
+            ("ofi", "shm" | "strict") => "",
+            ("ofi", _) => "lo",
+            _ => return Vec::new(),
+        };
+        vec![("RANKWIRE_OFI_PROVIDER", provider), ("RANKWIRE_RDMA_DEVICES", devices)]
+    }
 }

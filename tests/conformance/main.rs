@@ -9,9 +9,10 @@ macro_rules! on_every_transport {
     ($($case:ident: $job:expr;)*) => {$(
         on_transports!($case, $job, {
             shm: Transport::SHM,
-            #[cfg(any(feature = "rdma", feature = "rdma-linked"))]
             #[ignore = "needs tests/softroce-vm"]
             rdma: Transport::RDMA,
+            #[ignore = "needs libfabric"]
+            ofi: Transport::OFI,
             shm_without_reads: Transport::SHM_WITHOUT_READS,
             tcp_v4: Transport::TCP_V4,
             tcp_v6: Transport::TCP_V6,
@@ -58,11 +59,11 @@ mod leaving;
 mod lengths;
 mod loss;
 mod memory;
+mod ofi;
 mod outages;
 #[cfg(feature = "quic")]
 mod quic;
 mod rails;
-#[cfg(any(feature = "rdma", feature = "rdma-linked"))]
 mod rdma;
 mod reads;
 mod recovery;

@@ -9,6 +9,8 @@ use rankwire_testkit::guest::Guest;
 
 on_transports!(collectives, Job::of(3), {
     #[ignore = "needs tests/softroce-vm"] rdma: Transport::RDMA,
+    #[ignore = "needs libfabric"]
+    ofi: Transport::OFI,
 });
 
 const DEVICES: &str = "RANKWIRE_RDMA_DEVICES";
@@ -55,7 +57,7 @@ async fn collectives(world: Comm) -> Result<()> {
 }
 
 /// Messages both ways and an allreduce, of about 2 MiB in each direction.
-async fn traffic(world: &Comm) -> Result<()> {
+pub async fn traffic(world: &Comm) -> Result<()> {
     let ((tx, rx), peer) = (world.channel::<[u8]>("traffic")?, 1 - world.rank());
     let mut buffer = world.alloc::<u8>(MIB)?;
     for (seed, len) in [1, 5000, 200 * KIB, MIB, 0, 17].into_iter().enumerate() {
@@ -66,7 +68,15 @@ async fn traffic(world: &Comm) -> Result<()> {
     check(world, Collective::Allreduce, 400 * KIB, false).await
 }
 
-async fn join_and_talk_over(transport: &str) -> Result<()> {
+/// Goes on until both ranks are `done`.
+pub async fn traffic_until(world: &Comm, done: impl AsyncFn() -> Result<bool>) -> Result<()> {
+    while world.allreduce_value(u8::from(done().await?), Min).await? == 0 {
+        traffic(world).await?;
+    }
+    Ok(())
+}
+
+pub async fn join_and_talk_over(transport: &str) -> Result<()> {
     let world = rankwire::init().await?;
     traffic(&world).await?;
     assert_eq!(transport_to(&world, 1 - world.rank()), Some(transport));
@@ -74,7 +84,7 @@ async fn join_and_talk_over(transport: &str) -> Result<()> {
     world.close().await
 }
 
-fn warnings(processes: &Processes, size: usize) -> Vec<String> {
+pub fn warnings(processes: &Processes, size: usize) -> Vec<String> {
     let outputs: String = (0..size).map(|process| processes.output(process)).collect();
     outputs.lines().filter(|line| line.contains("WARN")).map(str::to_owned).collect()
 }
@@ -88,9 +98,7 @@ fn traffic_is_striped_and_survives_each_port_with_one_warning() {
             traffic(&world).await?;
             mark(&format!("{stage}-{}", world.rank()));
             // The port goes down somewhere in this traffic.
-            while world.allreduce_value(u8::from(read_mark(stage).is_some()), Min).await? == 0 {
-                traffic(&world).await?;
-            }
+            traffic_until(&world, async || Ok(read_mark(stage).is_some())).await?;
         }
         world.close().await
     });
@@ -139,12 +147,12 @@ fn two_percent_of_the_packets_are_lost() {
 }
 
 /// Returns the one warning of a job whose rank 1 may lock so many bytes.
-fn warning_under_limit(limit: usize) -> String {
+fn warning_under_limit(limit: usize, devices: [&str; 2]) -> String {
     let (_guest, mut processes) = (Guest::enter(), Processes::of(2));
     let limit = format!("--memlock={limit}");
     let wrapper = ["prlimit", &limit, "setpriv", "--bounding-set", "-ipc_lock"];
-    processes.start(0, &[RDMA_OR_TCP, (DEVICES, "rxe0")]);
-    processes.start_under(&wrapper, 1, &[RDMA_OR_TCP, (DEVICES, "rxe1")]);
+    processes.start(0, &[RDMA_OR_TCP, (DEVICES, devices[0])]);
+    processes.start_under(&wrapper, 1, &[RDMA_OR_TCP, (DEVICES, devices[1])]);
     processes.expect_success(0..2);
     let [warning] = &warnings(&processes, 2)[..] else { panic!("not one warning") };
     warning.clone()
@@ -155,14 +163,17 @@ fn warning_under_limit(limit: usize) -> String {
 fn a_low_locked_memory_limit_is_a_visible_fall_back() {
     as_rank(join_and_talk_over("tcp"));
     let phrases = ["tcp", "limit is 8192 KiB", "needs 8584 KiB", "ulimit -l"];
-    assert_says(&warning_under_limit(8 * MIB), &phrases);
+    assert_says(&warning_under_limit(8 * MIB, ["rxe0", "rxe1"]), &phrases);
 }
 
 #[test]
 #[ignore = "needs tests/softroce-vm"]
 fn with_just_the_limit_that_was_asked_for_a_buffer_is_copied() {
     as_rank(join_and_talk_over("rdma"));
-    assert_says(&warning_under_limit(8584 * KIB), &["Buffer", "copied", "limit is 8584 KiB"]);
+    assert_says(
+        &warning_under_limit(8584 * KIB, ["rxe0", "rxe1"]),
+        &["Buffer", "copied", "limit is 8584 KiB"],
+    );
 }
 
 #[test]
@@ -188,4 +199,12 @@ fn only_some_pairs_have_rdma() {
     processes.expect_success(0..3);
     let [warning] = &warnings(&processes, 3)[..] else { panic!("not one warning") };
     assert_says(warning, &["tcp", "no device"]);
+}
+
+#[test]
+#[ignore = "needs tests/softroce-vm"]
+fn a_limit_that_is_too_low_for_all_ports_leaves_some() {
+    as_rank(join_and_talk_over("rdma"));
+    let warning = warning_under_limit(12 * MIB, ["rxe0", "rxe1,rxe3"]);
+    assert_says(&warning, &["uses 1 of its 2 ports", "limit is 12288 KiB", "ulimit -l"]);
 }

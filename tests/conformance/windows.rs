@@ -17,15 +17,15 @@ on_every_transport! {
 }
 
 on_transports!(a_stopped_target_is_reached_in_place, Job::of(2), {
-    #[cfg(any(feature = "rdma", feature = "rdma-linked"))]
     #[ignore = "needs tests/softroce-vm"]
     rdma: Transport::RDMA,
     shm: Transport::SHM,
 });
 on_transports!(a_rank_that_was_given_up_harms_nobody, Job::of(2).parting().set(TIMEOUT, "600ms"), {
-    #[cfg(any(feature = "rdma", feature = "rdma-linked"))]
     #[ignore = "needs tests/softroce-vm"]
     rdma: Transport::RDMA,
+    #[ignore = "needs libfabric"]
+    ofi: Transport::OFI,
     shm: Transport::SHM,
     tcp: Transport::TCP_V4,
 });

@@ -8,6 +8,7 @@
 pub mod alarm;
 pub mod copy;
 pub mod device;
+pub mod fabrics;
 pub mod finding;
 pub mod frame;
 pub mod link;

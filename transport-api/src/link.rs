@@ -9,7 +9,7 @@ use crate::{
     device::NicBuffer,
     finding::Finding,
     frame::{Header, WHOLE_FRAME},
-    remote::{Exposed, RemoteKey, RemoteMemory},
+    remote::{Exposed, RemoteKey, RemoteMemory, WindowMemory},
     roster::Roster,
     span::Span,
     stream::Stream,
@@ -176,6 +176,14 @@ pub trait Link: Send {
     /// A link must take a few bytes more than `WHOLE_FRAME` so, which leaves room for a checksum.
     fn whole_frame(&self) -> usize {
         2 * WHOLE_FRAME
+    }
+
+    /// What takes long about exposing `window`, done apart from the link. Keep the result until it is exposed.
+    fn prepare_window(
+        &mut self,
+        _window: &Arc<dyn WindowMemory>,
+    ) -> Option<BoxFuture<'static, Box<dyn Send>>> {
+        None
     }
 
     /// Lets the peer reach `memory` in place, if this link can do that.

@@ -108,7 +108,7 @@ pub trait RemoteMemory: Send + Sync {
     }
 
     /// Has NICs fill the bytes `to` of `landing`, from `offset` on in the peer's device. They may go on after the
-    /// future is dropped, and hold `landing` meanwhile.
+    /// future is dropped or has failed, and hold `landing` meanwhile.
     fn get_to_device<'a>(
         &'a self,
         _offset: usize,

@@ -68,7 +68,8 @@ impl CudaBuffer {
         tenure: Tenure,
         address: impl FnOnce() -> u64,
     ) -> Self {
-        let usable = stream.bind();
+        // The call may be the first to link this rank, which should know its device by then.
+        let usable = stream.bind().and_then(|()| Device::of(&stream.context).map(drop));
         // SAFETY: the caller vouches for it. After a failure only the length is used, since there is no entry.
         let range = unsafe { DeviceRange::new(if usable.is_ok() { address() } else { 0 }, len) };
         let entry = usable.and_then(|()| {

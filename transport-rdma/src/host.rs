@@ -4,69 +4,121 @@ use std::{
     collections::{HashMap, HashSet},
     io,
     sync::{
-        Arc, OnceLock, Weak,
-        atomic::{AtomicUsize, Ordering},
+        Arc, OnceLock,
+        atomic::{AtomicUsize, Ordering::Relaxed},
     },
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
-use rankwire_transport_api::{alarm, log, remote::WindowMemory, settings::Settings};
-use tokio::io::Interest;
+use rankwire_transport_api::{device::devices_in_use, log, settings::Settings};
 
 use crate::{
+    adapter::Adapter,
     bell::Bell,
     counters::{Count, Counters},
     limits::{self, MOST_LINKS},
+    locality,
+    nic::{Device, Registration},
     os,
     pool::Pool,
-    ports::Survey,
-    verbs::{Access, Channel, Device, Registration},
+    survey::{Survey, Usable, count_devices},
 };
 
+/// For so long, new links do not wait for a path that has failed. They try it once they are up.
+const FAILURE_HOLDS: Duration = Duration::from_secs(60);
+
+/// This rank's port, and a host with its port.
+pub type Way = (String, u32, String);
+
 /// Nothing is opened or allocated before a link needs it.
-#[derive(Default)]
 pub struct Host {
     pub counters: Counters,
+    pub take_survey: Box<dyn Fn(&Settings) -> Survey + Send + Sync>,
+    /// Whether a rank leaves the far ports to the ranks that are near them.
+    keeps_near: bool,
     survey: OnceLock<Survey>,
     pool: Mutex<Option<Arc<Pool>>>,
-    adapters: Mutex<Vec<Arc<Adapter>>>,
-    bells: Arc<Mutex<HashMap<usize, Arc<Bell>>>>,
-    last_tag: AtomicUsize,
-    registrations: Mutex<Vec<Weak<WindowRegistration>>>,
+    /// By the address of each device.
+    adapters: Mutex<HashMap<usize, Arc<Adapter>>>,
+    links: AtomicUsize,
+    /// When each last failed, why, and whether the path is known to be at fault and not the peer.
+    failures: Mutex<HashMap<Way, (Instant, String, bool)>>,
+    /// The ports on which some link is trying a closed rail.
+    pub trying: Mutex<HashSet<String>>,
     warned_of: Mutex<HashSet<String>>,
 }
 
-/// A device that this rank uses.
-pub struct Adapter {
-    pub device: Arc<Device>,
-    pub channel: Arc<Channel>,
-    pub pool: Registration,
-}
-
-/// A link's place among the rank's links. Its queues carry the tag, so that their events ring the bell.
+/// A link's place among the rank's links.
 pub struct Seat {
     pub host: Arc<Host>,
-    pub tag: usize,
     pub bell: Arc<Bell>,
 }
 
-/// A window's memory as one device knows it. All links on that device share it.
-pub struct WindowRegistration {
-    // Declared before the memory, so that access is revoked first.
-    pub registration: Registration,
-    device: Arc<Device>,
-    memory: Arc<dyn WindowMemory>,
-}
-
 impl Host {
+    pub fn new(
+        take_survey: impl Fn(&Settings) -> Survey + Send + Sync + 'static,
+        keeps_near: bool,
+    ) -> Self {
+        let (counters, survey, pool, adapters, links, failures, trying, warned_of) =
+            Default::default();
+        Self {
+            counters,
+            take_survey: Box::new(take_survey),
+            keeps_near,
+            survey,
+            pool,
+            adapters,
+            links,
+            failures,
+            trying,
+            warned_of,
+        }
+    }
+
     pub fn survey(&self, settings: &Settings) -> &Survey {
         self.survey.get_or_init(|| {
-            let survey = Survey::take(settings);
+            let survey = (self.take_survey)(settings);
             if !survey.usable.is_empty() {
                 os::raise_limit();
             }
             survey
         })
+    }
+
+    /// The ports for a new link in a job of so many `ranks`, by their places in the survey.
+    pub fn choose_ports(&self, settings: &Settings, ranks: usize) -> io::Result<Vec<usize>> {
+        let survey @ Survey { usable, pins, .. } = self.survey(settings);
+        survey.require_port()?;
+        let mut chosen = Vec::from_iter(0..usable.len());
+        let nearest_to = |gpu: &String| {
+            Some(locality::nearest(
+                Some(&locality::pci_folder(gpu)?),
+                usable.iter().map(|it| it.port.pci.as_deref()),
+            ))
+        };
+        let nearest: Vec<_> = devices_in_use().iter().filter_map(nearest_to).collect();
+        if settings.rdma_devices.is_empty() && !nearest.is_empty() {
+            chosen.retain(|&index| nearest.iter().any(|of_gpu| of_gpu[index]));
+        } else if settings.rdma_devices.is_empty() && self.keeps_near && usable[0].port.is_near {
+            chosen.retain(|&index| usable[index].port.is_near);
+        }
+        let need = |chosen: &[usize]| {
+            limits::need(ranks, count_devices(chosen.iter().map(|&index| &usable[index])))
+        };
+        let (all, wanted) = (chosen.len(), need(&chosen));
+        let limit = os::limit()
+            .filter(|_| *pins && !os::is_exempt())
+            .map_or(usize::MAX, |limit| limit as usize);
+        while need(&chosen) > limit.max(limits::need(ranks, 1)) {
+            chosen.pop();
+        }
+        if chosen.len() < all {
+            let (used, limit, wanted, remedy) =
+                (chosen.len(), limit >> 10, wanted.div_ceil(1024), limits::REMEDY);
+            self.warn_once("limit", format!("RDMA uses {used} of its {all} ports: the locked-memory limit is {limit} KiB, and all need {wanted} KiB. {remedy}"));
+        }
+        Ok(chosen)
     }
 
     pub fn pool(&self) -> io::Result<Arc<Pool>> {
@@ -76,67 +128,46 @@ impl Host {
         }
     }
 
-    /// Call this on the progress thread, which then watches the device's channel.
-    pub fn adapter(&self, device: &Arc<Device>) -> io::Result<Arc<Adapter>> {
-        let mut adapters = self.adapters.lock();
-        if let Some(known) = adapters.iter().find(|known| Arc::ptr_eq(&known.device, device)) {
+    /// Call this inside the progress thread's runtime. It may block.
+    pub fn adapter(&self, Usable { device, .. }: &Usable) -> io::Result<Arc<Adapter>> {
+        let (mut adapters, key) = (self.adapters.lock(), Arc::as_ptr(device).addr());
+        if let Some(known) = adapters.get(&key) {
             return Ok(known.clone());
         }
-        let pool = self.pool()?.pages.register(device, Access::LocalWrite)?;
-        let channel = Arc::new(Channel::new(device)?);
-        // Only an armed queue has events, so this costs nothing while a task polls.
-        let (events, bells) =
-            (alarm::register(channel.clone(), Interest::READABLE)?, self.bells.clone());
-        tokio::spawn(async move {
-            while let Ok(mut ready) = events.readable().await {
-                ready.clear_ready();
-                while let Some(tag) = events.get_ref().next_event() {
-                    let bell = bells.lock().get(&tag).cloned();
-                    bell.inspect(|bell| bell.ring());
-                }
-            }
-        });
-        let adapter = Arc::new(Adapter { device: device.clone(), channel, pool });
-        adapters.push(adapter.clone());
+        let adapter = Arc::new(Adapter::new(Device::open(device.clone())?, self.pool()?)?);
+        adapters.insert(key, adapter.clone());
         Ok(adapter)
     }
 
     pub fn seat(self: &Arc<Self>) -> io::Result<Seat> {
-        let mut bells = self.bells.lock();
-        if bells.len() >= MOST_LINKS {
-            let text = format!("a rank keeps at most {MOST_LINKS} RDMA links, to bound its memory");
-            return Err(io::Error::other(text));
+        let (links, seat) =
+            (self.links.fetch_add(1, Relaxed), Seat { host: self.clone(), bell: Arc::default() });
+        if links >= MOST_LINKS {
+            return Err(io::Error::other(format!(
+                "a rank keeps at most {MOST_LINKS} RDMA links, to bound its memory"
+            )));
         }
-        let (tag, bell) = (self.last_tag.fetch_add(1, Ordering::Relaxed), Arc::<Bell>::default());
-        bells.insert(tag, bell.clone());
-        Ok(Seat { host: self.clone(), tag, bell })
+        Ok(seat)
     }
 
-    pub fn expose(
-        &self,
-        memory: &Arc<dyn WindowMemory>,
-        device: &Arc<Device>,
-    ) -> Option<Arc<WindowRegistration>> {
-        let mut registrations = self.registrations.lock();
-        registrations.retain(|window| window.strong_count() > 0);
-        let known = registrations
-            .iter()
-            .filter_map(Weak::upgrade)
-            .find(|known| Arc::ptr_eq(&known.memory, memory) && Arc::ptr_eq(&known.device, device));
-        known.or_else(|| {
-            // SAFETY: a window's owner expects writes, and the registration keeps its memory.
-            let registration = unsafe {
-                Registration::new(device, memory.start(), memory.size(), Access::RemoteWrite)
-            };
-            let registration = self.note_registration(registration, "window", memory.size())?;
-            let window = Arc::new(WindowRegistration {
-                registration,
-                device: device.clone(),
-                memory: memory.clone(),
-            });
-            registrations.push(Arc::downgrade(&window));
-            Some(window)
-        })
+    /// A second failure shows that the path is at fault too.
+    pub fn note_failure(&self, way: Way, reason: String, is_at_fault: bool) {
+        let failures = &mut *self.failures.lock();
+        failures.retain(|_, (at, ..)| at.elapsed() < FAILURE_HOLDS);
+        failures.entry(way).and_modify(|known| known.2 = true).or_insert((
+            Instant::now(),
+            reason,
+            is_at_fault,
+        ));
+    }
+
+    pub fn note_success(&self, way: &Way) {
+        self.failures.lock().remove(way);
+    }
+
+    pub fn known_failure(&self, way: &Way) -> Option<String> {
+        let (at, reason, is_at_fault) = self.failures.lock().get(way)?.clone();
+        (is_at_fault && at.elapsed() < FAILURE_HOLDS).then_some(reason)
     }
 
     /// Counts the registration of a program's memory, or warns that its bytes will be copied.
@@ -146,22 +177,14 @@ impl Host {
         what: &str,
         len: usize,
     ) -> Option<Registration> {
-        match outcome {
-            Ok(registration) => {
-                self.counters.add(Count::Registrations, 1);
-                Some(registration)
-            }
-            Err(error) => {
-                let error = limits::explain(error, len);
-                self.warn_once(
-                    what,
-                    format!(
-                        "RDMA cannot reach a {what} in place, so its bytes are copied: {error}"
-                    ),
-                );
-                None
-            }
-        }
+        let explained = outcome.map_err(|error| limits::explain(error, len));
+        let warn = |error: &io::Error| {
+            self.warn_once(
+                what,
+                format!("RDMA cannot reach a {what} in place, so its bytes are copied: {error}"),
+            )
+        };
+        explained.inspect_err(warn).inspect(|_| self.counters.add(Count::Registrations, 1)).ok()
     }
 
     pub fn warn_once(&self, topic: &str, text: String) {
@@ -173,6 +196,6 @@ impl Host {
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        self.host.bells.lock().remove(&self.tag);
+        self.host.links.fetch_sub(1, Relaxed);
     }
 }

@@ -1,12 +1,11 @@
-//! Rankwire's transport for InfiniBand and RoCE. With neither of its features, it is empty.
+//! Rankwire's two transports for RDMA fabrics: `rdma` through verbs, and `ofi` through libfabric.
 //!
-//! A link has a reliable connection, or *rail*, for each pair of ports. Small frames are written to
-//! a ring in the peer's memory, and large payloads are read by the peer. `docs/rdma.md` has the rest.
+//! A link has a *rail* for each pair of ports. Small frames are written to a ring in the peer's memory, and large
+//! payloads are read by the peer. Only what implements `nic` differs between the two. `docs/fabrics.md` has the rest.
 //!
 //! This crate is not a stable interface. Programs depend on `rankwire`.
 
-#![cfg(any(feature = "rdma", feature = "rdma-linked"))]
-
+mod adapter;
 mod bell;
 mod connection;
 mod counters;
@@ -14,50 +13,74 @@ mod doctor;
 mod host;
 mod limits;
 mod link;
+mod locality;
+mod nic;
+mod ofi;
 mod os;
+mod pages;
 mod pairing;
 mod pool;
+mod port_pair;
 mod ports;
 mod rail;
+mod remote;
 mod ring;
 mod setup;
 mod side;
+mod survey;
 mod verbs;
 
 use std::sync::Arc;
 
+pub use counters::Count;
 use rankwire_transport_api::{
+    fabrics::Fabric,
     finding::Finding,
     link::{Pair, Setup, Transport},
     settings::Settings,
 };
 
-pub use counters::Count;
-/// RDMA, for one rank.
-#[derive(Default)]
-pub struct Rdma(Arc<host::Host>);
+use crate::host::Host;
+
+/// One of the two, for one rank.
+pub struct Rdma {
+    name: &'static str,
+    cost_nanos: u32,
+    host: Arc<Host>,
+}
 
 impl Rdma {
+    /// For InfiniBand and RoCE.
+    pub fn verbs() -> Self {
+        Self { name: "rdma", cost_nanos: 1500, host: Arc::new(Host::new(verbs::survey, false)) }
+    }
+
+    /// For libfabric's providers. Only `with_devices` are they asked to reach a GPU's memory.
+    pub fn ofi(with_devices: bool) -> Self {
+        let host = Host::new(move |settings| ofi::survey(settings, with_devices), true);
+        Self { name: "ofi", cost_nanos: Fabric::COST_NANOS, host: Arc::new(host) }
+    }
+
     /// A total over all of this rank's links.
     pub fn count(&self, count: Count) -> u64 {
-        self.0.counters.get(count)
+        self.host.counters.get(count)
     }
 }
 
 impl Transport for Rdma {
     fn name(&self) -> &'static str {
-        "rdma"
+        self.name
     }
 
     fn cost_nanos(&self) -> u32 {
-        1500
+        self.cost_nanos
     }
 
     fn setup(&self, pair: &Pair) -> Box<dyn Setup> {
-        Box::new(setup::RdmaSetup::new(self.0.clone(), pair.clone()))
+        Box::new(setup::RdmaSetup::new(self.host.clone(), pair.clone()))
     }
 
     fn inspect(&self, settings: &Settings) -> Vec<Finding> {
-        doctor::inspect(settings)
+        doctor::inspect((self.host.take_survey)(settings), settings.size)
     }
 }

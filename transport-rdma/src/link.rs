@@ -1,22 +1,23 @@
 //! A connection as the engine and the windows see it.
 
-use std::{
-    future::poll_fn,
-    io,
-    sync::Arc,
-    task::{Poll, Waker},
-};
+use std::{io, sync::Arc, task::Waker};
 
 use parking_lot::Mutex;
 use rankwire_transport_api::{
     BoxFuture,
+    device::NicBuffer,
     frame::Header,
     link::{Arrival, Link, Sent},
-    remote::{Exposed, RemoteKey, RemoteMemory},
+    os::spawn_thread,
+    remote::{Exposed, RemoteKey, RemoteMemory, WindowMemory},
     span::Span,
 };
+use tokio::sync::oneshot;
 
-use crate::connection::{Connection, Request};
+use crate::{
+    connection::{Connection, DeviceKey},
+    remote::{OnDevice, Reach, Window},
+};
 
 /// How often an access polls, yielding in between, before it parks. That is tens of microseconds.
 const POLLS_BEFORE_PARKING: u32 = 64;
@@ -26,11 +27,13 @@ pub struct RdmaLink {
     connection: Arc<Mutex<Connection>>,
     /// Whether the rank competes for its core.
     is_crowded: bool,
+    peek_nanos: u32,
 }
 
 impl RdmaLink {
     pub fn new(connection: Connection, is_crowded: bool) -> Self {
-        Self { connection: Arc::new(Mutex::new(connection)), is_crowded }
+        let peek_nanos = if connection.is_offloaded() { 60 } else { 300 };
+        Self { connection: Arc::new(Mutex::new(connection)), is_crowded, peek_nanos }
     }
 }
 
@@ -68,7 +71,25 @@ impl Link for RdmaLink {
     }
 
     fn peek_nanos(&self) -> u32 {
-        60
+        self.peek_nanos
+    }
+
+    fn prepare_window(
+        &mut self,
+        window: &Arc<dyn WindowMemory>,
+    ) -> Option<BoxFuture<'static, Box<dyn Send>>> {
+        let (register, (done, registered)) =
+            (self.connection.lock().registrar(window), oneshot::channel());
+        spawn_thread("rankwire-rdma", move || drop(done.send(register()))).ok()?;
+        Some(Box::pin(async { Box::new(registered.await) as _ }))
+    }
+
+    fn has_nics(&self) -> bool {
+        true
+    }
+
+    fn expose_device(&mut self, buffer: &NicBuffer) -> io::Result<RemoteKey> {
+        self.connection.lock().expose_device(buffer).map(RemoteKey::new)
     }
 
     /// Bytes need no key, since the frames of a `Buffer` are read in place anyway.
@@ -81,12 +102,22 @@ impl Link for RdmaLink {
         key.contents().into_iter().for_each(|key| self.connection.lock().withdraw(key));
     }
 
-    fn open(&mut self, key: &RemoteKey, _len: usize) -> io::Result<Box<dyn RemoteMemory>> {
-        Ok(Box::new(Window {
+    fn open(&mut self, key: &RemoteKey, len: usize) -> io::Result<Box<dyn RemoteMemory>> {
+        let reach = Reach {
             connection: Arc::downgrade(&self.connection),
-            ticket: self.connection.lock().attach(key.contents()?)?,
             polls_before_parking: if self.is_crowded { 0 } else { POLLS_BEFORE_PARKING },
-        }))
+        };
+        if !key.is_for_nic() {
+            return Ok(Box::new(Window {
+                reach,
+                ticket: self.connection.lock().attach(key.contents()?)?,
+            }));
+        }
+        let key: DeviceKey = key.contents()?;
+        if key.len < len as u64 {
+            return Err(io::Error::other("its memory is too short"));
+        }
+        Ok(Box::new(OnDevice { reach, key }))
     }
 
     fn shows_end(&self) -> bool {
@@ -101,68 +132,5 @@ impl Link for RdmaLink {
 impl Drop for RdmaLink {
     fn drop(&mut self) {
         self.connection.lock().hang_up();
-    }
-}
-
-struct Window {
-    connection: std::sync::Weak<Mutex<Connection>>,
-    ticket: u64,
-    polls_before_parking: u32,
-}
-
-/// Gives up an access's chunks when its future is dropped.
-struct Abandon<'a>(&'a Window, u64);
-
-impl Window {
-    fn with<T>(&self, action: impl FnOnce(&mut Connection) -> T) -> io::Result<T> {
-        let closed = || io::Error::new(io::ErrorKind::NotConnected, "the link is closed");
-        Ok(action(&mut self.connection.upgrade().ok_or_else(closed)?.lock()))
-    }
-
-    async fn access(&self, offset: usize, len: usize, mut request: Request<'_>) -> io::Result<()> {
-        let mut progress =
-            self.with(|connection| connection.begin_access(self.ticket, offset, len))?;
-        let (_abandon, mut polls) = (Abandon(self, progress.ticket), 0);
-        poll_fn(|context| {
-            let waker = (polls >= self.polls_before_parking).then(|| context.waker());
-            polls = if waker.is_some() { 0 } else { polls + 1 };
-            let outcome =
-                self.with(|connection| connection.pursue(&mut progress, &mut request, waker))?;
-            if outcome.is_none() && waker.is_none() {
-                context.waker().wake_by_ref();
-            }
-            outcome.map_or(Poll::Pending, Poll::Ready)
-        })
-        .await
-    }
-}
-
-impl RemoteMemory for Window {
-    fn put<'a>(&'a self, offset: usize, bytes: &'a [u8]) -> BoxFuture<'a, io::Result<()>> {
-        Box::pin(self.access(offset, bytes.len(), Request::Put(bytes)))
-    }
-
-    fn get<'a>(
-        &'a self,
-        offset: usize,
-        destination: &'a mut [u8],
-    ) -> BoxFuture<'a, io::Result<()>> {
-        Box::pin(self.access(offset, destination.len(), Request::Get(destination)))
-    }
-
-    fn settle(&self) -> BoxFuture<'_, io::Result<()>> {
-        Box::pin(self.access(0, 0, Request::Settle))
-    }
-}
-
-impl Drop for Window {
-    fn drop(&mut self) {
-        let _ = self.with(|connection| connection.detach(self.ticket));
-    }
-}
-
-impl Drop for Abandon<'_> {
-    fn drop(&mut self) {
-        let _ = self.0.with(|connection| connection.drop_access(self.1));
     }
 }

@@ -1,6 +1,6 @@
-//! The system calls that libibverbs does not make for us.
+//! The system calls that libibverbs and libfabric do not make for us.
 
-use std::{fs, io, os::fd::AsFd, ptr};
+use std::{ffi::CStr, fs, io, os::fd::AsFd, ptr};
 
 use rustix::{
     mm::{self, Advice, MapFlags, ProtFlags},
@@ -28,14 +28,9 @@ pub fn is_exempt() -> bool {
     effective.is_some_and(|bits| bits & IPC_LOCK != 0)
 }
 
-/// Why libibverbs could not list the devices, if it is one of the usual reasons.
+/// Why libibverbs could not list the devices, if it is the usual reason.
 pub fn reason_for_no_devices(error: &io::Error) -> Option<&'static str> {
-    match error.raw_os_error()? {
-        // The loader's answer to every call.
-        libc::EOPNOTSUPP => Some("libibverbs.so.1 cannot be loaded"),
-        libc::ENOSYS => Some("the kernel has no RDMA device"),
-        _ => None,
-    }
+    (error.raw_os_error()? == libc::ENOSYS).then_some("the kernel has no RDMA device")
 }
 
 pub fn set_nonblocking(file: impl AsFd) -> io::Result<()> {
@@ -64,6 +59,54 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: this is the range that was mapped, and all that points into it borrows its owner.
-        let _ = unsafe { mm::munmap(self.start.cast(), self.len) };
+        // It goes through the C library, whose call libfabric intercepts in order to forget what it has registered.
+        unsafe { libc::munmap(self.start.cast(), self.len) };
+    }
+}
+
+/// Loads a library for good, so that [`symbol`] finds what it has.
+pub fn load(name: &CStr) -> Result<(), String> {
+    // SAFETY: the name ends in NUL, and so does the loader's text. Zeroes are a valid action, and each is put back as it was.
+    unsafe {
+        // PSM, which many builds of libfabric link with, takes these over as it is loaded.
+        let actions =
+            [libc::SIGINT, libc::SIGTERM, libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGABRT]
+                .map(|signal| {
+                    let mut action = std::mem::zeroed();
+                    libc::sigaction(signal, ptr::null(), &mut action);
+                    (signal, action)
+                });
+        let library = libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_GLOBAL);
+        for (signal, action) in actions {
+            libc::sigaction(signal, &action, ptr::null_mut());
+        }
+        if library.is_null() {
+            return Err(format!(
+                "{} cannot be loaded ({})",
+                name.to_string_lossy(),
+                CStr::from_ptr(libc::dlerror()).to_string_lossy()
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// A function as a program that was linked with its library would get it, in that `version` or else the latest.
+///
+/// # Safety
+/// `F` is the type of a pointer to that function.
+pub unsafe fn symbol<F: Copy>(name: &CStr, version: Option<&CStr>) -> Result<F, String> {
+    // SAFETY: the names end in NUL, and the caller vouches for the type.
+    unsafe {
+        let address = match version {
+            #[cfg(target_env = "gnu")]
+            Some(version) => libc::dlvsym(libc::RTLD_DEFAULT, name.as_ptr(), version.as_ptr()),
+            #[cfg(not(target_env = "gnu"))]
+            Some(_) => ptr::null_mut(),
+            None => libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()),
+        };
+        (!address.is_null())
+            .then(|| std::mem::transmute_copy(&address))
+            .ok_or_else(|| format!("it lacks {}", name.to_string_lossy()))
     }
 }

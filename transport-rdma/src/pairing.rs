@@ -23,7 +23,7 @@ fn distance(a: &Gid, b: &Gid) -> Option<u8> {
     let same_subnet = shared_bits >= a.prefix.max(b.prefix).into();
     Some(match (family(a), same_subnet) {
         _ if family(a) != family(b) => return None,
-        ((Protocol::InfiniBand, ..), true) => 0,
+        ((Protocol::InfiniBand, ..), true) | ((Protocol::Opaque, ..), _) => 0,
         ((Protocol::InfiniBand, ..), false) => return None,
         ((Protocol::RoceV2, true, _), true) => 1,
         ((Protocol::RoceV2, false, false), true) => 2,
@@ -40,7 +40,7 @@ fn distance(a: &Gid, b: &Gid) -> Option<u8> {
 pub fn pair(dialer: &[Port], listener: &[Port]) -> Vec<Pairing> {
     let mut candidates = Vec::new();
     for (i, a) in dialer.iter().enumerate() {
-        for (j, b) in listener.iter().enumerate() {
+        for (j, b) in listener.iter().enumerate().filter(|(_, b)| b.provider == a.provider) {
             let gids = a.gids.iter().flat_map(|a| b.gids.iter().map(move |b| [*a, *b]));
             let rated = gids.filter_map(|gids| Some((distance(&gids[0], &gids[1])?, gids)));
             if let Some((distance, gids)) = rated.min_by_key(|(distance, _)| *distance) {
@@ -91,6 +91,7 @@ mod tests {
             megabits: 100_000,
             read_depth: 16,
             is_near: true,
+            ..Port::default()
         }
     }
 

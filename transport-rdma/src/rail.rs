@@ -1,12 +1,11 @@
 //! One of a link's connections, and the accounts of its two queues.
 
-use std::{io, sync::Arc};
+use std::io;
 
 use crate::{
     counters::{Count, Counters},
-    host::Adapter,
+    nic::{Completion, Queue, RECEIVE_DEPTH, SEND_DEPTH, Verb, Work},
     pairing::MOST_RAILS,
-    verbs::{Completion, Queue, RECEIVE_DEPTH, Registration, SEND_DEPTH, Verb, Work},
 };
 
 /// Writes to the ring ask for a completion only this often, to free their places in the queue.
@@ -29,14 +28,9 @@ const _: () =
     assert!(Errand::Receives as usize + REPOST_EVERY + MOST_RAILS <= RECEIVE_DEPTH as usize);
 
 pub struct Rail {
-    // Declared first, so that the device stops before anything else goes.
-    pub queue: Queue,
-    pub rings: Registration,
-    pub adapter: Arc<Adapter>,
-    /// This end's port and the other's.
-    pub ports: [String; 2],
-    pub their_inbox: (u64, u32),
-    pub megabits: u32,
+    pub queue: Box<dyn Queue>,
+    /// Whether the other end is known to have its own in place. Until then, this one only listens.
+    pub is_usable: bool,
     pub tally: Tally,
 }
 
@@ -70,6 +64,10 @@ impl From<io::Error> for Breakdown {
 }
 
 impl Rail {
+    pub fn new(queue: Box<dyn Queue>) -> Self {
+        Self { queue, is_usable: false, tally: Tally::default() }
+    }
+
     /// Whether its completion queue is worth a look, if it carries no records.
     #[inline]
     pub fn is_busy(&self) -> bool {
@@ -100,11 +98,14 @@ impl Rail {
     }
 
     /// Numbers the work, decides which of it is signalled, and posts it.
+    ///
+    /// # Safety
+    /// As for [`Queue::post`].
     #[inline]
-    pub fn post(&mut self, batch: &mut [Work<'_>], counters: &Counters) -> io::Result<()> {
+    pub unsafe fn post(&mut self, batch: &mut [Work], counters: &Counters) -> io::Result<()> {
         let tally = &mut self.tally;
         for work in &mut *batch {
-            let is_to_ring = matches!(work.verb, Verb::WriteAndTell(_));
+            let is_to_ring = matches!(work.verb, Verb::WriteAndTell { .. });
             tally.posted += 1;
             tally.writes_sent = tally.writes_sent.wrapping_add(is_to_ring.into());
             if !is_to_ring || tally.posted - tally.signalled >= SIGNAL_EVERY {
@@ -116,7 +117,8 @@ impl Rail {
         }
         counters.add(Count::Posts, batch.len());
         counters.add(Count::Doorbells, 1);
-        self.queue.post(batch)
+        // SAFETY: the caller vouches for it.
+        unsafe { self.queue.post(batch) }
     }
 
     /// Takes the completions, and shows each of the peer's writes to `told` with its length.
@@ -128,20 +130,20 @@ impl Rail {
         mut told: impl FnMut(u32, usize),
     ) -> Result<bool, Breakdown> {
         let (tally, mut moved, mut breakdown) = (&mut self.tally, false, None);
-        self.queue.poll(|completion| match completion {
+        self.queue.poll(&mut |completion| match completion {
             _ if breakdown.is_some() => {}
             Completion::Done(number) => {
                 (tally.completed, moved) = (number, true);
                 counters.add(Count::SendCompletions, 1);
             }
-            Completion::Told { number, len } => {
+            Completion::Told { word, len } => {
                 (tally.writes_seen, moved) = (tally.writes_seen.wrapping_add(1), true);
                 tally.to_repost += 1;
                 counters.add(Count::ReceiveCompletions, 1);
-                told(number, len);
+                told(word, len);
             }
             Completion::Failed { reason, refused } => {
-                breakdown = Some(Breakdown { reason: reason.into(), refused });
+                breakdown = Some(Breakdown { reason, refused });
             }
         });
         if let Some(breakdown) = breakdown {

@@ -41,7 +41,7 @@ pub const REMOTE: u32 = u32::from_le_bytes(*b"pull");
 #[repr(C)]
 pub struct RemoteAddress {
     pub address: u64,
-    pub keys: [u32; MOST_RAILS],
+    pub keys: [u64; MOST_RAILS],
 }
 
 impl Preamble {
@@ -177,9 +177,9 @@ pub struct Credit {
 #[derive(Clone, Copy)]
 pub enum Word {
     Credit(Credit),
-    /// The `rails` in this mask are closed, and so many `cells` of the stream have arrived.
+    /// How often each rail has been closed, in two bits each, and how many `cells` of the stream have arrived.
     Closed {
-        rails: u8,
+        closes: u16,
         cells: u16,
     },
 }
@@ -200,7 +200,7 @@ impl From<u32> for Word {
         if cells <= CELL_BITS {
             Self::Credit(Credit { cells, writes: second, reads: third })
         } else {
-            Self::Closed { rails: second, cells: cells & CELL_BITS }
+            Self::Closed { closes: (number >> 16) as u16, cells: cells & CELL_BITS }
         }
     }
 }
@@ -210,7 +210,9 @@ impl From<Word> for u32 {
     fn from(word: Word) -> Self {
         let (first, second, third) = match word {
             Word::Credit(Credit { cells, writes, reads }) => (cells, writes, reads),
-            Word::Closed { rails, cells } => (cells | !CELL_BITS, rails, 0),
+            Word::Closed { closes, cells } => {
+                (cells | !CELL_BITS, closes as u8, (closes >> 8) as u8)
+            }
         };
         Self::from(first) | Self::from(second) << 16 | Self::from(third) << 24
     }

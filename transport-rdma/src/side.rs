@@ -1,6 +1,6 @@
 //! The socket on which the two ranks met.
 //!
-//! While all rails work, it only tells of the peer's end. It repeats the news of a rail's failure,
+//! While all rails work, it only tells of the peer's end. It repeats the news of a rail's failure, reopens rails,
 //! and carries everything once no rail is left.
 
 use std::{
@@ -39,7 +39,7 @@ pub struct Note {
 }
 
 impl Note {
-    /// The rails in the mask `number` are closed, and the stream has arrived up to `position`.
+    /// How often each rail has been closed, in a byte each, and that the stream has arrived up to `position`.
     pub const CLOSED: u64 = 1;
     /// Records from `position` on, with the credit in `number`.
     pub const RECORDS: u64 = 2;
@@ -53,6 +53,15 @@ impl Note {
     pub const WITHDRAWN: u64 = 6;
     /// Nothing reaches for that window any more.
     pub const RELEASED: u64 = 7;
+
+    /// The address of a new end for the rail `number`, in the attempt `position`.
+    pub const OFFER: u64 = 8;
+    /// The other end's, which is connected to it. It is empty if that has failed.
+    pub const ANSWER: u64 = 9;
+    /// The new end is in place, and no records follow on the socket.
+    pub const READY: u64 = 10;
+    /// Answers that: all records on the socket have been taken, so the rail may carry the next.
+    pub const GO: u64 = 11;
 
     pub fn new(kind: u64, position: u64, number: u32) -> Self {
         Self { kind, position, number, len: 0 }
@@ -106,6 +115,15 @@ impl Side {
             taken: 0,
             cut_off: None,
         })
+    }
+
+    /// Makes a function that has the link look at the socket and at its own timers.
+    pub fn stirrer(&self, bell: &Arc<Bell>) -> impl FnOnce() + Send + use<> {
+        let (stirred, bell) = (self.stirred.clone(), bell.clone());
+        move || {
+            stirred.store(true, Ordering::Release);
+            bell.ring();
+        }
     }
 
     /// Whether the socket has become ready since the last call.

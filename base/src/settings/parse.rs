@@ -12,7 +12,7 @@ use tracing_subscriber::filter::Targets;
 
 type Parsed<T> = Result<T, String>;
 
-const TRANSPORTS: [&str; 5] = ["shm", "rdma", "tcp", "quic", "gpu"];
+const TRANSPORTS: [&str; 6] = ["shm", "ofi", "rdma", "tcp", "quic", "gpu"];
 const LONGEST_JOB_NAME: usize = 255;
 /// What `off` stands for. Longer waits are cut to it, so that no deadline overflows the clock.
 pub const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -174,6 +174,24 @@ pub(super) fn rdma_devices(text: &str) -> Parsed<Vec<RdmaDevice>> {
         (!name.is_empty()).then(|| RdmaDevice { name: name.to_owned(), port })
     };
     list(text, device).ok_or_else(|| "give devices or their ports, such as mlx5_0,mlx5_1:2".into())
+}
+
+pub(super) fn up_to<const MOST: u8>(text: &str) -> Parsed<u8> {
+    text.parse()
+        .ok()
+        .filter(|&number| number <= MOST)
+        .ok_or_else(|| format!("give a number from 0 to {MOST}"))
+}
+
+/// Keys are shown in hexadecimal, with or without `0x`, so one without it is ambiguous.
+pub(super) fn partition_key(text: &str) -> Parsed<u16> {
+    let key = text
+        .strip_prefix("0x")
+        .or(text.strip_prefix("0X"))
+        .and_then(|digits| u16::from_str_radix(digits, 16).ok());
+    key.map(|key| key & 0x7fff)
+        .filter(|&key| key != 0)
+        .ok_or_else(|| "give a partition key in hexadecimal, such as 0x8001".into())
 }
 
 /// Reads a time, which may be zero. A bare number counts seconds.

@@ -45,6 +45,14 @@ impl Collective {
         }
 
         // Some NIC has failed, and the inputs may be overwritten by now.
+        let fresh = async {
+            let (range, _) = workspace
+                .reserve_bounce_buffer(nics.landing.range.len(), nics.landing.range.len())
+                .await?;
+            workspace.for_nic(range).await
+        };
+        // What it was reading may yet land.
+        nics.landing = self.checked(fresh.await)?;
         let mut transfers =
             Transfers { workspace: *workspace, verify: group.engine().roster().verify };
         let mut outgoing = Vec::from_iter(

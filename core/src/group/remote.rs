@@ -2,7 +2,7 @@
 
 use std::pin::pin;
 
-use futures_util::future::select;
+use futures_util::future::{OptionFuture, select};
 use rankwire_base::error::{Cause, ErrorKind, Result};
 use rankwire_transport_api::remote::{Exposed, RemoteKey, RemoteMemory};
 
@@ -28,6 +28,15 @@ impl Group {
 
     /// Lets the member `rank` reach `memory` in place, if its link can do that.
     pub async fn expose(&self, rank: usize, memory: Exposed<'_>) -> Option<RemoteKey> {
+        let preparing = match memory {
+            Exposed::Window(window) => {
+                self.engine
+                    .with_link(self.members[rank], |link| link.prepare_window(window))
+                    .await?
+            }
+            Exposed::Bytes(_) => None,
+        };
+        let _prepared = OptionFuture::from(preparing).await;
         self.engine.with_link(self.members[rank], |link| link.expose(memory)).await?
     }
 

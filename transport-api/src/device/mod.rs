@@ -19,7 +19,7 @@ use crate::{BoxFuture, remote::RemoteKey};
 
 pub use checked::Transfers;
 
-pub use fabric::{DeviceBlock, NicBuffer};
+pub use fabric::{DeviceBlock, NicBuffer, devices_in_use, note_device_in_use};
 pub use packing::{PackedLayout, Packer};
 pub use region::{DeviceRange, Region, RegionMut};
 pub use resident::{MOST_RANKS_SCHEDULED, Part, Resident, Schedule};

@@ -14,6 +14,7 @@ use std::{
 
 use cudarc::driver::{CudaContext, sys};
 use parking_lot::Mutex;
+use rankwire_transport_api::device::note_device_in_use;
 
 use self::{
     import::Imports,
@@ -84,6 +85,7 @@ impl Device {
             needs_flush: OnceLock::new(),
         }));
         devices.push(device);
+        nic::pci_address(context.cu_device()).into_iter().for_each(note_device_in_use);
         Ok(device)
     }
 

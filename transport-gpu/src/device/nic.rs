@@ -16,6 +16,15 @@ const ORDERED_FOR_OWNER: i32 = 100;
 /// `CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST`
 const FLUSHED_BY_HOST: i32 = 1;
 
+pub(super) fn pci_address(device: sys::CUdevice) -> io::Result<String> {
+    let mut text = [0u8; 32];
+    // SAFETY: the call writes no more than it is told that there is room for.
+    check("cuDeviceGetPCIBusId", unsafe {
+        sys::cuDeviceGetPCIBusId(text.as_mut_ptr().cast(), text.len() as i32 - 1, device)
+    })?;
+    Ok(CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy().to_lowercase())
+}
+
 impl Device {
     /// It may block.
     pub fn describe_for_nic(&self, bounce: &Address) -> Result<Arc<DeviceBlock>, String> {
@@ -39,18 +48,10 @@ impl Device {
             return Err(io::Error::other("the GPU neither orders nor flushes a NIC's writes"));
         }
         self.needs_flush.get_or_init(|| needs_flush);
-        let (len, mut descriptor, mut pci) = (BOUNCE_HEADER + bounce.len as usize, -1, [0u8; 32]);
+        let (len, mut descriptor) = (BOUNCE_HEADER + bounce.len as usize, -1);
         let kind = sys::CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
-        // SAFETY: each call writes only its first argument, and the range is a bounce buffer, which is never freed.
+        // SAFETY: the call writes only the descriptor, and the range is a bounce buffer, which is never freed.
         unsafe {
-            check(
-                "cuDeviceGetPCIBusId",
-                sys::cuDeviceGetPCIBusId(
-                    pci.as_mut_ptr().cast(),
-                    pci.len() as i32 - 1,
-                    self.context.cu_device(),
-                ),
-            )?;
             // Only the open kernel modules have dma-bufs. Without one, the peer-memory module may do.
             let has_dma_buf = attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)? != 0
                 && sys::cuMemGetHandleForAddressRange(
@@ -66,10 +67,8 @@ impl Device {
                 range: DeviceRange::new(bounce.base, len),
                 proof: bounce.proof,
                 dma_buf: has_dma_buf.then_some(descriptor),
-                pci_address: CStr::from_bytes_until_nul(&pci)
-                    .unwrap_or_default()
-                    .to_string_lossy()
-                    .to_lowercase(),
+                device: ("cuda", self.context.ordinal()),
+                pci_address: pci_address(self.context.cu_device())?,
             })
         }
     }

@@ -97,7 +97,11 @@ impl Job {
         let root = port.local_addr().unwrap().as_socket().unwrap();
         let mut processes: Vec<_> = (0..self.ranks).map(|rank| self.start(rank, root)).collect();
 
-        let (deadline, mut printed, mut failed) = (Instant::now() + LIMIT, String::new(), false);
+        let (deadline, mut printed, mut failed) = (
+            Instant::now() + LIMIT * if env::var_os("SOFTROCE_GUEST").is_some() { 5 } else { 1 },
+            String::new(),
+            false,
+        );
         for (rank, Process(child, output)) in processes.iter_mut().enumerate() {
             let status = wait(child, deadline);
             let expected = (self.victim != Some(rank)).then_some(0);
@@ -114,7 +118,12 @@ impl Job {
         let output = tempfile::tempfile().unwrap();
         let own = self.variables.iter().filter(|(only, ..)| only.is_none_or(|only| only == rank));
         let child = Command::new(env::current_exe().unwrap())
-            .args(["--exact", thread::current().name().unwrap(), "--nocapture"])
+            .args([
+                "--exact",
+                thread::current().name().unwrap(),
+                "--include-ignored",
+                "--nocapture",
+            ])
             .env_clear()
             .env("LD_LIBRARY_PATH", (self.driver)())
             .envs([("RANKWIRE_RANK", rank.to_string()), ("RANKWIRE_SIZE", self.ranks.to_string())])

@@ -4,6 +4,7 @@ mod costs;
 mod drivers;
 mod faults;
 mod job;
+mod nics;
 mod paths;
 mod streams;
 mod suite;

@@ -26,7 +26,7 @@ async fn path(rig: &Rig) -> Result<(String, String)> {
     Ok((route.device_path().unwrap().into(), route.why_staged().unwrap_or_default().into()))
 }
 
-fn expect_path(job: Job, name: &str, reason: &str) -> String {
+pub fn expect_path(job: Job, name: &str, reason: &str) -> String {
     job.run(async |rig| {
         let (found, why) = path(rig).await?;
         assert!(

@@ -1,32 +1,51 @@
 //! Closing a rail at both ends, and going on without it.
 
-use std::io;
+use std::{io, time::Duration};
 
 use super::{Connection, sending::Lent, transfer::Stage};
 use crate::{
-    rail::{Breakdown, Rail},
+    pairing::MOST_RAILS,
+    rail::Breakdown,
     ring::{CELL, Word, cells_of, malformed},
     side::Note,
 };
 
+type Closes = [u8; MOST_RAILS];
+
 #[derive(Default)]
 pub struct Failures {
-    /// The rails that this end has closed, as a mask.
-    closed: u32,
-    /// Those that the peer is known to have closed.
-    closed_there: u32,
+    /// How often this end has closed each rail, and how often the peer is known to have. They wrap.
+    closes: Closes,
+    closes_there: Closes,
+    /// Whether the peer has hung up.
+    is_over: bool,
     /// Whether records went on one of them, and must be sent again.
     must_rewind: bool,
     /// Likewise for credit.
     pub lost_credit: bool,
-    /// The ports of each, and what this end saw, until the peer has shown that it is still there.
-    unreported: Vec<([String; 2], Option<String>)>,
+    /// Each rail, and what this end saw, until the peer has shown that it is still there.
+    unreported: Vec<(usize, Option<String>)>,
 }
 
 impl Failures {
     #[inline]
     pub fn are_agreed(&self) -> bool {
-        self.closed == self.closed_there
+        self.closes == self.closes_there && !self.is_over
+    }
+
+    /// The two low bits of each count, as they travel on a rail.
+    fn narrow(&self) -> u16 {
+        self.closes.iter().rev().fold(0, |bits, &count| bits << 2 | u16::from(count & 3))
+    }
+
+    /// The peer's counts, given their low bits. The socket may have brought later ones already.
+    pub fn widen(&self, bits: u16) -> Closes {
+        std::array::from_fn(|index| {
+            let known = self.closes_there[index];
+            known.wrapping_add(u8::from(
+                (bits >> (2 * index)) as u8 & 3 == known.wrapping_add(1) & 3,
+            ))
+        })
     }
 }
 
@@ -35,33 +54,29 @@ impl Connection {
     #[cold]
     pub(super) fn close_rail(&mut self, index: usize, breakdown: Option<Breakdown>) {
         self.note_completions();
-        let Some(rail) = self.rails[index].take() else { return };
-        let Rail { queue, ports, .. } = rail;
-        drop(queue);
-        let refused = breakdown.as_ref().and_then(|breakdown| breakdown.refused);
-        for transfer in self.transfers() {
-            if let Stage::Posted { rail, number } = transfer.stage
-                && rail == index
-            {
-                // It would break every other rail too.
-                if refused.is_some_and(|refused| number.wrapping_sub(refused) < transfer.posts()) {
-                    transfer.rails = 0;
-                }
-                transfer.stage = Stage::Waiting;
-            }
+        if self.rails[index].take().is_some() {
+            self.retain_reachable(index);
+            self.failures
+                .unreported
+                .push((index, breakdown.as_ref().map(|breakdown| breakdown.reason.clone())));
         }
+        self.take_transfers_back(index, breakdown.and_then(|breakdown| breakdown.refused));
+        self.reopening.forget(index);
         let failures = &mut self.failures;
-        failures.closed |= 1 << index;
-        failures.unreported.push((ports, breakdown.map(|breakdown| breakdown.reason)));
+        failures.closes[index] = failures.closes[index].wrapping_add(1);
         if self.carrier == Some(index) {
-            self.carrier = self.rails.iter().position(Option::is_some);
+            self.carrier =
+                self.rails.iter().position(|rail| rail.as_ref().is_some_and(|it| it.is_usable));
             (failures.must_rewind, failures.lost_credit) = (true, true);
         }
-        self.side.say(Note::new(Note::CLOSED, self.inbox.arrived, failures.closed), [][..].into());
+        self.side.say(Note::new(Note::CLOSED, self.inbox.arrived, 0), failures.closes[..].into());
+        self.stir_after(Duration::ZERO);
         // The socket may go through the port that has failed.
         if let Some(carrier) = self.carrier {
-            let news =
-                Word::Closed { rails: failures.closed as u8, cells: cells_of(self.inbox.arrived) };
+            let news = Word::Closed {
+                closes: self.failures.narrow(),
+                cells: cells_of(self.inbox.arrived),
+            };
             self.post_to_ring(carrier, 0, news.into());
         }
     }
@@ -75,7 +90,11 @@ impl Connection {
         while let Some((note, bytes)) = self.side.next(self.carrier.is_some())? {
             self.stalled = false;
             match note.kind {
-                Note::CLOSED => self.on_closed(note.number, note.position)?,
+                Note::CLOSED => self.on_closed(
+                    bytes.try_into().map_err(|_| malformed("garbled news of a rail"))?,
+                    note.position,
+                )?,
+                Note::OFFER..=Note::GO => self.on_reopening(note, bytes)?,
                 Note::RECORDS if self.carrier.is_none() => {
                     let Word::Credit(credit) = note.number.into() else {
                         return Err(malformed("frames without credit"));
@@ -88,7 +107,7 @@ impl Connection {
                     self.note_completions();
                     self.rails.fill_with(|| None);
                     // The end of the stream follows. Until then, nothing is agreed or posted.
-                    (self.carrier, self.failures.closed) = (None, u32::MAX);
+                    (self.carrier, self.failures.is_over) = (None, true);
                     self.on_records(note.position, &bytes)?;
                 }
                 Note::ASK => self.on_asked(note.position)?,
@@ -102,21 +121,26 @@ impl Connection {
     }
 
     /// This news comes twice if it can: over a rail, and over the socket.
-    pub(super) fn on_closed(&mut self, closed: u32, arrived: u64) -> io::Result<()> {
-        if closed >> self.rails.len() != 0 {
+    pub(super) fn on_closed(&mut self, theirs: Closes, arrived: u64) -> io::Result<()> {
+        if theirs[self.rails.len()..].iter().any(|&count| count != 0) {
             return Err(malformed("news of a rail that the link never had"));
         }
-        if closed & !self.failures.closed_there == 0 {
-            return Ok(());
-        }
-        self.failures.closed_there = closed;
-        for index in (0..self.rails.len()).filter(|index| closed & 1 << index != 0) {
+        let is_ahead = |count: u8, of: u8| count.wrapping_sub(of) == 1;
+        let news = Vec::from_iter(
+            (0..self.rails.len())
+                .filter(|&index| is_ahead(theirs[index], self.failures.closes_there[index])),
+        );
+        news.iter().for_each(|&index| self.failures.closes_there[index] = theirs[index]);
+        for &index in &news {
             self.poll_rail(index)?;
-            self.close_rail(index, None);
+            if is_ahead(theirs[index], self.failures.closes[index]) {
+                self.close_rail(index, None);
+            }
         }
-        if (self.failures.closed, self.failures.closed_there) != (closed, closed) {
+        if news.is_empty() || self.failures.closes_there != theirs || !self.failures.are_agreed() {
             return Ok(());
         }
+        self.stir_after(Duration::ZERO);
         if std::mem::take(&mut self.failures.must_rewind) {
             let outbox = &mut self.outbox;
             if !(outbox.freed..=outbox.posted).contains(&arrived)
@@ -126,17 +150,18 @@ impl Connection {
             }
             outbox.posted = arrived;
         }
-        for ([ours, theirs], reason) in std::mem::take(&mut self.failures.unreported) {
+        for (index, reason) in std::mem::take(&mut self.failures.unreported) {
+            let [ours, theirs] = self.ports[index].ports.each_ref().map(|port| &port.name);
             let [here, there] = &self.ranks;
             let reason = reason.unwrap_or_else(|| "the other end noticed".into());
             let rest =
                 if self.carrier.is_some() { self.rail_names().join(", ") } else { "TCP".into() };
             let text = format!(
                 "the RDMA connection from {ours} of {here} to {theirs} of {there} has failed ({reason}). \
-                 No message is lost: its traffic moves to {rest}. Check both ports with `rankwire doctor`"
+                 No message is lost: its traffic moves to {rest} until it is back. Check both ports with `rankwire doctor`"
             );
-            if self.warns {
-                self.seat.host.warn_once(&ours, text);
+            if self.leads {
+                self.seat.host.warn_once(ours, text);
             }
         }
         Ok(())

@@ -3,30 +3,38 @@
 //! - Frames are records in one ordered stream, which the first open rail carries, or else the socket.
 //! - A large payload stays with the sender. The receiver reads it over whichever rail is next.
 //! - The sender keeps records and payloads until it gets credit for them, so a failure loses none.
+//! - A rail that is closed is tried again from time to time.
 //! - Once a rail is closed, nothing is posted until the peer has closed it too. So a write that
 //!   was held up in the network never lands on memory that has been used again.
 
+mod devices;
 mod failover;
 mod receiving;
+mod reopening;
 mod sending;
 mod transfer;
 mod windows;
 
-use std::{collections::VecDeque, io, sync::Arc, task::Waker};
+use std::{collections::VecDeque, io, sync::Arc, task::Waker, time::Duration};
 
-use rankwire_transport_api::link::Arrival;
+use rankwire_transport_api::{link::Arrival, settings::Settings};
+use tokio::runtime::Handle;
 
 use self::{sending::Lent, transfer::Transfer, windows::Windows};
 use crate::{
     host::Seat,
+    pages::Pages,
     pool::Pool,
+    port_pair::PortPair,
     rail::Rail,
     ring::{CELL, Credit, Inbox, Outbox, Shape, Word, malformed},
     side::Side,
-    verbs::Pages,
 };
 
-pub use self::windows::Request;
+pub use self::{
+    devices::DeviceKey,
+    windows::{Progress, Request},
+};
 /// How many remote payloads may be under way in each direction.
 const DEPTH: usize = 16;
 /// An idle rail is polled only this often, since it can only bring news of a failure.
@@ -35,26 +43,32 @@ const SWEEP_EVERY: u8 = 64;
 /// What a setup hands over.
 pub struct Parts {
     /// In the same order at both ends.
-    pub rails: Vec<Rail>,
-    pub rings: Pages,
+    pub rails: Vec<(Arc<PortPair>, Option<Rail>)>,
+    pub rings: Arc<Pages>,
     pub shape: Shape,
     pub pool: Arc<Pool>,
     pub seat: Seat,
     pub side: Side,
     /// This rank and the peer, as messages name them.
     pub ranks: [String; 2],
-    /// Whether this end is the one that reports a failed rail.
-    pub warns: bool,
+    /// Whether this end is the one that reports a failed rail, and tries it again.
+    pub leads: bool,
+    pub nonce: u32,
+    pub settings: Arc<Settings>,
 }
 
 pub struct Connection {
     // Declared first, so that the devices stop before any memory is given back.
     rails: Vec<Option<Rail>>,
-    /// The first of them that is open.
+    /// Those of each.
+    ports: Vec<Arc<PortPair>>,
+    /// The rail that carries this end's records, and the one on which the peer's came last.
     carrier: Option<usize>,
+    heard_on: usize,
+    reopening: reopening::Reopening,
     until_sweep: u8,
     failures: failover::Failures,
-    rings: Pages,
+    rings: Arc<Pages>,
     shape: Shape,
     outbox: Outbox,
     inbox: Inbox,
@@ -67,6 +81,8 @@ pub struct Connection {
     fetches: VecDeque<Transfer>,
     reads: receiving::Reads,
     windows: Windows,
+    /// For each GPU by its PCI address, the rails that are nearest to it.
+    nearest: Vec<(String, u8)>,
     side: Side,
     /// Whether a sender has found no room, and nothing has come from the peer since.
     stalled: bool,
@@ -74,14 +90,25 @@ pub struct Connection {
     pool: Arc<Pool>,
     seat: Seat,
     ranks: [String; 2],
-    warns: bool,
+    leads: bool,
+    nonce: u32,
+    settings: Arc<Settings>,
+    runtime: Handle,
 }
 
 impl Connection {
-    pub fn new(Parts { rails, rings, shape, pool, seat, side, ranks, warns }: Parts) -> Self {
-        Self {
-            carrier: (!rails.is_empty()).then_some(0),
-            rails: rails.into_iter().map(Some).collect(),
+    /// Call this on the progress thread.
+    pub fn new(
+        Parts { rails, rings, shape, pool, seat, side, ranks, leads, nonce, settings }: Parts,
+    ) -> Self {
+        let (ports, mut rails): (_, Vec<_>) = rails.into_iter().unzip();
+        rails.iter_mut().flatten().for_each(|rail| rail.is_usable = true);
+        let mut connection = Self {
+            carrier: rails.iter().position(Option::is_some),
+            rails,
+            ports,
+            heard_on: 0,
+            reopening: Default::default(),
             until_sweep: 0,
             failures: Default::default(),
             rings,
@@ -94,14 +121,29 @@ impl Connection {
             fetches: VecDeque::new(),
             reads: Default::default(),
             windows: Windows::default(),
+            nearest: Vec::new(),
             side,
             stalled: false,
             end: None,
             pool,
             seat,
             ranks,
-            warns,
-        }
+            leads,
+            nonce,
+            settings,
+            runtime: Handle::current(),
+        };
+        connection.tend_closed_rails();
+        connection
+    }
+
+    /// Has the link look at its timers after `delay`.
+    fn stir_after(&self, delay: Duration) {
+        let stir = self.side.stirrer(&self.seat.bell);
+        self.runtime.spawn(async move {
+            tokio::time::sleep(delay).await;
+            stir();
+        });
     }
 
     /// Takes in what has happened, and does all that can be done without waiting.
@@ -120,16 +162,20 @@ impl Connection {
         let sweeps = self.until_sweep == 0;
         self.until_sweep = if sweeps { SWEEP_EVERY } else { self.until_sweep - 1 };
         for index in 0..self.rails.len() {
-            let is_busy = || self.rails[index].as_ref().is_some_and(Rail::is_busy);
-            if Some(index) == self.carrier || sweeps || is_busy() {
+            let serves = |rail: &Rail| !self.lent.is_empty() && !rail.queue.is_offloaded();
+            let is_busy =
+                || self.rails[index].as_ref().is_some_and(|rail| rail.is_busy() || serves(rail));
+            if Some(index) == self.carrier || index == self.heard_on || sweeps || is_busy() {
                 self.poll_rail(index)?;
             }
         }
         if is_stirred || self.carrier.is_none() {
             self.listen()?;
+            self.tend_closed_rails();
         }
         self.scan()?;
         if !self.fetches.is_empty() || !self.windows.is_idle() {
+            self.check_lost_writes()?;
             self.move_transfers();
         }
         self.transmit();
@@ -144,20 +190,20 @@ impl Connection {
             arrived += (len - len % CELL) as u64;
             match Word::from(number) {
                 Word::Credit(latest) => credit = Some(latest),
-                Word::Closed { rails, cells } => news = Some((rails, cells)),
+                Word::Closed { closes, cells } => news = Some((closes, cells)),
             }
         });
         self.inbox.arrived += arrived;
         if let Some(credit) = credit {
-            rail.tally.writes_credited = credit.writes;
+            (rail.tally.writes_credited, self.heard_on) = (credit.writes, index);
             self.take_credit(credit)?;
         }
         match polled {
             Ok(moved) => self.stalled &= !moved,
             Err(breakdown) => self.close_rail(index, Some(breakdown)),
         }
-        news.map_or(Ok(()), |(rails, cells)| {
-            self.on_closed(rails.into(), self.outbox.locate(cells))
+        news.map_or(Ok(()), |(closes, cells)| {
+            self.on_closed(self.failures.widen(closes), self.outbox.locate(cells))
         })
     }
 
@@ -187,9 +233,20 @@ impl Connection {
         self.note_completions();
         self.rails.fill_with(|| None);
         (self.carrier, self.end) = (None, Some(error));
+        self.reopening = Default::default();
+        (0..self.ports.len()).for_each(|index| self.retain_reachable(index));
         self.lent.clear();
         self.windows.end();
         self.seat.bell.ring();
+    }
+
+    /// A provider may go on serving the peer's reads and writes after their rail has been closed.
+    fn retain_reachable(&self, index: usize) {
+        let reachable =
+            (Vec::from_iter(self.lent.iter().filter_map(Lent::allocation)), self.windows.exposed());
+        if !reachable.0.is_empty() || !reachable.1.is_empty() {
+            self.ports[index].adapter.nic.retain(Box::new(reachable));
+        }
     }
 
     /// Has the bell ring at the next completion.
@@ -213,6 +270,12 @@ impl Connection {
 
     pub fn disarm(&mut self) {
         self.seat.bell.set_engine(None);
+        self.rails.iter_mut().flatten().for_each(|rail| rail.queue.disarm());
+    }
+
+    /// Whether a fruitless poll costs no system call.
+    pub fn is_offloaded(&self) -> bool {
+        self.rails.iter().flatten().all(|rail| rail.queue.is_offloaded())
     }
 
     pub fn has_socket(&self) -> bool {
@@ -221,9 +284,14 @@ impl Connection {
 
     pub fn rail_names(&self) -> Vec<String> {
         let mut names = Vec::new();
-        for Rail { ports: [port, _], .. } in self.rails.iter().flatten() {
-            if !names.contains(port) {
-                names.push(port.clone());
+        for (ports, _) in self
+            .ports
+            .iter()
+            .zip(&self.rails)
+            .filter(|(_, rail)| rail.as_ref().is_some_and(|it| it.is_usable))
+        {
+            if !names.contains(&ports.ports[0].name) {
+                names.push(ports.ports[0].name.clone());
             }
         }
         if names.is_empty() { vec!["tcp".into()] } else { names }

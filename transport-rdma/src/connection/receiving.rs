@@ -9,8 +9,8 @@ use super::{
     transfer::{Stage, Transfer},
 };
 use crate::{
+    nic::Verb,
     ring::{CELL, Preamble, REMOTE, RemoteAddress, malformed},
-    verbs::Verb,
 };
 
 /// Counts of remote payloads.
@@ -109,7 +109,7 @@ impl Connection {
             return Span::from(&[][..]);
         };
         let len = consumed + remaining;
-        let whole = match self.fetches.front().and_then(|fetch| fetch.chunk.as_ref()) {
+        let whole = match self.fetches.front().and_then(|fetch| fetch.chunk.as_deref()) {
             Some(chunk) if is_remote => chunk.span(len),
             _ => self.rings.span(self.shape.inbox(self.inbox.consumed) + CELL, len),
         };

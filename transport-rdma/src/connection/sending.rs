@@ -1,21 +1,24 @@
 //! Turning frames into records, and getting records to the peer.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use rankwire_transport_api::{frame::Header, link::Sent, registry::Allocation};
+use rankwire_transport_api::{frame::Header, link::Sent, os::spawn_thread, registry::Allocation};
 
 use super::{Connection, DEPTH};
 use crate::{
+    adapter::Adapter,
     counters::Count,
+    nic::{Access, Memory, Registration, Verb, Work},
     pool::{CHUNK, Chunk, Use},
     rail::Errand,
     ring::{CELL, Credit, EAGER, Preamble, REMOTE, RemoteAddress, Word, cells_of},
     side::Note,
-    verbs::{Access, Device, Registration, Verb, Work},
 };
 
 /// A shorter part of a `Buffer` is copied sooner than the peer could confirm that it has read it.
 const IN_PLACE_FROM: usize = 2 * CHUNK;
+/// A longer `Buffer` is registered on another thread, and copied from meanwhile.
+const REGISTERED_AT_ONCE: usize = 16 << 20;
 /// What is copied at the end of a body that is read in place.
 const TAIL: usize = 64;
 
@@ -25,8 +28,14 @@ pub enum Lent {
     InPlace { memory: Arc<Allocation>, offset: usize, len: usize },
 }
 
-/// A `Buffer`'s registration with one device, if that worked. It holds the device, whose address is its key.
-struct Pinned(Option<Registration>, #[expect(dead_code, reason = "kept alive")] Arc<Device>);
+impl Lent {
+    pub fn allocation(&self) -> Option<Arc<Allocation>> {
+        if let Self::InPlace { memory, .. } = self { Some(memory.clone()) } else { None }
+    }
+}
+
+/// A `Buffer`'s registration with one NIC, once that is done and if it worked.
+type Pinned = OnceLock<Option<Registration>>;
 
 impl Connection {
     #[inline]
@@ -131,35 +140,55 @@ impl Connection {
         chunk.write(0, prefix);
         chunk.write(prefix.len(), body);
         self.seat.host.counters.add(Count::BytesCopied, len);
-        let mut place = RemoteAddress {
-            address: self.pool.pages.address(chunk.offset, len),
-            ..RemoteAddress::default()
-        };
-        for (key, rail) in place.keys.iter_mut().zip(&self.rails) {
-            *key = rail.as_ref().map_or(0, |rail| rail.adapter.pool.remote_key);
+        let mut place = RemoteAddress::default();
+        for (key, ports) in place.keys.iter_mut().zip(&self.ports) {
+            (*key, place.address) =
+                (ports.adapter.pool.remote_key, chunk.address() - ports.adapter.pool.origin);
         }
         self.lend(header, place, Lent::Copy { chunk, len }).map(|()| body.len())
     }
 
-    /// Registers `memory` with each rail's device, the first time.
-    fn place_of(&self, memory: &Allocation, body: &[u8]) -> Option<RemoteAddress> {
-        let mut place =
-            RemoteAddress { address: body.as_ptr().addr() as u64, ..RemoteAddress::default() };
-        for (key, rail) in place.keys.iter_mut().zip(&self.rails) {
-            let Some(device) = rail.as_ref().map(|rail| &rail.adapter.device) else { continue };
-            let pinned = memory.attachment(Arc::as_ptr(device).addr(), || {
-                // SAFETY: the registration is read-only.
-                let outcome = unsafe {
-                    Registration::new(device, memory.start(), memory.size(), Access::ReadOnly)
-                };
-                Pinned(
-                    self.seat.host.note_registration(outcome, "Buffer", memory.size()),
-                    device.clone(),
-                )
+    /// Has `memory` registered with each rail's NIC, the first time.
+    fn place_of(&self, memory: &Arc<Allocation>, body: &[u8]) -> Option<RemoteAddress> {
+        let (mut place, mut is_registered) = (RemoteAddress::default(), true);
+        for (key, ports) in place.keys.iter_mut().zip(&self.ports) {
+            let mut is_new = false;
+            let pinned = memory.attachment(ports.adapter.nic.domain(), || {
+                is_new = true;
+                Pinned::new()
             });
-            *key = pinned.0.as_ref()?.remote_key;
+            if is_new {
+                self.register(memory.clone(), ports.adapter.clone(), pinned.clone());
+            }
+            match pinned.get() {
+                Some(Some(it)) => {
+                    (*key, place.address) = (it.remote_key, body.as_ptr().addr() as u64 - it.origin)
+                }
+                _ => is_registered = false,
+            }
         }
-        Some(place)
+        is_registered.then_some(place)
+    }
+
+    fn register(&self, memory: Arc<Allocation>, adapter: Arc<Adapter>, pinned: Arc<Pinned>) {
+        let (host, len) = (self.seat.host.clone(), memory.size());
+        let register = move || {
+            // SAFETY: the registration is read-only.
+            let outcome = unsafe {
+                adapter.nic.register(
+                    Memory::Host(memory.start().expose_provenance() as u64, len),
+                    Access::ReadOnly,
+                )
+            };
+            pinned.get_or_init(|| host.note_registration(outcome, "Buffer", len));
+            // The registration must end before the memory does.
+            drop((pinned, memory));
+        };
+        if len <= REGISTERED_AT_ONCE {
+            register()
+        } else {
+            drop(spawn_thread("rankwire-rdma", register))
+        }
     }
 
     fn lend(&mut self, header: Header, place: RemoteAddress, lent: Lent) -> Option<()> {
@@ -176,7 +205,7 @@ impl Connection {
         while self.end.is_none() && self.failures.are_agreed() {
             let len = self.outbox.next_run();
             let Some(index) = self.carrier else {
-                if len == 0 && !self.owes_credit() {
+                if len == 0 && !self.owes_credit() || self.reopening.is_paused() {
                     return;
                 }
                 let number = self.report(0);
@@ -204,24 +233,25 @@ impl Connection {
     #[inline]
     pub(super) fn post_to_ring(&mut self, index: usize, len: usize, word: u32) {
         let Some(rail) = &mut self.rails[index] else { return };
-        let (position, (inbox, remote_key)) = (self.outbox.posted, rail.their_inbox);
+        let (position, (inbox, remote_key)) = (self.outbox.posted, self.ports[index].their_rings());
         // After an empty write, Soft-RoCE refuses to repeat a read whose answer was lost.
         let (from, to) = match len {
             0 => (self.shape.spare(), self.shape.spare()),
             _ => (self.shape.outbox(position), self.shape.inbox(position)),
         };
         let work = Work {
-            verb: Verb::WriteAndTell(word),
-            pages: &self.rings,
-            offset: from,
+            verb: Verb::WriteAndTell { word, offset: to as u32 },
+            address: self.rings.address(from, len.max(1)),
             len: len.max(1),
-            local_key: rail.rings.local_key,
+            local_key: self.ports[index].registration.local_key,
             remote_address: inbox.wrapping_add(to as u64),
             remote_key,
             signal: None,
+            hold: None,
         };
         self.outbox.posted += len as u64;
-        if let Err(error) = rail.post(&mut [work], &self.seat.host.counters) {
+        // SAFETY: the bytes lie in the rings.
+        if let Err(error) = unsafe { rail.post(&mut [work], &self.seat.host.counters) } {
             self.close_rail(index, Some(error.into()));
         }
     }

@@ -2,6 +2,7 @@
 
 use std::{collections::VecDeque, io, ops::Range, sync::Arc, task::Waker};
 
+use bytemuck::{Pod, Zeroable};
 use rankwire_transport_api::remote::WindowMemory;
 
 use super::{
@@ -9,23 +10,20 @@ use super::{
     transfer::{Stage, Transfer},
 };
 use crate::{
+    adapter::WindowRegistration,
     counters::Count,
-    host::WindowRegistration,
+    nic::Verb,
     pool::{CHUNK, Use},
     ring::RemoteAddress,
     side::Note,
-    verbs::Verb,
 };
 
-/// A key has room for an address and the keys of so many rails.
-const RAILS: usize = 4;
 /// How many withdrawals are remembered, in case one has overtaken its key.
 const REMEMBERED: usize = 256;
 
 /// Tells a window from an earlier one at the same address.
-fn fingerprint([_, keys @ ..]: Key) -> u32 {
-    let keys: [u32; RAILS] = bytemuck::cast(keys);
-    keys.into_iter().fold(0, |sum, key| sum.rotate_left(8) ^ key)
+fn fingerprint(key: Key) -> u32 {
+    key.place.keys.into_iter().fold(0, |sum: u32, key| sum.rotate_left(4) ^ key as u32)
 }
 
 #[derive(Default)]
@@ -33,7 +31,7 @@ pub struct Windows {
     /// This rank's windows, by address.
     exposed: Vec<(u64, Vec<Arc<WindowRegistration>>)>,
     /// The peer's, by ticket.
-    attached: Vec<(u64, RemoteAddress)>,
+    attached: Vec<(u64, Key)>,
     /// Addresses that the peer has withdrawn. It keeps the memory until it hears that nothing
     /// reaches for it, because an access that is refused would break the rail.
     withdrawn: Vec<u64>,
@@ -56,12 +54,17 @@ struct Piece {
     set_aside: Vec<u8>,
 }
 
-/// A window's address, and its remote key on each rail.
-pub type Key = [u64; 3];
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Key {
+    /// In its own process, by which the two ends know it.
+    address: u64,
+    place: RemoteAddress,
+}
 
 impl Piece {
     fn is_under_way(&self) -> bool {
-        matches!(self.transfer.stage, Stage::Waiting | Stage::Posted { .. })
+        matches!(self.transfer.stage, Stage::Waiting | Stage::Posted { .. } | Stage::Lost(_))
     }
 }
 
@@ -69,6 +72,8 @@ impl Piece {
 pub enum Request<'a> {
     Put(&'a [u8]),
     Get(&'a mut [u8]),
+    /// Waits for the reads that it has begun.
+    Await,
     /// Waits for whatever is under way.
     Settle,
 }
@@ -93,7 +98,7 @@ impl Windows {
     }
 
     pub fn on_withdrawn(&mut self, address: u64, fingerprint: u32) {
-        if self.attached.extract_if(.., |(_, place)| place.address == address).count() == 0 {
+        if self.attached.extract_if(.., |(_, key)| key.address == address).count() == 0 {
             self.unattached.truncate(REMEMBERED - 1);
             self.unattached.push_front((address, fingerprint));
         }
@@ -103,6 +108,10 @@ impl Windows {
     pub fn on_released(&mut self, address: u64) {
         let index = self.exposed.iter().position(|(known, _)| *known == address);
         index.map(|index| self.exposed.swap_remove(index));
+    }
+
+    pub fn exposed(&self) -> Vec<Arc<WindowRegistration>> {
+        self.exposed.iter().flat_map(|(_, windows)| windows.clone()).collect()
     }
 
     /// No rail is open any more.
@@ -117,40 +126,56 @@ impl Windows {
 }
 
 impl Connection {
-    pub fn expose(&mut self, memory: &Arc<dyn WindowMemory>) -> Option<Key> {
-        // It could never be withdrawn.
-        if self.side.is_cut_off() {
-            return None;
+    /// Makes a function that registers `memory` with each rail's NIC, which may take long.
+    pub fn registrar(
+        &self,
+        memory: &Arc<dyn WindowMemory>,
+    ) -> impl FnOnce() -> Vec<Arc<WindowRegistration>> + Send + use<> {
+        let (host, len) = (self.seat.host.clone(), memory.size());
+        let all = Vec::from_iter(
+            self.ports
+                .iter()
+                .filter(|_| len > 0)
+                .map(|ports| (ports.adapter.clone(), ports.adapter.window(memory))),
+        );
+        move || {
+            for (adapter, window) in &all {
+                window.registration.get_or_init(|| {
+                    host.note_registration(adapter.register_window(window), "window", len)
+                });
+            }
+            all.into_iter().map(|(_, window)| window).collect()
         }
-        let (mut keys, mut registrations) = ([0u32; RAILS], Vec::new());
-        for (key, rail) in keys.iter_mut().zip(&self.rails).filter(|_| memory.size() > 0) {
-            let Some(rail) = rail else { continue };
-            let window = self.seat.host.expose(memory, &rail.adapter.device)?;
-            *key = window.registration.remote_key;
-            registrations.push(window);
-        }
-        let (address, [first, second]) = (memory.start().addr() as u64, bytemuck::cast(keys));
-        (!registrations.is_empty()).then(|| {
-            self.windows.exposed.push((address, registrations));
-            [address, first, second]
-        })
     }
 
-    pub fn withdraw(&mut self, key @ [address, ..]: Key) {
+    pub fn expose(&mut self, memory: &Arc<dyn WindowMemory>) -> Option<Key> {
+        // Without the socket, it could never be withdrawn.
+        if self.side.is_cut_off() || memory.size() == 0 {
+            return None;
+        }
+        let (address, windows, mut place) =
+            (memory.start().addr() as u64, self.registrar(memory)(), RemoteAddress::default());
+        for (key, window) in place.keys.iter_mut().zip(&windows) {
+            let registration = window.registration.get()?.as_ref()?;
+            (*key, place.address) = (registration.remote_key, address - registration.origin);
+        }
+        self.windows.exposed.push((address, windows));
+        Some(Key { address, place })
+    }
+
+    pub fn withdraw(&mut self, key @ Key { address, .. }: Key) {
         if self.windows.exposed.iter().any(|(known, _)| *known == address) {
             self.side.say(Note::new(Note::WITHDRAWN, address, fingerprint(key)), [][..].into());
         }
     }
 
     /// Returns the window's ticket.
-    pub fn attach(&mut self, key @ [address, keys @ ..]: Key) -> io::Result<u64> {
+    pub fn attach(&mut self, key @ Key { address, .. }: Key) -> io::Result<u64> {
         if self.windows.unattached.contains(&(address, fingerprint(key))) {
             return Err(io::Error::other("it has been withdrawn"));
         }
-        let (mut place, ticket) =
-            (RemoteAddress { address, ..RemoteAddress::default() }, self.windows.ticket());
-        place.keys[..RAILS].copy_from_slice(bytemuck::cast_slice(&keys));
-        self.windows.attached.push((ticket, place));
+        let ticket = self.windows.ticket();
+        self.windows.attached.push((ticket, key));
         Ok(ticket)
     }
 
@@ -161,6 +186,20 @@ impl Connection {
 
     pub fn begin_access(&mut self, window: u64, offset: usize, len: usize) -> Progress {
         Progress { ticket: self.windows.ticket(), window, offset, rest: 0..len }
+    }
+
+    /// Begins an access that needs no window and no chunks. It is pursued with [`Request::Await`].
+    pub fn begin_reads(&mut self, reads: Vec<Transfer>) -> Progress {
+        let ticket = self.windows.ticket();
+        let piece = |transfer| Piece {
+            access: Some(ticket),
+            window: (ticket, 0),
+            start: 0,
+            transfer,
+            set_aside: Vec::new(),
+        };
+        self.windows.pieces.extend(reads.into_iter().map(piece));
+        Progress { ticket, window: ticket, offset: 0, rest: 0..0 }
     }
 
     pub fn drop_access(&mut self, ticket: u64) {
@@ -177,8 +216,9 @@ impl Connection {
     pub(super) fn tidy_windows(&mut self) {
         let Windows { pieces, withdrawn, .. } = &mut self.windows;
         pieces.retain_mut(|piece| {
-            let Transfer { verb, len, chunk, stage, .. } = &mut piece.transfer;
+            let Transfer { verb, len, chunk, stage, landing, .. } = &mut piece.transfer;
             match (*stage, verb) {
+                (Stage::Done, _) if landing.is_some() => return false,
                 (Stage::Done, Verb::Read) if self.pool.is_awaited(Use::Windows) => {
                     chunk.take().inspect(|chunk| piece.set_aside = chunk.span(*len).to_vec());
                 }
@@ -239,7 +279,8 @@ impl Connection {
             let is_settled = !pieces.any(|piece| piece.window.0 == window && piece.is_under_way());
             return is_settled.then(|| failure.map_or(Ok(()), |text| Err(io::Error::other(text))));
         }
-        while let Some(place) = place.filter(|_| !progress.rest.is_empty())
+        while let Some(Key { address: known_by, place }) =
+            place.filter(|_| !progress.rest.is_empty())
             && let Some(chunk) = self.pool.take(Use::Windows, 0, Some(&self.seat.bell))
         {
             let (start, len) = (progress.rest.start, progress.rest.len().min(CHUNK));
@@ -255,9 +296,9 @@ impl Connection {
             let transfer = Transfer::new(verb, RemoteAddress { address, ..place }, len);
             self.windows.pieces.push(Piece {
                 access: ticket,
-                window: (window, place.address),
+                window: (window, known_by),
                 start,
-                transfer: Transfer { rails: RAILS, chunk: Some(chunk), ..transfer },
+                transfer: Transfer { chunk: Some(Arc::new(chunk)), ..transfer },
                 set_aside: Vec::new(),
             });
             // It travels while the next is copied.

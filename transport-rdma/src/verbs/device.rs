@@ -1,15 +1,20 @@
-//! Devices and their ports.
+//! Devices, their ports and their registrations.
 
 use std::{
-    ffi::CStr,
-    io, mem,
+    ffi::{CStr, c_void},
+    io,
     ptr::NonNull,
     sync::{Arc, Weak},
 };
 
+use bytemuck::Zeroable;
 use parking_lot::Mutex;
 
-use super::{checked, created, query_port, sys};
+use super::{
+    checked, created,
+    sys::{self, Verbs},
+};
+use crate::nic::{Access, Memory, Registration, fresh_domain};
 
 /// A process opens a device once, so that memory is registered once however many ranks it holds.
 static OPEN: Mutex<Vec<Weak<Device>>> = Mutex::new(Vec::new());
@@ -23,8 +28,10 @@ pub struct Device {
     /// How many reads a connection may have under way, in either direction.
     pub read_depth: u8,
     pub most_connections: u32,
-    pub(super) context: NonNull<sys::ibv_context>,
-    pub(super) domain: NonNull<sys::ibv_pd>,
+    pub id: usize,
+    pub verbs: &'static Verbs,
+    pub context: NonNull<sys::Context>,
+    pub domain: NonNull<c_void>,
 }
 
 // SAFETY: libibverbs is thread safe.
@@ -32,69 +39,64 @@ unsafe impl Send for Device {}
 // SAFETY: as above.
 unsafe impl Sync for Device {}
 
-/// What a port reports of itself.
-pub struct PortState {
-    pub is_active: bool,
-    pub is_ethernet: bool,
-    /// Whether even packets within an InfiniBand subnet need a global route header.
-    pub needs_routing_header: bool,
-    pub lid: u16,
-    pub mtu: u32,
-    pub largest_message: u32,
-    pub gids: usize,
-}
+struct Region(NonNull<sys::Mr>, Arc<Device>);
+
+// SAFETY: as above.
+unsafe impl Send for Region {}
+// SAFETY: as above.
+unsafe impl Sync for Region {}
 
 impl Device {
     /// Every device by name. Opening one takes a while, so only those that are wanted are opened.
     pub fn all(is_wanted: impl Fn(&str) -> bool) -> io::Result<Vec<(String, Option<Opened>)>> {
-        let mut count = 0;
-        // SAFETY: the count is a valid place to write.
-        let list = unsafe { sys::ibv_get_device_list(&mut count) };
-        if list.is_null() {
-            return Err(io::Error::last_os_error());
-        }
-        // SAFETY: the list holds `count` devices with their names, and is freed only afterwards.
-        // Those that were opened outlive it.
+        let (verbs, mut count) = (sys::verbs().map_err(|why| io::Error::other(why.clone()))?, 0);
+        // SAFETY: the list holds `count` devices with their names, and is freed only afterwards. Those that were
+        // opened outlive it.
         unsafe {
+            let list = NonNull::new((verbs.get_device_list)(&mut count))
+                .ok_or_else(io::Error::last_os_error)?;
             let devices = (0..count as usize).map(|index| {
-                let listed = *list.add(index);
-                let name = CStr::from_ptr(sys::ibv_get_device_name(listed)).to_string_lossy();
-                (name.to_string(), is_wanted(&name).then(|| Self::open(listed, &name)))
+                let listed = list.add(index).read();
+                let name = CStr::from_ptr((verbs.get_device_name)(listed)).to_string_lossy();
+                (name.to_string(), is_wanted(&name).then(|| Self::open(verbs, listed, &name)))
             });
             let devices = devices.collect();
-            sys::ibv_free_device_list(list);
+            (verbs.free_device_list)(list.as_ptr());
             Ok(devices)
         }
     }
 
     /// # Safety
     /// `listed` is in a list that has not been freed.
-    unsafe fn open(listed: *mut sys::ibv_device, name: &str) -> Opened {
+    unsafe fn open(verbs: &'static Verbs, listed: *mut sys::Device, name: &str) -> Opened {
         let mut open = OPEN.lock();
         open.retain(|device| device.strong_count() > 0);
         if let Some(device) = open.iter().filter_map(Weak::upgrade).find(|open| open.name == name) {
             return Ok(device);
         }
-        // SAFETY: the device is valid, the context is used only if it was opened, and all zeros
-        // are valid attributes.
+        // SAFETY: the device is valid, and the context is used only if it was opened.
         let device = unsafe {
             // EFA has only datagrams, and iWARP connects only through its own connection manager.
-            if (*listed).transport_type != sys::ibv_transport_type::IBV_TRANSPORT_IB {
+            if (*listed).transport_type != sys::TRANSPORT_IB {
                 let text = "it has no reliable connections of the InfiniBand or RoCE kind";
                 return Err(io::Error::new(io::ErrorKind::Unsupported, text));
             }
-            let context = created("ibv_open_device", sys::ibv_open_device(listed))?;
-            let mut limits: sys::ibv_device_attr = mem::zeroed();
+            let (context, mut limits) = (
+                created("ibv_open_device", (verbs.open_device)(listed))?,
+                sys::DeviceAttr::zeroed(),
+            );
             let domain =
-                checked("ibv_query_device", sys::ibv_query_device(context.as_ptr(), &mut limits))
-                    .and_then(|()| created("ibv_alloc_pd", sys::ibv_alloc_pd(context.as_ptr())))
-                    .inspect_err(|_| _ = sys::ibv_close_device(context.as_ptr()))?;
+                checked("ibv_query_device", (verbs.query_device)(context.as_ptr(), &mut limits))
+                    .and_then(|()| created("ibv_alloc_pd", (verbs.alloc_pd)(context.as_ptr())))
+                    .inspect_err(|_| _ = (verbs.close_device)(context.as_ptr()))?;
             Arc::new(Self {
                 name: name.to_owned(),
                 ports: limits.phys_port_cnt,
                 read_depth: limits.max_qp_rd_atom.min(limits.max_qp_init_rd_atom).clamp(1, 16)
                     as u8,
                 most_connections: limits.max_qp as u32,
+                id: fresh_domain(),
+                verbs,
                 context,
                 domain,
             })
@@ -104,34 +106,89 @@ impl Device {
     }
 
     /// Ports count from 1.
-    pub fn port(&self, number: u8) -> io::Result<PortState> {
-        const ETHERNET: u8 = 2;
-        const GRH_REQUIRED: u8 = 1;
-        // SAFETY: all zeros are valid attributes, and the context is open.
-        let port = unsafe {
-            let mut port: sys::ibv_port_attr = mem::zeroed();
-            checked("ibv_query_port", query_port(self.context.as_ptr(), number, &mut port))?;
-            port
-        };
-        Ok(PortState {
-            is_active: port.state == sys::ibv_port_state::IBV_PORT_ACTIVE,
-            is_ethernet: port.link_layer == ETHERNET,
-            needs_routing_header: port.flags & GRH_REQUIRED != 0,
-            lid: port.lid,
-            mtu: 128 << port.active_mtu.clamp(1, 5),
-            largest_message: port.max_msg_sz,
-            gids: port.gid_tbl_len as usize,
+    pub fn port(&self, number: u8) -> io::Result<sys::PortAttr> {
+        let mut port = sys::PortAttr::zeroed();
+        // SAFETY: the context is open.
+        checked("ibv_query_port", unsafe {
+            (self.verbs.query_port)(self.context.as_ptr(), number, &mut port)
         })
+        .map(|()| port)
     }
 
     /// An entry of a port's address table, unless it is empty.
     pub fn gid(&self, port: u8, index: u8) -> Option<[u8; 16]> {
-        let mut gid = sys::ibv_gid { raw: [0; 16] };
-        // SAFETY: the context is open, and every value of the union is sixteen bytes.
-        let (status, raw) = unsafe {
-            (sys::ibv_query_gid(self.context.as_ptr(), port, index.into(), &mut gid), gid.raw)
-        };
-        (status == 0 && raw[8..] != [0; 8]).then_some(raw)
+        let mut gid = [0; 2];
+        // SAFETY: the context is open.
+        let status =
+            unsafe { (self.verbs.query_gid)(self.context.as_ptr(), port, index.into(), &mut gid) };
+        (status == 0 && gid[1] != 0).then(|| bytemuck::cast(gid))
+    }
+
+    /// An entry of a port's table of partition keys, or 0.
+    pub fn partition_key(&self, port: u8, index: u16) -> u16 {
+        let mut key = 0;
+        // SAFETY: the context is open.
+        unsafe { (self.verbs.query_pkey)(self.context.as_ptr(), port, index.into(), &mut key) };
+        u16::from_be(key)
+    }
+
+    /// # Safety
+    /// As for [`Nic::register`](crate::nic::Nic::register).
+    pub unsafe fn register(
+        self: &Arc<Self>,
+        memory: Memory<'_>,
+        access: Access,
+    ) -> io::Result<Registration> {
+        let flags = sys::ACCESS_REMOTE_READ
+            | match access {
+                Access::ReadOnly => 0,
+                Access::LocalWrite => sys::ACCESS_LOCAL_WRITE,
+                Access::Ring | Access::Window => sys::ACCESS_LOCAL_WRITE | sys::ACCESS_REMOTE_WRITE,
+            };
+        // A completion still follows its bytes, and only a window is read without one.
+        let relaxed =
+            if access == Access::Window { flags } else { flags | sys::ACCESS_RELAXED_ORDERING };
+        let ((start, len), verbs, domain) = (memory.range(), self.verbs, self.domain.as_ptr());
+        // SAFETY: the kernel checks the range, and a region that was created is valid.
+        unsafe {
+            let by_address = || match verbs.reg_mr_iova2 {
+                Some(register) => {
+                    created("ibv_reg_mr", register(domain, start, len, start, relaxed))
+                }
+                None => created("ibv_reg_mr", (verbs.reg_mr)(domain, start, len, flags)),
+            };
+            let region = match memory {
+                Memory::Host(..) => by_address()?,
+                Memory::Device(block) => {
+                    let by_dma_buf = match block.dma_buf.zip(verbs.reg_dmabuf_mr) {
+                        Some((descriptor, register)) => created(
+                            "ibv_reg_dmabuf_mr",
+                            register(domain, 0, len, start, descriptor, relaxed),
+                        ),
+                        None => Err(io::Error::other("there is no dma-buf")),
+                    };
+                    by_dma_buf.or_else(|first| by_address().map_err(|second| {
+                        let remedy = "Use NVIDIA's open kernel modules on Linux 5.12 or later, or load nvidia-peermem";
+                        io::Error::other(format!("{} cannot reach the GPU's memory ({first}; {second}). {remedy}", self.name))
+                    }))?
+                }
+            };
+            let (local_key, remote_key) =
+                (region.as_ref().lkey.into(), region.as_ref().rkey.into());
+            Ok(Registration {
+                local_key,
+                remote_key,
+                origin: 0,
+                _region: Box::new(Region(region, self.clone())),
+            })
+        }
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        // SAFETY: the region is valid. Work that still names it fails.
+        unsafe { (self.1.verbs.dereg_mr)(self.0.as_ptr()) };
     }
 }
 
@@ -139,8 +196,8 @@ impl Drop for Device {
     fn drop(&mut self) {
         // SAFETY: everything that was made on the device kept it alive, and so is gone.
         unsafe {
-            sys::ibv_dealloc_pd(self.domain.as_ptr());
-            sys::ibv_close_device(self.context.as_ptr());
+            (self.verbs.dealloc_pd)(self.domain.as_ptr());
+            (self.verbs.close_device)(self.context.as_ptr());
         }
     }
 }

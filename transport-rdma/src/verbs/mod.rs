@@ -1,22 +1,14 @@
-//! The part of libibverbs that the transport uses. Nothing else names the binding.
+//! InfiniBand and RoCE, through libibverbs. A rail is a reliable connection.
 
+mod channel;
 mod device;
-mod memory;
 mod queue;
+mod survey;
+mod sys;
 
 use std::{io, ptr::NonNull};
 
-// With both, the linker would take the loader's static `libibverbs.a` for the real library anyway.
-#[cfg(feature = "rdma")]
-use rdma_mummy_sys::{self as sys, ibv_query_port as query_port};
-#[cfg(not(feature = "rdma"))]
-use rdma_sys::{self as sys, ___ibv_query_port as query_port};
-
-pub use self::{
-    device::{Device, PortState},
-    memory::{Access, Pages, Registration},
-    queue::{Channel, Completion, Path, Queue, RECEIVE_DEPTH, SEND_DEPTH, Verb, Work},
-};
+pub use self::survey::survey;
 
 fn failed(call: &str, error: io::Error) -> io::Error {
     // That kind says that the host has no RDMA at all.

@@ -23,7 +23,7 @@ struct Cost {
 
 /// Sends `message` so many `rounds` of so many at once.
 async fn cost_of(message: &[u8], rounds: usize, at_once: usize) -> Cost {
-    let ranks = [&Rdma::default(), &Rdma::default()];
+    let ranks = [&Rdma::verbs(), &Rdma::verbs()];
     let mut links = link(ranks, 2, ONE_RAIL).await.unwrap();
     let read = || {
         use Count::*;
@@ -93,7 +93,7 @@ fn pinned_bytes() -> usize {
 fn a_buffer_is_registered_once_for_all_links_and_freed_with_it() {
     let _guest = Guest::enter();
     run(async {
-        let (ranks, buffer) = ([&Rdma::default(), &Rdma::default()], buffer(2 * MIB));
+        let (ranks, buffer) = ([&Rdma::verbs(), &Rdma::verbs()], buffer(2 * MIB));
         let mut links =
             [link(ranks, 2, ONE_RAIL).await.unwrap(), link(ranks, 2, ONE_RAIL).await.unwrap()];
         let before = pinned_bytes();
@@ -145,7 +145,7 @@ fn a_link_pins_less_in_a_larger_job() {
         let bytes = noise(300 * KIB, 1);
         let messages = assortment(&bytes, MIB, 1);
         for (size, most) in [(2, 296 * KIB), (4096, 56 * KIB)] {
-            let (ranks, bare) = ([&Rdma::default(), &Rdma::default()], pinned_bytes());
+            let (ranks, bare) = ([&Rdma::verbs(), &Rdma::verbs()], pinned_bytes());
             let _first = link(ranks, size, ONE_RAIL).await.unwrap();
             let before = pinned_bytes();
             assert_eq!((before - bare) / 2, 8 * MIB + most);
@@ -182,7 +182,7 @@ fn two_ports_each_carry_half() {
 fn the_doctor_reports_ports_rates_and_limits() {
     let mut guest = Guest::enter();
     guest.unplug(2);
-    let findings = Rdma::default().inspect(&settings(0, 2, "rxe0:1,rxe2,rxe1:2,mlx5_0"));
+    let findings = Rdma::verbs().inspect(&settings(0, 2, "rxe0:1,rxe2,rxe1:2,mlx5_0"));
     for (subject, phrase, is_problem) in [
         ("rxe0:1", "active, RoCE v2 at 192.0.2.1, 10 Gb/s, MTU 4096", false),
         ("rxe1:1", "left out", false),

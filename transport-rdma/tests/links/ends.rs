@@ -98,7 +98,7 @@ pub async fn link_beside(
 }
 
 pub async fn fresh_link(devices: [&str; 2]) -> [Box<dyn Link>; 2] {
-    link([&Rdma::default(), &Rdma::default()], 2, devices).await.unwrap()
+    link([&Rdma::verbs(), &Rdma::verbs()], 2, devices).await.unwrap()
 }
 
 pub fn noise(len: usize, seed: u64) -> Vec<u8> {

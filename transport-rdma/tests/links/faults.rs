@@ -2,8 +2,8 @@
 
 use std::{future::poll_fn, io, net::TcpStream, task::Poll, time::Duration};
 
-use rankwire_transport_api::link::Sent;
-use rankwire_transport_rdma::Rdma;
+use rankwire_transport_api::link::{Link, Sent};
+use rankwire_transport_rdma::{Count, Rdma};
 
 use crate::{costs::buffer, ends::*, guest::Guest};
 
@@ -11,7 +11,7 @@ use crate::{costs::buffer, ends::*, guest::Guest};
 fn survive(devices: [&str; 2], sockets: [TcpStream; 2], ports: &[usize], left: &str) {
     let mut guest = Guest::enter();
     run(async {
-        let ranks = [&Rdma::default(), &Rdma::default()];
+        let ranks = [&Rdma::verbs(), &Rdma::verbs()];
         let mut links = link_beside(ranks, 2, devices, sockets).await.unwrap();
         let (bytes, buffer) = (noise(MIB, 1), buffer(MIB));
         let messages = [assortment(&bytes, 5 * MIB, 1), assortment(&buffer, 5 * MIB, 2)];
@@ -63,7 +63,7 @@ fn a_port_that_reaches_nobody_is_left_out() {
     let mut guest = Guest::enter();
     guest.lose(0, 100);
     run(async {
-        let ranks = [&Rdma::default(), &Rdma::default()];
+        let ranks = [&Rdma::verbs(), &Rdma::verbs()];
         let error = link(ranks, 2, ONE_RAIL).await.err().unwrap();
         assert!(error.to_string().contains("does not reach"), "{error}");
         assert_ne!(error.kind(), io::ErrorKind::Unsupported);
@@ -79,7 +79,7 @@ fn a_port_that_reaches_nobody_is_left_out() {
 fn a_lost_address_query_costs_no_rail() {
     let mut guest = Guest::enter();
     run(async {
-        let ranks = [&Rdma::default(), &Rdma::default()];
+        let ranks = [&Rdma::verbs(), &Rdma::verbs()];
         // Opening the devices takes an emulator longer than the outage lasts.
         drop(link(ranks, 2, ONE_RAIL).await.unwrap());
         let outage = guest.lose_address_queries(0, Duration::from_millis(1800));
@@ -156,5 +156,68 @@ fn frames_before_a_drop_arrive_and_then_the_end() {
             Poll::<io::Result<()>>::Pending
         });
         assert_eq!((end.await.unwrap_err().kind(), count), (io::ErrorKind::UnexpectedEof, 100));
+    });
+}
+
+#[test]
+#[ignore = "needs tests/softroce-vm"]
+fn a_port_that_returns_is_used_again() {
+    for (devices, left) in [(ONE_RAIL, "tcp"), (TWO_RAILS, "rxe2:1")] {
+        let mut guest = Guest::enter();
+        run(async {
+            let (mut links, bytes) = (fresh_link(devices).await, noise(400 * KIB, 1));
+            let all = links[0].rails();
+            for _ in 0..2 {
+                guest.unplug(0);
+                traffic_until(&mut links, &bytes, &[left.to_owned()]).await;
+                guest.plug(0);
+                traffic_until(&mut links, &bytes, &all).await;
+                let before = guest.count("rcvd_pkts");
+                exchange(&mut links, [&[&bytes], &[]], |_| {}).await;
+                assert!(guest.count("rcvd_pkts") - before >= 100);
+            }
+        });
+    }
+}
+
+async fn traffic_until(links: &mut [Box<dyn Link>; 2], bytes: &[u8], rails: &[String]) {
+    for seed in 0.. {
+        if links[0].rails() == rails {
+            return;
+        }
+        let messages = assortment(bytes, 300 * KIB, seed);
+        exchange(links, [&messages, &messages], |_| {}).await;
+        tokio::task::yield_now().await;
+    }
+}
+
+#[test]
+#[ignore = "needs tests/softroce-vm"]
+fn a_short_flap_costs_no_rail() {
+    let mut guest = Guest::enter();
+    run(async {
+        let (mut links, bytes) = (fresh_link(ONE_RAIL).await, noise(MIB, 1));
+        let outage = guest.lose_address_queries(0, Duration::from_secs(4));
+        exchange(&mut links, [&[&bytes], &[&bytes]], |_| {}).await;
+        assert_eq!(links[0].rails(), ["rxe0:1"]);
+        outage.join().unwrap();
+    });
+}
+
+#[test]
+#[ignore = "needs tests/softroce-vm"]
+fn a_port_that_drops_everything_is_tried_once_for_the_host() {
+    let mut guest = Guest::enter();
+    let ranks = [&Rdma::verbs(), &Rdma::verbs()];
+    run(async {
+        // The neighbours' addresses are known from here on, so only the probe can fail.
+        drop(link(ranks, 2, TWO_RAILS).await.unwrap());
+        guest.lose(0, 100);
+        let probes = || ranks.map(|rank| rank.count(Count::Posts)).iter().sum::<u64>();
+        for expected in [3, 2, 2] {
+            let before = probes();
+            assert_eq!(link(ranks, 2, TWO_RAILS).await.unwrap()[0].rails(), ["rxe2:1"]);
+            assert_eq!(probes() - before, expected);
+        }
     });
 }

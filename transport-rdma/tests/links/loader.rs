@@ -15,14 +15,19 @@ const STAND_IN: &str = r#"
     struct device **ibv_get_device_list(int *count) { *count = COUNT; return list + 1 - COUNT; }
     const char *ibv_get_device_name(struct device *device) { return device->name; }
     void ibv_free_device_list(struct device **list) {}
+    int ibv_fork_init(void) { return 0; }
 "#;
+
+const NEVER_CALLED: &str = "open_device close_device query_device query_port query_gid query_pkey alloc_pd dealloc_pd \
+    reg_mr dereg_mr create_comp_channel destroy_comp_channel create_cq destroy_cq get_cq_event ack_cq_events \
+    create_qp modify_qp destroy_qp wc_status_str";
 
 /// Runs the test again with the library that `make` writes, and there expects this refusal.
 fn expect_refusal(make: impl FnOnce(&Path), is_bare: bool, phrase: &str) {
     const CHILD: &str = "RDMA_TEST_CHILD";
     if env::var_os(CHILD).is_some() {
         return run(async {
-            let rdma = Rdma::default();
+            let rdma = Rdma::verbs();
             let error = rdma.setup(&pair(0, 2, "")).turn(0, Vec::new()).await.unwrap_err();
             assert!(error.to_string().contains(phrase), "{error}");
             let in_kernel =
@@ -45,7 +50,11 @@ fn expect_refusal(make: impl FnOnce(&Path), is_bare: bool, phrase: &str) {
 
 fn compile(library: &Path, count: usize) {
     let source = library.with_file_name("verbs.c");
-    fs::write(&source, STAND_IN.replace("COUNT", &count.to_string())).unwrap();
+    let traps = NEVER_CALLED
+        .split_whitespace()
+        .map(|name| format!("void ibv_{name}() {{ __builtin_trap(); }}\n"));
+    fs::write(&source, STAND_IN.replace("COUNT", &count.to_string()) + &traps.collect::<String>())
+        .unwrap();
     let status =
         Command::new("cc").args(["-shared", "-fPIC", "-o"]).args([library, &source]).status();
     assert!(status.unwrap().success());

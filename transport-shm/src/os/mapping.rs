@@ -168,7 +168,8 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: this is the range that was mapped, and all that points into it borrows `self`.
-        let _ = unsafe { mm::munmap(self.reserved.0, self.reserved.1) };
+        // It goes through the C library, whose call libfabric intercepts in order to forget what it has registered.
+        unsafe { libc::munmap(self.reserved.0, self.reserved.1) };
     }
 }
 

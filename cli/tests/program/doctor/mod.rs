@@ -3,7 +3,6 @@
 mod alone;
 mod hosts;
 mod jobs;
-#[cfg(any(feature = "rdma", feature = "rdma-linked"))]
 mod rdma;
 mod reading;
 pub mod terminal;

@@ -1,0 +1,57 @@
+//! Memory that devices reach.
+
+use std::io;
+
+use rankwire_transport_api::{copy::copy, span::Span};
+
+use crate::os::Mapping;
+
+/// Zeroed pages that are never turned into a slice, since a device may write them.
+pub struct Pages(Mapping);
+
+// SAFETY: the memory belongs to no thread, and is reached only through raw pointers.
+unsafe impl Send for Pages {}
+// SAFETY: as above.
+unsafe impl Sync for Pages {}
+
+impl Pages {
+    pub fn new(len: usize) -> io::Result<Self> {
+        Mapping::new(len).map(Self)
+    }
+
+    #[inline]
+    fn at(&self, offset: usize, len: usize) -> *mut u8 {
+        assert!(offset <= self.0.len && len <= self.0.len - offset);
+        self.0.start.wrapping_add(offset)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len
+    }
+
+    /// The address of `len` bytes at `offset`.
+    #[inline]
+    pub fn address(&self, offset: usize, len: usize) -> u64 {
+        self.at(offset, len).expose_provenance() as u64
+    }
+
+    #[inline]
+    pub fn span(&self, offset: usize, len: usize) -> Span<'_> {
+        // SAFETY: the range stays mapped while `self` lives, and no reference to it is ever made.
+        unsafe { Span::from_raw(self.at(offset, len), len) }
+    }
+
+    /// Copies `bytes` to `offset`. The protocol must give the caller that range to itself.
+    #[inline]
+    pub fn write(&self, offset: usize, bytes: &[u8]) {
+        // SAFETY: the range is mapped and writable, and no reference to it exists.
+        unsafe { copy(bytes.as_ptr(), self.at(offset, bytes.len()), bytes.len()) }
+    }
+
+    /// Likewise, from other memory that a device reaches.
+    #[inline]
+    pub fn write_span(&self, offset: usize, bytes: Span<'_>) {
+        // SAFETY: as above, and a span is readable.
+        unsafe { copy(bytes.as_ptr(), self.at(offset, bytes.len()), bytes.len()) }
+    }
+}
