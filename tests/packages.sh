@@ -14,11 +14,15 @@ need_packages() {
     fi
 }
 
-# What the features `rdma` and `rdma-linked` need to build.
-need_verbs_bindings() {
-    need_packages cmake make libclang-14-dev pkg-config libibverbs-dev librdmacm-dev
-    # rdma-sys does not build with libclang 16 or later.
-    export LIBCLANG_PATH=/usr/lib/llvm-14/lib
+# Builds the libraries that tests of fabrics preload.
+need_standins() {
+    need_packages libfabric-dev libibverbs-dev iproute2 util-linux
+    local built
+    built=$(realpath -m "${CARGO_TARGET_DIR:-target}/standins")
+    mkdir -p "$built"
+    export STRICT_OFI=$built/strict_ofi.so DMA_BUF=$built/dma_buf.so
+    cc -Wall -O1 -g -shared -fPIC -o "$STRICT_OFI" tests/standins/strict_ofi.c -Wl,--version-script=tests/standins/strict_ofi.map
+    cc -Wall -shared -fPIC -o "$DMA_BUF" tests/standins/dma_buf.c -libverbs
 }
 
 # What tests/softroce-vm needs.

@@ -41,7 +41,7 @@ pub use self::{
         reset_connections, signal, transport_under_test,
     },
     seccomp::{process_vm_readv_is_refused, refuse_process_vm_readv, refuse_system_call},
-    transport::Transport,
+    transport::{Transport, strict_layer},
 };
 
 /// What [`wrapped`] starts from.

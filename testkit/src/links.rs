@@ -9,6 +9,7 @@ use rankwire::{
 use rankwire_transport_api::{
     BoxFuture,
     link::{Link, Pair, Setup, Transport},
+    settings::Settings,
     stream::Stream,
 };
 
@@ -39,6 +40,10 @@ impl Transport for Wrapping<Arc<dyn Transport>> {
 
     fn cost_nanos(&self) -> u32 {
         self.real.cost_nanos()
+    }
+
+    fn preparation(&self, settings: &Settings) -> Option<Box<dyn FnOnce() + Send>> {
+        self.real.preparation(settings)
     }
 
     fn is_confidential(&self, pair: &Pair) -> bool {

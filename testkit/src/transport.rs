@@ -29,10 +29,16 @@ impl Transport {
         let devices = match (self.name, provider) {
             ("rdma", _) => return vec![("RANKWIRE_RDMA_DEVICES", in_guest)],
             ("ofi", "verbs;ofi_rxm") => in_guest,
-            ("ofi", "shm" | "strict") => "",
+            ("ofi", "strict") => return vec![("RANKWIRE_OFI_PROVIDER", provider), strict_layer()],
+            ("ofi", "shm") => "",
             ("ofi", _) => "lo",
             _ => return Vec::new(),
         };
         vec![("RANKWIRE_OFI_PROVIDER", provider), ("RANKWIRE_RDMA_DEVICES", devices)]
     }
+}
+
+/// The variable that loads `tests/standins/strict_ofi.c`.
+pub fn strict_layer() -> (&'static str, &'static str) {
+    ("LD_PRELOAD", std::env::var("STRICT_OFI").expect("tests/slow builds it").leak())
 }

@@ -21,6 +21,8 @@ fn allowance() -> usize {
     match &*transport_under_test() {
         "shm" => 16 * MIB,
         "quic" => 32 * MIB,
+        // RxM alone takes 40 MiB for each connection.
+        "ofi" => 56 * MIB,
         _ => 24 * MIB,
     }
 }

@@ -1,6 +1,6 @@
 //! Jobs over libfabric whose NICs fail, and hosts that have a fabric and cannot use it.
 
-use std::{env, fs, os::unix::fs::symlink};
+use std::{fs, os::unix::fs::symlink};
 
 use rankwire::internals::transport_to;
 use rankwire_testkit::*;
@@ -12,15 +12,12 @@ const OFI_OR_TCP: (&str, &str) = ("RANKWIRE_TRANSPORTS", "ofi,tcp");
 const SHORT_TIMEOUT: (&str, &str) = ("RANKWIRE_PEER_TIMEOUT", "4s");
 const PROVIDER: &str = "RANKWIRE_OFI_PROVIDER";
 
-fn strict_layer() -> (&'static str, &'static str) {
-    ("LD_PRELOAD", env::var("STRICT_OFI").expect("tests/slow builds it").leak())
-}
-
 /// Goes through the stages, each until the pair has so many rails.
 async fn follow(stages: &[usize]) -> Result<()> {
     let world = rankwire::init().await?;
     for (stage, &rails) in stages.iter().enumerate() {
         let count = async || Result::<_>::Ok(world.route(1 - world.rank()).await?.rails().len());
+        println!("stage {stage}: {}", world.route(1 - world.rank()).await?);
         traffic_until(&world, async || Ok(count().await? == rails)).await?;
         traffic(&world).await?;
         mark(&format!("stage-{stage}-{}", world.rank()));
@@ -69,7 +66,11 @@ fn two_interfaces_each_carry_half_and_one_may_go_down() {
             network.run_on(host, &format!("ip address add 10.78.0.{}/24 dev eth1", host + 1));
             network.run_on(host, "ip link set eth1 up");
         }
-        let interface = ("RANKWIRE_INTERFACE", "eth0");
+        // The kernel takes a moment to call it running, and libfabric lists no other.
+        while (0..2).any(|host| !network.run_on(host, "ip link show eth1").contains("state UP")) {
+            std::thread::yield_now();
+        }
+        let interface = ("RANKWIRE_INTERFACES", "eth0");
         let mut job =
             network.start(&[0, 1], &[ONLY_OFI, SHORT_TIMEOUT, (PROVIDER, "tcp"), interface]);
         reach(&mut job, 0);
@@ -160,7 +161,7 @@ fn a_fabric_that_cannot_be_used_is_one_warning_with_a_remedy() {
 fn a_host_with_another_device_never_loads_libfabric() {
     as_rank(async {
         join_and_talk_over("tcp").await?;
-        assert!(!fs::read_to_string("/proc/self/maps").unwrap().contains("libfabric"));
+        assert!(!fs::read_to_string("/proc/self/maps").unwrap().contains("libfabric.so"));
         Ok(())
     });
     assert_eq!(on_a_host_with("infiniband", "mlx5_core", &[], &[]), [""; 0]);

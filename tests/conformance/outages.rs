@@ -33,8 +33,7 @@ on_transports!(a_rank_that_is_killed_after_a_reset_is_named_at_once, Job::of(2).
     tcp: Transport::TCP_V4,
     #[ignore = "needs tests/softroce-vm"]
     rdma: Transport::RDMA,
-    #[ignore = "needs libfabric"]
-    ofi: Transport::OFI,
+
 });
 
 async fn a_rank_that_is_killed_after_a_reset_is_named_at_once(world: Comm) -> Result<()> {

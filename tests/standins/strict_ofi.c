@@ -85,7 +85,7 @@ struct region {
     char *start;
     size_t len;
     uint64_t access;
-    bool is_bound;
+    bool is_bound, is_enabled;
 };
 
 static int region_close(struct fid *fid) {
@@ -93,7 +93,7 @@ static int region_close(struct fid *fid) {
     LOCK(region->nic);
     region->nic->regions -= region->is_bound;
     // It is never freed, so that a stale descriptor shows.
-    region->mr.key = FI_KEY_NOTAVAIL;
+    region->is_enabled = false;
     return fi_close(&region->real->fid);
 }
 
@@ -110,6 +110,7 @@ static int region_control(struct fid *fid, int command, void *argument) {
     struct region *region = (struct region *)fid;
     DEMAND(command == FI_ENABLE && !argument && region->is_bound);
     region->mr.key = region->real->key;
+    region->is_enabled = true;
     return 0;
 }
 
@@ -138,7 +139,7 @@ static bool refuses(struct nic *nic) {
 
 static struct operation *begin(struct nic *nic, const void *start, size_t len, struct region *region,
                                uint64_t access, void *context) {
-    DEMAND(region && region->nic == nic && region->mr.key != FI_KEY_NOTAVAIL && region->access & access);
+    DEMAND(region && region->nic == nic && region->is_enabled && region->access & access);
     DEMAND((char *)start >= region->start && (char *)start + len <= region->start + region->len);
     DEMAND(len <= LONGEST && context);
     bool is_receive = access == FI_RECV;
@@ -220,6 +221,8 @@ static void *release(struct operation *operation) {
 
 static ssize_t cq_read(struct fid_cq *cq, void *entries, size_t most) {
     LOCK(NIC(cq->ops, cq));
+    // That is the provider itself, in its `fi_trywait`.
+    if (most == 0) return held->real_cq->read(cq, entries, 0);
     held->is_refusing = false;
     if (is_lost(held)) return -FI_EAGAIN;
     struct fi_cq_msg_entry entry, *out = entries;
@@ -275,7 +278,8 @@ static void restore(struct fi_info *info) {
 static int endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep, void *context) {
     struct nic *nic = NIC(domain->ops, domain);
     int status = nic->real_domain->endpoint(domain, info, ep, context);
-    if (status) return status;
+    // The provider opens endpoints of its own through here too.
+    if (status || info->ep_attr->type != FI_EP_RDM) return status;
     TAKE_OVER(nic, endpoint, (*ep)->fid.ops);
     TAKE_OVER(nic, msg, (*ep)->msg);
     TAKE_OVER(nic, rma, (*ep)->rma);
@@ -322,7 +326,7 @@ int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *con
     int status = REAL(fi_fabric, "FABRIC_1.1")(attr, fabric, context);
     if (status || !wraps) return status;
     struct nic *nic = calloc(1, sizeof *nic);
-    pthread_mutex_init(&nic->lock, NULL);
+    nic->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
     TAKE_OVER(nic, fabric, (*fabric)->ops);
     nic->fabric.domain = domain_open;
     nic->fabric.trywait = trywait;

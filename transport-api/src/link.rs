@@ -26,6 +26,11 @@ pub trait Transport: Send + Sync {
     /// A small message's rough one-way time. Each pair tries the cheapest transport first.
     fn cost_nanos(&self) -> u32;
 
+    /// Work that is done before the rank joins, since in a setup it would look like silence. It may block.
+    fn preparation(&self, _settings: &Settings) -> Option<Box<dyn FnOnce() + Send>> {
+        None
+    }
+
     /// Starts an attempt to link with one peer. Runs on the progress thread.
     fn setup(&self, pair: &Pair) -> Box<dyn Setup>;
 

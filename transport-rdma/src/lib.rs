@@ -76,6 +76,20 @@ impl Transport for Rdma {
         self.cost_nanos
     }
 
+    /// Loading libfabric and opening an endpoint can take seconds.
+    fn preparation(&self, settings: &Settings) -> Option<Box<dyn FnOnce() + Send>> {
+        if self.name != "ofi" || settings.ofi_provider.is_none() && Fabric::of_this_host().is_none()
+        {
+            return None;
+        }
+        let (host, settings) = (self.host.clone(), settings.clone());
+        Some(Box::new(move || {
+            for index in host.choose_ports(&settings, settings.size).unwrap_or_default() {
+                let _ = host.adapter(&host.survey(&settings).usable[index]);
+            }
+        }))
+    }
+
     fn setup(&self, pair: &Pair) -> Box<dyn Setup> {
         Box::new(setup::RdmaSetup::new(self.host.clone(), pair.clone()))
     }

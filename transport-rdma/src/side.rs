@@ -8,8 +8,7 @@ use std::{
     io::{
         self,
         ErrorKind::{
-            ConnectionAborted, ConnectionReset, HostUnreachable, NetworkDown, NetworkUnreachable,
-            TimedOut,
+            ConnectionAborted, ConnectionReset, HostUnreachable, NetworkUnreachable, TimedOut,
         },
     },
     net::Shutdown,
@@ -84,7 +83,7 @@ pub struct Side {
     written: usize,
     incoming: Vec<u8>,
     taken: usize,
-    cut_off: Option<io::ErrorKind>,
+    pub cut_off: Option<io::ErrorKind>,
 }
 
 impl Side {
@@ -187,17 +186,10 @@ impl Side {
     }
 
     /// The next note, once all of it is there. A socket that is reset, or whose route is gone, says
-    /// nothing of the peer, so that is no error while it is `dispensable`.
-    pub fn next(&mut self, dispensable: bool) -> io::Result<Option<(Note, Vec<u8>)>> {
-        if let Some(error) = self.cut_off {
-            return if dispensable {
-                Ok(None)
-            } else {
-                Err(io::Error::new(
-                    NetworkDown,
-                    format!("no rail is left, and its socket is cut off ({error})"),
-                ))
-            };
+    /// nothing of the peer, so that is no error.
+    pub fn next(&mut self) -> io::Result<Option<(Note, Vec<u8>)>> {
+        if self.is_cut_off() {
+            return Ok(None);
         }
         loop {
             if let Some((note, rest)) = self.incoming[self.taken..].split_at_checked(NOTE) {
@@ -221,7 +213,7 @@ impl Side {
                 Err(error) if is_of_the_network(&error) => {
                     self.cut_off = Some(error.kind());
                     self.outgoing.clear();
-                    return self.next(dispensable);
+                    return Ok(None);
                 }
                 Err(error) => return Err(error),
             }

@@ -114,6 +114,16 @@ async fn start(
     let shares_memory = transports.iter().any(|transport| {
         transport.name() == "shm" && negotiate::is_allowed(&settings, &**transport)
     });
+    let is_on_one_host = settings.root.as_ref().is_some_and(|root| root.is_loopback());
+    if is_newcomer || settings.size > 1 && !(shares_memory && is_on_one_host) {
+        let usable =
+            transports.iter().filter(|transport| negotiate::is_allowed(&settings, &***transport));
+        for work in Vec::from_iter(usable.filter_map(|transport| transport.preparation(&settings)))
+        {
+            // A failure shows again in the setup, which explains it.
+            let _ = tokio::task::spawn_blocking(work).await;
+        }
+    }
     let (roster, listener, welcome) = if is_newcomer {
         let applying = newcomer::apply(&settings, &credentials, shares_memory);
         let (welcome, job, listener) = Lifeline::watch_over(launcher.as_ref(), applying).await?;

@@ -22,10 +22,14 @@ fn built(name: &str) -> String {
     env::var(name).or(env::var("LD_PRELOAD")).expect("tests/slow builds it")
 }
 
-/// `gpu` allows the direct path, which then goes through the NICs since they link the pair.
+/// As on different hosts, the ranks cannot map each other's devices.
+fn apart(ranks: usize) -> Job {
+    Job::of(ranks).set("CUDA_STANDIN_REFUSE_IPC", 1)
+}
+
 fn over_verbs(ranks: usize) -> Job {
     let job =
-        Job::of(ranks).set("RANKWIRE_TRANSPORTS", "rdma,gpu").set("RANKWIRE_PEER_TIMEOUT", "120s");
+        apart(ranks).set("RANKWIRE_TRANSPORTS", "rdma,gpu").set("RANKWIRE_PEER_TIMEOUT", "120s");
     (0..ranks).fold(job, |job, rank| {
         job.set_on(rank, "RANKWIRE_RDMA_DEVICES", ["rxe0", "rxe1"][rank % 2])
     })
@@ -45,7 +49,7 @@ fn verbs_staged(ranks: usize) -> Job {
 
 fn ofi_staged(ranks: usize) -> Job {
     let job =
-        Job::of(ranks).set("RANKWIRE_TRANSPORTS", "ofi,gpu").set("RANKWIRE_OFI_PROVIDER", "strict");
+        apart(ranks).set("RANKWIRE_TRANSPORTS", "ofi,gpu").set("RANKWIRE_OFI_PROVIDER", "strict");
     job.set("LD_PRELOAD", built("STRICT_OFI"))
 }
 
@@ -88,7 +92,7 @@ on_nics! {
 async fn sum(rig: &Rig) -> Result<[u64; 2]> {
     let (mut memory, before) =
         (rig.hold(Kind::Pool, &vec![rig.world.rank() as u32 + 1; LEN])?, counters());
-    with!(buf in &mut memory => call!(rig.allreduce(buf, Sum)))?;
+    with!(buf in &mut memory => call!(rig.allreduce(buf, WrappingSum)))?;
     let after = counters();
     rig.expect(&memory, &vec![3; LEN], "the sum")?;
     Ok([after.device_to_host_bytes - before.device_to_host_bytes, after.flushes - before.flushes])

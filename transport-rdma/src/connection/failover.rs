@@ -1,6 +1,9 @@
 //! Closing a rail at both ends, and going on without it.
 
-use std::{io, time::Duration};
+use std::{
+    io,
+    time::{Duration, Instant},
+};
 
 use super::{Connection, sending::Lent, transfer::Stage};
 use crate::{
@@ -9,6 +12,9 @@ use crate::{
     ring::{CELL, Word, cells_of, malformed},
     side::Note,
 };
+
+/// A peer's death can break every path at once. The engine gets this long to find that out, before the network is blamed.
+const TIME_TO_FIND_END: Duration = Duration::from_secs(2);
 
 type Closes = [u8; MOST_RAILS];
 
@@ -19,6 +25,8 @@ pub struct Failures {
     closes_there: Closes,
     /// Whether the peer has hung up.
     is_over: bool,
+    /// When the last path to it broke.
+    isolated_at: Option<Instant>,
     /// Whether records went on one of them, and must be sent again.
     must_rewind: bool,
     /// Likewise for credit.
@@ -87,7 +95,7 @@ impl Connection {
             self.side.flush();
             self.stalled &= !self.side.is_flushed();
         }
-        while let Some((note, bytes)) = self.side.next(self.carrier.is_some())? {
+        while let Some((note, bytes)) = self.side.next()? {
             self.stalled = false;
             match note.kind {
                 Note::CLOSED => self.on_closed(
@@ -116,6 +124,19 @@ impl Connection {
                 Note::RELEASED => self.windows.on_released(note.position),
                 _ => return Err(malformed("a frame of an unknown kind")),
             }
+        }
+        match (self.side.cut_off.filter(|_| self.carrier.is_none()), self.failures.isolated_at) {
+            (Some(_), None) => {
+                self.failures.isolated_at = Some(Instant::now());
+                self.stir_after(TIME_TO_FIND_END);
+            }
+            (Some(error), Some(at)) if at.elapsed() >= TIME_TO_FIND_END => {
+                return Err(io::Error::new(
+                    io::ErrorKind::NetworkDown,
+                    format!("no rail is left, and its socket is cut off ({error})"),
+                ));
+            }
+            _ => {}
         }
         Ok(())
     }

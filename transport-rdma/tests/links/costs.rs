@@ -1,4 +1,4 @@
-//! What a message costs, and which ports carry it. `docs/rdma.md` gives these figures.
+//! What a message costs, and which ports carry it. `docs/fabrics.md` gives these figures.
 
 use std::{fs, task::Waker, time::Duration};
 

@@ -1,4 +1,4 @@
-//! Both ends of a link in one process, on real verbs. See `docs/rdma.md` for how to run these.
+//! Both ends of a link in one process, on real verbs. See `docs/fabrics.md` for how to run these.
 
 mod costs;
 mod ends;
