@@ -30,8 +30,9 @@ use crate::{
     side::Side,
 };
 
-/// Once one rail works, the others get at least this long. One that is late is tried again when the link is up.
-const GRACE: Duration = Duration::from_millis(400);
+/// Once one rail works, the others get at least this long, which covers one lost ARP packet. One that is late is tried
+/// again when the link is up.
+const GRACE: Duration = Duration::from_millis(1500);
 
 /// One end of a rail.
 #[derive(Serialize, Deserialize)]
@@ -294,8 +295,10 @@ impl Attempt {
         while let Ok((index, outcome)) = outcomes.recv_timeout(
             deadline.map_or(Duration::MAX, |it| it.saturating_duration_since(Instant::now())),
         ) {
-            deadline = deadline
-                .or(outcome.is_ok().then(|| Instant::now() + GRACE.max(4 * start.elapsed())));
+            deadline = deadline.or(outcome.is_ok().then(|| {
+                Instant::now()
+                    + GRACE.min(self.pair.settings.peer_timeout / 8).max(4 * start.elapsed())
+            }));
             self.rails[index] = outcome;
         }
         for (index, way) in tried {
