@@ -57,10 +57,7 @@ unsafe impl GlobalAlloc for Counting {
 }
 
 fn cpu_seconds() -> f64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the call writes only to `time`.
-    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
-    time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
+    rankwire_testkit::processor_time().as_secs_f64()
 }
 
 struct Echo;

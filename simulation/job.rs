@@ -97,7 +97,12 @@ pub fn start_engine(cluster: &Arc<Cluster>, roster: Arc<Roster>, rank: usize) ->
 
 /// One host that claims shared memory, so that every algorithm can be forced.
 pub fn roster(scenario: &Scenario) -> Roster {
-    let host = Host { name: "simulated".into(), identity: String::new(), addresses: Vec::new() };
+    let host = Host {
+        name: "simulated".into(),
+        identity: String::new(),
+        addresses: Vec::new(),
+        system: rankwire_transport_api::os::System::OWN,
+    };
     let listener = (Ipv4Addr::LOCALHOST, 0).into();
     let member = Member { host: 0, listener, shares_memory: true, ranks_per_core: 1 };
     let (hosts, members) = (vec![host].into(), vec![member; scenario.size].into());

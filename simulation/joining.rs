@@ -74,7 +74,12 @@ async fn join(
     let settings = Settings { rank, size, join_timeout: JOIN_TIMEOUT, ..defaults };
     let callers = switch.listen(process, host);
     let (name, addresses) = (format!("host{host}"), vec![address_of(host).into()]);
-    let host = Host { identity: name.clone(), name, addresses };
+    let host = Host {
+        identity: name.clone(),
+        name,
+        addresses,
+        system: rankwire_transport_api::os::System::OWN,
+    };
     let own = Application::new(&settings, host, (Ipv4Addr::LOCALHOST, process as u16).into(), true);
     let telephone = Telephone { switch: switch.clone(), process, rank };
     let roster = tree::form(&settings, own, &telephone, callers).await?;

@@ -35,13 +35,15 @@ pub mod internals;
 mod local;
 mod local_rank;
 mod message;
-mod missing_ofi;
 pub mod op;
+#[cfg(any(feature = "rdma", feature = "ofi"))]
+mod os;
 mod pending;
 mod place;
 mod route;
 mod stats;
 mod transports;
+mod unavailable;
 mod window;
 
 pub use half::{bf16, f16};

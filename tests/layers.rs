@@ -165,13 +165,26 @@ fn a_transport_depends_only_on_the_transport_interface() {
 }
 
 #[test]
-fn only_os_modules_make_system_calls() {
+fn only_os_modules_make_system_calls_or_tell_systems_apart() {
+    // All of `transport-rdma` is bindings for Linux, or rests on them.
     let all = CRATES.into_iter().flat_map(|name| {
         modules(&root(name).join("src"), &Vec::new()).into_iter().map(move |it| (name, it))
     });
-    let callers = all.filter(|(_, (module, code))| {
+    let callers = all.filter(|(name, (module, code))| {
         !module.iter().any(|it| it == "os")
-            && ["libc::", "rustix::"].iter().any(|it| code.contains(it))
+            && *name != "transport-rdma"
+            && [
+                "libc::",
+                "rustix::",
+                "windows_sys::",
+                "os::unix",
+                "os::windows",
+                "cfg(unix",
+                "cfg(windows",
+                "cfg(target_os",
+            ]
+            .iter()
+            .any(|it| code.contains(it))
     });
     assert_eq!(
         Vec::from_iter(callers.map(|(name, (module, _))| format!("{name}: {}", module.join("::")))),

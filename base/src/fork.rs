@@ -7,7 +7,6 @@
 use std::{
     cell::Cell,
     collections::BTreeMap,
-    os::fd::{AsFd, AsRawFd, RawFd},
     sync::{
         Mutex, MutexGuard, Once, PoisonError,
         atomic::{AtomicU32, Ordering::Relaxed},
@@ -20,7 +19,7 @@ use crate::os;
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 
 /// The inode of each, which tells it from a later socket with that number.
-type Sockets = BTreeMap<RawFd, u64>;
+type Sockets = BTreeMap<i32, u64>;
 
 static SOCKETS: Mutex<Sockets> = Mutex::new(BTreeMap::new());
 
@@ -51,9 +50,9 @@ pub const REFUSAL: &str = "this process was forked from a rank, and is no part o
     Make the call in the parent, or start the child as a program of its own";
 
 /// Has `socket` closed in any child that is forked from now on.
-pub fn close_in_children(socket: &impl AsFd) {
+pub fn close_in_children(socket: &impl os::AsSocket) {
     watch();
-    let number = socket.as_fd().as_raw_fd();
+    let number = os::socket_number(socket);
     if let Some(inode) = os::socket_inode(number) {
         sockets().insert(number, inode);
     }

@@ -4,7 +4,6 @@
 
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 
 use clap::{Arg, Command};
 
@@ -109,7 +108,7 @@ fn take_flag(
             Some(long) => format!("--{long}"),
             None => format!("-{name}"),
         });
-        known.push(OsStr::from_bytes(&word.as_encoded_bytes()[spelling.len()..]));
+        known.push(crate::os::text_of(&word.as_encoded_bytes()[spelling.len()..]));
         line.push(known);
         if flag.get_action().takes_values() && !has_value {
             line.extend(words.pop_front());

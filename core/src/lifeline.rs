@@ -2,7 +2,8 @@
 //!
 //! | from | line | meaning |
 //! | --- | --- | --- |
-//! | rank | `rank R` | The first line. |
+//! | rank | `key NAME PROCESS` | The first line: the value of `RANKWIRE_LAUNCHER`, and its process id. |
+//! | rank | `rank R` | The second. |
 //! | rank | `joining SIZE PORT`, `joined` | It waits for the job with that root's port, and has ceased to. |
 //! | rank | `replacing` | In place of `joining`, from a newcomer. Its `R` is the rank that it replaces. |
 //! | rank | `listens K ADDRESS` | It is world rank K, and takes newcomers there. |
@@ -16,7 +17,6 @@ use std::{
     collections::BTreeSet,
     future::pending,
     io::{self, Write},
-    os::unix::net::UnixStream,
     sync::Arc,
     time::Duration,
 };
@@ -38,7 +38,7 @@ const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(1);
 
 /// A connection to the launcher that started this rank.
 pub struct Lifeline {
-    stream: UnixStream,
+    stream: os::LocalStream,
     rank: usize,
     blamed: Mutex<BTreeSet<usize>>,
     heard: Arc<Heard>,
@@ -65,11 +65,14 @@ impl Lifeline {
             } else {
                 format!("joining {size} {port}")
             };
-            os::tell(&stream, format!("rank {rank}\n{purpose}\n"));
+            os::tell(
+                &stream,
+                format!("key {name} {}\nrank {rank}\n{purpose}\n", std::process::id()),
+            );
             stream.set_nonblocking(true)?;
             let (watched, heard) = (stream.try_clone()?, Arc::<Heard>::default());
             [&stream, &watched].into_iter().for_each(fork::close_in_children);
-            tokio::spawn(listen(tokio::net::UnixStream::from_std(watched)?, rank, heard.clone()));
+            tokio::spawn(listen(tokio::net::TcpStream::from_std(watched)?, rank, heard.clone()));
             Ok(Self { stream, rank, blamed: Mutex::default(), heard })
         };
         connect().inspect_err(|error| log!(DEBUG, "cannot reach the launcher: {error}")).ok()
@@ -133,7 +136,7 @@ impl Lifeline {
     }
 }
 
-async fn listen(launcher: tokio::net::UnixStream, rank: usize, heard: Arc<Heard>) {
+async fn listen(launcher: tokio::net::TcpStream, rank: usize, heard: Arc<Heard>) {
     let mut lines = BufReader::new(launcher).lines();
     while let Ok(Some(line)) = lines.next_line().await {
         let (word, number) = line.split_once(' ').unwrap_or((&line, ""));

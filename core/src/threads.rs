@@ -35,6 +35,7 @@ pub fn spawn_progress_thread(work: impl Future<Output = ()> + Send + 'static) ->
     let work = async {
         IS_PROGRESS_THREAD.set(true);
         log::never_block_this_thread();
+        os::sharpen_timers();
         work.await;
     };
     spawn_runtime("rankwire", work).map(drop)

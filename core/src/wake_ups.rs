@@ -186,7 +186,12 @@ fn serve(engine: &Engine) {
 fn two_ranks() -> Arc<Engine> {
     let listener = (Ipv4Addr::LOCALHOST, 1).into();
     let member = Member { host: 0, listener, shares_memory: false, ranks_per_core: 1 };
-    let host = Host { name: "here".into(), identity: String::new(), addresses: Vec::new() };
+    let host = Host {
+        name: "here".into(),
+        identity: String::new(),
+        addresses: Vec::new(),
+        system: rankwire_base::os::System::OWN,
+    };
     let roster = Roster {
         instance: 0,
         verify: false,

@@ -5,8 +5,8 @@ use std::{env, time::Duration};
 use rankwire::{Builder, Comm, Result, internals::transport_to};
 
 use super::{
-    Ending, Executor, Processes, Transport, assert_carried, assert_says, rank::CARRIED,
-    refuse_process_vm_readv,
+    Ending, Executor, Processes, Transport, assert_carried, assert_says,
+    os::refuse_process_vm_readv, rank::CARRIED,
 };
 
 const ROUND: &str = "CONFORMANCE_ROUND";

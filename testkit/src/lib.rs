@@ -7,16 +7,15 @@ mod abandon;
 mod caller;
 mod checks;
 mod collective;
-mod cores;
 pub mod guest;
 mod job;
 mod links;
 mod marks;
 mod mounts;
 mod network;
+mod os;
 mod processes;
 mod rank;
-mod seccomp;
 mod transport;
 
 pub use rankwire::{Result, prelude::*};
@@ -29,18 +28,14 @@ pub use self::{
         fill, is_all, pattern,
     },
     collective::{Collective, forced},
-    cores::keep_to_cores,
     job::{Job, round},
     links::wrapped,
     marks::{await_mark, mark, mark_with, meet, read_mark},
     mounts::with_mounted,
     network::{Network, bytes_on_the_wire},
+    os::*,
     processes::{Ending, Processes, reserve_port, slowdown},
-    rank::{
-        Executor, as_rank, assert_carried, die, join_and_sum, link_ring, memory_status,
-        reset_connections, signal, transport_under_test,
-    },
-    seccomp::{process_vm_readv_is_refused, refuse_process_vm_readv, refuse_system_call},
+    rank::{Executor, as_rank, assert_carried, join_and_sum, link_ring, transport_under_test},
     transport::{Transport, strict_layer},
 };
 

@@ -1,8 +1,6 @@
 //! Test hosts: network namespaces on a bridge, inside an outer namespace that reaches nothing else.
 
 use std::{
-    io,
-    os::unix::process::CommandExt,
     process::{self, Child, Command},
     time::Duration,
 };
@@ -63,14 +61,7 @@ impl Network {
         let host = self.hosts.len();
         let name = format!("host{host}");
         let mut keeper = Command::new("sleep");
-        // SAFETY: the closure makes only system calls, which read no more than the name that it owns.
-        unsafe {
-            keeper.arg("infinity").pre_exec(move || {
-                let failed = libc::unshare(libc::CLONE_NEWNET | libc::CLONE_NEWUTS) != 0
-                    || libc::sethostname(name.as_ptr().cast(), name.len()) != 0;
-                if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
-            })
-        };
+        super::os::become_host(keeper.arg("infinity"), name);
         self.hosts.push(keeper.spawn().unwrap());
         let id = self.hosts[host].id();
         run_line(&format!("ip link add port{host} type veth peer name eth0 netns {id}"));

@@ -4,9 +4,8 @@ use std::{
     env,
     fs::{self, File},
     net::{IpAddr, SocketAddr},
-    os::unix::process::{CommandExt, ExitStatusExt},
     path::{Path, PathBuf},
-    process::{self, Child, Command, ExitStatus, Stdio},
+    process::{Child, Command, ExitStatus, Stdio},
     thread,
     time::{Duration, Instant},
 };
@@ -14,7 +13,7 @@ use std::{
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
-use super::{Transport, assert_says, marks::FOLDER};
+use super::{Transport, assert_says, marks::FOLDER, os};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
@@ -24,20 +23,24 @@ pub enum Ending {
 
 impl Ending {
     pub const SUCCESS: Self = Self::Status(0);
-    pub const KILLED: Self = Self::Signal(libc::SIGKILL);
+    pub const KILLED: Self = Self::Signal(os::SIGKILL);
 
     fn of(status: ExitStatus) -> Self {
-        status.code().map_or_else(|| Self::Signal(status.signal().unwrap()), Self::Status)
+        os::killer(status).map_or_else(|| Self::Status(status.code().unwrap()), Self::Signal)
     }
 }
 
-/// Bound and never listening: the kernel gives the port to nobody else, yet rank 0 can bind it.
-pub fn reserve_port(loopback: IpAddr) -> Socket {
+/// A root address on `loopback`, and what keeps its port from others where the system can.
+pub fn reserve_port(loopback: IpAddr) -> (SocketAddr, Option<Socket>) {
     let any_port = SocketAddr::new(loopback, 0);
     let reservation = Socket::new(Domain::for_address(any_port), Type::STREAM, None).unwrap();
-    reservation.set_reuse_address(true).unwrap();
+    rankwire_base::os::reuse_address(&reservation).unwrap();
     reservation.bind(&any_port.into()).expect("the tests need 127.0.0.1 and ::1");
-    reservation
+    // Bound and never listening: Linux gives the port to nobody else, yet rank 0 can bind it.
+    (
+        reservation.local_addr().unwrap().as_socket().unwrap(),
+        cfg!(target_os = "linux").then_some(reservation),
+    )
 }
 
 /// How many times slower than a real machine this one is said to be, as an emulated guest is.
@@ -56,7 +59,7 @@ fn stretched(name: &str, value: &str) -> String {
 /// Processes are numbered in the order of their start. If the test fails, all their output is shown.
 pub struct Processes {
     size: usize,
-    reservation: Socket,
+    reservation: (SocketAddr, Option<Socket>),
     folder: TempDir,
     children: Vec<Child>,
     deadline: Instant,
@@ -78,7 +81,7 @@ impl Processes {
     }
 
     pub fn root(&self) -> SocketAddr {
-        self.reservation.local_addr().unwrap().as_socket().unwrap()
+        self.reservation.0
     }
 
     /// Holds the marks, and is the processes' `XDG_CONFIG_HOME`.
@@ -125,16 +128,7 @@ impl Processes {
             .stdin(Stdio::null())
             .stdout(output.try_clone().unwrap())
             .stderr(output);
-        let parent = libc::c_ulong::from(process::id());
-        // SAFETY: the closure makes only system calls, which take no memory.
-        unsafe {
-            command.pre_exec(move || {
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
-                // Where Yama is on, sibling ranks could otherwise never read each other's memory.
-                libc::prctl(libc::PR_SET_PTRACER, parent);
-                Ok(())
-            })
-        };
+        os::prepare_rank(&mut command);
         self.children.push(command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}")));
         self.children.len() - 1
     }

@@ -1,17 +1,13 @@
 //! The side of a test that runs in each rank's process.
 
-use std::{
-    env, fs,
-    os::fd::{AsRawFd, FromRawFd},
-    process,
-};
+use std::env;
 
 use rankwire::{Comm, Result, Sum, internals::transport_to};
 use tokio::runtime;
 
 use super::{
-    KIB,
     marks::{FOLDER, mark, meet},
+    os::exit,
 };
 
 /// Marks that some rank has checked its transport.
@@ -37,7 +33,7 @@ impl Executor {
             Self::MultiThread => runtime::Runtime::new().unwrap().block_on(main),
             Self::BlockOn => rankwire::block_on(main),
         };
-        process::exit(outcome.inspect_err(|error| eprintln!("Error: {error:?}")).is_err().into());
+        exit(outcome.inspect_err(|error| eprintln!("Error: {error:?}")).is_err().into());
     }
 }
 
@@ -77,50 +73,4 @@ pub async fn link_ring(world: &Comm) -> Result<()> {
     assert_carried(world, next);
     meet(world, "linked");
     Ok(())
-}
-
-/// A size from `/proc/self/status`, in bytes.
-pub fn memory_status(field: &str) -> usize {
-    let status = fs::read_to_string("/proc/self/status").unwrap();
-    let value = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-    value.trim().trim_end_matches(" kB").parse::<usize>().unwrap() * KIB
-}
-
-/// Ends this process with no chance to clean up.
-pub fn die() -> ! {
-    // SAFETY: the call takes no memory.
-    unsafe { libc::raise(libc::SIGKILL) };
-    unreachable!("SIGKILL cannot be survived")
-}
-
-pub fn signal(process: u32, signal: i32) {
-    // A thread that signals its own process with `kill` may run on for a while.
-    let is_own = process == std::process::id();
-    // SAFETY: the calls take no memory.
-    let result =
-        unsafe { if is_own { libc::raise(signal) } else { libc::kill(process as i32, signal) } };
-    assert_eq!(result, 0);
-}
-
-/// Resets the TCP connections of this process, with all that they hold. Returns how many there were.
-pub fn reset_connections() -> usize {
-    let numbers = fs::read_dir("/proc/self/fd")
-        .unwrap()
-        .flatten()
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let reset = |number: &i32| {
-        // SAFETY: any number may be duplicated, the copy is this function's own, and zeroes are an address
-        // of the family `AF_UNSPEC`, to which a connection is only dissolved.
-        unsafe {
-            let socket = match libc::fcntl(*number, libc::F_DUPFD_CLOEXEC, 0) {
-                ..0 => return false,
-                copy => socket2::Socket::from_raw_fd(copy),
-            };
-            let nowhere: libc::sockaddr = std::mem::zeroed();
-            socket.tcp_nodelay().is_ok()
-                && socket.peer_addr().is_ok()
-                && libc::connect(socket.as_raw_fd(), &nowhere, size_of_val(&nowhere) as _) == 0
-        }
-    };
-    numbers.collect::<Vec<_>>().into_iter().filter(reset).count()
 }

@@ -1,5 +1,7 @@
 //! The bytes that device buffers put on the wire between two test hosts, on the stand-in driver.
 
+#![cfg(target_os = "linux")]
+
 use rankwire::cuda;
 use rankwire_testkit::*;
 

@@ -265,7 +265,7 @@ async fn inits(world: Comm) -> Result<()> {
     let reservations = RefCell::new(Vec::new());
     let rounds = at_every_poll(&world, async |turn| {
         let reservation = reserve_port(Ipv4Addr::LOCALHOST.into());
-        let own = reservation.local_addr()?.as_socket().unwrap().to_string();
+        let own = reservation.0.to_string();
         reservations.borrow_mut().push(reservation);
         let root = world.broadcast_value(Some(own), 0).await?;
         let joining = rankwire::builder().rank(1 - world.rank()).root(root).init();

@@ -4,7 +4,7 @@ use std::{fs, time::Duration};
 
 use rankwire::internals::is_crowded;
 
-use crate::{harness::*, hosts::check_traffic, resources::processor_time};
+use crate::{harness::processor_time, harness::*, hosts::check_traffic};
 
 /// Every pair must share memory, also for buffers that are read in place.
 async fn check_shared_memory() -> Result<()> {

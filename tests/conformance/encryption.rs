@@ -1,5 +1,7 @@
 //! Encryption between hosts: what it hides, and that it is never left out in silence.
 
+#![cfg_attr(not(target_os = "linux"), allow(unused, reason = "the capture needs Linux"))]
+
 use std::io::{ErrorKind::WouldBlock, Read};
 
 use rankwire_base::settings::Variables;
@@ -50,8 +52,10 @@ fn a_rank_of_another_job_that_differs_in_it_is_only_turned_away() {
 }
 
 /// Keeps every packet that passes the test hosts' switch.
+#[cfg(target_os = "linux")]
 struct Capture(Socket);
 
+#[cfg(target_os = "linux")]
 impl Capture {
     fn start() -> Self {
         let everything = i32::from((libc::ETH_P_ALL as u16).to_be());
@@ -79,6 +83,7 @@ impl Capture {
     }
 }
 
+#[cfg(target_os = "linux")]
 async fn say_everything() -> Result<()> {
     let world = rankwire::init().await?;
     let ((tx, rx), rank) = (world.channel::<[u8]>(CHANNEL)?, world.rank());
@@ -100,6 +105,7 @@ async fn say_everything() -> Result<()> {
 }
 
 /// The markers that can be found on the wire.
+#[cfg(target_os = "linux")]
 fn eavesdrop(network: &Network, variables: &[(&str, &str)]) -> Vec<&'static str> {
     let (capture, mut job) = (Capture::start(), Processes::of(4));
     let start = |job: &mut Processes, rank, name| {
@@ -120,6 +126,7 @@ fn eavesdrop(network: &Network, variables: &[(&str, &str)]) -> Vec<&'static str>
     markers.into_iter().filter(|marker| has(marker.as_bytes())).collect()
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 #[ignore = "needs root and network namespaces"]
 fn a_capture_shows_nothing_unless_encryption_is_turned_off() {

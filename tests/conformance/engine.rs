@@ -19,6 +19,7 @@ on_transports!(an_operator_may_end_the_process, Job::of(2).rounds(2).parting().e
 on_transports!(uncalled_collectives_stay_within_the_buffer, Job::of(2).set("RANKWIRE_BUFFER", "1MiB"), { shm: Transport::SHM, tcp: Transport::TCP_V4, });
 on_transports!(a_ring_of_wildcards_makes_few_links, Job::of(12), { shm: Transport::SHM, });
 on_transports!(a_paused_caller_holds_up_no_other, Job::of(3), { shm: Transport::SHM, tcp: Transport::TCP_V4, });
+#[cfg(target_os = "linux")]
 on_transports!(running_out_of_memory_is_an_error, Job::of(2).parting().set("RANKWIRE_BUFFER", "8GiB").set("MALLOC_ARENA_MAX", "1"), { tcp: Transport::TCP_V4, });
 on_transports!(a_reader_of_stderr_that_pauses_costs_no_rank, Job::of(2).set("RANKWIRE_PEER_TIMEOUT", "1s").set("RANKWIRE_STALL_WARNING", "100ms"), { shm: Transport::SHM, });
 
@@ -150,12 +151,10 @@ async fn a_paused_caller_holds_up_no_other(world: Comm) -> Result<()> {
     } else if world.rank() == 2 {
         await_mark("asked by 1");
         let caller = read_mark("process").unwrap().parse().unwrap();
-        // SAFETY: the call takes no memory.
-        let signal = |signal| assert_eq!(unsafe { libc::kill(caller, signal) }, 0);
-        signal(libc::SIGSTOP);
+        signal(caller, SIGSTOP);
         mark("stopped");
         assert_pattern(&actor.ask(&8).await?, 8, 2);
-        signal(libc::SIGCONT);
+        signal(caller, SIGCONT);
     }
     world.barrier().await
 }
@@ -171,6 +170,7 @@ async fn an_actor_answers_while_its_rank_computes(world: Comm) -> Result<()> {
     world.barrier().await
 }
 
+#[cfg(target_os = "linux")]
 async fn running_out_of_memory_is_an_error(world: Comm) -> Result<()> {
     link_ring(&world).await?;
     let ((tx, _unread), (_silent, rx)) =

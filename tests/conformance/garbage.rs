@@ -89,7 +89,7 @@ fn requests(instance: u64) -> Vec<Vec<Vec<u8>>> {
     let join = json!({ "Join": {
         "size": 2,
         "process": 1,
-        "host": { "name": "name", "identity": "identity", "addresses": [] },
+        "host": { "name": "name", "identity": "identity", "system": "Linux", "addresses": [] },
         "listener": { "V4": [[127, 0, 0, 1], 0] },
         "shares_memory": true,
         "algorithm": null,

@@ -149,10 +149,10 @@ fn newcomers_that_lack_the_secret_or_die_harm_nobody_and_one_outlives_its_sponso
     (0..3).for_each(|rank| wait(&mut job, &format!("counted-{rank}")));
     let dying = job.start(0, &[NEW]);
     wait(&mut job, "waiting");
-    signal(job.id(dying), libc::SIGSTOP);
+    signal(job.id(dying), SIGSTOP);
     job.mark("stopped");
     wait(&mut job, "welcomed");
-    signal(job.id(dying), libc::SIGKILL);
+    signal(job.id(dying), SIGKILL);
     (0..3).for_each(|rank| wait(&mut job, &format!("unharmed-{rank}")));
     let last = job.start(0, &[NEW]);
     job.expect([
@@ -172,7 +172,7 @@ fn a_newcomer_leaves_a_sponsor_that_is_stopped_and_one_that_is_late_is_left_out(
             until_waiting(&world, 1).await?;
             world.agree(true).await?;
             if world.rank() == 2 {
-                signal(std::process::id(), libc::SIGSTOP);
+                signal(std::process::id(), SIGSTOP);
             }
             world = world.shrink_without(&[2]).await?;
             until_waiting(&world, 1).await?;
@@ -189,7 +189,7 @@ fn a_newcomer_leaves_a_sponsor_that_is_stopped_and_one_that_is_late_is_left_out(
     let root = address(&mut job, "root");
     let newcomer = job.start(0, &[NEW, ("RANKWIRE_ROOT", &root), ("RANKWIRE_PEER_TIMEOUT", "1s")]);
     job.until(|job| job.is_marked("moved-0").then_some(()));
-    signal(job.id(newcomer), libc::SIGSTOP);
+    signal(job.id(newcomer), SIGSTOP);
     job.mark("stopped");
     job.expect_success(0..2);
 }

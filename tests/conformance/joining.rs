@@ -3,17 +3,13 @@
 use std::{
     fs,
     net::{TcpListener, TcpStream},
-    os::unix::fs::PermissionsExt,
     thread,
     time::Duration,
 };
 
-use rankwire_core::{bootstrap::tree::FAN_OUT, protocol::PROTOCOL_VERSION};
+use rankwire_core::protocol::PROTOCOL_VERSION;
 
-use crate::{
-    harness::*,
-    strangers::{ESTABLISHED, tcp_sockets_of},
-};
+use crate::harness::*;
 
 #[test]
 fn rank_zero_may_start_last() {
@@ -94,7 +90,7 @@ fn another_secret_or_attempt_is_refused_and_the_job_forms() {
     let (mut job, attempt) = (Processes::of(2), ("RANKWIRE_JOB", "second-try"));
     let root = job.start(0, &[attempt]);
     let outsider = job.start(1, &[attempt, ("RANKWIRE_SECRET", "hunter2")]);
-    let file = job.folder().join("rankwire/secret");
+    let file = job.folder().join("rankwire").join("secret");
     let remedy = ["different secrets", "RANKWIRE_SECRET", file.to_str().unwrap()];
     job.expect_error(outsider, &[&["[Join]"][..], &remedy].concat());
     job.until(|job| job.output(root).contains("turned a caller away").then_some(()));
@@ -142,23 +138,30 @@ fn without_a_secret_the_ranks_share_a_private_file() {
     let (mut job, unset) = (Processes::of(4), [("RANKWIRE_SECRET", "")]);
     let ranks = [0, 1, 2, 3].map(|rank| job.start(rank, &unset));
     job.expect_success(ranks);
-    let file = job.folder().join("rankwire/secret");
-    assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
+    let file = job.folder().join("rankwire").join("secret");
+    assert!(rankwire_base::os::is_private(&file).unwrap());
+    #[cfg(unix)]
+    assert_eq!(std::os::unix::fs::MetadataExt::mode(&fs::metadata(&file).unwrap()) & 0o777, 0o600);
     assert_eq!(fs::read_dir(file.parent().unwrap()).unwrap().count(), 1);
 
-    fs::set_permissions(&file, fs::Permissions::from_mode(0o644)).unwrap();
+    open_to_all(&file);
     let exposed = job.start(0, &unset);
-    job.expect_error(exposed, &["[Join]", file.to_str().unwrap(), "chmod"]);
+    job.expect_error(
+        exposed,
+        &["[Join]", file.to_str().unwrap(), if cfg!(windows) { "icacls" } else { "chmod" }],
+    );
 }
 
 /// The TCP connections that a process has open.
+#[cfg(target_os = "linux")]
 fn connections_of(id: u32) -> usize {
-    tcp_sockets_of(id, ESTABLISHED).len()
+    crate::strangers::tcp_sockets_of(id, crate::strangers::ESTABLISHED).len()
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn rank_zero_holds_few_of_the_ranks_that_wait() {
-    const SIZE: usize = 4 * FAN_OUT;
+    const SIZE: usize = 4 * rankwire_core::bootstrap::tree::FAN_OUT;
     as_rank(join_and_sum());
     let mut job = Processes::of(SIZE);
     for rank in 0..SIZE - 1 {
@@ -166,13 +169,15 @@ fn rank_zero_holds_few_of_the_ranks_that_wait() {
     }
     job.until(|job| {
         let all_wait = (1..SIZE - 1).all(|rank| connections_of(job.id(rank)) > 0);
-        (all_wait && connections_of(job.id(0)) == FAN_OUT).then_some(())
+        (all_wait && connections_of(job.id(0)) == rankwire_core::bootstrap::tree::FAN_OUT)
+            .then_some(())
     });
     job.start(SIZE - 1, &[]);
     job.expect_success(0..SIZE);
 }
 
 /// The new attempt has the same root, secret and name, so only its instance tells it apart.
+#[cfg(target_os = "linux")]
 #[test]
 fn a_rank_of_an_earlier_attempt_that_wakes_up_is_refused() {
     as_rank(async {
@@ -189,8 +194,7 @@ fn a_rank_of_an_earlier_attempt_that_wakes_up_is_refused() {
             await_mark("stopped");
             die();
         }
-        // SAFETY: the call takes no memory.
-        unsafe { libc::raise(libc::SIGSTOP) };
+        signal(std::process::id(), SIGSTOP);
         let outcome = tx.send(0, &1).await.and(rx.recv_from(0).await);
         assert_fails(outcome, ErrorKind::PeerLost, Some(0));
         Ok(())
@@ -198,13 +202,11 @@ fn a_rank_of_an_earlier_attempt_that_wakes_up_is_refused() {
     let mut job = Processes::of(4);
     let [first, second, sleeper, fourth] =
         [0, 1, 2, 3].map(|rank| job.start(rank, &[("EARLIER", "1")]));
-    let status = format!("/proc/{}/status", job.id(sleeper));
-    job.until(|_| fs::read_to_string(&status).unwrap().contains("(stopped)").then_some(()));
+    job.until(|job| is_stopped(job.id(sleeper)).then_some(()));
     job.mark("stopped");
     job.expect([first, second, fourth].map(|process| (process, Ending::KILLED)));
     let restarted = [0, 1, 2, 3].map(|rank| job.start(rank, &[]));
     job.until(|job| job.is_marked("restarted").then_some(()));
-    // SAFETY: the call takes no memory, and the process is a child that has not been waited for.
-    unsafe { libc::kill(job.id(sleeper) as i32, libc::SIGCONT) };
+    signal(job.id(sleeper), SIGCONT);
     job.expect_success(restarted.into_iter().chain([sleeper]));
 }

@@ -1,6 +1,6 @@
 //! Ranks that close their groups or end: nothing is lost, and nobody takes them for dead.
 
-use std::{pin::pin, process};
+use std::pin::pin;
 
 use tokio::join;
 
@@ -52,7 +52,7 @@ async fn returning_without_close_loses_nothing(world: Comm) -> Result<()> {
 }
 
 async fn exiting_without_close_loses_nothing(world: Comm) -> Result<()> {
-    send_and_end(world, async |_world| process::exit(3), ErrorKind::PeerLost).await
+    send_and_end(world, async |_world| exit(3), ErrorKind::PeerLost).await
 }
 
 async fn dying_after_close_loses_nothing(world: Comm) -> Result<()> {

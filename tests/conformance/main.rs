@@ -13,6 +13,7 @@ macro_rules! on_every_transport {
             rdma: Transport::RDMA,
             #[ignore = "needs libfabric"]
             ofi: Transport::OFI,
+            #[cfg(target_os = "linux")]
             shm_without_reads: Transport::SHM_WITHOUT_READS,
             tcp_v4: Transport::TCP_V4,
             tcp_v6: Transport::TCP_V6,
@@ -42,12 +43,14 @@ mod addressing;
 mod cancellation;
 mod channels;
 mod closure;
+#[cfg(target_os = "linux")]
 mod containers;
 mod credit;
 mod encryption;
 mod engine;
 mod firewalls;
 mod floods;
+#[cfg(unix)]
 mod forks;
 mod garbage;
 mod growth;
@@ -59,20 +62,28 @@ mod leaving;
 mod lengths;
 mod loss;
 mod memory;
+mod mixed;
+#[cfg(target_os = "linux")]
 mod ofi;
 mod outages;
 #[cfg(feature = "quic")]
 mod quic;
 mod rails;
 mod rdma;
+#[cfg(target_os = "linux")]
 mod reads;
 mod recovery;
+#[cfg(target_os = "linux")]
+mod resets;
 mod resources;
 mod routes;
+#[cfg(target_os = "linux")]
 mod scale;
 mod settings;
 mod silence;
+#[cfg(target_os = "linux")]
 mod soak;
+#[cfg(target_os = "linux")]
 mod strangers;
 mod topology;
 mod types;

@@ -1,5 +1,7 @@
 //! The conformance suite's channel cases, with their slices in device memory, on the stand-in driver.
 
+#![cfg(target_os = "linux")]
+
 /// Runs each `case: job;` between processes that share a device, and staged over TCP.
 macro_rules! on_every_transport {
     ($($case:ident: $job:expr;)*) => {$(

@@ -1,6 +1,6 @@
 //! What QUIC must do beyond the cases that every transport runs.
 
-use std::{fs, time::Duration};
+use std::time::Duration;
 
 use crate::{harness::*, hosts::check_traffic};
 
@@ -15,12 +15,13 @@ async fn traffic(world: Comm) -> Result<()> {
 }
 
 /// This process's UDP sockets: the address as the kernel prints it, and the port.
+#[cfg(target_os = "linux")]
 fn udp_sockets() -> Vec<(String, u16)> {
-    let descriptors = fs::read_dir("/proc/self/fd").unwrap();
+    let descriptors = std::fs::read_dir("/proc/self/fd").unwrap();
     let ours: Vec<_> =
-        descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok()).collect();
+        descriptors.filter_map(|entry| std::fs::read_link(entry.ok()?.path()).ok()).collect();
     let tables =
-        ["udp", "udp6"].map(|name| fs::read_to_string(format!("/proc/net/{name}")).unwrap());
+        ["udp", "udp6"].map(|name| std::fs::read_to_string(format!("/proc/net/{name}")).unwrap());
     let sockets = tables.iter().flat_map(|table| table.lines().skip(1)).filter_map(|row| {
         let fields: Vec<_> = row.split_whitespace().collect();
         let ((address, port), socket) =
@@ -31,6 +32,7 @@ fn udp_sockets() -> Vec<(String, u16)> {
     sockets.collect()
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_rank_opens_one_port_for_all_its_peers_and_only_if_it_needs_one() {
     as_rank(async {

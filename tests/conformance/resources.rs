@@ -1,6 +1,6 @@
 //! What a rank takes from its process: threads, processor time, descriptors and links.
 
-use std::{process::Command, thread, time::Duration};
+use std::{thread, time::Duration};
 
 use rankwire::internals::transport_to;
 use tokio::time::timeout;
@@ -12,8 +12,12 @@ on_every_transport! {
     on_a_multi_thread_runtime: Job::of(2).on(Executor::MultiThread);
     with_no_runtime: Job::of(2).on(Executor::BlockOn);
     an_idle_rank_uses_under_a_hundredth_of_a_core: Job::of(2);
-    children_inherit_no_descriptor: Job::of(2);
     links_are_made_on_first_use: Job::of(4);
+}
+
+#[cfg(target_os = "linux")]
+on_every_transport! {
+    children_inherit_no_descriptor: Job::of(2);
 }
 
 async fn exchange(group: Comm) -> Result<()> {
@@ -53,13 +57,6 @@ async fn with_no_runtime(world: Comm) -> Result<()> {
     other_thread.join().unwrap()
 }
 
-pub fn processor_time() -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the kernel writes only to `time`.
-    assert_eq!(unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) }, 0);
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-}
-
 /// Rank 0 is parked in a receive, and rank 1 has nothing pending.
 async fn an_idle_rank_uses_under_a_hundredth_of_a_core(world: Comm) -> Result<()> {
     const IDLE: Duration = Duration::from_secs(1);
@@ -78,10 +75,11 @@ async fn an_idle_rank_uses_under_a_hundredth_of_a_core(world: Comm) -> Result<()
     Ok(())
 }
 
+#[cfg(target_os = "linux")]
 async fn children_inherit_no_descriptor(world: Comm) -> Result<()> {
     let mut shared = world.alloc::<u8>(MIB)?;
     world.allreduce(&mut shared, Sum).await?;
-    let listing = Command::new("ls").args(["-l", "/proc/self/fd"]).output()?;
+    let listing = std::process::Command::new("ls").args(["-l", "/proc/self/fd"]).output()?;
     let listing = String::from_utf8_lossy(&listing.stdout);
     assert_says(&listing, &["1 -> pipe:"]);
     // Whatever runs the tests may have left files and pipes open. The job's are of other kinds.
@@ -107,6 +105,7 @@ async fn links_are_made_on_first_use(world: Comm) -> Result<()> {
     Ok(())
 }
 
+#[cfg(all(target_os = "linux", not(rankwire_portable)))]
 #[test]
 fn thousands_of_buffers_leave_the_program_its_descriptors() {
     as_rank(async {

@@ -99,6 +99,7 @@ fn each_pair_takes_the_best_transport_that_both_allow() {
     job.expect_success(0..3);
 }
 
+#[cfg(all(target_os = "linux", not(rankwire_portable)))]
 #[test]
 fn a_pair_that_cannot_share_memory_falls_back_and_says_so_once() {
     as_rank(async {

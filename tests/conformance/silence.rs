@@ -26,7 +26,7 @@ async fn a_stopped_rank_is_lost_and_later_learns_so(world: Comm) -> Result<()> {
     let ids = world.allgather_values(&process::id()).await?;
     meet(&world, "running");
     if world.rank() == STOPPED {
-        signal(process::id(), libc::SIGSTOP);
+        signal(process::id(), SIGSTOP);
         await_mark("continued");
         // Until it has heard, the others' parts of the barrier could complete its own.
         assert_fails(rx.recv_from(0).await, ErrorKind::PeerLost, Some(STOPPED));
@@ -43,7 +43,7 @@ async fn a_stopped_rank_is_lost_and_later_learns_so(world: Comm) -> Result<()> {
     assert_fails(rx.recv_from(STOPPED).await, ErrorKind::PeerLost, Some(STOPPED));
     let survivors = world.shrink().await?;
     if world.rank() == 0 {
-        signal(ids[STOPPED], libc::SIGCONT);
+        signal(ids[STOPPED], SIGCONT);
         mark("continued");
     }
     // Whatever it said on waking has harmed nobody.

@@ -112,9 +112,9 @@ impl Soak<'_> {
     }
 
     fn stop(&self, places: &[usize], time: Duration) {
-        places.iter().for_each(|&place| signal(self.job.id(self.places[place]), libc::SIGSTOP));
+        places.iter().for_each(|&place| signal(self.job.id(self.places[place]), SIGSTOP));
         thread::sleep(time);
-        places.iter().for_each(|&place| signal(self.job.id(self.places[place]), libc::SIGCONT));
+        places.iter().for_each(|&place| signal(self.job.id(self.places[place]), SIGCONT));
     }
 
     fn cut(&self, host: usize, time: Duration) {
@@ -127,13 +127,13 @@ impl Soak<'_> {
         let (place, far_host) = (random.choice([0, 2, 3, 4, 5]).unwrap(), random.usize(1..3));
         match fault {
             Fault::Kill => {
-                signal(self.job.id(self.places[place]), libc::SIGKILL);
+                signal(self.job.id(self.places[place]), SIGKILL);
                 self.replace(place, Ending::KILLED);
             }
             Fault::KillNewcomer => {
                 let newcomer = self.start_newcomer(place);
                 thread::sleep(Duration::from_millis(random.u64(..150)));
-                signal(self.job.id(newcomer), libc::SIGKILL);
+                signal(self.job.id(newcomer), SIGKILL);
                 self.job.expect([(newcomer, Ending::KILLED)]);
             }
             Fault::Reset => assert!(

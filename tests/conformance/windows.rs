@@ -1,6 +1,6 @@
 //! One-sided accesses, in which the target's program plays no part.
 
-use std::{fs, process, thread, time::Duration};
+use std::process;
 
 use rankwire::internals::transport_to;
 
@@ -13,6 +13,10 @@ on_every_transport! {
     no_accumulate_is_lost: Job::of(3);
     abandoned_accesses_never_land_after_close: Job::of(2);
     a_killed_rank_is_named: Job::of(3).ending(1, Ending::KILLED).set(TIMEOUT, "10m");
+}
+
+#[cfg(all(target_os = "linux", not(rankwire_portable)))]
+on_every_transport! {
     dropping_gives_everything_back: Job::of(2);
 }
 
@@ -31,11 +35,6 @@ on_transports!(a_rank_that_was_given_up_harms_nobody, Job::of(2).parting().set(T
 });
 
 const TIMEOUT: &str = "RANKWIRE_PEER_TIMEOUT";
-
-fn signal(id: u32, signal: i32) {
-    // SAFETY: the call takes no memory.
-    assert_eq!(unsafe { libc::kill(id as i32, signal) }, 0);
-}
 
 async fn open_window<T: bytemuck::Pod + Send + Sync>(world: &Comm, len: usize) -> Result<Epoch<T>> {
     world.window(len).await?.open().await
@@ -183,13 +182,17 @@ async fn a_killed_rank_is_named(world: Comm) -> Result<()> {
 }
 
 /// The mappings and descriptors of windows in this process.
+#[cfg(all(target_os = "linux", not(rankwire_portable)))]
 fn traces_of_windows() -> usize {
-    let files = fs::read_dir("/proc/self/fd").unwrap().flatten();
-    let files = files.filter_map(|file| fs::read_link(file.path()).ok());
+    let files = std::fs::read_dir("/proc/self/fd").unwrap().flatten();
+    let files = files.filter_map(|file| std::fs::read_link(file.path()).ok());
     let names: String = files.map(|name| name.display().to_string()).collect();
-    (names + &fs::read_to_string("/proc/self/maps").unwrap()).matches("rankwire-buffers").count()
+    (names + &std::fs::read_to_string("/proc/self/maps").unwrap())
+        .matches("rankwire-buffers")
+        .count()
 }
 
+#[cfg(all(target_os = "linux", not(rankwire_portable)))]
 async fn dropping_gives_everything_back(world: Comm) -> Result<()> {
     let peer = 1 - world.rank();
     for round in 0..6 {
@@ -208,19 +211,17 @@ async fn dropping_gives_everything_back(world: Comm) -> Result<()> {
     }
     // The progress thread lets go in its own time.
     while traces_of_windows() > 0 {
-        thread::sleep(Duration::from_millis(2));
+        std::thread::sleep(std::time::Duration::from_millis(2));
     }
     meet(&world, "released");
     Ok(())
 }
 
 fn stop(id: u32) {
-    signal(id, libc::SIGSTOP);
-    let is_stopped = |task: fs::DirEntry| {
-        fs::read_to_string(task.path().join("status")).unwrap().contains("State:\tT")
-    };
-    while !fs::read_dir(format!("/proc/{id}/task")).unwrap().flatten().all(is_stopped) {
-        thread::sleep(Duration::from_millis(2));
+    signal(id, SIGSTOP);
+    #[cfg(target_os = "linux")]
+    while !is_stopped(id) {
+        std::thread::sleep(std::time::Duration::from_millis(2));
     }
 }
 
@@ -234,7 +235,7 @@ async fn a_stopped_target_is_reached_in_place(world: Comm) -> Result<()> {
         stop(ids[1]);
         epoch.put(1, 0, &pattern(MIB, 1)).await?;
         epoch.get(1, 0, &mut seen).await?;
-        signal(ids[1], libc::SIGCONT);
+        signal(ids[1], SIGCONT);
         assert_pattern(&seen, MIB, 1);
     }
     let mut window = epoch.close().await?;
@@ -262,7 +263,7 @@ async fn a_rank_that_was_given_up_harms_nobody(world: Comm) -> Result<()> {
     assert_fails(epoch.close().await, ErrorKind::PeerLost, Some(1));
     let mut window = world.shrink().await?.window::<u8>(MIB).await?;
     mark("replaced");
-    signal(ids[1], libc::SIGCONT);
+    signal(ids[1], SIGCONT);
     await_mark("written");
     assert!(!window.local().contains(&1));
     Ok(())

@@ -101,7 +101,10 @@ fn dropping_thousands_of_groups_gives_everything_back() {
                 tx.send((comm.rank() + 1) % comm.size(), &[0; 100]).await?;
                 comm.barrier().await?;
             }
-            levels.push((live_bytes(&world).await?, std::fs::read_dir("/dev/fd")?.count()));
+            levels.push((
+                live_bytes(&world).await?,
+                if cfg!(unix) { std::fs::read_dir("/dev/fd")?.count() } else { 0 },
+            ));
         }
         let [(bytes_before, files_before), (bytes, files)] = levels[..] else { unreachable!() };
         assert!(bytes - bytes_before < 48 << 10, "{} bytes were kept", bytes - bytes_before);

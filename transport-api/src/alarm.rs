@@ -1,37 +1,25 @@
 //! Waking on a socket without being registered with it all the time.
 
 use std::{
-    io,
-    os::fd::{AsFd, AsRawFd},
     sync::Arc,
     task::{Context, Waker},
 };
 
-use tokio::{
-    io::{Interest, unix::AsyncFd},
-    runtime::Handle,
-};
+use tokio::{io::Interest, runtime::Handle};
 
-/// Registers a socket with the current runtime.
-pub fn register<S: AsFd + AsRawFd>(
-    socket: Arc<S>,
-    interest: Interest,
-) -> io::Result<AsyncFd<Arc<S>>> {
-    // SAFETY: the socket lends its descriptor for as long as it lives, and the `Arc` keeps it alive.
-    Ok(unsafe { AsyncFd::register_with_interest(socket, interest) }?)
-}
+pub use crate::os::{Registration, Watchable, register};
 
 /// Watches a socket from the progress thread, but only while it is set.
 ///
 /// A standing registration would wake the progress thread for every packet, also while the
 /// caller's task is polling the socket itself.
-pub struct Alarm<S: AsRawFd> {
+pub struct Alarm<S: Watchable> {
     runtime: Handle,
     socket: Arc<S>,
-    registration: Option<(AsyncFd<Arc<S>>, bool)>,
+    registration: Option<(Registration<S>, bool)>,
 }
 
-impl<S: AsFd + AsRawFd> Alarm<S> {
+impl<S: Watchable> Alarm<S> {
     /// An alarm that is not set. Call this on the progress thread.
     pub fn new(socket: Arc<S>) -> Self {
         Self { runtime: Handle::current(), socket, registration: None }

@@ -5,7 +5,7 @@ use std::{
     ops::Index,
 };
 
-use rankwire_base::settings::Algorithm;
+use rankwire_base::{os::System, settings::Algorithm};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A network stack: the ranks in one can reach each other over loopback.
@@ -17,6 +17,8 @@ pub struct Host {
     pub identity: String,
     /// Where other hosts may reach it.
     pub addresses: Vec<IpAddr>,
+    /// What it runs.
+    pub system: System,
 }
 
 /// One rank.

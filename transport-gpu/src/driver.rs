@@ -8,6 +8,7 @@ use std::{
 
 use cudarc::driver::{CudaContext, DriverError, sys};
 use libloading::Library;
+use rankwire_transport_api::os::CUDA_DRIVER;
 
 /// All that this crate calls, and what cudarc needs to make a context and a slice.
 const SYMBOLS: [&str; 48] = [
@@ -71,10 +72,11 @@ fn start() -> Result<(), String> {
     // cudarc's own check is compiled out if another crate, such as candle, has it link the driver.
     // SAFETY: this loads the driver under the names that cudarc would try, in its order.
     let load = |name: &str| unsafe { Library::new(name) }.ok();
-    let Some(driver) = ["libcuda.so", "libcuda.so.1"].into_iter().find_map(load) else {
-        return Err("there is no CUDA driver, since libcuda.so.1 cannot be loaded. \
-                    Install NVIDIA's driver, or give the container its GPUs"
-            .into());
+    let Some(driver) = CUDA_DRIVER.iter().copied().find_map(load) else {
+        let name = CUDA_DRIVER[CUDA_DRIVER.len() - 1];
+        return Err(format!(
+            "there is no CUDA driver, since {name} cannot be loaded. Install NVIDIA's driver, or give the container its GPUs"
+        ));
     };
     let driver = ManuallyDrop::new(driver);
     // SAFETY: the symbols are only looked up.

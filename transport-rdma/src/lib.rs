@@ -5,6 +5,8 @@
 //!
 //! This crate is not a stable interface. Programs depend on `rankwire`.
 
+#![cfg(target_os = "linux")]
+
 mod adapter;
 mod bell;
 mod connection;

@@ -1,4 +1,4 @@
-//! Shared memory for buffers and windows: many blocks to a file, so that they take few descriptors.
+//! Shared memory for buffers and windows: many blocks to a file where files can grow, so that they take few descriptors.
 //!
 //! An offset is never used twice, and a block's pages go back when it is dropped. A forked child
 //! gets a private copy of every block, as it does of other memory.
@@ -7,27 +7,20 @@ use std::{
     cell::Cell,
     collections::BTreeMap,
     io,
-    os::fd::{AsFd, OwnedFd},
     sync::{Arc, Once, PoisonError, RwLock, RwLockWriteGuard, Weak},
 };
 
 use parking_lot::Mutex;
-use rankwire_transport_api::{fork::Owner, log, os};
+use rankwire_transport_api::{fork::Owner, log};
 
-use crate::os::{
-    all_memory,
-    mapping::{self, HUGE_PAGE, Mapping, Snapshot},
-    release_pages,
-    socket::{Note, Socket},
+use crate::{
+    mapping::Mapping,
+    note::Note,
+    os::{self, File, HUGE_PAGE, Snapshot, Socket, all_memory, release_pages},
 };
 
 /// The largest page that any processor has.
 const ALIGNMENT: u64 = 64 << 10;
-/// With `n` files open, the next takes `n` squared times this.
-const FILE_STEP: u64 = 16 << 20;
-
-/// Only a low `ulimit -f` leads to this many, and each takes a descriptor.
-const MOST_FILES: usize = 256;
 
 static ARENA: RwLock<Arena> = RwLock::new(Arena::new());
 
@@ -40,7 +33,7 @@ struct Arena {
     /// By address, so that any slice of one is recognised.
     blocks: BTreeMap<usize, Arc<Export>>,
     /// The last is being filled.
-    files: Vec<Weak<OwnedFd>>,
+    files: Vec<Weak<File>>,
     end: u64,
     last_id: u64,
 }
@@ -50,7 +43,7 @@ pub(crate) struct Export {
     /// Never reused, so a peer cannot mistake a new block for an old one at the same address.
     pub id: u64,
     pub is_window: bool,
-    file: Arc<OwnedFd>,
+    file: Arc<File>,
     offset: u64,
     len: usize,
     shared_with: Mutex<Vec<Weak<Socket>>>,
@@ -75,12 +68,12 @@ impl Arena {
     fn place(&mut self, len: usize, is_window: bool) -> io::Result<Export> {
         let alignment = if len >= HUGE_PAGE { HUGE_PAGE as u64 } else { ALIGNMENT };
         let mut offset = self.end.next_multiple_of(alignment);
-        let capacity = (FILE_STEP * (self.files.len() as u64).pow(2)).min(mapping::longest_file());
+        let capacity = os::room_in_file(self.files.len());
         let last = self.files.last().and_then(Weak::upgrade);
         let file = match last.filter(|_| offset + len as u64 <= capacity) {
             Some(file) => file,
             None => {
-                let file = Arc::new(mapping::growing_file("rankwire-buffers")?);
+                let file = Arc::new(os::new_file("rankwire-buffers", len)?);
                 self.files.retain(|file| file.strong_count() > 0);
                 self.files.push(Arc::downgrade(&file));
                 offset = 0;
@@ -97,7 +90,8 @@ impl Block {
     pub fn zeroed(len: usize, is_window: bool) -> io::Result<Self> {
         static HANDLERS: Once = Once::new();
         let owner = Owner::current();
-        HANDLERS.call_once(|| os::at_fork(before_fork, in_parent, in_child));
+        HANDLERS
+            .call_once(|| rankwire_transport_api::os::at_fork(before_fork, in_parent, in_child));
 
         // Reserving more than there is would wake the out-of-memory killer instead of failing.
         if len as u128 > all_memory() {
@@ -105,7 +99,7 @@ impl Block {
         }
         let export = Arc::new(arena().place(len, is_window)?);
         let Export { file, offset, .. } = &*export;
-        let mapping = mapping::reserve(file, *offset, len)
+        let mapping = os::reserve(file, *offset, len)
             .and_then(|()| Mapping::open_at(file, *offset, len, true))
             .inspect_err(|_| export.release())?;
         mapping.prefer_huge_pages();
@@ -117,7 +111,7 @@ impl Block {
     pub fn is_allowed(len: usize) -> bool {
         static WARNING: Once = Once::new();
         let files = || arena().files.iter().filter(|file| file.strong_count() > 0).count();
-        let is_allowed = len as u64 <= mapping::longest_file() && files() < MOST_FILES;
+        let is_allowed = len as u64 <= os::longest_file() && files() < os::MOST_FILES;
         if !is_allowed {
             WARNING.call_once(|| log!(WARN, "a Buffer or window of {len} bytes is ordinary memory, which peers reach more slowly: raise ulimit -f"));
         }
@@ -144,7 +138,7 @@ impl Drop for Block {
         }
         arena().blocks.remove(&self.mapping.start().addr());
         for socket in self.export.shared_with.lock().iter().filter_map(Weak::upgrade) {
-            let _ = socket.send(Note::new(Note::FORGET, self.export.id), None);
+            let _ = socket.send(Note::new(Note::FORGET, self.export.id), &[]);
         }
     }
 }
@@ -160,7 +154,7 @@ impl Export {
     /// Sends the peer what it needs to map the block, under `id`.
     pub fn send(&self, socket: &Socket, kind: u64, id: u64) -> io::Result<()> {
         let note = Note { kind, id, offset: self.offset, len: self.len as u64 };
-        socket.send(note, Some(self.file.as_fd()))
+        socket.send(note, &[&self.file])
     }
 
     /// Has the peer map a buffer, unless it has.

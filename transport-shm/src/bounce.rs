@@ -8,7 +8,7 @@ use std::{ops::Range, sync::Arc};
 
 use rankwire_transport_api::span::Span;
 
-use crate::{os::mapping::Mapping, pool::CHUNK};
+use crate::{mapping::Mapping, pool::CHUNK};
 
 const MOST_PER_LINK: usize = 16;
 /// For all the links of one rank.

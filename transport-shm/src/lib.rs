@@ -1,7 +1,7 @@
-//! Rankwire's shared-memory transport, for ranks on one Linux host.
+//! Rankwire's shared-memory transport, for ranks on one host.
 //!
 //! Each pair shares a segment with a ring in each direction. Bulk payload goes through the
-//! sender's pool, which all its peers map. A Unix socket carries descriptors and wake-ups, and
+//! sender's pool, which all its peers map. A socket carries files and wake-ups, and
 //! its end tells of a peer's death. No memory has a name, so none outlives the job.
 //!
 //! This crate is not a stable interface. Programs depend on `rankwire`.
@@ -11,6 +11,8 @@ mod bounce;
 mod buffer;
 mod inspect;
 mod link;
+mod mapping;
+mod note;
 mod os;
 mod pool;
 mod remote;

@@ -9,22 +9,21 @@ use std::{
 
 use bytemuck::{Pod, Zeroable};
 use rankwire_transport_api::{
-    alarm,
+    alarm::{self, Registration},
     copy::{TWO_CORES_WIN_FROM, kernel_copy_cost},
     frame::{Header, WHOLE_FRAME},
     link::{Arrival, Link, Sent},
     remote::{Exposed, RemoteKey, RemoteMemory},
     span::Span,
 };
-use tokio::io::{Interest, unix::AsyncFd};
+use tokio::io::Interest;
 
 use crate::{
     bounce::BounceBuffers,
     buffer,
-    os::{
-        mapping::Mapping,
-        socket::{Note, Socket},
-    },
+    mapping::Mapping,
+    note::Note,
+    os::Socket,
     pool::{Account, CHUNK, Chunk, POOL, Pool},
     remote::{Private, Process, Shared},
     ring::{CELL, Reader, Record, STAMP, Writer},
@@ -93,7 +92,7 @@ pub struct ShmLink {
     two_copies: Option<bool>,
     account: Account,
     peer_pool: Mapping,
-    socket: AsyncFd<Arc<Socket>>,
+    socket: Registration<Socket>,
     peer_closed: bool,
     /// Who is owed the next bell.
     waker: Option<Waker>,
@@ -144,7 +143,7 @@ impl ShmLink {
             return Sent::Full;
         }
         if self.writer.push(false, [bytemuck::bytes_of(&header), prefix, body]) {
-            self.socket.get_ref().ring();
+            self.ring();
         }
         Sent::Accepted(body.len())
     }
@@ -175,7 +174,7 @@ impl ShmLink {
         };
         let pointer = Pointer { offset: offset as u32, len: (prefix.len() + first.len()) as u32 };
         if self.writer.push(true, [bytemuck::bytes_of(&header), bytemuck::bytes_of(&pointer)]) {
-            self.socket.get_ref().ring();
+            self.ring();
         }
         Sent::Accepted(first.len())
     }
@@ -202,14 +201,20 @@ impl ShmLink {
         Ok(Head { arrival: Arrival { header, consumed: 0, remaining }, record, place })
     }
 
+    /// A full socket has the peer's attention already, and a closed one needs none.
+    #[cold]
+    fn ring(&self) {
+        let _ = self.socket.get_ref().send(Note::new(Note::BELL, 0), &[]);
+    }
+
     fn read_notes(&mut self) {
         while !self.peer_closed {
             match self.socket.get_ref().receive() {
                 Ok(None) => break,
-                Ok(Some((Note { kind: Note::SHARE, id, offset, len }, Some(file)))) => {
+                Ok(Some((Note { kind: Note::SHARE, id, offset, len }, [Some(file), _]))) => {
                     // Without the mapping, the buffer is read like private memory.
                     if self.buffers.len() < MOST_MAPPED
-                        && let Ok(mapping) = Mapping::open_at(file, offset, len as usize, false)
+                        && let Ok(mapping) = Mapping::open_at(&file, offset, len as usize, false)
                     {
                         mapping.prefer_huge_pages();
                         self.buffers.insert(id, Arc::new(mapping));
@@ -218,9 +223,9 @@ impl ShmLink {
                 Ok(Some((Note { kind: Note::FORGET, id, .. }, _))) => {
                     drop(self.buffers.remove(&id))
                 }
-                Ok(Some((Note { kind: Note::EXPOSE, id, offset, len }, Some(file)))) => {
+                Ok(Some((Note { kind: Note::EXPOSE, id, offset, len }, [Some(file), _]))) => {
                     // Without the mapping, the peer serves the accesses.
-                    if let Ok(mapping) = Mapping::open_at(file, offset, len as usize, true) {
+                    if let Ok(mapping) = Mapping::open_at(&file, offset, len as usize, true) {
                         self.windows.insert(id, mapping);
                     }
                 }
@@ -323,7 +328,7 @@ impl Link for ShmLink {
                 self.bounce_buffers.keep(offset as usize);
             }
             if self.reader.pop(head.record, matches!(head.place, Location::Pool(_))) {
-                self.socket.get_ref().ring();
+                self.ring();
             }
             (self.head, self.backlog) = (None, self.backlog.saturating_add(1));
         }
@@ -401,7 +406,7 @@ impl Link for ShmLink {
     /// A mapping that was opened stays, but is written only while an access is polled.
     fn revoke(&mut self, key: &RemoteKey) {
         if let Ok([_, id, _]) = key.contents::<[u64; 3]>() {
-            let _ = self.socket.get_ref().send(Note::new(Note::WITHDRAW, id), None);
+            let _ = self.socket.get_ref().send(Note::new(Note::WITHDRAW, id), &[]);
         }
     }
 }

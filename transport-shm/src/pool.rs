@@ -3,14 +3,14 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     io,
-    os::fd::OwnedFd,
     sync::{Arc, atomic::Ordering},
 };
 
 use parking_lot::Mutex;
 
 use crate::{
-    os::mapping::{self, Mapping},
+    mapping::Mapping,
+    os::{self, File},
     ring::{Memory, Word, Writer},
     segment::Direction,
 };
@@ -30,7 +30,7 @@ const PATIENCE: u32 = 200;
 
 pub struct Pool {
     pub mapping: Mapping,
-    pub file: OwnedFd,
+    pub file: File,
     ledger: Mutex<Ledger>,
 }
 
@@ -58,7 +58,7 @@ impl Borrower {
 
 impl Pool {
     pub fn new() -> io::Result<Self> {
-        let chunks = (mapping::longest_file() / CHUNK as u64).clamp(1, CHUNKS as u64) as usize;
+        let chunks = (os::longest_file() / CHUNK as u64).clamp(1, CHUNKS as u64) as usize;
         let (mapping, file) = Mapping::create("rankwire-pool", chunks * CHUNK)?;
         let ledger =
             Ledger { free: (0..chunks).rev().collect(), borrowers: BTreeMap::new(), last_id: 0 };

@@ -8,10 +8,11 @@ use std::{
     },
 };
 
-use rankwire_transport_api::{log, os, remote::RemoteMemory, span::Span};
+use rankwire_transport_api::{log, remote::RemoteMemory, span::Span};
 
 use crate::{
-    os::{mapping::Mapping, processes, socket::Socket},
+    mapping::Mapping,
+    os::{self, READ_CALL, Socket},
     segment::Direction,
 };
 
@@ -26,7 +27,7 @@ pub struct Process {
 impl Process {
     /// Finds out whether the kernel lets this process read `proof` at `address` in the peer.
     pub fn probe(socket: &Socket, incoming: Direction, address: u64, proof: u64) -> Self {
-        let process = Self { id: os::peer_process(socket).unwrap_or(0), incoming };
+        let process = Self { id: socket.peer_process(), incoming };
         let mut read = [0; 8];
         let outcome =
             process.read(address, &mut read).and_then(|()| match u64::from_ne_bytes(read) {
@@ -35,7 +36,7 @@ impl Process {
             });
         // A peer that has just ended is no refusal. One in another PID namespace has the id 0.
         if let Err(error) = outcome
-            && (process.id == 0 || !processes::has_ended(&error))
+            && (process.id == 0 || !os::has_ended(&error))
         {
             process.note_refusal(&error);
         }
@@ -49,17 +50,17 @@ impl Process {
     fn note_refusal(&self, error: &io::Error) {
         static TOLD: AtomicBool = AtomicBool::new(false);
         self.incoming.reads_refused().store(1, Ordering::Relaxed);
-        if !TOLD.swap(true, Ordering::Relaxed) {
+        if error.kind() != io::ErrorKind::Unsupported && !TOLD.swap(true, Ordering::Relaxed) {
             log!(
                 WARN,
-                "process_vm_readv is refused ({error}), so large messages on this host are copied twice. \
+                "{READ_CALL} is refused ({error}), so large messages on this host are copied twice. \
                  To avoid that, allow the call, give the ranks one PID namespace, or use a `Buffer`"
             );
         }
     }
 
     fn read(&self, address: u64, destination: &mut [u8]) -> io::Result<()> {
-        os::processes::read_memory(self.id, address, destination)
+        rankwire_transport_api::os::read_memory(self.id, address, destination)
     }
 }
 
@@ -73,7 +74,7 @@ impl RemoteMemory for Private {
     fn read(&self, offset: usize, destination: &mut [u8]) -> io::Result<()> {
         self.process.read(self.address.wrapping_add(offset as u64), destination).inspect_err(
             |error| {
-                if !processes::is_unmapped(error) && !processes::has_ended(error) {
+                if !os::is_unmapped(error) && !os::has_ended(error) {
                     self.process.note_refusal(error);
                 }
             },

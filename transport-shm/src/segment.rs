@@ -8,7 +8,7 @@ use std::sync::{
 use rankwire_transport_api::span::Span;
 
 use crate::{
-    os::mapping::Mapping,
+    mapping::Mapping,
     ring::{self, CELL, Memory, Word},
 };
 

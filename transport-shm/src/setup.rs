@@ -1,30 +1,29 @@
 //! Proving that two ranks can share memory, by doing it.
 //!
 //! Names and process ids are never trusted. The token and the proof travel over the authenticated
-//! connection, and must turn up again on the Unix socket and in the mapped segment.
+//! connection, and must turn up again on the local socket and in the mapped segment.
 
 use std::{
     io,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
     sync::{Arc, atomic::Ordering},
     time::{Duration, Instant},
 };
 
+use bytemuck::{Pod, Zeroable};
 use parking_lot::Mutex;
 use rankwire_transport_api::{
     BoxFuture,
     link::{Link, Pair, Setup},
+    os::System,
     stream::Stream,
 };
 
 use crate::{
     bounce::{self, BounceBuffers},
     link::{Parts, ShmLink},
-    os::{
-        has_too_many_in_flight, len_of,
-        mapping::Mapping,
-        socket::{Note, Socket},
-    },
+    mapping::Mapping,
+    note::Note,
+    os::{File, Name, Socket, has_too_many_in_flight, len_of},
     pool::{CHUNK, POOL, Pool},
     remote::Process,
     segment::{Direction, PROOF, RINGS_END},
@@ -51,6 +50,19 @@ pub fn segment_len(ranks: usize) -> usize {
 
 fn random() -> io::Result<u64> {
     getrandom::u64().map_err(io::Error::other)
+}
+
+/// The first turn.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Invitation {
+    name: Name,
+    token: u64,
+    system: u64,
+}
+
+fn decode<T: Pod>(heard: &[u8]) -> io::Result<T> {
+    bytemuck::try_pod_read_unaligned(heard).map_err(|_| out_of_turn())
 }
 
 fn out_of_turn() -> io::Error {
@@ -94,10 +106,10 @@ impl ShmSetup {
 
     /// Waits while the user has as many descriptors in flight as the kernel allows. That ends, since
     /// a turn takes all that it was given before it gives.
-    async fn give(&self, socket: &Socket, files: &[BorrowedFd<'_>]) -> io::Result<()> {
+    async fn give(&self, socket: &Socket, files: &[&File]) -> io::Result<()> {
         let (deadline, mut pause) = (Instant::now() + self.patience, Duration::from_millis(1));
         loop {
-            match socket.send_files(Note::new(Note::SETUP, self.token), files) {
+            match socket.send(Note::new(Note::SETUP, self.token), files) {
                 Err(error) if has_too_many_in_flight(&error) => {
                     if Instant::now() > deadline {
                         return Err(io::Error::other(format!("{error}. Raise ulimit -n")));
@@ -110,8 +122,9 @@ impl ShmSetup {
         }
     }
 
-    fn take<const N: usize>(&self, socket: &Socket) -> io::Result<Option<[OwnedFd; N]>> {
-        match socket.receive_files() {
+    fn take<const N: usize>(&self, socket: &Socket) -> io::Result<Option<[File; N]>> {
+        socket.expect_note();
+        match socket.receive() {
             Ok(Some((note, files))) if (note.kind, note.id) == (Note::SETUP, self.token) => {
                 let files = Vec::from_iter(files.into_iter().flatten()).try_into();
                 files
@@ -122,18 +135,24 @@ impl ShmSetup {
         }
     }
 
-    fn listen(&mut self) -> io::Result<[u64; 2]> {
-        let name = random()?;
-        (self.token, self.socket) = (random()?, Some(Socket::listen(name)?));
-        Ok([name, self.token])
+    fn listen(&mut self) -> io::Result<Invitation> {
+        let (socket, name) = Socket::listen(random()?)?;
+        (self.token, self.socket) = (random()?, Some(socket));
+        Ok(Invitation { name, token: self.token, system: System::OWN as u64 })
     }
 
-    async fn connect(&mut self, [name, token]: [u64; 2]) -> io::Result<[u64; 2]> {
+    async fn connect(
+        &mut self,
+        Invitation { name, token, system }: Invitation,
+    ) -> io::Result<[u64; 2]> {
+        if system != System::OWN as u64 {
+            return Err(io::Error::other("the two run on different operating systems"));
+        }
         self.token = token;
         let socket = Socket::connect(name)?;
         let (segment, file) = Mapping::create("rankwire-rings", self.segment_len)?;
         segment.word(PROOF).store(random()?, Ordering::Release);
-        self.give(&socket, &[file.as_fd(), self.pool()?.file.as_fd()]).await?;
+        self.give(&socket, &[&file, &self.pool()?.file]).await?;
         let said = proof_in(&segment);
         (self.socket, self.segment) = (Some(socket), Some(segment));
         Ok(said)
@@ -148,8 +167,8 @@ impl ShmSetup {
                 break (socket, files);
             }
         };
-        let segment = Mapping::open(file, self.segment_len, true)?;
-        self.give(&socket, &[self.pool()?.file.as_fd()]).await?;
+        let segment = Mapping::open(&file, self.segment_len, true)?;
+        self.give(&socket, &[&self.pool()?.file]).await?;
         self.assemble(socket, segment, peer_pool, heard, true)
     }
 
@@ -164,7 +183,7 @@ impl ShmSetup {
         &mut self,
         socket: Socket,
         segment: Mapping,
-        peer_pool: OwnedFd,
+        peer_pool: File,
         [proof, address]: [u64; 2],
         dialed: bool,
     ) -> io::Result<[u64; 2]> {
@@ -173,7 +192,7 @@ impl ShmSetup {
             return Err(io::Error::other("the segment is not the one that the other end mapped"));
         }
         let pool_len = POOL.min(len_of(&peer_pool)?);
-        let peer_pool = Mapping::open(peer_pool, pool_len, false)?;
+        let peer_pool = Mapping::open(&peer_pool, pool_len, false)?;
         let segment = Arc::new(segment);
         let [first, second] = Direction::both(&segment);
         let bounce_buffers = BounceBuffers::new(segment, RINGS_END, dialed);
@@ -207,12 +226,11 @@ impl Setup for ShmSetup {
 
     fn turn(&mut self, turn: usize, heard: Vec<u8>) -> BoxFuture<'_, io::Result<Vec<u8>>> {
         Box::pin(async move {
-            let heard = || bytemuck::try_pod_read_unaligned(&heard).map_err(|_| out_of_turn());
             let said = match turn {
-                0 => self.listen()?,
-                1 => self.connect(heard()?).await?,
-                2 => self.accept(heard()?).await?,
-                _ => self.conclude(heard()?)?,
+                0 => return Ok(bytemuck::bytes_of(&self.listen()?).to_vec()),
+                1 => self.connect(decode(&heard)?).await?,
+                2 => self.accept(decode(&heard)?).await?,
+                _ => self.conclude(decode(&heard)?)?,
             };
             Ok(bytemuck::bytes_of(&said).to_vec())
         })

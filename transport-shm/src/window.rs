@@ -14,10 +14,9 @@ use rankwire_transport_api::{
 
 use crate::{
     arena::{Block, Export},
-    os::{
-        mapping::Mapping,
-        socket::{Note, Socket},
-    },
+    mapping::Mapping,
+    note::Note,
+    os::Socket,
 };
 
 /// Other tasks get a turn after a copy of this length.

@@ -10,7 +10,6 @@ use rankwire_transport_api::{
     span::Span,
     stream::Stream,
 };
-use socket2::SockRef;
 
 use crate::{
     burst::Burst,
@@ -37,6 +36,12 @@ impl TcpLink {
             reader: Reader::new(),
             writer: Writer::default(),
         }
+    }
+
+    /// For ends that cannot acknowledge on request, where a burst would wait for a delayed acknowledgement.
+    pub fn without_bursts(mut self) -> Self {
+        self.writer.shuns_bursts = true;
+        self
     }
 }
 
@@ -106,11 +111,12 @@ struct Writer {
     held: Vec<u8>,
     written: usize,
     burst: Burst,
+    shuns_bursts: bool,
 }
 
 /// The longest payload whose frame ends with a full segment. A short one would cost as much.
 fn whole_segments(socket: &TcpStream) -> usize {
-    let segment = SockRef::from(socket).tcp_mss().map_or(1, |len| len as usize);
+    let segment = crate::os::segment_size(socket).map_or(1, |len| len as usize);
     LARGEST_PAYLOAD - (PADDED + LARGEST_PAYLOAD) % segment.clamp(1, 1 << 16)
 }
 
@@ -126,8 +132,10 @@ impl Writer {
             }
             _ => &body[..whole_segments(stream.socket()) - prefix.len()],
         };
-        let is_in_burst =
-            self.burst.admits(stream.socket(), prefix.len() + body.len() <= WHOLE_FRAME);
+        let is_in_burst = self.burst.admits(
+            stream.socket(),
+            prefix.len() + body.len() <= WHOLE_FRAME && !self.shuns_bursts,
+        );
         let preamble = Preamble::new(header, prefix.len() + body.len()).in_burst(is_in_burst);
         let mut padded = [0; PADDED];
         padded[..PREAMBLE].copy_from_slice(bytemuck::bytes_of(&preamble));

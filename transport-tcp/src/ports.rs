@@ -22,7 +22,9 @@ fn bind_to(address: SocketAddr, kind: Type) -> io::Result<Socket> {
     fork::close_in_children(&socket);
     socket.set_nonblocking(true)?;
     // For streams, this lets a port be taken whose last connections only linger.
-    socket.set_reuse_address(kind == Type::STREAM && address.port() != 0)?;
+    if kind == Type::STREAM && address.port() != 0 {
+        rankwire_transport_api::os::reuse_address(&socket)?;
+    }
     socket.bind(&address.into())?;
     if kind == Type::STREAM {
         socket.listen(1024)?;

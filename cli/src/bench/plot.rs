@@ -1,8 +1,6 @@
 //! Drawing the figures as SVG.
 
-use std::fs::Permissions;
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -29,8 +27,11 @@ impl Plot {
 
     fn draft(&self) -> Result<NamedTempFile> {
         let folder = self.0.parent().unwrap_or(Path::new("."));
-        let draft =
-            tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
+        let mut builder = tempfile::Builder::new();
+        crate::os::files::usual_permissions()
+            .into_iter()
+            .for_each(|permissions| _ = builder.permissions(permissions));
+        let draft = builder.tempfile_in(folder);
         draft.map_err(|error| std::io::Error::from(error.kind())).with_context(|| self.refusal())
     }
 

@@ -1,14 +1,55 @@
-//! Every system call and all `unsafe` code of the program.
+//! Every system call and all `unsafe` code of the program. Each system has the same modules, with the same names in them.
 
-pub mod abstract_socket;
-pub mod child;
-pub mod devices;
-pub mod environments;
-pub mod files;
-pub mod input;
-pub mod limits;
-pub mod process_tree;
-pub mod signals;
-pub mod topology;
+mod family;
+#[cfg(all(target_os = "linux", not(rankwire_portable)))]
+mod linux;
+#[cfg(any(not(target_os = "linux"), rankwire_portable))]
+mod portable;
+#[cfg(all(unix, any(not(target_os = "linux"), rankwire_portable)))]
+mod posix;
+#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+mod windows;
 
-pub use rustix::process::Pid;
+use std::path::PathBuf;
+
+#[cfg(all(target_os = "linux", not(rankwire_portable)))]
+pub use self::linux::*;
+#[cfg(any(not(target_os = "linux"), rankwire_portable))]
+pub use self::portable::*;
+#[cfg(all(unix, any(not(target_os = "linux"), rankwire_portable)))]
+pub use self::posix::*;
+#[cfg(unix)]
+pub use self::unix::*;
+#[cfg(windows)]
+pub use self::windows::*;
+
+pub type Pid = i32;
+
+/// For a hardware thread: its own number, and then one that tells its core, its four kinds of cache, its memory node and
+/// its socket from the others.
+pub type Cpu = [Option<usize>; 8];
+
+/// `None` is no limit.
+#[derive(Clone, Copy, Default)]
+pub struct Limit {
+    pub current: Option<u64>,
+    pub maximum: Option<u64>,
+}
+
+/// A job of this user's on this host.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct LocalJob {
+    pub root: String,
+    pub secret: Option<String>,
+    pub directory: PathBuf,
+}
+
+pub struct Device {
+    pub name: String,
+    pub is_enabled: bool,
+    pub has_carrier: bool,
+    pub mtu: Option<u32>,
+    pub megabits: Option<u32>,
+}

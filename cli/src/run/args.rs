@@ -2,7 +2,6 @@
 
 use std::ffi::{OsStr, OsString};
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -17,6 +16,7 @@ use super::job::{GRACE, Job, Program, Variable, Wrapper};
 use super::placement::Placement;
 use super::ssh::Ssh;
 use super::{cargo, dry_run, launch_on};
+use crate::os;
 
 /// The closing section of `--help`.
 const EXAMPLES: &str = "\
@@ -302,17 +302,16 @@ fn variables(exports: &[OsString]) -> Result<Vec<Variable>> {
 
 /// The name and value that an argument of `-x` stands for.
 fn variable(export: &OsStr) -> Result<Variable> {
-    let mut parts = export.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+    let mut parts = export.as_encoded_bytes().splitn(2, |&byte| byte == b'=').map(os::text_of);
     let name = parts.next().unwrap_or_default();
     ensure!(!name.is_empty(), "-x needs a variable's name: write -x NAME or -x NAME=VALUE");
-    let value =
-        parts.next().map(OsString::from).or_else(|| env::var_os(name)).with_context(|| {
-            format!(
-                "-x {0}: that variable is not set here; export it, or write -x {0}=VALUE",
-                name.display()
-            )
-        })?;
-    Ok((name.into(), value))
+    let value = parts.next().or_else(|| env::var_os(&name)).with_context(|| {
+        format!(
+            "-x {0}: that variable is not set here; export it, or write -x {0}=VALUE",
+            name.display()
+        )
+    })?;
+    Ok((name, value))
 }
 
 fn parse_reader(text: &str) -> Result<Reader, String> {
@@ -332,9 +331,9 @@ fn parse_wrapper(text: &str) -> Result<Wrapper, String> {
     let parsed = text.split_once('=').and_then(|(ranks, command)| {
         let ranks =
             ranks.split(',').map(|it| if it == "all" { Some(0..usize::MAX) } else { range(it) });
-        let mut words = shlex::split(command)?;
+        let mut words = os::child::split_command(command)?;
         // Without this, gdb takes the program's first argument for a core file.
-        let is_gdb = Path::new(words.first()?).file_name()?.as_bytes().ends_with(b"gdb");
+        let is_gdb = Path::new(words.first()?).file_stem()?.as_encoded_bytes().ends_with(b"gdb");
         if is_gdb && !words.iter().any(|word| word == "--args" || word == "-args") {
             words.push("--args".into());
         }

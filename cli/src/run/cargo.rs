@@ -44,7 +44,7 @@ pub fn build(kind: &str, name: &str) -> Result<PathBuf> {
             command.env_remove(variable);
         }
     }
-    os::child::die_with_parent(&mut command);
+    os::die_with_parent(&mut command);
     // Standard input is rank 0's.
     let output = command.stdin(Stdio::null()).stderr(Stdio::inherit()).output().with_context(|| {
         format!(

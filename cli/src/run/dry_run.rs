@@ -2,11 +2,10 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::binding::{self, Binding};
 use super::hosts::{self, Host};
-use crate::os::topology::Topology;
 use crate::output;
 
 /// The cores of another host are known only to its agent, which is not started.
@@ -14,7 +13,7 @@ pub fn print(hosts: &[Host], binding: Binding) -> Result<ExitCode> {
     let names = hosts::by_rank(hosts.iter()).into_iter().enumerate();
     let mut lines: Vec<_> = names.map(|(rank, host)| format!("rank {rank} on {host}")).collect();
     if let Some(Host { ranks, .. }) = hosts.iter().find(|host| host.address.is_local) {
-        let topology = Topology::usable().context("cannot find the usable cores")?;
+        let topology = binding.topology()?;
         for (&rank, cpus) in ranks.iter().zip(binding.assign(&topology, ranks.len())?) {
             lines[rank] += &format!(" ({})", binding::describe(&cpus));
         }

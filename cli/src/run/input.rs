@@ -24,7 +24,7 @@ pub struct Input {
 /// Whether a process of the job waits for the input that it was handed.
 pub fn is_awaited() -> bool {
     let ids = os::process_tree::descendant_ids().into_iter();
-    ids.flat_map(|id| Process::with_id(id.as_raw_pid())).any(|process| process.reads_our_input())
+    ids.flat_map(Process::with_id).any(|process| process.reads_our_input())
 }
 
 impl Input {

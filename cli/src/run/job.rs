@@ -4,7 +4,7 @@ use std::env;
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -53,10 +53,14 @@ pub struct Job {
 pub struct Program {
     pub ranks: Range<usize>,
     /// A path, or a name to look up in `PATH`.
+    #[serde(with = "super::wire::text")]
     pub path: OsString,
+    #[serde(with = "super::wire::text")]
     pub args: Vec<OsString>,
+    #[serde(with = "super::wire::text")]
     pub env: Vec<Variable>,
     /// Where it runs, if not in the launcher's working directory.
+    #[serde(with = "super::wire::text")]
     pub directory: Option<OsString>,
 }
 
@@ -71,7 +75,7 @@ pub struct Wrapper {
 impl Wrapper {
     /// Whether it is gdb or lldb, under any of their names.
     pub fn is_debugger(&self) -> bool {
-        let name = self.words[0].rsplit('/').next().unwrap_or_default();
+        let name = Path::new(&self.words[0]).file_stem().unwrap_or_default().to_string_lossy();
         name.split('-').any(|part| ["gdb", "lldb", "cgdb", "rocgdb"].contains(&part))
     }
 

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use super::hosts::{Host, MAX_RANKS};
-use crate::os::limits::{self, Limit};
+use crate::os::{Limit, limits};
 
 /// What the launcher or an agent needs for itself.
 const OWN_DESCRIPTORS: u64 = 32;

@@ -1,10 +1,6 @@
 //! Starts the agent for the launcher's own host, and cleans up after it if it is killed.
 
 use std::collections::HashSet;
-use std::io::{self, Write};
-use std::net::Shutdown;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::process::Child;
 
 use anyhow::{Context, Result, bail};
@@ -19,39 +15,23 @@ pub struct LocalAgent {
     bystanders: HashSet<Pid>,
 }
 
-/// Ends the agent's input when it is dropped, though the socket is still being read.
-struct WriteHalf(UnixStream);
-
-impl Write for WriteHalf {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Drop for WriteHalf {
-    fn drop(&mut self) {
-        let _ = self.0.shutdown(Shutdown::Write);
-    }
-}
-
 impl LocalAgent {
-    /// The agent has the launcher's standard input, for a rank, and speaks both ways on its output.
+    /// The agent has the launcher's standard input, for a rank.
     pub fn start() -> Result<(Self, Streams)> {
         process_tree::adopt_orphans().context("cannot become a child subreaper")?;
         let bystanders = process_tree::descendant_ids();
-        let (ours, theirs) = UnixStream::pair()?;
-        let streams =
-            Streams { events: Box::new(ours.try_clone()?), requests: Box::new(WriteHalf(ours)) };
-        let mut command = os::child::this_program();
-        command.args([agent::SUBCOMMAND, "--local"]).stdout(OwnedFd::from(theirs));
+
+        let mut command = os::this_program();
+        command.args([agent::SUBCOMMAND, "--local"]);
         // The agent has to outlive a SIGKILL of the launcher's whole process group.
         os::child::start_own_session(&mut command);
-        let process = command.spawn().context("cannot start the agent process")?;
-        Ok((Self { process, bystanders }, streams))
+        let (process, events, requests) =
+            os::child::spawn_local_agent(command).context("cannot start the agent process")?;
+        process_tree::adopt_session(process.id());
+        Ok((
+            Self { process, bystanders },
+            Streams { events: Box::new(events), requests: Box::new(requests) },
+        ))
     }
 
     /// Waits for the agent to exit. Afterwards no process of the job is left.

@@ -29,8 +29,10 @@ mod signals;
 mod ssh;
 mod supervisor;
 mod token;
+mod topology;
 mod trace;
 mod verdict;
+mod wire;
 
 use std::process::ExitCode;
 
@@ -88,7 +90,7 @@ fn launch_on(job: Job, hosts: Vec<Host>, ssh: Option<&Ssh>) -> Result<ExitCode> 
     let traced = traced.inspect_err(|error| output::notice(&format!("{error:#}")));
     Ok(match ending? {
         Ending::Status(0) if traced.is_err() => ExitCode::FAILURE,
-        Ending::Status(status) => status.into(),
+        Ending::Status(status) => os::exit_code(status),
         Ending::Signal(signal) => {
             // A shell ends its own loop or script only if Ctrl-C has killed the command.
             if signal == SIGINT {

@@ -5,7 +5,7 @@ use clap::ValueEnum;
 
 use super::binding::{Bind, Binding};
 use super::hosts::{MAX_RANKS, Sharing};
-use crate::os::topology::{Level, Topology};
+use crate::run::topology::{Level, Topology};
 
 const LEVELS: &str = "hwthread, core, l1cache, l2cache, l3cache, cache, numa or socket";
 

@@ -4,14 +4,11 @@ use std::env;
 use std::ffi::OsStr;
 use std::path::{self, Path, PathBuf};
 
-use crate::os::files::may_execute;
+use crate::os::child::path_in;
+use crate::os::files::is_executable;
 
-fn is_executable(path: &Path) -> bool {
-    path.is_file() && may_execute(path)
-}
-
-fn is_bare(program: &OsStr) -> bool {
-    !program.as_encoded_bytes().contains(&b'/')
+pub fn is_bare(program: &OsStr) -> bool {
+    !program.to_string_lossy().contains(path::is_separator)
 }
 
 fn is_in_path(program: &OsStr, search_path: &OsStr) -> bool {
@@ -30,7 +27,7 @@ pub fn locate(program: &OsStr, search_path: &OsStr, directory: Option<&Path>) ->
     if is_in_path(program, search_path) {
         return path.into();
     }
-    match directory {
+    let found = match directory {
         Some(directory) if !is_executable(&directory.join(path)) && path.is_file() => {
             path::absolute(path).unwrap_or_else(|_| path.into())
         }
@@ -38,5 +35,6 @@ pub fn locate(program: &OsStr, search_path: &OsStr, directory: Option<&Path>) ->
             Path::new(".").join(path)
         }
         _ => path.into(),
-    }
+    };
+    directory.into_iter().fold(found, path_in)
 }

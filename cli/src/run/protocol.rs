@@ -47,6 +47,7 @@ pub enum Request {
     Resume,
     /// Pass this signal on to the ranks.
     Signal {
+        #[serde(with = "super::wire::signal")]
         signal: i32,
     },
     /// Send SIGINT to this rank's debugger alone.
@@ -76,6 +77,7 @@ pub enum Request {
     Conclude,
     /// End the ranks, starting with this signal.
     Stop {
+        #[serde(with = "super::wire::signal")]
         signal: i32,
     },
 }
@@ -149,6 +151,7 @@ pub struct Assignment {
     pub scope: Scope,
     pub programs: Vec<Program>,
     pub wrappers: Vec<Wrapper>,
+    #[serde(with = "super::wire::text")]
     pub env: Vec<Variable>,
     /// The hostfile's name for the interface to use.
     pub interface: Option<String>,
@@ -162,6 +165,7 @@ pub struct Assignment {
     /// Whether that input is the agent's own, and so needs no [`Request::Input`].
     pub inherits_input: bool,
     /// Where the ranks run, if not in the agent's own working directory.
+    #[serde(with = "super::wire::text")]
     pub directory: Option<OsString>,
     /// The first line of the trace, if the agent is to collect its host's part.
     pub trace_header: Option<String>,
@@ -202,8 +206,8 @@ pub struct Exit {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Status {
-    Code(u8),
-    Signal(i32),
+    Code(u32),
+    Signal(#[serde(with = "super::wire::signal")] i32),
     /// The connection to its host has ended.
     Lost,
 }
@@ -214,10 +218,10 @@ impl Status {
     }
 
     /// The number that a shell would report.
-    pub fn exit_code(self) -> u8 {
+    pub fn exit_code(self) -> u32 {
         match self {
             Self::Code(code) => code,
-            Self::Signal(signal) => 128 | signal as u8,
+            Self::Signal(signal) => 128 | signal as u32,
             Self::Lost => 1,
         }
     }

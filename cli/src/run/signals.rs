@@ -4,16 +4,15 @@ use std::future::poll_fn;
 use std::task::Poll;
 
 use anyhow::{Context, Result};
-use tokio::signal::unix::{self, SignalKind};
 
 use crate::os;
-use crate::os::signals::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, forwarded};
+use crate::os::signals::{Catcher, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, forwarded};
 
 /// These end the job.
 pub const TERMINATION: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
 
 /// Signals that no longer have their default effect on this process.
-pub struct Signals(Vec<(i32, unix::Signal)>);
+pub struct Signals(Vec<(i32, Catcher)>);
 
 impl Signals {
     pub fn catch_termination() -> Result<Self> {
@@ -27,9 +26,10 @@ impl Signals {
 
     fn catch(signals: impl Iterator<Item = i32>) -> Result<Self> {
         signals
-            .filter(|&signal| !os::signals::is_ignored(signal))
-            .map(|signal| Ok((signal, unix::signal(SignalKind::from_raw(signal))?)))
-            .collect::<Result<_>>()
+            .filter_map(|signal| {
+                Catcher::of(signal).map(|catcher| Some((signal, catcher?))).transpose()
+            })
+            .collect::<Result<_, _>>()
             .map(Self)
             .context("cannot catch signals")
     }
@@ -38,11 +38,18 @@ impl Signals {
     pub async fn next(&mut self) -> i32 {
         poll_fn(|context| {
             let mut caught = self.0.iter_mut();
-            let arrived = caught.find_map(|(signal, stream)| {
-                stream.poll_recv(context).is_ready().then_some(*signal)
-            });
+            let arrived =
+                caught.find_map(|(signal, stream)| stream.has_caught(context).then_some(*signal));
             arrived.map_or(Poll::Pending, Poll::Ready)
         })
         .await
+    }
+}
+
+/// For example `signal 9 (SIGKILL)`.
+pub fn describe(number: i32) -> String {
+    match os::signals::names().find(|(signal, _)| *signal == number) {
+        Some((_, name)) => format!("signal {number} ({name})"),
+        None => format!("signal {number}"),
     }
 }

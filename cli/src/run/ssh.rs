@@ -44,22 +44,28 @@ pub struct Ssh {
 
 impl Ssh {
     pub fn new(command: &str, remote_rankwire: Option<&str>) -> Result<Self> {
-        let mut words = shlex::split(command).filter(|words| !words.is_empty()).with_context(|| {
+        let mut words = os::child::split_command(command).filter(|words| !words.is_empty()).with_context(|| {
             format!("--ssh `{command}` is not a command: write one such as `ssh -p 2222`, with its quotes closed")
         })?;
-        let is_openssh = Path::new(&words[0]).ends_with("ssh");
+        let is_openssh = ["ssh", "ssh.exe"].iter().any(|name| Path::new(&words[0]).ends_with(name));
         if is_openssh {
             words.extend(OPENSSH_OPTIONS.map(String::from));
         }
-        let run = |program: &str| format!("exec {program} {} --guarded", agent::SUBCOMMAND);
-        let own_path = env::current_exe().ok().and_then(|path| quoted(path.to_str()?).ok());
-        let remote_command = match (remote_rankwire, own_path) {
-            (Some(path), _) => run(&quoted(path)?),
-            (None, Some(path)) => {
-                format!("test -x {path} && {} || {}", run(&path), run("rankwire"))
-            }
-            (None, None) => run("rankwire"),
-        };
+        let named = remote_rankwire.unwrap_or("rankwire");
+        ensure!(
+            !named.is_empty() && !named.starts_with('-'),
+            "--remote-rankwire {named:?} is not a program: give a path, with no - at its start"
+        );
+        let (own, arguments) =
+            (env::current_exe().unwrap_or_default(), format!("{} --guarded", agent::SUBCOMMAND));
+        let remote_command = os::child::remote_command(
+            remote_rankwire,
+            own.to_str().filter(|path| !path.is_empty()),
+            &arguments,
+        )
+        .with_context(|| {
+            format!("--remote-rankwire {named:?} cannot be quoted for a shell: give a plainer path")
+        })?;
         Ok(Self { words, is_openssh, remote_command })
     }
 
@@ -79,7 +85,7 @@ impl Ssh {
         let ignored = os::signals::forwarded().chain([SIGINT, SIGTERM, SIGQUIT]);
         os::signals::ignore_in(&mut command, ignored.filter(|&it| it != SIGALRM).collect());
         // The agent then finds its input closed, and kills its ranks.
-        os::child::die_with_parent(&mut command);
+        os::die_with_parent(&mut command);
         let process = command.spawn().with_context(|| {
             format!("other hosts need ssh: install it, or name another command with --ssh; cannot run `{}`", self.words[0])
         })?;
@@ -90,15 +96,6 @@ impl Ssh {
             Streams { events: Box::new(events), requests: Box::new(requests) },
         ))
     }
-}
-
-/// `path` as one word of a shell.
-fn quoted(path: &str) -> Result<String> {
-    ensure!(
-        !path.is_empty() && !path.starts_with('-'),
-        "--remote-rankwire {path:?} is not a program: give a path, with no - at its start"
-    );
-    Ok(shlex::try_quote(path)?.into_owned())
 }
 
 fn keep_the_end(mut from: PipeReader, said: Arc<Mutex<Vec<u8>>>) -> io::Result<JoinHandle<()>> {

@@ -11,13 +11,12 @@ use super::agents::Agents;
 use super::assigner::Assigner;
 use super::hearing::News;
 use super::input::{self, Input};
-use super::job::Job;
-use super::job::Wrapper;
+use super::job::{Job, Wrapper};
 use super::logs::Logs;
 use super::printer::Printer;
 use super::protocol::{Event, Exit, Request, Status};
 use super::replacements::Replacements;
-use super::signals::{Signals, TERMINATION};
+use super::signals::{self, Signals, TERMINATION};
 use super::sleep_until;
 use super::trace::Trace;
 use super::verdict::Verdict;
@@ -33,11 +32,11 @@ const ECHO: Duration = Duration::from_millis(200);
 /// How often a job in the background is checked for a rank that reads the terminal.
 const WATCH_EVERY: Duration = Duration::from_millis(100);
 /// As of `timeout`.
-const TIMED_OUT: u8 = 124;
+const TIMED_OUT: u32 = 124;
 
 /// How the launcher is to end.
 pub enum Ending {
-    Status(u8),
+    Status(u32),
     /// It has been told to, by this signal.
     Signal(i32),
 }
@@ -63,7 +62,7 @@ pub struct Supervisor<'a> {
     /// The agents that may still have processes.
     busy: HashSet<usize>,
     /// The first reason to end the job early. Exits after it are the launcher's own doing.
-    outcome: Option<Result<u8>>,
+    outcome: Option<Result<u32>>,
     /// The first signal to end the job, and when it came.
     signalled: Option<(i32, Instant)>,
     /// When `--timeout` ends the job, until it has.
@@ -165,7 +164,7 @@ impl<'a> Supervisor<'a> {
         for signal in early {
             self.printer.notice(format!(
                 "{} came before any rank had started, and is dropped",
-                os::signals::describe(signal)
+                signals::describe(signal)
             ));
         }
         self.agents.start_ranks()?;
@@ -409,7 +408,7 @@ impl<'a> Supervisor<'a> {
                 if let Some(Err(error)) = &self.outcome {
                     self.printer.notice(format!("{error:#}"));
                 }
-                self.printer.notice(format!("ending the job on {}", os::signals::describe(signal)));
+                self.printer.notice(format!("ending the job on {}", signals::describe(signal)));
                 self.stop(signal, Ok(Status::Signal(signal).exit_code()));
                 self.signalled = Some((signal, Instant::now()));
                 self.ending_since.get_or_insert_with(Instant::now);
@@ -418,10 +417,8 @@ impl<'a> Supervisor<'a> {
             // A terminal that closes is no reason to break a checkpoint off.
             Some((_, first)) if signal == SIGHUP || first.elapsed() < ECHO => {}
             Some(_) => {
-                self.printer.notice(format!(
-                    "killing the job on another {}",
-                    os::signals::describe(signal)
-                ));
+                self.printer
+                    .notice(format!("killing the job on another {}", signals::describe(signal)));
                 self.give_up_at = Some(Instant::now());
             }
         }
@@ -446,7 +443,7 @@ impl<'a> Supervisor<'a> {
         self.stop(SIGTERM, outcome);
     }
 
-    fn stop(&mut self, signal: i32, outcome: Result<u8>) {
+    fn stop(&mut self, signal: i32, outcome: Result<u32>) {
         if self.outcome.is_none() {
             self.outcome = Some(outcome);
             self.agents.tell_all(|| Request::Stop { signal });

@@ -2,12 +2,9 @@
 //!
 //! It grows under another name, and takes the place of an earlier trace only when it is finished.
 
-use std::{
-    fs::{self, File, Permissions},
-    io::{self, BufRead, BufReader, Read, Write},
-    os::unix::fs::{FileExt, PermissionsExt},
-    path::{self, Path, PathBuf},
-};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use rankwire_core::recorder::{is_trace, trace_header};
@@ -39,15 +36,18 @@ impl Trace {
             failure()
         );
         check_replaceable(&path).with_context(failure)?;
-        let permissions =
-            fs::metadata(&path).map_or(Permissions::from_mode(0o666), |it| it.permissions());
+        let permissions = fs::metadata(&path)
+            .map(|it| it.permissions())
+            .ok()
+            .or(crate::os::files::usual_permissions());
+        let mut builder = tempfile::Builder::new();
+        permissions.into_iter().for_each(|permissions| _ = builder.permissions(permissions));
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let prefix = format!("{}.", &name[..name.floor_char_boundary(200)]);
         let header = trace_header();
-        let draft = tempfile::Builder::new()
+        let draft = builder
             .prefix(&prefix)
             .suffix(".partial")
-            .permissions(permissions)
             .append(true)
             .tempfile_in(path.parent().unwrap_or(&path))
             .and_then(|mut draft| draft.write_all(header.as_bytes()).map(|()| draft))
@@ -114,17 +114,20 @@ fn check_replaceable(path: &Path) -> Result<()> {
 
 /// A rank that is killed while it writes leaves part of an event, which becomes white space here.
 fn close_array(path: &Path) -> io::Result<()> {
-    let file = File::options().read(true).write(true).open(path)?;
-    let mut reader = BufReader::new(&file);
+    let (mut reader, mut file) =
+        (BufReader::new(File::open(path)?), File::options().write(true).open(path)?);
+    let mut write_at = |bytes: &[u8], offset| {
+        file.seek(SeekFrom::Start(offset)).and_then(|_| file.write_all(bytes))
+    };
     let (mut offset, mut line) = (reader.skip_until(b'\n')? as u64, Vec::new());
     while reader.read_until(b'\n', &mut line)? > 0 {
         let event = line.trim_ascii_end().strip_suffix(b",");
         if event.is_none_or(|event| serde_json::from_slice::<IgnoredAny>(event).is_err()) {
             line.fill(b' ');
-            file.write_all_at(&line, offset)?;
+            write_at(&line, offset)?;
         }
         offset += line.len() as u64;
         line.clear();
     }
-    file.write_all_at(END.as_bytes(), offset)
+    write_at(END.as_bytes(), offset)
 }

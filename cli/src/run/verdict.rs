@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::protocol::{Exit, Status};
-use crate::os;
+use super::signals;
 
 /// How long a failure is held back.
 const BLAME_WAIT: Duration = Duration::from_secs(1);
@@ -99,7 +99,7 @@ impl Verdict {
         self.first_reported.is_some() && !self.keep_going
     }
 
-    pub fn exit_code(&self) -> u8 {
+    pub fn exit_code(&self) -> u32 {
         match self.first_reported {
             Some(status) if !(self.keep_going && self.survivors_succeeded()) => status.exit_code(),
             _ => 0,
@@ -144,8 +144,10 @@ impl Verdict {
 fn describe(exit: &Exit, host: Option<&String>) -> String {
     let place = host.map(|host| format!(" on {host}")).unwrap_or_default();
     let how = match exit.status {
+        // As Windows writes them.
+        Status::Code(code @ 0x10000..) => format!("exited with status {code:#010X}"),
         Status::Code(code) => format!("exited with status {code}"),
-        Status::Signal(signal) => format!("was killed by {}", os::signals::describe(signal)),
+        Status::Signal(signal) => format!("was killed by {}", signals::describe(signal)),
         Status::Lost => "is lost".to_owned(),
     };
     match exit.blames.last() {
@@ -162,7 +164,7 @@ mod tests {
     use super::*;
 
     /// The ranks reported and the exit code, when `exits` of four ranks are seen at one instant.
-    fn judge(keep_going: bool, exits: &[(usize, Status, &[usize])]) -> (Vec<usize>, u8) {
+    fn judge(keep_going: bool, exits: &[(usize, Status, &[usize])]) -> (Vec<usize>, u32) {
         let (mut verdict, now) = (Verdict::new(4, keep_going), Instant::now());
         let mut reported = Vec::new();
         for &(rank, status, blames) in exits {

@@ -3,17 +3,12 @@
 
 use std::collections::BTreeMap;
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, bail};
 use rankwire_base::settings::Variables;
 
-use crate::os::environments::own_environments;
-
-struct LocalJob {
-    secret: Option<String>,
-    directory: PathBuf,
-}
+use crate::os::{LocalJob, jobs};
 
 /// By root address.
 type LocalJobs = BTreeMap<String, LocalJob>;
@@ -36,12 +31,7 @@ pub fn job(root: Option<String>) -> Result<Variables> {
 }
 
 fn local_jobs() -> LocalJobs {
-    // A shell that has only exported the root is no rank.
-    own_environments(["RANKWIRE_RANK", "RANKWIRE_ROOT", "RANKWIRE_SECRET"])
-        .filter_map(|(directory, [rank, root, secret])| {
-            Some((rank.and(root)?, LocalJob { secret, directory }))
-        })
-        .collect()
+    jobs::all().map(|job| (job.root.clone(), job)).collect()
 }
 
 /// The root of the only job, or else of the only one that runs in `directory`.
@@ -78,7 +68,7 @@ mod tests {
 
     #[test]
     fn the_only_job_is_found_from_any_directory() {
-        let job = LocalJob { secret: None, directory: "/there".into() };
+        let job = LocalJob { root: String::new(), secret: None, directory: "/there".into() };
         let jobs = LocalJobs::from([("127.0.0.1:1".into(), job)]);
         assert_eq!(choose(&jobs, Path::new("/here")).unwrap(), "127.0.0.1:1");
     }

@@ -45,7 +45,7 @@ macro_rules! entry_points {
         }
     };
 }
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub(super) use entry_points;
 
 /// What every CPU of the target has: SSE2 on x86-64, and NEON on AArch64.

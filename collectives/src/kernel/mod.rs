@@ -13,6 +13,8 @@ mod arithmetic;
 mod format;
 mod instruction_set;
 mod names;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod pass;
 mod table;
 #[cfg(test)]

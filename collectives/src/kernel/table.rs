@@ -24,6 +24,8 @@ pub(super) fn available() -> impl Iterator<Item = (&'static str, Lookup)> {
         Avx512::is_available().then_some(("AVX-512", lookup::<Avx512> as Lookup)),
         #[cfg(target_arch = "x86_64")]
         Avx2::is_available().then_some(("AVX2", lookup::<Avx2> as Lookup)),
+        #[cfg(target_arch = "aarch64")]
+        Some(("NEON", lookup::<super::neon::Neon> as Lookup)),
         Some(("baseline", lookup::<Baseline> as Lookup)),
     ]
     .into_iter()

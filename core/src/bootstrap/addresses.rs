@@ -8,7 +8,7 @@ use std::{
 
 use rankwire_base::{
     error::{ErrorKind, Result, error, invalid},
-    fork,
+    fork, os,
     settings::{Root, Settings},
 };
 use rankwire_codec as codec;
@@ -17,8 +17,8 @@ use sha2::{Digest, Sha256};
 use socket2::{Domain, Socket, Type};
 
 /// Fails with `AddrInUse` while a job on this host has reserved `port`, or is about to bind it.
-pub(crate) fn lock_port(port: u16) -> io::Result<std::os::unix::net::UnixListener> {
-    rankwire_base::os::lock_name(&format!("rankwire-port-{port}"))
+pub(crate) fn lock_port(port: u16) -> io::Result<Box<dyn Send + Sync>> {
+    os::lock_name(&format!("rankwire-port-{port}"))
 }
 
 const BACKLOG: i32 = 4096;
@@ -53,7 +53,9 @@ impl Listener {
             socket.set_only_v6(false)?;
         }
         // This shares the port with the launcher's reservation, but never with another listener.
-        socket.set_reuse_address(reuse)?;
+        if reuse {
+            os::reuse_address(&socket)?;
+        }
         socket.set_nonblocking(true)?;
         socket.bind(&address.into())?;
         socket.listen(BACKLOG)?;

@@ -9,8 +9,7 @@ use std::{
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use rankwire_base::{clock, os};
-use rankwire_transport_api::roster::Roster;
-use tokio::net::TcpStream;
+use rankwire_transport_api::{os::connect, roster::Roster};
 
 use super::{
     conversation::Conversation,
@@ -59,7 +58,7 @@ impl<'a> Race<'a> {
     }
 
     async fn attempt(&self, address: SocketAddr) -> Result<(Conversation, usize), Refusal> {
-        let stream = TcpStream::connect(address).await?;
+        let stream = connect(address).await?;
         self.handshakes.fetch_add(1, Ordering::Relaxed);
         let outcome = handshake::call(stream, self.credentials).await;
         self.handshakes.fetch_sub(1, Ordering::Relaxed);
@@ -108,7 +107,13 @@ pub(super) fn judge(tried: &Tried, roster: &Roster, rank: usize, peer: usize) ->
         None => format!("{address}: another program answered"),
     });
     let results = results.collect::<Vec<_>>().join("; ");
-    let remedy = "If a firewall is in the way, open a range of ports and name it in RANKWIRE_PORTS";
+    let remedy = match theirs.system {
+        os::System::Windows => {
+            format!("A firewall may be in the way. {}", os::WINDOWS_FIREWALL_RULE)
+        }
+        _ => "If a firewall is in the way, open a range of ports and name it in RANKWIRE_PORTS"
+            .into(),
+    };
     // A socket that has been reset is `NotConnected` to calls that ask for its peer.
     if any(&[ConnectionReset, ConnectionAborted, NotConnected, BrokenPipe, UnexpectedEof]) {
         DialError::Interrupted(results)

@@ -133,8 +133,12 @@ fn introduce(
 ) -> Result<(Listener, Newcomer)> {
     let listener = Listener::open(settings, root)?;
     let identity = os::host_identity() + &addresses::fingerprint(root)?;
-    let host =
-        Host { name: os::host_name(), identity, addresses: addresses::advertised(settings, root)? };
+    let host = Host {
+        name: os::host_name(),
+        identity,
+        addresses: addresses::advertised(settings, root)?,
+        system: os::System::OWN,
+    };
     let newcomer = Newcomer { host, listener: listener.address()?, shares_memory };
     Ok((listener, newcomer))
 }

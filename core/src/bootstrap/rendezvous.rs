@@ -12,9 +12,12 @@ use rankwire_base::{
     os,
     settings::{Root, Settings},
 };
-use rankwire_transport_api::roster::{Host, Roster};
+use rankwire_transport_api::{
+    os::connect,
+    roster::{Host, Roster},
+};
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 
 use super::{
     addresses::{self, Listener},
@@ -31,8 +34,12 @@ pub(super) async fn meet(
     shares_memory: bool,
     listener: Option<Listener>,
 ) -> Result<(Roster, Option<TcpListener>)> {
-    let mut host =
-        Host { name: os::host_name(), identity: os::host_identity(), addresses: Vec::new() };
+    let mut host = Host {
+        name: os::host_name(),
+        identity: os::host_identity(),
+        addresses: Vec::new(),
+        system: os::System::OWN,
+    };
     if settings.size == 1 {
         let own = Application::new(settings, host, ([127, 0, 0, 1], 0).into(), shares_memory);
         return Ok((own.alone()?, None));
@@ -108,8 +115,7 @@ impl Venue for Dialer<'_> {
 /// Tries all of the root's addresses at once.
 pub(super) async fn reach(root: &Root, credentials: &Credentials) -> Result<Conversation, Refusal> {
     let attempt = async |address| {
-        let calling =
-            async { handshake::call(TcpStream::connect(address).await?, credentials).await };
+        let calling = async { handshake::call(connect(address).await?, credentials).await };
         clock::timeout(handshake::TIMEOUT, calling).await?
     };
     let mut attempts: FuturesUnordered<_> =

@@ -32,7 +32,7 @@ impl fmt::Display for Remedy {
 pub fn per_user_file() -> Option<PathBuf> {
     let folder =
         env::var_os("XDG_CONFIG_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
-    Some(folder.or_else(|| Some(env::home_dir()?.join(".config")))?.join("rankwire/secret"))
+    Some(folder.or_else(|| Some(env::home_dir()?.join(".config")))?.join("rankwire").join("secret"))
 }
 
 pub(super) fn random<const N: usize>() -> io::Result<[u8; N]> {
@@ -67,8 +67,8 @@ fn read_or_create(path: &Path) -> io::Result<String> {
         fs::remove_file(&draft)?;
         linked.or_else(|error| if path.exists() { Ok(()) } else { Err(error) })?;
     }
-    if !os::is_private(&fs::metadata(path)?) {
-        return Err(io::Error::other("other users can read it. Run chmod 600 on it"));
+    if !os::is_private(path)? {
+        return Err(io::Error::other(format!("other users can read it. {}", os::MAKE_PRIVATE)));
     }
     match fs::read_to_string(path)?.trim() {
         "" => Err(io::Error::other("it is empty. Delete it, and a new one is made")),

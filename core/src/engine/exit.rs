@@ -63,7 +63,7 @@ impl Drop for Registration {
 
 extern "C" fn wait_for_delivery() {
     // A progress thread that exits the process cannot serve itself.
-    if crate::threads::is_progress_thread() {
+    if !os::threads_still_run() || crate::threads::is_progress_thread() {
         return;
     }
     let (latch, released) = mpsc::channel();

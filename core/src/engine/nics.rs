@@ -78,7 +78,7 @@ impl Engine {
         let outcomes = join_all(getting).await;
         let flushed = if reads.is_empty() { Ok(()) } else { workspace.flush().await };
         let failed_flush =
-            || flushed.as_ref().map(|()| ()).map_err(|error| io::Error::other(error.to_string()));
+            || flushed.as_ref().copied().map_err(|error| io::Error::other(error.to_string()));
         let landed = reads.iter().zip(outcomes).filter_map(|(read, outcome)| {
             paths
                 .note_nics(read.peer, outcome.and_then(|()| failed_flush()))

@@ -11,6 +11,7 @@ use std::{fmt, io, net::SocketAddr, ops::RangeInclusive, time::Duration};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use rankwire_base::{clock, settings::Root};
+use rankwire_transport_api::os::connect;
 use sha2::{Digest, Sha256};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -83,7 +84,7 @@ impl DiscoveryListener {
             .flat_map(|host| self.ports.iter().map(|&port| SocketAddr::new(host.ip(), port)));
         let offered = &notice.map(Notice::to_string).unwrap_or_default();
         let attempt = async |address| {
-            let mut stream = TcpStream::connect(address).await?;
+            let mut stream = connect(address).await?;
             let mut tag = Tag::default();
             stream.read_exact(&mut tag).await?;
             if tag != self.tag {

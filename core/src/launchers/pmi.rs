@@ -1,6 +1,6 @@
 //! PMI-1, which Hydra and `srun --mpi=pmi2` speak on the socket `PMI_FD`: lines of `key=value` words.
 
-use std::{io, os::unix::net::UnixStream};
+use std::io;
 
 use parking_lot::Mutex;
 use rankwire_base::{
@@ -15,7 +15,7 @@ const KEY: &str = "rankwire-root";
 const LONGEST_LINE: u64 = 4096;
 
 /// Taken from the inherited descriptor at the first `init`, and used at most once.
-static SOCKET: Mutex<Option<UnixStream>> = Mutex::new(None);
+static SOCKET: Mutex<Option<os::LocalStream>> = Mutex::new(None);
 
 /// Takes charge of `PMI_FD`, if that is set. From now on, children do not inherit the descriptor.
 pub(super) fn adopt_socket(environment: &Environment) {
@@ -34,7 +34,7 @@ pub(super) async fn exchange(root: Option<&Root>) -> io::Result<Notice> {
         )
     })?;
     socket.set_nonblocking(true)?;
-    let mut server = Server(BufReader::new(tokio::net::UnixStream::from_std(socket)?));
+    let mut server = Server(BufReader::new(tokio::net::TcpStream::from_std(socket)?));
     server.ask("init pmi_version=1 pmi_subversion=1", "response_to_init").await?;
     let space = server.ask("get_my_kvsname", "my_kvsname").await?;
     let space = field(&space, "kvsname").ok_or_else(|| unexpected(&space))?;
@@ -50,7 +50,7 @@ pub(super) async fn exchange(root: Option<&Root>) -> io::Result<Notice> {
     Ok(Notice { root, job: format!("pmi-{}", short(space)) })
 }
 
-struct Server(BufReader<tokio::net::UnixStream>);
+struct Server(BufReader<tokio::net::TcpStream>);
 
 impl Server {
     async fn ask(&mut self, command: &str, expected: &str) -> io::Result<String> {

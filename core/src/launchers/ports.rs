@@ -2,16 +2,17 @@
 //!
 //! A socket that is bound with `SO_REUSEADDR` and never listens keeps the kernel from choosing its
 //! port for anyone else, yet lets rank 0 bind that port, also with `SO_REUSEADDR`, and listen.
+//! That is so only on Linux. Elsewhere a port is found free, and is not held.
 
 use std::{
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
-    os::unix::net::UnixListener,
 };
 
 use rankwire_base::{
     error::{ErrorKind, Result, error, invalid},
     fork,
+    os::{self, System},
     settings::{Interface, Root, Variables, parse},
 };
 use serde::{Deserialize, Serialize};
@@ -34,7 +35,7 @@ pub enum Scope {
 /// A port on this host, held until this is dropped.
 pub struct RootPort {
     root: Root,
-    _claim: Claim,
+    _claim: Option<Claim>,
 }
 
 impl RootPort {
@@ -70,7 +71,7 @@ impl RootPort {
         while root.to_string().len() > LONGEST_ROOT {
             root.others.pop();
         }
-        Ok(Self { root, _claim: claim })
+        Ok(Self { root, _claim: (System::OWN == System::Linux).then_some(claim) })
     }
 
     /// The value of `RANKWIRE_ROOT`.
@@ -111,7 +112,7 @@ fn outer_addresses(variables: &Variables) -> Result<Vec<IpAddr>> {
 pub(super) struct Claim {
     address: SocketAddr,
     socket: Socket,
-    _lock: Option<UnixListener>,
+    _lock: Option<Box<dyn Send + Sync>>,
 }
 
 impl Claim {
@@ -144,7 +145,7 @@ fn bind(address: SocketAddr) -> io::Result<Socket> {
         socket.set_only_v6(false)?;
     }
     fork::close_in_children(&socket);
-    socket.set_reuse_address(true)?;
+    os::reuse_address(&socket)?;
     socket.bind(&address.into())?;
     Ok(socket)
 }

@@ -5,14 +5,12 @@ use std::{
     fmt::Debug,
     fs::{self, File},
     net::{Ipv4Addr, SocketAddr},
-    os::unix::process::ExitStatusExt,
     process::{Child, Command, ExitStatus, Stdio},
     str::FromStr,
     thread,
     time::{Duration, Instant},
 };
 
-use rustix::pipe::{self, PipeFlags};
 use socket2::{Domain, Socket, Type};
 
 const TIME_LIMIT: Duration = Duration::from_secs(120);
@@ -40,6 +38,7 @@ impl Outcome {
         list.trim_matches(['[', ']']).split(", ").map(|item| item.parse().unwrap()).collect()
     }
 
+    #[cfg(target_os = "linux")]
     pub fn successes(&self) -> usize {
         self.statuses.iter().filter(|status| status.success()).count()
     }
@@ -78,13 +77,18 @@ pub fn launch(
 
 /// Runs a job, and for each `(lines, rank)` kills that rank once the job has printed so many lines.
 ///
-/// The ranks print to a pipe that holds one line, so the job cannot run ahead of the kills.
+/// The ranks print to a pipe that holds one line, so the job cannot run ahead of the kills. Only Linux has one.
+#[cfg(target_os = "linux")]
 pub fn launch_and_kill(
     example: &str,
     ranks: usize,
     args: &[&str],
     kills: &[(usize, usize)],
 ) -> Outcome {
+    use std::os::unix::process::ExitStatusExt;
+
+    use rustix::pipe::{self, PipeFlags};
+
     let (reader, writer) = pipe::pipe_with(PipeFlags::DIRECT | PipeFlags::CLOEXEC).unwrap();
     pipe::fcntl_setpipe_size(&writer, 1).unwrap();
     rustix::io::ioctl_fionbio(&reader, true).unwrap();
@@ -162,7 +166,13 @@ fn supervise(
 fn command(example: &str) -> Command {
     // This program is in `deps/`, which lies beside `examples/`.
     let tests = env::current_exe().unwrap();
-    let program = tests.ancestors().nth(2).unwrap().join("examples").join(example);
+    let program = tests
+        .ancestors()
+        .nth(2)
+        .unwrap()
+        .join("examples")
+        .join(example)
+        .with_extension(env::consts::EXE_EXTENSION);
     assert!(
         program.exists(),
         "{} is missing: run `cargo test` without a target flag such as --test, so that it is built",
@@ -177,13 +187,13 @@ fn command(example: &str) -> Command {
     command
 }
 
-/// A socket that is bound and never listens keeps its port from others, yet lets rank 0 bind it.
-fn reserve_port() -> (Socket, SocketAddr) {
+/// A socket that is bound and never listens keeps its port from others, yet on Linux lets rank 0 bind it.
+fn reserve_port() -> (Option<Socket>, SocketAddr) {
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
     socket.set_reuse_address(true).unwrap();
     socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
     let address = socket.local_addr().unwrap().as_socket().unwrap();
-    (socket, address)
+    (cfg!(target_os = "linux").then_some(socket), address)
 }
 
 /// A rank that does not outlive its test.

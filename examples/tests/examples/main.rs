@@ -1,5 +1,6 @@
 //! Runs each example as real processes, and checks it against an answer computed here.
 
+#[cfg(target_os = "linux")]
 mod gpu;
 mod harness;
 mod heat;

@@ -1,10 +1,3 @@
-use std::{fs::File, io::Read, thread};
-
-use rustix::{
-    fs::{Mode, OFlags},
-    pty::{self, OpenptFlags},
-};
-
 use crate::harness::{launch, run};
 
 /// Short runs of three steps each.
@@ -32,8 +25,16 @@ fn only_rank_0_draws_on_the_launchers_terminal() {
     }
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_bar_is_drawn_on_the_ranks_own_terminal() {
+    use std::{fs::File, io::Read, thread};
+
+    use rustix::{
+        fs::{Mode, OFlags},
+        pty::{self, OpenptFlags},
+    };
+
     for (example, args) in JOBS {
         let master =
             pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();

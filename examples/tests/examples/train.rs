@@ -1,6 +1,6 @@
 use std::{fs, iter::zip};
 
-use crate::harness::{Outcome, assert_refused, launch_and_kill, run};
+use crate::harness::{Outcome, assert_refused, run};
 
 fn train(ranks: usize, args: &[&str]) -> (Outcome, Vec<f64>) {
     with_weights(args, |args| run("train", ranks, args))
@@ -57,10 +57,12 @@ fn uneven_shards_give_the_weights_of_one_rank() {
 }
 
 /// Checks that the survivors of four ranks end where one undisturbed rank does, and returns their accuracy.
+#[cfg(target_os = "linux")]
 #[track_caller]
 fn check_survivors(epochs: &str, kills: &[(usize, usize)]) -> f64 {
     let args = ["--epochs", epochs, "--verbose"];
-    let (outcome, weights) = with_weights(&args, |args| launch_and_kill("train", 4, args, kills));
+    let (outcome, weights) =
+        with_weights(&args, |args| crate::harness::launch_and_kill("train", 4, args, kills));
     let survivors = 4 - kills.len();
     assert_eq!(outcome.successes(), survivors, "{outcome:?}");
     let report = format!("ranks with identical weights: {survivors}\n");
@@ -71,12 +73,14 @@ fn check_survivors(epochs: &str, kills: &[(usize, usize)]) -> f64 {
     accuracy_of(&weights)
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn the_accuracy_is_reached_after_the_loss_of_rank_0_and_then_another() {
     let accuracy = check_survivors("40", &[(5, 0), (20, 2)]);
     assert!(accuracy >= 0.95, "{accuracy}");
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn any_one_rank_may_be_lost() {
     for rank in 0..4 {
@@ -84,11 +88,13 @@ fn any_one_rank_may_be_lost() {
     }
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn all_ranks_but_one_may_be_lost_at_once() {
     check_survivors("6", &[(1, 1), (1, 0), (1, 2)]);
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn another_rank_reports_if_rank_0_is_lost_after_the_last_epoch() {
     check_survivors("2", &[(2, 0)]);

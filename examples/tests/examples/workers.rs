@@ -1,4 +1,4 @@
-use crate::harness::{assert_refused, launch_and_kill, run};
+use crate::harness::{assert_refused, run};
 
 fn sieve_count(below: usize) -> usize {
     let mut crossed_out = vec![false; below];
@@ -35,11 +35,13 @@ fn workers_may_outnumber_the_tasks() {
     check_pool(0, 2);
 }
 
+#[cfg(target_os = "linux")]
 const HUNDRED_TASKS: &[&str] = &["--below", "100000", "--task-size", "1000", "--verbose"];
 
+#[cfg(target_os = "linux")]
 #[test]
 fn the_tasks_of_dead_workers_are_run_again() {
-    let outcome = launch_and_kill("workers", 4, HUNDRED_TASKS, &[(10, 3), (20, 1)]);
+    let outcome = crate::harness::launch_and_kill("workers", 4, HUNDRED_TASKS, &[(10, 3), (20, 1)]);
     assert_eq!(outcome.successes(), 2, "{outcome:?}");
     assert_eq!(outcome.value::<usize>("primes below 100000"), sieve_count(100_000));
     assert_eq!(outcome.list("tasks per rank").iter().sum::<usize>(), 100);
@@ -51,9 +53,10 @@ fn the_tasks_of_dead_workers_are_run_again() {
     }
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn the_workers_end_with_an_error_if_rank_0_dies() {
-    let outcome = launch_and_kill("workers", 3, HUNDRED_TASKS, &[(10, 0)]);
+    let outcome = crate::harness::launch_and_kill("workers", 3, HUNDRED_TASKS, &[(10, 0)]);
     assert!(outcome.statuses[1..].iter().all(|status| status.code() == Some(1)), "{outcome:?}");
     assert!(outcome.stderr.contains("rank 0"), "{outcome:?}");
 }

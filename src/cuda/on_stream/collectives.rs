@@ -54,7 +54,7 @@ impl OnStream {
         buf: &mut B,
         op: impl Operator<B::Element> + 'static,
     ) -> Result<()> {
-        let call = reducing(op, move |reduction| Flow::Allreduce(reduction));
+        let call = reducing(op, Flow::Allreduce);
         self.in_place(Operation::Allreduce, &mut [buf], Ok(()), call)
     }
 
@@ -71,7 +71,7 @@ impl OnStream {
             (src, dst),
             [true; 2],
             |src, dst| check_same_length::<T>(src, dst),
-            reducing(op, |reduction| Flow::Allreduce(reduction)),
+            reducing(op, Flow::Allreduce),
         )
     }
 
@@ -82,7 +82,7 @@ impl OnStream {
         bufs: &mut [B],
         op: impl Operator<B::Element> + 'static,
     ) -> Result<()> {
-        let call = reducing(op, |reduction| Flow::Allreduce(reduction));
+        let call = reducing(op, Flow::Allreduce);
         self.in_place(Operation::AllreduceMany, &mut Vec::from_iter(bufs), Ok(()), call)
     }
 
@@ -111,7 +111,7 @@ impl OnStream {
             (src, dst),
             [true; 2],
             |src, dst| self.comm.check_blocks::<T>("src", src, dst),
-            reducing(op, |reduction| Flow::ReduceScatter(reduction)),
+            reducing(op, Flow::ReduceScatter),
         )
     }
 

@@ -28,6 +28,7 @@ static IS_JAMMED: AtomicBool = AtomicBool::new(false);
 
 pub fn builder() -> Builder {
     // Ranks with a core each might copy a private message, and leave the reads untested.
+    #[cfg(not(target_os = "macos"))]
     keep_to_cores(2);
     let rank: usize = env::var("RANKWIRE_RANK").unwrap().parse().unwrap();
     wrapped(&transport_under_test(), move |real| Box::new(Flipping { real, rank }))

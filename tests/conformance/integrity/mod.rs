@@ -100,7 +100,13 @@ impl Path {
     fn is_read_in_place(self) -> bool {
         let is_lent =
             self.collective.map_or(self.len == LONG, |(_, algorithm)| algorithm == Direct);
-        let is_readable = self.memory == Memory::Shared || !process_vm_readv_is_refused();
+        let is_readable = self.memory == Memory::Shared
+            || rankwire_base::os::read_memory(
+                std::process::id() as i32,
+                MARKER.as_ptr().addr() as u64,
+                &mut [0],
+            )
+            .is_ok();
         is_lent && is_readable && transport_under_test() == "shm"
     }
 }

@@ -130,7 +130,7 @@ impl Kernels {
     /// `file` is a module's name, and whether it is the resident one.
     fn function(&self, file: (&'static str, bool), ptx: &str, name: &str) -> io::Result<Function> {
         let mut modules = self.modules.lock();
-        if !modules.contains_key(&file) {
+        if let std::collections::hash_map::Entry::Vacant(entry) = modules.entry(file) {
             let (mut module, ptx) = (ptr::null_mut(), CString::new(ptx)?);
             // SAFETY: the text ends with a zero, and the call only writes `module`.
             check("cuModuleLoadData", unsafe {
@@ -141,7 +141,7 @@ impl Kernels {
                     "{error}. The kernels need compute capability 7.0, and a driver for CUDA 12.0"
                 ))
             })?;
-            modules.insert(file, module.expose_provenance());
+            entry.insert(module.expose_provenance());
         }
         let name = CString::new(name)?;
         let (mut function, module) =

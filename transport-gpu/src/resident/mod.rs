@@ -131,8 +131,8 @@ impl StreamQueue {
         grids: &mut [Grid],
     ) -> io::Result<()> {
         let (handle, last) = (stream.handle(), self.shared.last.cu_event());
-        // SAFETY: the streams and the event are live, and their context is bound.
         let wait = |stream, event| {
+            // SAFETY: the streams and the event are live, and their context is bound.
             check("cuStreamWaitEvent", unsafe { sys::cuStreamWaitEvent(stream, event, 0) })
         };
         for other in others {

@@ -57,6 +57,8 @@
 //! `GPU-01010101-0101-0101-0101-010101010101`, and so on. For a driver that lacks a symbol, see
 //! [`library_folder_without`].
 
+#![cfg(target_os = "linux")]
+
 mod allocation;
 mod api;
 mod capture;

@@ -3,6 +3,8 @@
 //! With `CUDA_STANDIN_REAL_DRIVER=1` this runs on the machine's own driver and first GPU. The binary
 //! then needs no other file.
 
+#![cfg(target_os = "linux")]
+
 use std::sync::{Arc, Once};
 
 use cudarc::{

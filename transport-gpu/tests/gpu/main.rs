@@ -1,5 +1,7 @@
 //! The GPU transport over real processes, on the stand-in driver.
 
+#![cfg(target_os = "linux")]
+
 mod costs;
 mod drivers;
 mod faults;

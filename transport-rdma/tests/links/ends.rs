@@ -47,7 +47,12 @@ pub fn settings(rank: usize, size: usize, devices: &str) -> Settings {
 pub fn pair(rank: usize, size: usize, devices: &str) -> Pair {
     let address = "127.0.0.1:1".parse().unwrap();
     let member = Member { host: 0, listener: address, shares_memory: false, ranks_per_core: 2 };
-    let host = Host { name: "guest".into(), identity: "guest".into(), addresses: Vec::new() };
+    let host = Host {
+        name: "guest".into(),
+        identity: "guest".into(),
+        addresses: Vec::new(),
+        system: rankwire_transport_api::os::System::OWN,
+    };
     Pair {
         settings: Arc::new(settings(rank, size, devices)),
         roster: Arc::new(Roster {

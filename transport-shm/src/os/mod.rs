@@ -1,30 +1,24 @@
 //! Every system call of this transport.
 
-pub mod mapping;
-pub mod processes;
-pub mod socket;
+#[cfg(all(target_os = "linux", not(rankwire_portable)))]
+mod linux;
+#[cfg(all(unix, any(not(target_os = "linux"), rankwire_portable)))]
+mod posix;
+#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+mod windows;
 
-use std::{io, os::fd::AsFd};
+#[cfg(all(target_os = "linux", not(rankwire_portable)))]
+pub use self::linux::*;
+#[cfg(all(unix, any(not(target_os = "linux"), rankwire_portable)))]
+pub use self::posix::*;
+#[cfg(unix)]
+pub use self::unix::*;
+#[cfg(windows)]
+pub use self::windows::*;
 
-use rustix::fs::{self, FallocateFlags};
+pub const HUGE_PAGE: usize = 2 << 20;
 
-/// The machine's memory and swap, in bytes.
-pub fn all_memory() -> u128 {
-    let system = rustix::system::sysinfo();
-    (system.totalram as u128 + system.totalswap as u128) * system.mem_unit as u128
-}
-
-/// Gives the pages of part of a file back.
-pub fn release_pages(file: impl AsFd, offset: u64, len: u64) {
-    let _ =
-        fs::fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, len);
-}
-
-pub fn len_of(file: impl AsFd) -> io::Result<usize> {
-    Ok(fs::fstat(file)?.st_size as usize)
-}
-
-/// Whether `error` says that too many descriptors are on their way between processes.
-pub fn has_too_many_in_flight(error: &io::Error) -> bool {
-    error.raw_os_error() == Some(libc::ETOOMANYREFS)
-}
+/// How a peer finds a listening [`Socket`].
+pub type Name = [u64; 3];

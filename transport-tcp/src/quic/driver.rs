@@ -14,11 +14,8 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use rankwire_transport_api::alarm::register;
-use tokio::{
-    io::{Interest, unix::AsyncFd},
-    time,
-};
+use rankwire_transport_api::alarm::{Registration, register};
+use tokio::{io::Interest, time};
 
 use super::endpoint::{Endpoint, TICK};
 
@@ -40,7 +37,7 @@ pub async fn drive(endpoint: Arc<Mutex<Endpoint>>) {
 /// Returns when to look again, if nothing happens before.
 fn take_turn(
     endpoint: &mut Endpoint,
-    watch: &mut Option<AsyncFd<Arc<UdpSocket>>>,
+    watch: &mut Option<Registration<UdpSocket>>,
     context: &mut Context<'_>,
 ) -> Option<Instant> {
     endpoint.driver = None;

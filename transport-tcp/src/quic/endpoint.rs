@@ -65,7 +65,7 @@ impl Endpoint {
             .cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(key)))
             .max_udp_payload_size(LONGEST_DATAGRAM)
             .map_err(io::Error::other)?;
-        let finds_mtu = !socket.state.may_fragment();
+        let finds_mtu = !socket.may_fragment();
         Ok(Self {
             socket,
             inner: quinn_proto::Endpoint::new(Arc::new(config), None, finds_mtu, None),

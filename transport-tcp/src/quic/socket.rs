@@ -22,7 +22,8 @@ const ROOM_PER_RUN: usize = 64 << 10;
 pub struct Socket {
     pub socket: Arc<UdpSocket>,
     pub address: SocketAddr,
-    pub state: UdpSocketState,
+    /// `None` where the socket options for batching are refused, as under Wine. Datagrams then go one by one.
+    state: Option<UdpSocketState>,
 }
 
 /// What one read brought.
@@ -38,7 +39,7 @@ impl Socket {
         // Smaller buffers only cost speed.
         let _ = socket.set_recv_buffer_size(BUFFER).and(socket.set_send_buffer_size(BUFFER));
         let socket = Arc::new(UdpSocket::from(socket));
-        Ok(Self { state: UdpSocketState::new((&socket).into())?, socket, address })
+        Ok(Self { state: UdpSocketState::new((&socket).into()).ok(), socket, address })
     }
 
     /// `address` as this socket reports its senders.
@@ -51,8 +52,15 @@ impl Socket {
         }
     }
 
+    pub fn may_fragment(&self) -> bool {
+        self.state.as_ref().map_or(!self.address.ip().is_loopback(), UdpSocketState::may_fragment)
+    }
+
     pub fn datagrams_per_run(&self, datagram: u16) -> usize {
-        self.state.max_gso_segments().min(LONGEST_RUN / usize::from(datagram))
+        self.state
+            .as_ref()
+            .map_or(1, UdpSocketState::max_gso_segments)
+            .min(LONGEST_RUN / usize::from(datagram))
     }
 
     /// Returns false if the socket has no room. Any other failure counts as a lost packet.
@@ -64,7 +72,10 @@ impl Socket {
             segment_size: transmit.segment_size,
             src_ip: self.address.ip().is_unspecified().then_some(source),
         };
-        let sent = self.state.try_send((&self.socket).into(), &transmit);
+        let sent = match &self.state {
+            Some(state) => state.try_send((&self.socket).into(), &transmit),
+            None => self.socket.send_to(transmit.contents, transmit.destination).map(drop),
+        };
         !sent.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
     }
 }
@@ -79,7 +90,17 @@ impl Inbox {
         let mut rooms = self.bytes.chunks_mut(ROOM_PER_RUN);
         let mut rooms =
             [(); RUNS_PER_READ].map(|()| IoSliceMut::new(rooms.next().unwrap_or_default()));
-        self.len = from.state.recv((&from.socket).into(), &mut rooms, &mut self.runs).unwrap_or(0);
+        let Some(state) = &from.state else {
+            let run = &mut self.runs[0];
+            self.len = from
+                .socket
+                .recv_from(&mut rooms[0])
+                .map(|(len, sender)| (run.len, run.stride, run.addr) = (len, len, sender))
+                .is_ok()
+                .into();
+            return self.len > 0;
+        };
+        self.len = state.recv((&from.socket).into(), &mut rooms, &mut self.runs).unwrap_or(0);
         self.len == RUNS_PER_READ.min(quinn_udp::BATCH_SIZE)
     }
 

@@ -23,7 +23,12 @@ fn pair(rank: usize, key: [u8; 32]) -> Pair {
     variables.set("SIZE", 2);
     variables.set("ROOT", address);
     variables.set("PEER_TIMEOUT", "4s");
-    let host = Host { name: "host".into(), identity: "host".into(), addresses: Vec::new() };
+    let host = Host {
+        name: "host".into(),
+        identity: "host".into(),
+        addresses: Vec::new(),
+        system: rankwire_transport_api::os::System::OWN,
+    };
     let member = Member { host: 0, listener: address, shares_memory: false, ranks_per_core: 1 };
     let roster = Roster {
         instance: 0,

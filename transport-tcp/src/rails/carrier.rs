@@ -3,15 +3,14 @@
 use std::{
     io,
     net::TcpStream,
-    sync::Arc,
     task::{Context, Waker},
 };
 
-use rankwire_transport_api::{alarm::register, stream::Stream};
-use tokio::{
-    io::{Interest, unix::AsyncFd},
-    runtime::Handle,
+use rankwire_transport_api::{
+    alarm::{Registration, register},
+    stream::Stream,
 };
+use tokio::{io::Interest, runtime::Handle};
 
 use super::balance::Balance;
 use crate::{
@@ -23,7 +22,7 @@ use crate::{
 struct Rail {
     stream: Stream,
     /// Only while the link is armed, or every packet would wake the progress thread.
-    registration: Option<(AsyncFd<Arc<TcpStream>>, Watch)>,
+    registration: Option<(Registration<TcpStream>, Watch)>,
 }
 
 pub struct Rails {

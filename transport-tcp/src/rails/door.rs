@@ -10,6 +10,7 @@ use rankwire_transport_api::{
     clock, fork,
     link::{MOST_STRANGERS, Pair},
     noise::{self, Cipher},
+    os::connect,
 };
 use socket2::Type;
 use tokio::{
@@ -45,7 +46,7 @@ impl Guest {
     }
 
     pub async fn call(&self, address: SocketAddr) -> io::Result<()> {
-        let mut stream = clock::timeout(CONNECT_TIME, TcpStream::connect(address)).await??;
+        let mut stream = clock::timeout(CONNECT_TIME, connect(address)).await??;
         fork::close_in_children(&stream);
         let mut nonce = Nonce::default();
         getrandom::fill(&mut nonce).map_err(io::Error::other)?;

@@ -25,6 +25,7 @@ use rankwire_transport_api::{
     BoxFuture, clock,
     link::{Link, Pair, Setup},
     log,
+    os::System,
     stream::Stream,
 };
 use rustc_hash::FxHashSet;
@@ -214,7 +215,15 @@ impl Setup for TcpSetup {
 
     fn finish(self: Box<Self>, stream: Stream) -> io::Result<Box<dyn Link>> {
         if self.chosen.is_empty() {
-            return Ok(Box::new(TcpLink::new(stream)));
+            let (link, systems) = (
+                TcpLink::new(stream),
+                [System::OWN, self.pair.roster.host_of(self.pair.peer).system],
+            );
+            return Ok(Box::new(if systems == [System::Linux; 2] {
+                link
+            } else {
+                link.without_bursts()
+            }));
         }
         let encrypts = self.pair.encrypts;
         let further = self

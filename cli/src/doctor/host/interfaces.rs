@@ -83,7 +83,7 @@ pub fn list(settings: &Settings) -> io::Result<Vec<Interface>> {
         },
         allowed: settings.allows_interface(found),
     };
-    let interface = |device: devices::Device| Interface {
+    let interface = |device: crate::os::Device| Interface {
         state: match (device.is_enabled, device.has_carrier) {
             (false, _) => State::Down,
             (true, false) => State::NoCarrier,

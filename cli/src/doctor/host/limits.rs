@@ -4,7 +4,7 @@ use rankwire_base::os;
 use rankwire_transport_api::finding::Finding;
 
 use super::amount;
-use crate::os::limits::{self, Limit};
+use crate::os::{Limit, limits};
 
 /// Enough for a few hundred ranks that all talk to each other.
 const AMPLE_DESCRIPTORS: u64 = 1024;

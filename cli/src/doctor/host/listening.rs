@@ -28,6 +28,15 @@ pub fn findings(settings: &Settings, occasion: Occasion) -> Vec<Finding> {
     if let (Some(range), Some(ip), Occasion::Alone) = (&settings.ports, working, occasion) {
         findings.push(room(ip, range));
     }
+    if os::System::OWN == os::System::Windows {
+        findings.push(Finding::fact(
+            "firewall",
+            format!(
+                "a job on this host alone needs no rule, and one across hosts does. {}",
+                os::WINDOWS_FIREWALL_RULE
+            ),
+        ));
+    }
     findings
 }
 

@@ -1,9 +1,9 @@
 //! The settings in force, the bad ones, and the secret.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::{env, fs, io};
 
+use rankwire_base::os;
 use rankwire_base::settings::{self, Encryption, Settings, Variables};
 use rankwire_core::bootstrap;
 use rankwire_transport_api::finding::Finding;
@@ -156,8 +156,8 @@ fn secret_file(path: &Path) -> Finding {
             return Finding::fact("secret", say("will be made by the first job that needs it"));
         }
         Err(error) => (format!("cannot be read: {error}"), "Mend that, or set RANKWIRE_SECRET"),
-        Ok(_) if fs::metadata(path).is_ok_and(|file| file.mode() & 0o077 != 0) => {
-            ("is open to other users, so ranks refuse it".into(), "Run chmod 600 on it")
+        Ok(_) if os::is_private(path).is_ok_and(|is_so| !is_so) => {
+            ("is open to other users, so ranks refuse it".into(), os::MAKE_PRIVATE)
         }
         Ok(text) if text.trim().is_empty() => ("is empty".into(), "Delete it, and a job makes one"),
         Ok(_) => return Finding::fact("secret", say("is private; every host needs the same")),

@@ -1,13 +1,11 @@
 //! Takes one host's ranks from their start to their end.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rankwire_base::os::processes::Process;
-use tokio::signal::unix::{self, SignalKind};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::yield_now;
 use tokio::time::Instant;
@@ -22,7 +20,7 @@ use crate::os::{self, Pid, process_tree};
 use crate::run::job::Wrapper;
 use crate::run::link::Sender;
 use crate::run::protocol::{Event, Exit, Request, Status, Stream};
-use crate::run::signals::Signals;
+use crate::run::signals::{self, Signals};
 use crate::run::sleep_until;
 
 /// A wait for processes to end is explained once it has lasted this long.
@@ -81,7 +79,7 @@ impl EventLoop {
     /// Returns when the job has ended, or as soon as the launcher has gone.
     pub async fn run(&mut self, requests: &mut UnboundedReceiver<Request>) -> Result<()> {
         let mut signals = Signals::catch_termination()?;
-        let mut child_ended = unix::signal(SignalKind::child()).context("cannot catch SIGCHLD")?;
+        let mut child_ended = process_tree::Endings::new().context("cannot catch SIGCHLD")?;
         let period = WATCH_EVERY + WATCH_PER_RANK * self.unstarted.len() as u32;
         let mut watch_at = Instant::now() + period;
         loop {
@@ -96,13 +94,13 @@ impl EventLoop {
                     None => return Ok(()),
                 },
                 signal = signals.next() => {
-                    let signal_name = os::signals::describe(signal);
+                    let signal_name = signals::describe(signal);
                     self.events.send(Event::Failed(format!("the agent process got {signal_name}, and ended the job")));
                     self.stop(signal, self.grace());
                 }
                 // One rank per turn, so that a large job can be interrupted while it starts.
                 () = yield_now(), if starting => self.start_next_rank()?,
-                _ = child_ended.recv() => {
+                () = child_ended.next() => {
                     // Lets a rank's last words get ahead of the news of its end.
                     yield_now().await;
                     self.reap()?;
@@ -217,9 +215,8 @@ impl EventLoop {
 
     /// A wrapped rank counts as held for as long as it runs.
     fn look_for_debuggers(&mut self) {
-        let is_stopped = |process: Pid| {
-            Process::with_id(process.as_raw_pid()).is_some_and(|it| it.is_stopped_by_tracer())
-        };
+        let is_stopped =
+            |process: Pid| Process::with_id(process).is_some_and(|it| it.is_stopped_by_tracer());
         let members = self
             .lifelines
             .members()
@@ -252,9 +249,9 @@ impl EventLoop {
 
     fn report_exit(&mut self, pid: Pid, status: ExitStatus) -> Result<()> {
         let Some(rank) = self.running.remove(&pid) else { return Ok(()) };
-        let status = match status.signal() {
+        let status = match os::signals::killer(status) {
             Some(signal) => Status::Signal(signal),
-            None => Status::Code(status.code().map_or(u8::MAX, |code| code as u8)),
+            None => Status::Code(status.code().map_or(u32::MAX, i32::cast_unsigned)),
         };
         if self.held.remove(&rank) || self.is_wrapped(rank) {
             self.events.send(Event::Held { rank, is_held: false });

@@ -12,10 +12,12 @@ pub fn run_agent() -> Result<ExitCode> {
     process_tree::adopt_orphans().context("cannot become a child subreaper")?;
     // The shell's start-up files may have left children, which are not the job's.
     let bystanders: HashSet<_> = process_tree::descendant_ids();
-    let mut command = os::child::this_program();
+    let mut command = os::this_program();
     os::child::start_own_session(&mut command);
-    let status =
-        command.arg(super::SUBCOMMAND).status().context("cannot start the agent process")?;
+    let mut agent =
+        command.arg(super::SUBCOMMAND).spawn().context("cannot start the agent process")?;
+    process_tree::adopt_session(agent.id());
+    let status = agent.wait().context("cannot wait for the agent process")?;
     if !status.success() {
         process_tree::kill_children(&bystanders)?;
     }

@@ -2,10 +2,9 @@
 
 use std::future::pending;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use crate::os::files;
+use crate::os::files::{self, Owned};
 use crate::run::input::CHUNK;
 use crate::run::link::Sender;
 use crate::run::protocol::Event;
@@ -16,7 +15,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 pub struct InputFeed {
     /// From the rank's start on.
-    pipe: Option<OwnedFd>,
+    pipe: Option<Owned>,
     chunk: Vec<u8>,
     written: usize,
     has_ended: bool,
@@ -36,7 +35,7 @@ impl InputFeed {
         }
     }
 
-    pub fn connect(&mut self, pipe: OwnedFd) -> io::Result<()> {
+    pub fn connect(&mut self, pipe: Owned) -> io::Result<()> {
         files::prepare_to_feed(&pipe, CHUNK)?;
         self.pipe = Some(pipe).filter(|_| !self.has_ended);
         Ok(())

@@ -6,15 +6,18 @@
 use std::collections::{BTreeSet, HashMap};
 use std::future::poll_fn;
 use std::io::{self, Read};
+use std::sync::Arc;
 use std::task::Poll;
 
 use anyhow::{Context, Result};
-use rankwire_base::{os::tell, settings::MOST_RANKS};
-use socket2::SockRef;
+use rankwire_base::os::{listen_for_ranks, tell, vouch_for};
+use rankwire_base::settings::MOST_RANKS;
+use rankwire_transport_api::alarm::{Registration, register};
+use socket2::{SockRef, Socket};
 use tokio::io::Interest;
-use tokio::net::{UnixListener, UnixStream};
+use tokio::net::TcpStream;
 
-use crate::os::{Pid, abstract_socket, files};
+use crate::os::{Pid, files};
 use crate::run::job::Wrapper;
 use crate::run::protocol::{Assignment, Event};
 use crate::run::token;
@@ -26,14 +29,15 @@ const MAX_READ: u64 = 1 << 20;
 const CANNOT_ACCEPT: &str = "cannot accept a rank's connection; check `ulimit -n`";
 
 pub struct Lifelines {
-    socket_name: String,
-    listener: UnixListener,
+    listener: Registration<Socket>,
     connections: Vec<Connection>,
     ledger: Ledger,
 }
 
 struct Connection {
-    stream: UnixStream,
+    stream: TcpStream,
+    /// Whether the system has vouched for it, or it has shown that it knows the socket's name.
+    is_trusted: bool,
     process: Option<Pid>,
     rank: Option<usize>,
     phase: Phase,
@@ -52,6 +56,7 @@ enum Phase {
 
 struct Ledger {
     size: usize,
+    socket_name: String,
     /// What follows `joining` for this job.
     job: String,
     by_accuser: HashMap<usize, Vec<usize>>,
@@ -65,9 +70,8 @@ struct Ledger {
 
 impl Lifelines {
     pub fn listen(assignment: &Assignment, root: &str) -> Result<Self> {
-        let socket_name = format!("rankwire-{}", token::random_hex::<16>()?);
-        let listener =
-            abstract_socket::listen(&socket_name).context("cannot listen for the ranks")?;
+        let (listener, socket_name) =
+            listen_for_ranks(&token::random_hex::<16>()?).context("cannot listen for the ranks")?;
         listener.set_nonblocking(true)?;
         let (size, port) = (assignment.size, root.rsplit(':').next().unwrap_or_default());
         // A wrapper can hold its rank up in ways that do not show, as valgrind does.
@@ -76,6 +80,7 @@ impl Lifelines {
         let (by_accuser, joins, absent) = Default::default();
         let ledger = Ledger {
             size,
+            socket_name,
             job: format!("{size} {port}"),
             by_accuser,
             joins,
@@ -84,23 +89,26 @@ impl Lifelines {
             news: assignment.respawns.then(Vec::new),
         };
         Ok(Self {
-            socket_name,
-            listener: UnixListener::from_std(listener)?,
+            listener: register(Arc::new(listener), Interest::READABLE)?,
             connections: Vec::new(),
             ledger,
         })
     }
 
     pub fn socket_name(&self) -> &str {
-        &self.socket_name
+        &self.ledger.socket_name
     }
 
     /// Waits until there is something to accept or read, and does so. Cancel safe.
     pub async fn serve(&mut self) -> Result<()> {
         poll_fn(|context| {
-            if let Poll::Ready((stream, _)) = self.listener.poll_accept(context)? {
-                self.admit(stream);
-                return Poll::Ready(Ok(()));
+            if self
+                .listener
+                .poll_read_ready(context)?
+                .map(|mut readiness| readiness.clear_ready())
+                .is_ready()
+            {
+                return Poll::Ready(self.accept());
             }
             let mut progress = Poll::Pending;
             for connection in self.connections.iter_mut().filter(|connection| !connection.at_end) {
@@ -149,16 +157,7 @@ impl Lifelines {
     /// Whom `rank` has blamed, and how often it has joined, up to the last thing it wrote before it
     /// exited. This asks the sockets themselves, since the runtime may not know yet that they are readable.
     pub fn take(&mut self, rank: usize) -> Result<(Vec<usize>, usize)> {
-        loop {
-            match SockRef::from(&self.listener).accept() {
-                Ok((socket, _)) => {
-                    socket.set_nonblocking(true)?;
-                    self.admit(UnixStream::from_std(socket.into())?);
-                }
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
-                Err(error) => return Err(error).context(CANNOT_ACCEPT),
-            }
-        }
+        self.accept().context(CANNOT_ACCEPT)?;
         for connection in &mut self.connections {
             if connection.rank.is_none_or(|owner| owner == rank) {
                 let mut bytes = Vec::new();
@@ -169,18 +168,35 @@ impl Lifelines {
         Ok((self.ledger.by_accuser.remove(&rank).unwrap_or_default(), self.ledger.joins_of(rank)))
     }
 
-    fn admit(&mut self, stream: UnixStream) {
-        self.connections.retain(|connection| !connection.is_abandoned());
-        match abstract_socket::trusted_peer(&stream) {
-            Some(process) => self.connections.push(Connection {
-                stream,
-                process: Pid::from_raw(process),
-                rank: None,
-                phase: Phase::Outside,
-                line: Vec::new(),
-                at_end: false,
-            }),
-            None => tell(&stream, "stranger\n"),
+    fn accept(&mut self) -> io::Result<()> {
+        loop {
+            let socket = match self.listener.get_ref().accept() {
+                Ok((socket, _)) => socket,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(()),
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        io::ErrorKind::ConnectionAborted | io::ErrorKind::ConnectionReset
+                    ) =>
+                {
+                    continue;
+                }
+                Err(error) => return Err(error),
+            };
+            self.connections.retain(|connection| !connection.is_abandoned());
+            socket.set_nonblocking(true)?;
+            match vouch_for(&socket) {
+                Some((false, _)) => tell(&socket, "stranger\n"),
+                vouched => self.connections.push(Connection {
+                    stream: TcpStream::from_std(socket.into())?,
+                    is_trusted: vouched.is_some(),
+                    process: vouched.map(|(_, id)| id).filter(|&id| id > 0),
+                    rank: None,
+                    phase: Phase::Outside,
+                    line: Vec::new(),
+                    at_end: false,
+                }),
+            }
         }
     }
 }
@@ -196,7 +212,7 @@ impl Ledger {
 }
 
 /// Appends to `bytes`, and returns whether the stream has ended, or `WouldBlock`.
-fn read_available(stream: &UnixStream, bytes: &mut Vec<u8>) -> io::Result<bool> {
+fn read_available(stream: &TcpStream, bytes: &mut Vec<u8>) -> io::Result<bool> {
     let length = (&*SockRef::from(stream)).take(MAX_READ).read_to_end(bytes)?;
     Ok((length as u64) < MAX_READ)
 }
@@ -223,7 +239,12 @@ impl Connection {
             if word == "blames" && ledger.news.is_some() { MOST_RANKS } else { ledger.size };
         let number = rest.parse().ok().filter(|&rank| rank < ranks);
         match (word, self.rank, number) {
-            ("rank", None, _) => self.rank = number,
+            ("key", ..) if !self.is_trusted => {
+                let (name, process) = rest.split_once(' ')?;
+                (self.is_trusted, self.process) =
+                    (name == ledger.socket_name, process.parse().ok().filter(|&id| id > 0));
+            }
+            ("rank", None, _) if self.is_trusted => self.rank = number,
             ("joining", Some(_), _) if rest == ledger.job => {
                 self.phase = Phase::Joining;
                 tell(&self.stream, ledger.holds());

@@ -32,7 +32,7 @@ use super::link::Link;
 use super::protocol::{Assignment, Event, GREETING, Request, VERSION};
 use super::signals;
 use crate::os::files::{stdin, stdout};
-use crate::os::{self, process_tree};
+use crate::os::{self, LocalJob, process_tree};
 
 /// The hidden subcommand that runs [`serve`].
 pub const SUBCOMMAND: &str = "agent";
@@ -43,7 +43,7 @@ pub struct Args {
     #[arg(long)]
     guarded: bool,
 
-    /// Hear the launcher on standard output, which is a socket, and keep standard input for a rank
+    /// Hear the launcher on a stream of its own, and keep standard input for a rank
     #[arg(long)]
     local: bool,
 }
@@ -56,15 +56,20 @@ pub fn serve(args: Args) -> Result<ExitCode> {
         os::signals::outlive(signals::TERMINATION);
         return guard::run_agent();
     }
-    os::child::name_this_process(c"rankwire-agent")?;
+    os::name_this_process(c"rankwire-agent")?;
     os::child::withhold_inherited_descriptors().context("cannot list the open descriptors")?;
     process_tree::adopt_orphans().context("cannot become a child subreaper")?;
+    process_tree::adopt_session(std::process::id());
     let mut events = File::from(stdout().try_clone_to_owned()?);
     if events.write_all(format!("\n{GREETING}{VERSION}\n").as_bytes()).is_err() {
         return Ok(ExitCode::SUCCESS);
     }
-    let requests = if args.local { stdout() } else { stdin() };
-    let mut link = Link::new(File::from(requests.try_clone_to_owned()?), events)?;
+    let requests = if args.local {
+        os::child::local_requests()?
+    } else {
+        File::from(stdin().try_clone_to_owned()?)
+    };
+    let mut link = Link::new(requests, events)?;
     if let Some(Request::Prepare(assignment)) = link.receiver.blocking_recv()
         && let Err(error) = carry_out(*assignment, args.local, &mut link)
     {
@@ -106,6 +111,16 @@ fn carry_out(
     };
     super::runtime()?.block_on(async {
         let lifelines = Lifelines::listen(&assignment, &root)?;
+        let secret = assignment
+            .env
+            .iter()
+            .rfind(|(name, _)| name == "RANKWIRE_SECRET")
+            .map(|(_, secret)| secret.to_string_lossy().into());
+        let _announced = os::jobs::announce(LocalJob {
+            root: root.clone(),
+            secret,
+            directory: env::current_dir().unwrap_or_default(),
+        });
         assignment.env.push(("RANKWIRE_ROOT".into(), root.into()));
         assignment.env.push(("RANKWIRE_LAUNCHER".into(), lifelines.socket_name().into()));
         let spawner = Spawner::new(assignment, &topology, neighbours)?;

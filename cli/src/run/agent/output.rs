@@ -3,21 +3,20 @@
 //! A line too long to hold is sent in pieces while its rank keeps the floor and the others wait.
 //! A rank that dawdles loses the floor, because it may itself be waiting for one of the others.
 
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{io, mem};
 
-use tokio::net::unix::pipe;
 use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use crate::os::files::Owned;
+use crate::os::pipes::Reader;
 use crate::run::link::Sender;
 use crate::run::protocol::{Assignment, Event, FLOOR_PATIENCE, LONG_LINE, Output, Stream};
 use crate::run::sleep_until;
 
-const READ_SIZE: usize = 64 << 10;
 /// The bytes that may be on their way to the launcher's output, each piece counting for
 /// [`PIECE_OVERHEAD`] more than its length.
 const WINDOW: usize = 4 << 20;
@@ -56,7 +55,7 @@ impl OutputPumps {
         }
     }
 
-    pub fn connect(&mut self, rank: usize, stream: Stream, pipe: OwnedFd) -> io::Result<()> {
+    pub fn connect(&mut self, rank: usize, stream: Stream, pipe: Owned) -> io::Result<()> {
         let pump = Pump {
             rank,
             stream,
@@ -74,7 +73,7 @@ impl OutputPumps {
             credit: self.credit.clone(),
             events: self.events.clone(),
         };
-        self.tasks.spawn(pump.run(pipe::Receiver::from_owned_fd(pipe)?, self.draining.subscribe()));
+        self.tasks.spawn(pump.run(Reader::new(pipe)?, self.draining.subscribe()));
         Ok(())
     }
 
@@ -109,7 +108,7 @@ struct Pump {
 }
 
 impl Pump {
-    async fn run(mut self, pipe: pipe::Receiver, mut draining: watch::Receiver<bool>) {
+    async fn run(mut self, mut pipe: Reader, mut draining: watch::Receiver<bool>) {
         loop {
             let before = self.unsent.len();
             let read = tokio::select! {
@@ -118,35 +117,27 @@ impl Pump {
                     self.send(before).await;
                     continue;
                 }
-                _ = pipe.readable() => self.read(|buffer| pipe.try_read(buffer)),
+                read = pipe.read(&mut self.unsent) => read,
                 () = sleep_until(self.turn.as_ref().map(|&(_, until)| until)) => {
                     self.turn = None;
                     continue;
                 }
-                // Asks the pipe itself, since the runtime may not know yet that it is readable.
+
                 _ = draining.changed() => {
                     draining.mark_changed();
-                    self.read(|buffer| Ok(crate::os::files::read_some(&pipe, buffer)))
+                    pipe.read_rest(&mut self.unsent).await
                 }
             };
-            match read {
-                Ok(1..) => self.send_what_is_due(before).await,
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                Ok(0) | Err(_) => break,
+            if read == 0 {
+                break;
             }
+            self.send_what_is_due(before).await;
             // A pipe that is always readable would otherwise keep the thread to itself.
             tokio::task::consume_budget().await;
         }
         if !self.unsent.is_empty() {
             self.send(self.unsent.len()).await;
         }
-    }
-
-    fn read(&mut self, read: impl FnOnce(&mut [u8]) -> io::Result<usize>) -> io::Result<usize> {
-        let mut buffer = [0; READ_SIZE];
-        let length = read(&mut buffer)?;
-        self.unsent.extend_from_slice(&buffer[..length]);
-        Ok(length)
     }
 
     /// The bytes before `fresh` are known to hold no newline.

@@ -18,7 +18,7 @@ pub fn forward(signal: i32, running: &HashMap<Pid, usize>, joined: &HashSet<Pid>
     for (rank, family) in process_tree::families(running.keys().copied()) {
         let expecting: Vec<_> = family
             .iter()
-            .flat_map(|id| Process::with_id(id.as_raw_pid()))
+            .flat_map(|&id| Process::with_id(id))
             .filter(|process| process.expects(signal))
             .collect();
         // A shell catches signals to run its `EXIT` trap, or to pass them on. A fork is no wrapper.
@@ -31,10 +31,10 @@ pub fn forward(signal: i32, running: &HashMap<Pid, usize>, joined: &HashSet<Pid>
                     .map(|outer| outer.id)
             })
             .collect();
-        let expecting = || expecting.iter().filter_map(|process| Pid::from_raw(process.id));
+        let expecting = || expecting.iter().map(|process| process.id);
         let choices = [
             expecting().filter(|id| joined.contains(id)).collect(),
-            expecting().filter(|id| !wrappers.contains(&id.as_raw_pid())).collect(),
+            expecting().filter(|id| !wrappers.contains(id)).collect(),
             family.into_iter().filter(|id| joined.contains(id)).collect(),
             vec![rank],
         ];
@@ -46,9 +46,9 @@ pub fn forward(signal: i32, running: &HashMap<Pid, usize>, joined: &HashSet<Pid>
 /// For example ``rank 1 (process 71) and `xz state` (process 80)``. `None` if nothing is left.
 pub fn describe_remaining(running: &HashMap<Pid, usize>) -> Option<String> {
     let mut ids = Vec::from_iter(process_tree::descendant_ids());
-    ids.sort_by_key(|id| (!running.contains_key(id), id.as_raw_pid()));
+    ids.sort_by_key(|id| (!running.contains_key(id), *id));
     let describe = |id: &Pid| {
-        let process = Process::with_id(id.as_raw_pid()).filter(|process| !process.is_zombie())?;
+        let process = Process::with_id(*id).filter(|process| !process.is_zombie())?;
         Some(match running.get(id) {
             Some(rank) => format!("rank {rank} (process {})", process.id),
             None => format!(

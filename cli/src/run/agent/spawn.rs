@@ -2,22 +2,19 @@
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
-use std::os::fd::OwnedFd;
-use std::os::unix::process::CommandExt;
 use std::path::{self, Path};
 use std::process::{Command, Stdio};
 use std::{env, io};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use rankwire_base::settings::inheritance;
 
-use crate::os::limits::Limit;
-use crate::os::topology::Topology;
-use crate::os::{self, Pid};
-use crate::run::binding::{self, Bind};
+use crate::os::files::Owned;
+use crate::os::{self, Limit, Pid};
 use crate::run::job::{Program, Wrapper};
 use crate::run::protocol::Assignment;
-use crate::run::{limits, program_path};
+use crate::run::topology::Topology;
+use crate::run::{binding, limits, program_path};
 
 pub struct Spawner {
     pub assignment: Assignment,
@@ -31,10 +28,10 @@ pub struct Spawner {
 /// A started rank, and the agent's ends of its pipes.
 pub struct RankProcess {
     pub pid: Pid,
-    pub stdin: Option<OwnedFd>,
-    pub stdout: OwnedFd,
+    pub stdin: Option<Owned>,
+    pub stdout: Owned,
     /// `None` if it shares the pipe of `stdout`.
-    pub stderr: Option<OwnedFd>,
+    pub stderr: Option<Owned>,
 }
 
 /// Finds what can be found wrong before any host has started a rank. Returns this host's cores.
@@ -50,10 +47,7 @@ pub fn check(assignment: &Assignment) -> Result<Topology> {
             directory.display()
         );
     }
-    let topology = match Topology::usable() {
-        Err(_) if assignment.binding.bind == Bind::None => Topology::default(),
-        usable => usable.context("cannot find the usable cores; try `--bind none`")?,
-    };
+    let topology = assignment.binding.topology()?;
     assignment.binding.assign(&topology, assignment.ranks.len())?;
     Ok(topology)
 }
@@ -105,13 +99,20 @@ impl Spawner {
         let (stdout, writer) = io::pipe()?;
         let stderr =
             if self.assignment.one_terminal { writer.try_clone()?.into() } else { Stdio::piped() };
-        let mut child = self.command(rank, root)?.stdout(writer).stderr(stderr).spawn()?;
-        Ok(RankProcess {
-            pid: Pid::from_child(&child),
-            stdin: child.stdin.take().map(OwnedFd::from),
+        let mut command = self.command(rank, root)?;
+        let mut child = os::child::spawn_rank(
+            command.stdout(writer).stderr(stderr),
+            &self.cpus[self.local_rank(rank)],
+            self.descriptor_limit,
+        )?;
+        let process = RankProcess {
+            pid: child.id() as Pid,
+            stdin: child.stdin.take().map(Owned::from),
             stdout: stdout.into(),
-            stderr: child.stderr.take().map(OwnedFd::from),
-        })
+            stderr: child.stderr.take().map(Owned::from),
+        };
+        os::process_tree::watch(child);
+        Ok(process)
     }
 
     fn command(&self, rank: usize, root: Option<&str>) -> io::Result<Command> {
@@ -148,9 +149,7 @@ impl Spawner {
                 true if job.inherits_input => Stdio::inherit(),
                 true => Stdio::piped(),
                 false => Stdio::null(),
-            })
-            // A script's `kill 0` then reaches neither the other ranks nor the agent.
-            .process_group(0);
+            });
         if let Some(root) = root {
             command
                 .env("RANKWIRE_RANK", "new")
@@ -162,12 +161,7 @@ impl Spawner {
         if let Some(directory) = &directory {
             command.current_dir(directory).env("PWD", directory);
         }
-        // The last resort, for when the launcher and the agent are killed together.
-        os::child::die_with_parent(&mut command);
-        os::child::limit_descriptors(&mut command, self.descriptor_limit);
-        if !self.cpus[local_rank].is_empty() {
-            os::child::bind_to(&mut command, &self.cpus[local_rank]);
-        }
+
         Ok(command)
     }
 
@@ -176,7 +170,7 @@ impl Spawner {
 
         let path = Path::new(&self.program_of(rank).path);
         let program = path.display();
-        let searched = !path.as_os_str().as_encoded_bytes().contains(&b'/');
+        let searched = program_path::is_bare(path.as_os_str());
         let is_remote = self.assignment.directory.is_some();
         let problem = match error.kind() {
             NotFound if searched && path.is_file() => {

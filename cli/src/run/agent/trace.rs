@@ -12,27 +12,31 @@ use crate::run::protocol::{Event, Request};
 
 const CHUNK: usize = 1 << 20;
 
-/// A file without a name, so that none is left if the job is killed.
-pub struct TracePart(File);
+pub struct TracePart {
+    file: File,
+    path: PathBuf,
+    _name: Box<dyn Send>,
+}
 
 impl TracePart {
     pub fn create(header: &str) -> Result<Self> {
-        let created = tempfile::tempfile()
-            .and_then(|mut file| file.write_all(header.as_bytes()).map(|()| file));
-        created.map(Self).context(
+        let created = os::shared_temporary_file().and_then(|(mut file, path, _name)| {
+            file.write_all(header.as_bytes()).map(|()| Self { file, path, _name })
+        });
+        created.context(
             "cannot keep the trace in the temporary folder; name another with -x TMPDIR=FOLDER",
         )
     }
 
     /// Where the ranks open it.
     pub fn path(&self) -> PathBuf {
-        os::child::path_to_descriptor(&self.0)
+        self.path.clone()
     }
 
     /// Sends the events, unless the launcher goes away first.
     pub fn send(mut self, link: &mut Link<Event, Request>) -> Result<()> {
-        self.0.rewind()?;
-        let mut events = BufReader::new(self.0).split(b'\n').skip(1).peekable();
+        self.file.rewind()?;
+        let mut events = BufReader::new(&self.file).split(b'\n').skip(1).peekable();
         while events.peek().is_some() {
             // Whole events, because the ranks of other hosts append to the same file.
             let mut chunk = Vec::new();

@@ -1,13 +1,15 @@
 //! Divides a host's cores among its ranks. No I/O.
 
 use std::fmt::Write;
+use std::io;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::os::topology::{Level, Topology};
+use crate::run::topology::{Level, Topology};
 
-#[cfg(test)]
+// They read machines as Linux describes them.
+#[cfg(all(test, target_os = "linux", not(rankwire_portable)))]
 mod tests;
 
 /// What each rank is confined to.
@@ -34,6 +36,21 @@ pub struct Binding {
 }
 
 impl Binding {
+    /// This host's cores. Ranks that ask for none in particular run unbound on a system that cannot bind.
+    pub fn topology(&self) -> Result<Topology> {
+        let is_default =
+            self.bind == Bind::Cores && self.map.is_none() && self.cores_per_rank.is_none();
+        match Topology::usable() {
+            Err(error)
+                if self.bind == Bind::None
+                    || is_default && error.kind() == io::ErrorKind::Unsupported =>
+            {
+                Ok(Topology::default())
+            }
+            usable => usable.context("cannot find the usable cores; try `--bind none`"),
+        }
+    }
+
     /// The hardware threads of each of a host's `ranks`. A rank with none is not bound.
     pub fn assign(&self, host: &Topology, ranks: usize) -> Result<Vec<Vec<usize>>> {
         let bound_to = if let Bind::To(level) = self.bind { Some(level) } else { None };

@@ -7,6 +7,10 @@ use std::{env, fs};
 
 use super::*;
 
+fn read(root: &Path, cpus: impl Iterator<Item = usize>) -> Topology {
+    Topology::of(crate::os::read_cpus(root, cpus))
+}
+
 /// Two sockets of two nodes, each with two L3 caches of four cores, numbered as Linux numbers AMD's.
 fn large(allowed: impl Iterator<Item = usize>) -> Topology {
     let root = tempfile::tempdir().unwrap();
@@ -34,7 +38,7 @@ fn large(allowed: impl Iterator<Item = usize>) -> Topology {
             write(&format!("cache/index{index}/shared_cpu_map"), format!("{mask:08x},{mask:08x}"));
         }
     }
-    Topology::read(root.path(), allowed)
+    read(root.path(), allowed)
 }
 
 fn to(level: Level) -> Binding {
@@ -95,7 +99,7 @@ fn ranks_keep_within_the_cpuset() {
 
 #[test]
 fn what_a_host_lacks_is_an_error() {
-    let (host, hidden) = (large(0..4), Topology::read(Path::new("/nowhere"), 0..2));
+    let (host, hidden) = (large(0..4), read(Path::new("/nowhere"), 0..2));
     assert!(shown(each(2), &host, 3).contains("3 ranks need 6 cores, and this host has 4"));
     assert!(shown(each(5), &host, 1).contains("ask for fewer"));
     assert_eq!(shown(Binding { may_overload: true, ..each(2) }, &host, 3), "0-1|2-3|0-1");
@@ -129,7 +133,7 @@ fn recorded_machines_are_read_as_lscpu_reads_them() {
     assert!(machines.len() >= 4);
     for machine in machines.iter().map(fs::DirEntry::path) {
         let cores = by_lscpu(&machine, "CORE");
-        let host = Topology::read(&machine, cores.iter().flatten().copied());
+        let host = read(&machine, cores.iter().flatten().copied());
         let levels = [
             (Level::Core, "CORE"),
             (Level::Cache, "CACHE"),

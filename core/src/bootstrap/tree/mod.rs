@@ -156,7 +156,12 @@ pub async fn form<V: Venue>(
 }
 
 fn timed_out(timeout: Duration, state: &str) -> String {
+    let firewall = if os::System::OWN == os::System::Windows {
+        format!(". {}", os::WINDOWS_FIREWALL_RULE)
+    } else {
+        String::new()
+    };
     format!(
-        "after {timeout:?}, {state}. Check that every rank has started and can reach that address, or raise RANKWIRE_JOIN_TIMEOUT"
+        "after {timeout:?}, {state}. Check that every rank has started and can reach that address, or raise RANKWIRE_JOIN_TIMEOUT{firewall}"
     )
 }

@@ -1,5 +1,6 @@
 //! The stand-in behaves as a driver may, and catches mistakes. Each case runs in a child process.
 
+#![cfg(target_os = "linux")]
 #![allow(clippy::undocumented_unsafe_blocks, reason = "many cases break the rules on purpose")]
 
 mod behaviour;

@@ -1,0 +1,108 @@
+//! What a new process inherits, and what it does not.
+
+use std::fs;
+use std::io::{self, Read, Write};
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+
+use rustix::process::{self, Resource, Rlimit};
+
+use crate::os::{self, Limit};
+
+/// Puts the child out of reach of the terminal's signals, and of those sent to our process group.
+pub fn start_own_session(command: &mut Command) {
+    // SAFETY: the hook makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(|| Ok(process::setsid().map(drop)?)) };
+}
+
+/// Keeps all descriptors but the standard three from future children.
+pub fn withhold_inherited_descriptors() -> io::Result<()> {
+    for entry in fs::read_dir("/dev/fd")? {
+        let number = entry?.file_name().to_str().and_then(|name| name.parse::<i32>().ok());
+        if let Some(descriptor @ 3..) = number {
+            // SAFETY: this touches no memory and closes nothing; a stale number gives EBADF.
+            unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
+        }
+    }
+    Ok(())
+}
+
+/// Starts a rank in a process group of its own, so that a script's `kill 0` reaches neither the other ranks nor the agent.
+pub fn spawn_rank(
+    command: &mut Command,
+    cpus: &[usize],
+    Limit { current, maximum }: Limit,
+) -> io::Result<Child> {
+    // The last resort, for when the launcher and the agent are killed together.
+    os::die_with_parent(command);
+    // SAFETY: the hook makes one system call, and neither allocates nor locks.
+    unsafe {
+        command.pre_exec(move || {
+            Ok(process::setrlimit(Resource::Nofile, Rlimit { current, maximum })?)
+        })
+    };
+    if !cpus.is_empty() {
+        os::bind_to(command, cpus);
+    }
+    command.process_group(0).spawn()
+}
+
+/// The path by which a child that starts in `_directory` finds `program` there.
+pub fn path_in(program: PathBuf, _directory: &Path) -> PathBuf {
+    program
+}
+
+/// Ends the agent's input when it is dropped, though the socket is still being read.
+struct WriteHalf(UnixStream);
+
+impl Write for WriteHalf {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for WriteHalf {
+    fn drop(&mut self) {
+        let _ = self.0.shutdown(Shutdown::Write);
+    }
+}
+
+/// Starts an agent that keeps this process's standard input. Returns its output, and the way to its [`local_requests`].
+pub fn spawn_local_agent(
+    mut command: Command,
+) -> io::Result<(Child, impl Read + Send, impl Write + Send)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    let events = ours.try_clone()?;
+    Ok((command.stdout(OwnedFd::from(theirs)).spawn()?, events, WriteHalf(ours)))
+}
+
+pub fn local_requests() -> io::Result<fs::File> {
+    Ok(super::files::stdout().try_clone_to_owned()?.into())
+}
+
+/// The words of a command, as a shell would split it.
+pub fn split_command(command: &str) -> Option<Vec<String>> {
+    shlex::split(command)
+}
+
+/// What another host's shell is to run: the `named` program, or else the one at this one's `own` path, or in `PATH`.
+///
+/// Windows' `cmd.exe` gets to the last choice, and understands a name that needs no quotes.
+pub fn remote_command(named: Option<&str>, own: Option<&str>, arguments: &str) -> Option<String> {
+    let quoted = |path| shlex::try_quote(path).ok();
+    Some(match (named, own.and_then(quoted)) {
+        (Some(path), _) => format!("{} {arguments}", quoted(path)?),
+        (None, Some(path)) => {
+            format!("test -x {path} && exec {path} {arguments} || rankwire {arguments}")
+        }
+        (None, None) => format!("rankwire {arguments}"),
+    })
+}

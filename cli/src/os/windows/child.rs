@@ -1,0 +1,118 @@
+//! What a new process inherits, and what it does not.
+
+use std::{
+    env,
+    fs::File,
+    io::{self, Read, Write},
+    os::windows::{
+        io::{AsRawHandle, RawHandle},
+        process::CommandExt,
+    },
+    path::{Path, PathBuf},
+    process::{Child, Command},
+    ptr,
+};
+
+use rankwire_base::os::{opened, succeeded};
+use windows_sys::Win32::{
+    Foundation::{HANDLE_FLAG_INHERIT, SetHandleInformation},
+    System::Threading::*,
+};
+
+use super::files::{stderr, stdin, stdout};
+use crate::os::Limit;
+
+/// Tells the local agent the value of the handle on which it hears the launcher.
+const REQUESTS: &str = "_RANKWIRE_REQUESTS";
+
+fn set_inheritable(handle: RawHandle, is_so: bool) -> io::Result<()> {
+    // SAFETY: the call takes no memory, and closes nothing.
+    succeeded(unsafe { SetHandleInformation(handle, HANDLE_FLAG_INHERIT, is_so.into()) })
+}
+
+/// Gives the child a hidden console of its own, where the user's Ctrl-C does not reach.
+pub fn start_own_session(command: &mut Command) {
+    command.creation_flags(CREATE_NO_WINDOW);
+}
+
+/// Keeps this process's standard streams from children that are given others.
+pub fn withhold_inherited_descriptors() -> io::Result<()> {
+    // A process may lack some of them.
+    [stdin(), stdout(), stderr()]
+        .iter()
+        .for_each(|stream| drop(set_inheritable(stream.as_raw_handle(), false)));
+    Ok(())
+}
+
+/// A child inherits its cores, so it never runs on any others.
+pub fn spawn_rank(command: &mut Command, cpus: &[usize], _: Limit) -> io::Result<Child> {
+    let (wanted, mut own) = (cpus.iter().fold(0, |mask, cpu| mask | 1 << cpu), 0);
+    command.env_remove(REQUESTS);
+    if wanted == 0 {
+        return command.spawn();
+    }
+    // SAFETY: the calls write only the masks.
+    unsafe {
+        succeeded(GetProcessAffinityMask(GetCurrentProcess(), &mut own, &mut 0))?;
+        succeeded(SetProcessAffinityMask(GetCurrentProcess(), wanted))?;
+        let spawned = command.spawn();
+        SetProcessAffinityMask(GetCurrentProcess(), own);
+        spawned
+    }
+}
+
+/// The path by which a child that starts in `directory` finds `program` there. Windows would look in the parent's.
+pub fn path_in(program: PathBuf, directory: &Path) -> PathBuf {
+    directory.join(program)
+}
+
+/// Starts an agent that keeps this process's standard input. Returns its output, and the way to its [`local_requests`].
+pub fn spawn_local_agent(
+    mut command: Command,
+) -> io::Result<(Child, impl Read + Send, impl Write + Send)> {
+    let ((events, output), (heard, requests)) = (io::pipe()?, io::pipe()?);
+    withhold_inherited_descriptors()?;
+    set_inheritable(heard.as_raw_handle(), true)?;
+    let child =
+        command.env(REQUESTS, heard.as_raw_handle().addr().to_string()).stdout(output).spawn()?;
+    Ok((child, events, requests))
+}
+
+/// Call this once.
+pub fn local_requests() -> io::Result<File> {
+    let handle = ptr::without_provenance_mut(
+        env::var(REQUESTS).map_err(io::Error::other)?.parse().map_err(io::Error::other)?,
+    );
+    set_inheritable(handle, false)?;
+    // SAFETY: the launcher has handed it down for this.
+    unsafe { opened(handle) }.map(File::from)
+}
+
+/// The words of a command. Quotes join, and a backslash is part of a path.
+pub fn split_command(command: &str) -> Option<Vec<String>> {
+    // No command line holds a NUL.
+    Some(
+        shlex::split(&command.replace('\\', "\0"))?
+            .into_iter()
+            .map(|word| word.replace('\0', "\\"))
+            .collect(),
+    )
+}
+
+/// What another host's `cmd.exe` is to run: the `named` program, or else the one at this one's `own` path, or in `PATH`.
+///
+/// PowerShell and Unix shells understand a name without spaces or backslashes too.
+pub fn remote_command(named: Option<&str>, own: Option<&str>, arguments: &str) -> Option<String> {
+    let is_plain =
+        |path: &str| path.chars().all(|it| it.is_alphanumeric() || "_-./\\:".contains(it));
+    // Quotes do not keep `cmd.exe` from reading these.
+    let is_quotable = |path: &&str| !path.contains(['"', '%', '!', '$', '`', '\r', '\n']);
+    Some(match (named, own.filter(is_quotable)) {
+        (Some(path), _) if is_plain(path) => format!("{path} {arguments}"),
+        (Some(path), _) => format!("\"{}\" {arguments}", Some(path).filter(is_quotable)?),
+        (None, Some(path)) => {
+            format!("if exist \"{path}\" (\"{path}\" {arguments}) else (rankwire {arguments})")
+        }
+        (None, None) => format!("rankwire {arguments}"),
+    })
+}
