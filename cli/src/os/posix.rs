@@ -1,17 +1,14 @@
 //! What stands in for Linux's own calls, with nothing but POSIX.
 
-use std::{
-    io::{self, PipeReader, PipeWriter},
-    os::fd::AsFd,
-    process::Command,
-};
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::fd::AsFd;
+use std::process::Command;
 
 use rustix::io::Errno;
 
-use super::{Cpu, Pid};
+use super::Cpu;
 
 pub(super) const OWN_SIGNALS: &[(i32, &str)] = &[];
-pub(super) const SEES_ORPHANS_END: bool = false;
 pub(super) const PEEKS_AT_PIPES: bool = false;
 
 pub(super) fn real_time_signals() -> std::ops::Range<i32> {
@@ -27,15 +24,8 @@ pub fn usable_cpus() -> io::Result<Vec<Cpu>> {
 
 pub(super) fn bind_to(_: &mut Command, _: &[usize]) {}
 
-pub(super) fn become_subreaper() -> io::Result<()> {
-    Ok(())
-}
-
-/// An orphan stays in its session, and its new parent is outside that.
-pub(super) fn is_orphan_of(sessions: &[Pid], process: Pid, parent: Pid) -> bool {
-    // SAFETY: the call takes no memory.
-    let [own, parents] = [process, parent].map(|id| unsafe { libc::getsid(id) });
-    sessions.contains(&own) && own != process && own != parents
+pub(super) fn become_subreaper() -> bool {
+    false
 }
 
 pub(super) fn enlarge_pipe(_: impl AsFd, _: usize) {}

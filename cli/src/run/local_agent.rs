@@ -18,7 +18,7 @@ pub struct LocalAgent {
 impl LocalAgent {
     /// The agent has the launcher's standard input, for a rank.
     pub fn start() -> Result<(Self, Streams)> {
-        process_tree::adopt_orphans().context("cannot become a child subreaper")?;
+        process_tree::adopt_orphans().context("cannot keep track of the job's processes")?;
         let bystanders = process_tree::descendant_ids();
 
         let mut command = os::this_program();

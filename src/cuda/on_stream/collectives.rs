@@ -1,5 +1,7 @@
 //! Enqueueing the fixed-length collectives.
 
+#![expect(clippy::redundant_closure, reason = "a variant is a function for only one lifetime")]
+
 use bytemuck::Pod;
 use rankwire_collectives::{Flow, Operands, Operation, Reduction};
 use rankwire_transport_api::device::{
@@ -54,7 +56,7 @@ impl OnStream {
         buf: &mut B,
         op: impl Operator<B::Element> + 'static,
     ) -> Result<()> {
-        let call = reducing(op, Flow::Allreduce);
+        let call = reducing(op, |reduction| Flow::Allreduce(reduction));
         self.in_place(Operation::Allreduce, &mut [buf], Ok(()), call)
     }
 
@@ -71,7 +73,7 @@ impl OnStream {
             (src, dst),
             [true; 2],
             |src, dst| check_same_length::<T>(src, dst),
-            reducing(op, Flow::Allreduce),
+            reducing(op, |reduction| Flow::Allreduce(reduction)),
         )
     }
 
@@ -82,7 +84,7 @@ impl OnStream {
         bufs: &mut [B],
         op: impl Operator<B::Element> + 'static,
     ) -> Result<()> {
-        let call = reducing(op, Flow::Allreduce);
+        let call = reducing(op, |reduction| Flow::Allreduce(reduction));
         self.in_place(Operation::AllreduceMany, &mut Vec::from_iter(bufs), Ok(()), call)
     }
 
@@ -111,7 +113,7 @@ impl OnStream {
             (src, dst),
             [true; 2],
             |src, dst| self.comm.check_blocks::<T>("src", src, dst),
-            reducing(op, Flow::ReduceScatter),
+            reducing(op, |reduction| Flow::ReduceScatter(reduction)),
         )
     }
 

@@ -4,35 +4,24 @@ mod cpus;
 pub mod devices;
 pub mod jobs;
 
-use std::{
-    fs::File,
-    io::{self, PipeReader, PipeWriter},
-    os::{
-        fd::{AsFd, AsRawFd},
-        unix::process::CommandExt,
-    },
-    path::PathBuf,
-    process::Command,
-};
+use std::fs::File;
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
 
-use rustix::{
-    io::Errno,
-    pipe::{self, SpliceFlags},
-    process::{self, Signal},
-    stdio::stdin,
-    thread::{self, CpuSet},
-};
+use rustix::io::Errno;
+use rustix::pipe::{self, SpliceFlags};
+use rustix::process::{self, Signal};
+use rustix::stdio::stdin;
+use rustix::thread::{self, CpuSet};
 
 #[cfg(test)]
 pub use self::cpus::read_cpus;
 pub use self::cpus::usable_cpus;
-use super::Pid;
-
 pub(super) const OWN_SIGNALS: &[(i32, &str)] =
     &[(libc::SIGPWR, "SIGPWR"), (libc::SIGSTKFLT, "SIGSTKFLT")];
-
-/// SIGCHLD tells of every descendant's end.
-pub(super) const SEES_ORPHANS_END: bool = true;
 
 pub(super) fn real_time_signals() -> std::ops::Range<i32> {
     libc::SIGRTMIN()..libc::SIGRTMAX() + 1
@@ -70,15 +59,9 @@ pub(super) fn bind_to(command: &mut Command, cpus: &[usize]) {
     unsafe { command.pre_exec(move || Ok(thread::sched_setaffinity(None, &set)?)) };
 }
 
-/// Makes this process the parent of every descendant that loses its own. An emulator may refuse.
-pub(super) fn become_subreaper() -> io::Result<()> {
-    process::set_child_subreaper(Some(process::getpid()))
-        .or_else(|error| if error == Errno::INVAL { Ok(()) } else { Err(error.into()) })
-}
-
-/// The kernel has made this process the parent of its orphans already.
-pub(super) fn is_orphan_of(_sessions: &[Pid], _process: Pid, _parent: Pid) -> bool {
-    false
+/// Makes this process the parent of every descendant that loses its own. An emulator or a sandbox may refuse.
+pub(super) fn become_subreaper() -> bool {
+    process::set_child_subreaper(Some(process::getpid())).is_ok()
 }
 
 /// A file without a name, so that none is left if the job is killed, and a path at which this user's other processes

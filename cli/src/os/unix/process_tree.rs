@@ -1,20 +1,17 @@
 //! Finding and ending the descendants of this process, however they have detached themselves.
 
-use std::{
-    collections::{HashMap, HashSet},
-    io,
-    os::unix::process::ExitStatusExt,
-    process::{Child, ExitStatus},
-    sync::{Mutex, PoisonError},
-    thread,
-    time::{Duration, Instant},
-};
+use std::collections::{HashMap, HashSet};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, ExitStatus};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use rankwire_base::os::processes::Process;
-use rustix::{
-    io::Errno,
-    process::{self, WaitOptions},
-};
+use rustix::io::Errno;
+use rustix::process::{self, WaitOptions};
 use tokio::signal::unix::{self, SignalKind};
 
 use super::signals::{self, SIGKILL};
@@ -23,6 +20,7 @@ use crate::os::{self, Pid, family};
 /// A process that outlasts SIGKILL for this long is stuck in the kernel.
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
 
+static IS_SUBREAPER: AtomicBool = AtomicBool::new(false);
 static SESSIONS: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
 
 fn this() -> Pid {
@@ -31,12 +29,22 @@ fn this() -> Pid {
 
 /// Makes this process the parent of every descendant that loses its own, where the system can.
 pub fn adopt_orphans() -> io::Result<()> {
-    os::become_subreaper()
+    IS_SUBREAPER.store(os::become_subreaper(), Relaxed);
+    Ok(())
 }
 
 /// Where it cannot, the orphans in the session of `leader` count as this process's children.
 pub fn adopt_session(leader: u32) {
-    SESSIONS.lock().unwrap_or_else(PoisonError::into_inner).push(leader as Pid);
+    if !IS_SUBREAPER.load(Relaxed) {
+        SESSIONS.lock().unwrap_or_else(PoisonError::into_inner).push(leader as Pid);
+    }
+}
+
+/// An orphan stays in its session, and its new parent is outside that.
+fn is_orphan_of(sessions: &[Pid], process: Pid, parent: Pid) -> bool {
+    // SAFETY: the call takes no memory.
+    let [own, parents] = [process, parent].map(|id| unsafe { libc::getsid(id) });
+    sessions.contains(&own) && own != process && own != parents
 }
 
 /// Each process, and its parent.
@@ -45,7 +53,10 @@ fn all() -> impl Iterator<Item = (Pid, Pid)> {
     Process::all().map(move |it| {
         (
             it.id,
-            if os::is_orphan_of(&sessions, it.id, it.parent()) && !it.is_zombie() {
+            if !sessions.is_empty()
+                && is_orphan_of(&sessions, it.id, it.parent())
+                && !it.is_zombie()
+            {
                 this()
             } else {
                 it.parent()
@@ -93,7 +104,7 @@ impl Endings {
     pub async fn next(&mut self) {
         tokio::select! {
             _ = self.0.recv() => {}
-            () = tokio::time::sleep(Duration::from_millis(50)), if !os::SEES_ORPHANS_END => {}
+            () = tokio::time::sleep(Duration::from_millis(50)), if !IS_SUBREAPER.load(Relaxed) => {}
         }
     }
 }
@@ -112,7 +123,7 @@ pub fn reap(ended: &mut Vec<(Pid, ExitStatus)>) -> io::Result<bool> {
             }
             Ok(None) => return Ok(true),
             Err(Errno::CHILD) => {
-                return Ok(!os::SEES_ORPHANS_END && all().any(|(_, parent)| parent == this()));
+                return Ok(!IS_SUBREAPER.load(Relaxed) && all().any(|(_, parent)| parent == this()));
             }
             Err(error) => return Err(error.into()),
         }

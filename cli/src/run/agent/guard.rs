@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use crate::os::{self, process_tree};
 
 pub fn run_agent() -> Result<ExitCode> {
-    process_tree::adopt_orphans().context("cannot become a child subreaper")?;
+    process_tree::adopt_orphans().context("cannot keep track of the job's processes")?;
     // The shell's start-up files may have left children, which are not the job's.
     let bystanders: HashSet<_> = process_tree::descendant_ids();
     let mut command = os::this_program();

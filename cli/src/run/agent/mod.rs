@@ -58,7 +58,7 @@ pub fn serve(args: Args) -> Result<ExitCode> {
     }
     os::name_this_process(c"rankwire-agent")?;
     os::child::withhold_inherited_descriptors().context("cannot list the open descriptors")?;
-    process_tree::adopt_orphans().context("cannot become a child subreaper")?;
+    process_tree::adopt_orphans().context("cannot keep track of the job's processes")?;
     process_tree::adopt_session(std::process::id());
     let mut events = File::from(stdout().try_clone_to_owned()?);
     if events.write_all(format!("\n{GREETING}{VERSION}\n").as_bytes()).is_err() {
