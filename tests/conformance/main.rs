@@ -70,7 +70,7 @@ mod outages;
 mod quic;
 mod rails;
 mod rdma;
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", not(rankwire_portable)))]
 mod reads;
 mod recovery;
 #[cfg(target_os = "linux")]

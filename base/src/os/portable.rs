@@ -1,6 +1,8 @@
 //! What stands in for Linux's own calls, on any other system.
 
 use std::{
+    env,
+    fs::{File, TryLockError},
     io,
     net::{Ipv4Addr, TcpListener},
 };
@@ -44,9 +46,16 @@ pub fn let_launched_processes_read() -> bool {
     false
 }
 
-/// No two sockets share a port here, so binding one is lock enough.
-pub fn lock_name(_: &str) -> io::Result<Box<dyn Send + Sync>> {
-    Ok(Box::new(()))
+/// Holds `name` until the result is dropped. Fails with `AddrInUse` if a job of this user holds it.
+pub fn lock_name(name: &str) -> io::Result<Box<dyn Send + Sync>> {
+    // macOS and Windows give each user a temporary directory.
+    let path = env::temp_dir().join(name);
+    let file = File::options().write(true).create(true).truncate(false).open(path)?;
+    match file.try_lock() {
+        Ok(()) => Ok(Box::new(file)),
+        Err(TryLockError::WouldBlock) => Err(io::ErrorKind::AddrInUse.into()),
+        Err(TryLockError::Error(cause)) => Err(cause),
+    }
 }
 
 /// POSIX has no way to read another process's memory, and macOS allows it only to debuggers.

@@ -2,7 +2,7 @@
 //!
 //! A socket that is bound with `SO_REUSEADDR` and never listens keeps the kernel from choosing its
 //! port for anyone else, yet lets rank 0 bind that port, also with `SO_REUSEADDR`, and listen.
-//! That is so only on Linux. Elsewhere a port is found free, and is not held.
+//! That is so only on Linux. Elsewhere the socket is closed, and only other jobs keep off the port.
 
 use std::{
     io,
@@ -35,7 +35,8 @@ pub enum Scope {
 /// A port on this host, held until this is dropped.
 pub struct RootPort {
     root: Root,
-    _claim: Option<Claim>,
+    _socket: Option<Socket>,
+    _lock: Option<Box<dyn Send + Sync>>,
 }
 
 impl RootPort {
@@ -71,7 +72,8 @@ impl RootPort {
         while root.to_string().len() > LONGEST_ROOT {
             root.others.pop();
         }
-        Ok(Self { root, _claim: (System::OWN == System::Linux).then_some(claim) })
+        let socket = (System::OWN == System::Linux).then_some(claim.socket);
+        Ok(Self { root, _socket: socket, _lock: claim.lock })
     }
 
     /// The value of `RANKWIRE_ROOT`.
@@ -112,7 +114,7 @@ fn outer_addresses(variables: &Variables) -> Result<Vec<IpAddr>> {
 pub(super) struct Claim {
     address: SocketAddr,
     socket: Socket,
-    _lock: Option<Box<dyn Send + Sync>>,
+    lock: Option<Box<dyn Send + Sync>>,
 }
 
 impl Claim {
@@ -129,7 +131,7 @@ impl Claim {
             _ => bind((other, port).into()).map_err(|_| error),
         })?;
         let address = socket.local_addr()?.as_socket().ok_or(io::ErrorKind::AddrNotAvailable)?;
-        Ok(Self { address, socket, _lock: lock })
+        Ok(Self { address, socket, lock })
     }
 
     pub fn listen(&self, backlog: i32) -> io::Result<TcpListener> {
