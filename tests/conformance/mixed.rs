@@ -7,8 +7,10 @@ use rankwire_base::{checksum, settings::Algorithm};
 
 use crate::harness::*;
 
+type Inputs = (Vec<f16>, Vec<bf16>, Vec<f32>, Vec<f64>, Vec<i64>);
+
 /// Arbitrary bits for the halves, so that NaNs, infinities and subnormals occur. Wider floats mostly need rounding.
-fn inputs(rank: usize, len: usize) -> (Vec<f16>, Vec<bf16>, Vec<f32>, Vec<f64>, Vec<i64>) {
+fn inputs(rank: usize, len: usize) -> Inputs {
     let mut random = fastrand::Rng::with_seed((rank + len) as u64);
     let bits = Vec::from_iter((0..len).map(|_| random.u64(..)));
     let wide = |&bits: &u64| {

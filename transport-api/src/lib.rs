@@ -11,6 +11,7 @@ pub mod device;
 pub mod fabrics;
 pub mod finding;
 pub mod frame;
+mod key;
 pub mod link;
 pub mod noise;
 pub mod os;

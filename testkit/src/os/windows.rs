@@ -43,28 +43,20 @@ pub(crate) fn killer(status: ExitStatus) -> Option<i32> {
 pub fn memory_status(field: &str) -> usize {
     let mut counters = PROCESS_MEMORY_COUNTERS::default();
     // SAFETY: the call keeps within the size that it is told.
-    assert_ne!(
-        unsafe {
-            K32GetProcessMemoryInfo(
-                GetCurrentProcess(),
-                &mut counters,
-                size_of_val(&counters) as u32,
-            )
-        },
-        0
-    );
+    let status = unsafe {
+        K32GetProcessMemoryInfo(GetCurrentProcess(), &mut counters, size_of_val(&counters) as u32)
+    };
+    assert_ne!(status, 0);
     if field == "VmHWM:" { counters.PeakWorkingSetSize } else { counters.WorkingSetSize }
 }
 
 pub fn processor_time() -> Duration {
     let [mut start, mut end, mut kernel, mut user] = [FILETIME::default(); 4];
     // SAFETY: the call writes only these four.
-    assert_ne!(
-        unsafe {
-            GetProcessTimes(GetCurrentProcess(), &mut start, &mut end, &mut kernel, &mut user)
-        },
-        0
-    );
+    let status = unsafe {
+        GetProcessTimes(GetCurrentProcess(), &mut start, &mut end, &mut kernel, &mut user)
+    };
+    assert_ne!(status, 0);
     [kernel, user]
         .iter()
         .map(|time| {

@@ -15,7 +15,7 @@ mod resident;
 
 use std::{any::Any, io, ops::Range};
 
-use crate::{BoxFuture, remote::RemoteKey};
+use crate::{BoxFuture, key::RemoteKey};
 
 pub use checked::Transfers;
 

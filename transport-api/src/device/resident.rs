@@ -7,7 +7,7 @@
 use std::io;
 
 use super::DeviceRange;
-use crate::{BoxFuture, remote::RemoteKey};
+use crate::{BoxFuture, key::RemoteKey};
 
 /// The most ranks that run a [`Schedule`].
 pub const MOST_RANKS_SCHEDULED: usize = 32;

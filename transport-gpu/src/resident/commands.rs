@@ -1,7 +1,6 @@
 //! A workspace's copies and reductions, as commands to the call's resident kernel.
 
 use std::{
-    collections::VecDeque,
     io,
     sync::{Arc, atomic::Ordering::Relaxed},
     thread,
@@ -18,29 +17,12 @@ use rankwire_transport_api::{
 
 use super::{
     layout::{COMMANDS, RUN},
-    ticket::Ticket,
+    ticket::{Ticket, Waiting},
 };
 use crate::{executor::Executor, workspace::CudaWorkspace};
 
 /// A call into the driver that takes longer may be waiting for the kernel. The call then does without it.
 const PATIENCE: Duration = Duration::from_secs(1);
-
-/// What the workspaces of one call share.
-#[derive(Default)]
-pub(super) struct Commands {
-    posted: u64,
-    /// Those for which the kernel has no room yet.
-    waiting: VecDeque<Waiting>,
-    /// How much of the pinned memory is given out.
-    staged: usize,
-}
-
-struct Waiting {
-    out: u64,
-    len: usize,
-    folds: bool,
-    sources: Vec<u64>,
-}
 
 /// A program's buffer that only the call's resident kernel touches.
 pub struct EnqueuedBuffer {

@@ -1,6 +1,7 @@
 //! One call's hold on its stream.
 
 use std::{
+    collections::VecDeque,
     io,
     sync::{
         Arc,
@@ -21,7 +22,6 @@ use rankwire_transport_api::{
 use tokio::sync::oneshot;
 
 use super::{
-    commands::Commands,
     layout::{END, RUN, stamp},
     shared::Shared,
 };
@@ -33,6 +33,23 @@ use crate::{
 
 /// A kernel that has failed says nothing, so the driver is asked this often.
 const ASK_EVERY: Duration = Duration::from_millis(50);
+
+/// What the workspaces of one call share.
+#[derive(Default)]
+pub(super) struct Commands {
+    pub posted: u64,
+    /// Those for which the kernel has no room yet.
+    pub waiting: VecDeque<Waiting>,
+    /// How much of the pinned memory is given out.
+    pub staged: usize,
+}
+
+pub(super) struct Waiting {
+    pub out: u64,
+    pub len: usize,
+    pub folds: bool,
+    pub sources: Vec<u64>,
+}
 
 /// A call's resident kernel. Dropping it releases the stream, and gives the group's next call its turn.
 pub struct Ticket {

@@ -8,7 +8,6 @@ mod endpoint;
 mod info;
 mod multiplexer;
 mod operations;
-mod progress;
 mod queue;
 mod slots;
 mod stream;

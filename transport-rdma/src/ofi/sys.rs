@@ -386,10 +386,10 @@ pub fn describe(code: c_int) -> String {
 /// # Safety
 /// `pointer` is null, or a text that ends in NUL.
 pub unsafe fn text(pointer: *const c_char) -> String {
-    // SAFETY: the caller vouches for it.
     if pointer.is_null() {
         String::new()
     } else {
+        // SAFETY: the caller vouches for it.
         unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into()
     }
 }

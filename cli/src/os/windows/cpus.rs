@@ -29,13 +29,10 @@ pub fn usable_cpus() -> io::Result<Vec<Cpu>> {
             let mut own = relations
                 .iter()
                 .filter(|it| it.ProcessorMask >> number & 1 == 1 && it.Relationship == kind);
-            // SAFETY: any bits are valid for that field, and only a cache is given a level.
             let found = own.find(|it| {
-                level == 0
-                    || unsafe {
-                        it.Anonymous.Cache.Level == level
-                            && it.Anonymous.Cache.Type != CacheInstruction
-                    }
+                // SAFETY: any bits are valid for that field.
+                let cache = unsafe { it.Anonymous.Cache };
+                level == 0 || (cache.Level == level && cache.Type != CacheInstruction)
             });
             found.map(|it| it.ProcessorMask.trailing_zeros() as usize)
         };

@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 use rankwire_transport_api::alarm;
 use tokio::{io::Interest, task, time};
 
-use super::{queue::Shared, stream::TICK};
+use super::Shared;
+use crate::ofi::stream::TICK;
 
 /// The timer's resolution.
 const SHORTEST_NAP: Duration = Duration::from_millis(1);

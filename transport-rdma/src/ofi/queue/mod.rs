@@ -1,5 +1,7 @@
 //! A NIC and its rails, as the rest of the transport sees them.
 
+mod progress;
+
 use std::{
     io,
     mem::{self, ManuallyDrop},
@@ -17,7 +19,6 @@ use super::{
     endpoint::Endpoint,
     info::Info,
     multiplexer::Multiplexer,
-    progress,
     stream::{Entry, HEADER, Peer, Stream},
 };
 use crate::{
