@@ -23,8 +23,8 @@ def output_of(command: list[str | Path], variables: dict[str, str] | None = None
     return result.stdout
 
 
-def build(kind: str, name: str) -> Path:
-    command = ["cargo", "build", "--release", "--manifest-path", HERE.parent / "Cargo.toml", kind, name]
+def build(kind: str, name: str, *options: str) -> Path:
+    command = ["cargo", "build", "--release", "--manifest-path", HERE.parent / "Cargo.toml", kind, name, *options]
     messages = map(json.loads, output_of([*command, "--message-format=json"]).splitlines())
     return next(Path(it["executable"]) for it in messages if it.get("executable") and it["target"]["name"] == name)
 

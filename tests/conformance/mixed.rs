@@ -90,10 +90,11 @@ fn every_rank_gets_the_bits_that_a_native_job_does() {
             }))
         };
     let mut programs = Vec::from_iter(others.split(':').chain([own]));
-    let native = run(&vec![own; programs.len()], "tcp");
-    assert!(programs.len() > 1 && native[0].lines().count() == 70);
     // Each is the root once, and reduces another share.
     for transports in ["tcp", "shm,tcp", "quic"] {
+        // A ring is cut to suit the transport, and that decides the order of operands.
+        let native = run(&vec![own; programs.len()], transports);
+        assert!(programs.len() > 1 && native[0].lines().count() == 70);
         assert_eq!(run(&programs, transports), native, "{programs:?} over {transports}");
         programs.rotate_left(1);
     }

@@ -25,6 +25,8 @@ fn job_with_hung<F>(
         let (end, others) = (end.clone(), others.clone());
         async move {
             world.agree(true).await?;
+            // A rank that is left out at once might still be in that call.
+            end.wait().await;
             if !hung.contains(&world.rank()) {
                 others(world).await?;
                 end.wait().await;

@@ -137,7 +137,7 @@ impl Engine {
             || membership.last_beat.is_some_and(|at| at.elapsed() > self.peer_timeout / 2)
     }
 
-    fn note_beat(&self) {
+    pub(super) fn note_beat(&self) {
         let membership = &mut *self.membership.lock();
         let has_paused = membership
             .last_beat

@@ -114,6 +114,8 @@ impl Engine {
         recorder: Option<Recorder>,
     ) -> (Arc<Self>, impl Future<Output = ()> + Send + use<>) {
         let (engine, alive) = Self::new(settings, roster, spin, lifeline, recorder);
+        // The rank may be stopped before its progress thread has first run.
+        engine.note_beat();
         let work =
             engine.clone().run(network, exit::Registration::new(engine.peers.chores.clone()));
         (engine, async move {

@@ -23,7 +23,7 @@ fn a_sound_host_shows_its_limits_and_settings_but_no_secret() {
         ("RANKWIRE_BUFFER", "3 MiB"),
         ("RANKWIRE_JOIN_TIMEOUT", "120s (default)"),
         ("secret", "RANKWIRE_SECRET"),
-        ("memfd", "can be reserved"),
+        ("memfd", "can be made and mapped"),
         ("Unix socket", "passes descriptors"),
         ("IPv4", "can listen"),
     ] {

@@ -38,7 +38,9 @@ fn serve() {
         fill(&stream, memory, number, SIZE);
         stream.synchronize().unwrap();
         stderr().write_all(&memory.to_ne_bytes()).unwrap();
-        stderr().write_all(&export(memory + 4096).unwrap().reserved.map(|it| it as u8)).unwrap();
+        stderr()
+            .write_all(&export(memory + 4096).unwrap().reserved.map(|it| it.to_ne_bytes()[0]))
+            .unwrap();
     }
     // The importer is gone, and the case has its result.
     std::mem::forget(stream);
