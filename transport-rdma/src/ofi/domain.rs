@@ -22,6 +22,9 @@ use crate::nic::{Access, Memory, Registration};
 /// No more operations than this are ever under way, since EFA does not guard the queue from overrun.
 pub const COMPLETIONS: usize = 4096;
 
+/// Shared by the threads that are closing something, so that the process's exit can wait for them.
+pub static CLOSING: parking_lot::RwLock<()> = parking_lot::RwLock::new(());
+
 /// One of libfabric's objects, until it is closed.
 pub struct Object<T>(NonNull<T>, AtomicBool);
 
@@ -65,6 +68,7 @@ impl<T> Object<T> {
     /// # Safety
     /// Nobody uses it meanwhile, or after it has been closed.
     pub unsafe fn close(&self) -> bool {
+        let _closing = CLOSING.read_recursive();
         // SAFETY: it is still open.
         let is_closed = self.1.load(Relaxed) || unsafe { (self.ops().close)(self.fid()) } == 0;
         self.1.store(is_closed, Relaxed);

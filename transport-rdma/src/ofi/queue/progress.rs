@@ -29,17 +29,21 @@ static ALL: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
 // SAFETY: the section holds pointers to functions of this type.
 #[unsafe(link_section = ".fini_array")]
 static STOP_AT_EXIT: extern "C" fn() = {
+    fn hold_for_good<G>(try_lock: impl Fn() -> Option<G>) {
+        // In a forked child, the holder may be gone.
+        let deadline = Instant::now() + Duration::from_secs(2);
+        while try_lock().map(mem::forget).is_none() && Instant::now() < deadline {
+            thread::yield_now();
+        }
+    }
     extern "C" fn stop() {
+        use crate::ofi::domain::CLOSING;
+
         for shared in ALL.try_lock().iter().flat_map(|all| all.iter().filter_map(Weak::upgrade)) {
-            // In a forked child, the holder of a lock may be gone.
-            let deadline = Instant::now() + TICK;
-            while shared.multiplexer.try_lock().map(mem::forget).is_none()
-                && Instant::now() < deadline
-            {
-                thread::yield_now();
-            }
+            hold_for_good(|| shared.multiplexer.try_lock());
             mem::forget(shared);
         }
+        hold_for_good(|| CLOSING.try_write());
     }
     stop
 };
