@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 KIB, MIB = 1 << 10, 1 << 20
 # These are timed by the `features` example, and the rest by `rankwire bench`.
-PROGRAMS = ["halo", "stencil", "buckets", "train", "threads", "launch", "serde", "ask"]
+PROGRAMS = ["halo", "stencil", "buckets", "train", "threads", "launch", "serde", "ask", "alltoallv", "ghosts"]
 UNITS = [(MIB, "MiB"), (KIB, "KiB"), (1, "B")]
 
 
@@ -66,6 +66,13 @@ HEADLINE = [
     Case("tcp", 2, "allreduce", ALLREDUCES),
     Case("tcp", 2, "halo", (512, 32 * KIB)),
     Case("tcp", 2, "buckets", (64 * KIB, 16 * MIB)),
+]
+
+SIMULATIONS = [
+    Case("shm", 2, "alltoallv", (8, 64 * KIB, MIB, 16 * MIB)),
+    Case("shm", 2, "ghosts", (64, 4 * KIB, 64 * KIB, MIB)),
+    Case("tcp", 2, "alltoallv", (8, 64 * KIB, 16 * MIB)),
+    Case("tcp", 2, "ghosts", (64, 64 * KIB)),
 ]
 
 BETWEEN = (36, 200, 1000, 4100, 12_000, 40_004, 150_000, 400_004, 2_500_000, 7_000_004)

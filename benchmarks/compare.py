@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 import programs
-from cases import HEADLINE, PROGRAMS, SWEEP, Case, size_label
+from cases import HEADLINE, PROGRAMS, SIMULATIONS, SWEEP, Case, size_label
 from rounds import Contestants, in_turns, rounded
 
 NAMES = {"openmpi": "Open MPI", "mpich": "MPICH", "intelmpi": "Intel MPI", "gloo": "Gloo"}
@@ -58,6 +58,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", type=Case.parse, help="such as shm:2:allreduce:8,65536")
     parser.add_argument("--sweep", action="store_true", help="the sizes and rank counts between the usual ones")
+    parser.add_argument("--simulations", action="store_true", help="uneven all-to-alls and unstructured ghosts")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--output", type=Path, default=programs.HERE.parent / "target/compare", help="a folder")
     args = parser.parse_args()
@@ -67,7 +68,7 @@ def main() -> None:
 
     print(HEADER)
     rows: list[Row] = []
-    for case in args.cases or (SWEEP if args.sweep else HEADLINE):
+    for case in args.cases or (SWEEP if args.sweep else SIMULATIONS if args.simulations else HEADLINE):
         # One size at a time, so that a round is over before the machine's speed changes.
         for size in case.sizes:
             rows.append(measure(replace(case, sizes=(size,)), args.rounds, rankwire, features, limits))

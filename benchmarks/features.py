@@ -10,6 +10,7 @@ from rounds import Contestants, medians, rounded
 
 SIZES = (8, 64 * KIB, 16 * MIB)
 MESSAGES = (8, 64 * KIB, 4 * MIB)
+BLOCKS = (24, 64 * KIB, 16 * MIB)
 LONG = (MIB, 16 * MIB)
 
 
@@ -41,6 +42,9 @@ def main() -> None:
         return partial(programs.time_rankwire, rankwire, Case(path, 2, operation, SIZES), "multi-thread", variables)
 
     print_against_first("shm, round trip", MESSAGES, features("shm", ["slice", "serde", "ask"], MESSAGES), rounds)
+    for ranks in [2, 6]:
+        even = {it: partial(programs.time_feature, rankwire, program, Case("shm", ranks, it, BLOCKS)) for it in ["alltoall", "alltoallv"]}
+        print_against_first(f"shm, {ranks} ranks, equal parts", BLOCKS, even, rounds)
     for checked in ["sum-i8", "sum-i32", "sum-i64", "prod-i32", "prod-u64", "prod-i64"]:
         print_against_first("shm, allreduce", LONG, features("shm", [f"wrapping-{checked}", checked], LONG), rounds)
     kinds, sizes = ["allreduce", "compute", "compute-beside", "sleep", "sleep-beside"], (16 * MIB,)

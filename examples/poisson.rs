@@ -11,7 +11,6 @@ use rankwire::{Error, Result, prelude::*};
 
 /// The solver stops when the residual has shrunk by this factor.
 const TOLERANCE: f64 = 1e-10;
-const ROW_MAJOR: &str = "a new array is contiguous and row-major";
 
 /// This rank's block, inside one layer of ghosts.
 type Field = Array3<f64>;
@@ -71,8 +70,7 @@ async fn solve(
     let goal = squared_norm * TOLERANCE * TOLERANCE;
 
     for iteration in 1..=max_iterations {
-        let cells = direction.as_slice_mut().expect(ROW_MAJOR);
-        halo.start(cells)?.finish(cells).await?;
+        halo.start(&direction)?.finish(&mut direction).await?;
         negative_laplacian(&direction, &mut product);
 
         let step = squared_norm / dot(world, &direction, &product).await?;

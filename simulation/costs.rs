@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use rankwire::{internals::world_of, prelude::*};
-use rankwire_transport_api::roster::Member;
+use rankwire_transport_api::roster::{Member, Roster};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
@@ -41,7 +41,8 @@ async fn allreduce(worlds: &[Comm], len: usize) {
     ends.into_iter().for_each(Result::unwrap);
 }
 
-fn cost(size: usize, len: usize) -> Cost {
+/// Every frame takes a millisecond.
+pub fn on_a_host_each(size: usize) -> (Scenario, Roster) {
     let scenario = Scenario {
         size,
         verify: false,
@@ -56,6 +57,11 @@ fn cost(size: usize, len: usize) -> Cost {
     roster.hosts = vec![roster.hosts[0].clone(); size].into();
     roster.members =
         Vec::from_iter((0..size as u32).map(|host| Member { host, ..roster.members[0] })).into();
+    (scenario, roster)
+}
+
+fn cost(size: usize, len: usize) -> Cost {
+    let (scenario, roster) = on_a_host_each(size);
     let sent = Arc::new(Mutex::new(vec![0; size]));
     let counted = sent.clone();
     let tap: Tap = Box::new(move |rank, frame| {

@@ -1,4 +1,4 @@
-//! Noting the largest allocation of each thread.
+//! Noting what each thread allocates.
 
 use std::{
     alloc::{GlobalAlloc, Layout, System},
@@ -9,6 +9,7 @@ struct Watching;
 
 thread_local! {
     static LARGEST: Cell<usize> = const { Cell::new(0) };
+    static TOTAL: Cell<usize> = const { Cell::new(0) };
 }
 
 #[global_allocator]
@@ -17,6 +18,7 @@ static ALLOCATOR: Watching = Watching;
 // SAFETY: every request goes to the system's allocator unchanged.
 unsafe impl GlobalAlloc for Watching {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        TOTAL.set(TOTAL.get() + layout.size());
         LARGEST.set(LARGEST.get().max(layout.size()));
         // SAFETY: the caller's promises are passed on.
         unsafe { System.alloc(layout) }
@@ -31,4 +33,9 @@ unsafe impl GlobalAlloc for Watching {
 /// The most that this thread has asked for at once since the last call.
 pub fn take_largest_allocation() -> usize {
     LARGEST.take()
+}
+
+/// All the bytes that this thread has asked for.
+pub fn allocated() -> usize {
+    TOTAL.get()
 }

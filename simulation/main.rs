@@ -13,6 +13,7 @@ mod joining;
 mod journal;
 mod judge;
 mod link;
+mod neighbours;
 mod network;
 mod newcomer;
 mod program;

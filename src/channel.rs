@@ -9,7 +9,7 @@ use std::{
 
 use bytemuck::Pod;
 use futures_util::{
-    FutureExt, Stream, StreamExt,
+    FutureExt, Stream, StreamExt, TryFutureExt,
     future::Either,
     stream::{self, BoxStream},
 };
@@ -23,9 +23,9 @@ use sync_wrapper::SyncWrapper;
 use crate::{
     Comm, Data, DataMut, ErrorKind, Message, Pending, Result,
     data::{source, target},
-    message::encode,
+    message::{Posted, encode},
     pending::lend,
-    place::{Place, Source, Target, Tenure},
+    place::{Locate, Place, Source, Target, Tenure},
 };
 
 /// Sends on a channel, to any rank of its group.
@@ -136,6 +136,12 @@ impl<T: Pod + Send + Sync> Sender<[T]> {
     #[track_caller]
     pub fn start_send<B: Data<Element = T> + 'static>(&self, to: usize, elements: B) -> Pending<B> {
         let (sender, place) = (self.raw.clone(), B::place(&elements, Tenure::Owned));
+        if let Some(reason) = place.refusal() {
+            let (elements, returned) = lend(elements);
+            return Pending::send(self.raw.group(), 0, returned, async move {
+                (Err(invalid(reason)), elements).0
+            });
+        }
         let (bytes, (elements, returned)) = (B::bytes(&elements).len(), lend(elements));
         let sending = match place.into_device() {
             None => {
@@ -184,6 +190,41 @@ impl<T: Message + ?Sized> Receiver<T> {
         self.raw.receive(Some(from), T::destination(self.raw.group()), |_, message| message)
     }
 
+    /// Like [`recv`](Self::recv), but gives `None` in place of waiting.
+    ///
+    /// A long message may take several calls, each of which brings it further. So may finding out that the
+    /// senders are gone.
+    ///
+    /// # Errors
+    /// As for `recv`.
+    #[track_caller]
+    pub fn try_recv(&self) -> Result<Option<(usize, T::Owned)>> {
+        self.raw.try_receive(T::destination(self.raw.group()))
+    }
+
+    /// Waits for the next message, and returns its sender and its length. It stays queued, and is the one that
+    /// the next [`recv`](Self::recv) takes.
+    ///
+    /// The length is in elements, or for a serde type, in bytes of its encoding.
+    ///
+    /// # Errors
+    /// As for `recv`.
+    ///
+    /// # Cancel safety
+    /// A dropped probe changes nothing.
+    #[track_caller]
+    pub fn probe(&self) -> impl Future<Output = Result<(usize, usize)>> + Send + '_ {
+        self.raw.probe(None).map_ok(|(from, len)| (from, len / T::UNIT))
+    }
+
+    /// Like [`probe`](Self::probe), for the next message from rank `from`.
+    ///
+    /// It has the errors of [`recv_from`](Self::recv_from), and is cancel safe.
+    #[track_caller]
+    pub fn probe_from(&self, from: usize) -> impl Future<Output = Result<usize>> + Send + '_ {
+        self.raw.probe(Some(from)).map_ok(|(_, len)| len / T::UNIT)
+    }
+
     /// What [`recv`](Self::recv) gives, as a stream that ends in place of `Closed`.
     ///
     /// Its items have the errors of `recv`. Dropping a call of `next` loses no message.
@@ -217,6 +258,32 @@ impl<T: Pod + Send + Sync> Receiver<[T]> {
     ) -> impl Future<Output = Result<usize>> + Send + 'a {
         let Target { bytes, place } = target(buffer);
         place.receive(&self.raw, from, bytes, size_of::<T>())
+    }
+
+    /// Starts a [`recv_into`](Self::recv_into) that advances while the caller computes. It gives the buffer back
+    /// with the message's length, and has the same errors.
+    ///
+    /// # Cancel safety
+    /// Dropping the [`Pending`] takes the receive back, so that its message goes to the next. One that it has got
+    /// already is dropped with the buffer, so pass `&mut pending` to `select!` or a timeout.
+    #[track_caller]
+    pub fn start_recv<B: DataMut<Element = T> + 'static>(
+        &self,
+        from: usize,
+        mut buffer: B,
+    ) -> Pending<(B, usize)> {
+        let place = B::place_mut(&mut buffer, Tenure::Owned);
+        let (group, (lent, returned)) = (self.raw.group(), lend((buffer, 0)));
+        if let Some(reason) = place.refusal() {
+            return Pending::receive(
+                group,
+                returned,
+                async move { (Err(invalid(reason)), lent).0 },
+            );
+        }
+        let on_device = place.into_device();
+        let room = Posted::new(lent, on_device.as_ref().map(|it| it.range().len()));
+        Pending::receive(group, returned, self.raw.receive_owned(from, room, on_device))
     }
 }
 

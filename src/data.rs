@@ -12,6 +12,13 @@ use crate::{
 /// Elements that a call reads: [`HostData`], or with the `cuda` feature a cudarc slice or view.
 ///
 /// This trait is sealed, and the items of its private supertraits are not a stable interface.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a buffer of plain elements",
+    note = "pass a slice, an array, a `Vec` or a `Buffer` of numbers, or of a struct that derives `bytemuck::Pod`",
+    note = "for one value, use `allreduce_value` or `std::slice::from_ref`. For `bool`s, use `u8`",
+    note = "for a `String`, nested `Vec`s or any other serde type, use a `*_values` collective or a channel of that type",
+    note = "ndarray's arrays need the `ndarray` feature, and cudarc's slices the `cuda` feature"
+)]
 pub trait Data: Readable + Send + Sync {
     /// The type of the elements.
     type Element: Pod + Send + Sync;
@@ -20,12 +27,28 @@ pub trait Data: Readable + Send + Sync {
 /// [`Data`] that a call may also write.
 ///
 /// This trait is sealed, and the items of its private supertraits are not a stable interface.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a buffer of plain elements that can be written",
+    note = "pass `&mut` a slice, an array, a `Vec` or a `Buffer` of numbers, or of a struct that derives `bytemuck::Pod`",
+    note = "for one value, use `allreduce_value` or `std::slice::from_mut`. For `bool`s, use `all`, `any` or `u8`",
+    note = "for a `String`, nested `Vec`s or any other serde type, use a `*_values` collective or a channel of that type",
+    note = "ndarray's arrays need the `ndarray` feature, and cudarc's slices the `cuda` feature"
+)]
 pub trait DataMut: Data + Writable {}
 
 /// [`Data`] in host memory: a slice, an array, a `Vec`, a `Box<[T]>`, a [`Buffer`], [`Bytes`] or
 /// [`BytesMut`].
 ///
+/// With the `ndarray` feature, that crate's arrays and views are too. One that is not contiguous and
+/// row-major is `InvalidArgument`.
+///
 /// This trait is sealed, and the items of its private supertraits are not a stable interface.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a buffer of plain elements in host memory",
+    note = "pass a slice, an array, a `Vec` or a `Buffer` of numbers, or of a struct that derives `bytemuck::Pod`",
+    note = "on a device, use the `*_into` form of the call, or copy to the host first",
+    note = "ndarray's arrays need the `ndarray` feature"
+)]
 pub trait HostData: Data {}
 
 pub(crate) mod sealed {
@@ -48,9 +71,18 @@ pub(crate) mod sealed {
     }
 }
 
+/// The bytes of a buffer on the host, or why a call cannot take it.
 #[inline]
-pub(crate) fn bytes<B: HostData + ?Sized>(data: &B) -> &[u8] {
-    Readable::bytes(data)
+pub(crate) fn bytes<B: HostData + ?Sized>(data: &B) -> Result<&[u8], String> {
+    let source = source(data);
+    source.extent().check().map(|()| source.bytes)
+}
+
+/// Likewise, to write.
+#[inline]
+pub(crate) fn bytes_mut<B: HostData + DataMut + ?Sized>(data: &mut B) -> Result<&mut [u8], String> {
+    let target = target(data);
+    target.extent().check().map(|()| target.bytes)
 }
 
 /// A buffer that a call borrows to read.
@@ -90,10 +122,12 @@ impl<B: DataMut> Placed<B> {
 
 macro_rules! readable {
     ($([$($generics:tt)*] $type:ty: $element:ty),*) => {$(
+        #[diagnostic::do_not_recommend]
         impl<$($generics)*> Data for $type {
             type Element = $element;
         }
 
+        #[diagnostic::do_not_recommend]
         impl<$($generics)*> HostData for $type {}
 
         impl<$($generics)*> Readable for $type {
@@ -116,6 +150,7 @@ macro_rules! writable {
     ($([$($generics:tt)*] $type:ty: $element:ty),*) => {$(
         readable!([$($generics)*] $type: $element);
 
+        #[diagnostic::do_not_recommend]
         impl<$($generics)*> DataMut for $type {}
 
         impl<$($generics)*> Writable for $type {
@@ -144,10 +179,12 @@ writable!(
 
 macro_rules! reference {
     ($($type:ty),*) => {$(
+        #[diagnostic::do_not_recommend]
         impl<B: Data + ?Sized> Data for $type {
             type Element = B::Element;
         }
 
+        #[diagnostic::do_not_recommend]
         impl<B: HostData + ?Sized> HostData for $type {}
 
         impl<B: Data + ?Sized> Readable for $type {
@@ -168,6 +205,7 @@ macro_rules! reference {
 
 reference!(&B, &mut B);
 
+#[diagnostic::do_not_recommend]
 impl<B: DataMut + ?Sized> DataMut for &mut B {}
 
 impl<B: DataMut + ?Sized> Writable for &mut B {

@@ -21,6 +21,8 @@
 //! `Send` and run on any executor, or on none with [`block_on`].
 
 mod actor;
+#[cfg(feature = "ndarray")]
+mod arrays;
 mod buffer;
 mod builder;
 mod channel;
@@ -28,6 +30,7 @@ mod comm;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 mod data;
+mod ghosts;
 mod grid;
 #[cfg(feature = "_internals")]
 #[doc(hidden)]
@@ -47,6 +50,7 @@ mod unavailable;
 mod window;
 
 pub use half::{bf16, f16};
+pub use num_complex::Complex;
 pub use rankwire_base::{
     block_on,
     error::{Error, ErrorKind, Result},
@@ -59,13 +63,14 @@ pub use self::{
     channel::{Messages, Receiver, Sender},
     comm::Comm,
     data::{Data, DataMut, HostData},
+    ghosts::{GhostExchange, Ghosts},
     grid::{Corners, Exchange, Grid, Halo},
     local::local,
     local_rank::local_rank,
     message::Message,
     op::{
-        Avg, BitAnd, BitOr, BitXor, Max, Min, Number, Op, Operator, Prod, Sum, WrappingProd,
-        WrappingSum,
+        Avg, BitAnd, BitOr, BitXor, Max, Min, Number, Numeric, Op, Operator, Prod, Sum,
+        WrappingProd, WrappingSum,
     },
     pending::Pending,
     route::{Rejection, Route},
@@ -77,14 +82,15 @@ pub use self::{
 pub mod prelude {
     pub use crate::{
         Actor, ActorRef, Avg, BitAnd, BitOr, BitXor, Buffer, Comm, Corners, Data, DataMut, Epoch,
-        ErrorKind, Grid, Halo, HostData, Max, Min, Number, Op, Operator, Pending, Prod, Receiver,
-        Running, Sender, Sum, Window, WrappingProd, WrappingSum, bf16, f16,
+        ErrorKind, Ghosts, Grid, Halo, HostData, Max, Min, Number, Op, Operator, Pending, Prod,
+        Receiver, Running, Sender, Sum, Window, WrappingProd, WrappingSum, bf16, f16,
     };
 }
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/guide.md")]
+#[doc = include_str!("../docs/simulations.md")]
 #[doc = include_str!("../docs/recovery.md")]
 #[doc = include_str!("../docs/troubleshooting.md")]
 #[cfg_attr(feature = "cuda", doc = include_str!("../docs/gpu.md"))]

@@ -12,11 +12,16 @@ use rankwire_core::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::Result;
+use crate::{DataMut, Result, pending::Lent};
 
 /// What a channel carries: any serde type, or `[T]` for plain elements, which skip serde.
 ///
 /// This trait is sealed, and the items of its private supertraits are not a stable interface.
+#[diagnostic::on_unimplemented(
+    message = "a channel cannot carry `{Self}`",
+    note = "derive serde's `Serialize` and `Deserialize` for it, and let it own its data, as `String` does",
+    note = "for numbers or a `bytemuck::Pod` struct, `channel::<[T]>` sends slices without serde"
+)]
 pub trait Message: sealed::Carried<<Self as Message>::Owned> + 'static {
     /// What a receive returns: the type itself, or `Vec<T>` for `[T]`.
     type Owned;
@@ -26,6 +31,9 @@ pub(crate) mod sealed {
     use super::{Arc, Destination, Group, Result, Signature};
 
     pub trait Carried<Owned> {
+        /// The bytes that count as one in a message's length.
+        const UNIT: usize;
+
         fn signature() -> Result<Signature>;
         fn destination(group: &Arc<Group>) -> impl Destination<Output = Owned> + '_;
     }
@@ -62,11 +70,14 @@ pub(crate) fn no_empty_elements<T>() -> Result<(), String> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Serialize + DeserializeOwned + 'static> Message for T {
     type Owned = T;
 }
 
 impl<T: Serialize + DeserializeOwned + 'static> sealed::Carried<T> for T {
+    const UNIT: usize = 1;
+
     fn signature() -> Result<Signature> {
         Ok(Signature::of_serde::<T>())
     }
@@ -77,11 +88,14 @@ impl<T: Serialize + DeserializeOwned + 'static> sealed::Carried<T> for T {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Pod + Send + Sync> Message for [T] {
     type Owned = Vec<T>;
 }
 
 impl<T: Pod + Send + Sync> sealed::Carried<Vec<T>> for [T] {
+    const UNIT: usize = size_of::<T>();
+
     fn signature() -> Result<Signature> {
         no_empty_elements::<T>().map_err(invalid)?;
         Ok(Signature::of_slice::<T>())
@@ -204,5 +218,46 @@ impl Destination for Borrowed<'_> {
     #[inline]
     fn finish(&mut self, len: usize) -> Result<usize, String> {
         Ok(len / self.element)
+    }
+}
+
+/// Receives into a buffer that it holds, and notes the number of elements beside that.
+pub(crate) struct Posted<B> {
+    lent: Lent<(B, usize)>,
+    len: usize,
+    overwritten: usize,
+}
+
+impl<B: DataMut> Posted<B> {
+    pub fn new(lent: Lent<(B, usize)>, len_on_device: Option<usize>) -> Self {
+        Self { len: len_on_device.unwrap_or(B::bytes(&lent.0).len()), lent, overwritten: 0 }
+    }
+}
+
+impl<B: DataMut> ReceiveBuffer for Posted<B> {
+    fn prepare(&mut self, len: usize) -> Result<(), String> {
+        check_fit(len, self.len, size_of::<B::Element>())
+            .and_then(|()| check_covers(len, self.overwritten))
+    }
+
+    fn mark_overwritten(&mut self, len: usize) {
+        self.overwritten = self.overwritten.max(len);
+    }
+
+    fn bytes(&mut self) -> &mut [u8] {
+        B::bytes_mut(&mut self.lent.0)
+    }
+}
+
+impl<B: DataMut> Destination for Posted<B> {
+    type Output = ();
+
+    fn room(&mut self) -> &mut impl ReceiveBuffer {
+        self
+    }
+
+    fn finish(&mut self, len: usize) -> Result<(), String> {
+        self.lent.1 = len / size_of::<B::Element>();
+        Ok(())
     }
 }

@@ -10,16 +10,17 @@
 
 #![allow(non_upper_case_globals)]
 
-use std::fmt;
+use std::{any::type_name, fmt};
 
 use bytemuck::Pod;
 use half::{bf16, f16};
+use num_complex::Complex;
 use rankwire_collectives::{
-    Custom, Reduction,
+    Custom, Element, Reduction,
     kernel::{ElementType, Operator as Builtin},
 };
 
-/// A built-in operator. It applies to every [`Number`], except where its constant says otherwise.
+/// A built-in operator. It applies to every [`Numeric`] type, except where its constant says otherwise.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Op(pub(crate) Builtin);
 
@@ -53,25 +54,59 @@ impl fmt::Debug for Op {
 /// An integer of any width, `f16`, `bf16`, `f32` or `f64`.
 ///
 /// This trait is sealed, and the items of its private supertraits are not a stable interface.
-pub trait Number: Pod + Send + Sync + sealed::Typed {}
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not one of Rankwire's number types",
+    note = "use an integer, `f16`, `bf16`, `f32` or `f64`"
+)]
+pub trait Number: Numeric + PartialOrd {}
+
+/// A [`Number`], a [`Complex`] one, or an array of those. Arrays are reduced entry by entry.
+///
+/// Complex numbers take [`Sum`], [`WrappingSum`] and [`Avg`].
+///
+/// This trait is sealed, and the items of its private supertraits are not a stable interface.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not made of numbers",
+    note = "use an integer, a float, a `Complex`, or an array of those, such as `[f64; 3]`"
+)]
+pub trait Numeric: Pod + Send + Sync + sealed::Typed {}
 
 /// A way to reduce elements of type `T`: an [`Op`], or what [`from_fn`] returns.
 ///
 /// This trait is sealed, and the items of its private supertraits are not a stable interface.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot reduce elements of type `{T}`",
+    note = "`Sum` and the other built-in operators take numbers, `Complex` ones, and arrays of those",
+    note = "for a struct, derive `bytemuck::Pod` and pass `rankwire::op::from_fn(|a, b| ..)`, which any closure needs round it",
+    note = "for a `bool`, use `all` or `any`. For a value with its rank, use `min_loc` or `max_loc`"
+)]
 pub trait Operator<T>: Send + Sync + sealed::Reduces<T> {}
 
 pub(crate) mod sealed {
-    use super::{ElementType, Reduction};
+    use super::{Element, ElementType, Reduction};
 
     pub trait Typed {
         #[doc(hidden)]
         const RANKWIRE_ELEMENT: ElementType;
+        #[doc(hidden)]
+        const RANKWIRE_IS_COMPLEX: bool = false;
+        /// How many real or complex numbers it has, if it is an array.
+        #[doc(hidden)]
+        const RANKWIRE_LEN: Option<usize> = None;
+
+        /// Appends the length of each of its axes.
+        #[doc(hidden)]
+        fn rankwire_axes(_shape: &mut Vec<usize>) {}
     }
 
     pub trait Reduces<T> {
         /// An error says why the operator does not apply.
         #[doc(hidden)]
         fn reduction(this: &Self) -> Result<Reduction<'_>, String>;
+
+        /// The element type, as the operator sees it.
+        #[doc(hidden)]
+        fn element() -> Element;
 
         /// Whether there is a `reduction`, which this tells without looking it up.
         #[doc(hidden)]
@@ -83,7 +118,11 @@ pub(crate) mod sealed {
 
 macro_rules! numbers {
     ($($type:ty: $name:ident),*) => {$(
+        #[diagnostic::do_not_recommend]
         impl Number for $type {}
+
+        #[diagnostic::do_not_recommend]
+        impl Numeric for $type {}
 
         impl sealed::Typed for $type {
             const RANKWIRE_ELEMENT: ElementType = ElementType::$name;
@@ -95,12 +134,56 @@ numbers!(i8: I8, i16: I16, i32: I32, i64: I64, i128: I128, isize: Isize);
 numbers!(u8: U8, u16: U16, u32: U32, u64: U64, u128: U128, usize: Usize);
 numbers!(f16: F16, bf16: Bf16, f32: F32, f64: F64);
 
-impl<T: Number> Operator<T> for Op {}
+#[diagnostic::do_not_recommend]
+impl<T: Number> Numeric for Complex<T> {}
 
-impl<T: Number> sealed::Reduces<T> for Op {
+impl<T: Number> sealed::Typed for Complex<T> {
+    const RANKWIRE_ELEMENT: ElementType = T::RANKWIRE_ELEMENT;
+    const RANKWIRE_IS_COMPLEX: bool = true;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Numeric, const N: usize> Numeric for [T; N] {}
+
+impl<T: Numeric, const N: usize> sealed::Typed for [T; N] {
+    const RANKWIRE_ELEMENT: ElementType = T::RANKWIRE_ELEMENT;
+    const RANKWIRE_IS_COMPLEX: bool = T::RANKWIRE_IS_COMPLEX;
+    const RANKWIRE_LEN: Option<usize> = Some(match T::RANKWIRE_LEN {
+        Some(len) => N * len,
+        None => N,
+    });
+
+    fn rankwire_axes(shape: &mut Vec<usize>) {
+        shape.push(N);
+        T::rankwire_axes(shape);
+    }
+}
+
+impl Op {
+    /// Whether it may work on the real and the imaginary parts apart.
+    #[inline]
+    fn suits<T: Numeric>(self) -> bool {
+        !T::RANKWIRE_IS_COMPLEX || [Sum, WrappingSum, Avg].contains(&self)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Numeric> Operator<T> for Op {}
+
+impl<T: Numeric> sealed::Reduces<T> for Op {
+    #[inline]
+    fn element() -> Element {
+        Element::compound(
+            T::RANKWIRE_ELEMENT,
+            T::RANKWIRE_IS_COMPLEX,
+            T::RANKWIRE_LEN,
+            type_name::<T>(),
+        )
+    }
+
     #[inline]
     fn check(this: &Self) -> Result<(), String> {
-        match this.0.applies_to(T::RANKWIRE_ELEMENT) {
+        match this.0.applies_to(T::RANKWIRE_ELEMENT) && this.suits::<T>() {
             true => Ok(()),
             false => <Self as sealed::Reduces<T>>::reduction(this).map(drop),
         }
@@ -108,12 +191,14 @@ impl<T: Number> sealed::Reduces<T> for Op {
 
     #[inline]
     fn reduction(this: &Self) -> Result<Reduction<'_>, String> {
+        if !this.suits::<T>() {
+            return Err(format!(
+                "{this:?} does not apply to complex numbers. Pass a function, such as `op::from_fn(|a, b| a * b)`"
+            ));
+        }
         Reduction::builtin(this.0, T::RANKWIRE_ELEMENT).ok_or_else(|| {
             let kind = if *this == Avg { "floats" } else { "integers" };
-            format!(
-                "{this:?} applies to {kind}, and the elements are {}",
-                T::RANKWIRE_ELEMENT.name()
-            )
+            format!("{this:?} applies to {kind}, and the elements are {}", type_name::<T>())
         })
     }
 }
@@ -139,9 +224,14 @@ pub fn from_fn<T: Pod, F: Fn(T, T) -> T + Send + Sync>(function: F) -> FromFn<T,
     FromFn(Custom::new(function))
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Pod, F: Fn(T, T) -> T + Send + Sync> Operator<T> for FromFn<T, F> {}
 
 impl<T: Pod, F: Fn(T, T) -> T + Send + Sync> sealed::Reduces<T> for FromFn<T, F> {
+    fn element() -> Element {
+        Element::of::<T>()
+    }
+
     fn reduction(this: &Self) -> Result<Reduction<'_>, String> {
         Ok(Reduction::Custom(&this.0))
     }

@@ -8,10 +8,10 @@ use std::{
     panic,
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll, ready},
+    task::{Context, Poll, Waker, ready},
 };
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use rankwire_base::{error::invalid, fork};
 use rankwire_core::{
@@ -31,12 +31,20 @@ use crate::Result;
 /// # Cancel safety
 /// It runs on when it is dropped, and [`close`](crate::Comm::close) waits for it. If a send fails
 /// and has not been awaited, `close` returns its error. A collective that fails breaks its group, as ever.
+/// Only a [receive](crate::Receiver::start_recv) is taken back.
 #[must_use = "await it to learn whether the operation succeeded"]
 pub struct Pending<T> {
     /// `None` if it was started in a forked child, or has been awaited.
     call: Option<Arc<Started>>,
     returned: Arc<Returned<T>>,
     engine: Arc<Engine>,
+    receive: Option<Arc<Mutex<Receive>>>,
+}
+
+/// A receive that is gone by the time its [`Pending`] is, whichever thread polls it.
+struct Receive {
+    future: Option<BoxFuture<'static, Result<()>>>,
+    waker: Waker,
 }
 
 /// Where an operation leaves its buffers.
@@ -108,7 +116,34 @@ impl<T: Send + 'static> Pending<T> {
             .check_process()
             .is_ok()
             .then(|| Started::new(Box::pin(operation.inspect(|_| drop(working)))));
-        Self { call, returned, engine: group.engine().clone() }
+        Self { call, returned, engine: group.engine().clone(), receive: None }
+    }
+
+    /// Like [`start`](Self::start), for a receive. If that ran on unseen, it would swallow a later message.
+    pub(crate) fn receive(
+        group: &Arc<Group>,
+        returned: Arc<Returned<T>>,
+        receiving: impl Future<Output = Result<()>> + Send + 'static,
+    ) -> Self {
+        let receive = Arc::new(Mutex::new(Receive {
+            future: Some(Box::pin(receiving)),
+            waker: Waker::noop().clone(),
+        }));
+        let shared = receive.clone();
+        let operation = poll_fn(move |context| {
+            let Receive { future, waker } = &mut *shared.lock();
+            waker.clone_from(context.waker());
+            let outcome =
+                ready!(future.as_mut().map_or(Poll::Ready(Ok(())), |it| it.poll_unpin(context)));
+            *future = None;
+            Poll::Ready(outcome)
+        });
+        let mut pending = Self::start(group, Work::Other, 0, returned, operation);
+        pending.receive = Some(receive);
+        if pending.call.is_none() {
+            pending.take_receive_back();
+        }
+        pending
     }
 
     /// Like [`start`](Self::start), for an operation whose failure nothing else would show.
@@ -141,6 +176,13 @@ impl<T> Pending<T> {
         self.call().into_iter().for_each(|call| self.engine.started.adopt(call));
     }
 
+    fn take_receive_back(&mut self) {
+        if let Some(receive) = self.receive.take() {
+            let Receive { future, waker } = &mut *receive.lock();
+            future.take().inspect(|_| waker.wake_by_ref());
+        }
+    }
+
     fn call(&self) -> Option<&Arc<Started>> {
         self.call.as_ref().filter(|_| !self.engine.owner().in_forked_child())
     }
@@ -166,6 +208,8 @@ impl<T> Pending<T> {
     /// Dropping the future is dropping the `Pending`.
     pub async fn recover(mut self) -> (T, Result<()>) {
         let outcome = poll_fn(|context| self.poll_outcome(context)).await;
+        // One that its runtime has dropped still holds the buffer.
+        self.take_receive_back();
         (self.take_buffers(), outcome)
     }
 
@@ -191,11 +235,14 @@ impl<T> Pending<T> {
 
 impl<T> Drop for Pending<T> {
     fn drop(&mut self) {
-        self.leave();
         if self.engine.owner().in_forked_child() {
             // The future is the parent's, with its buffers.
-            mem::forget(self.call.take());
+            return mem::forget((self.call.take(), self.receive.take()));
         }
+        if self.call.is_some() {
+            self.take_receive_back();
+        }
+        self.leave();
     }
 }
 

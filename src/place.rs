@@ -10,6 +10,12 @@ pub use rankwire_transport_api::device::Tenure;
 /// What a call needs of a buffer beyond its bytes on the host.
 pub trait Locate: Send + Sync {
     fn device(&self) -> Option<&dyn DeviceBuffer>;
+
+    /// Why no call can take the buffer. It then shows no bytes.
+    #[inline(always)]
+    fn refusal(&self) -> Option<&'static str> {
+        None
+    }
 }
 
 /// That, and the channel calls, whose futures differ in type.
@@ -36,6 +42,11 @@ impl<P: Locate> Locate for &P {
     #[inline(always)]
     fn device(&self) -> Option<&dyn DeviceBuffer> {
         P::device(self)
+    }
+
+    #[inline(always)]
+    fn refusal(&self) -> Option<&'static str> {
+        P::refusal(self)
     }
 }
 
@@ -95,18 +106,26 @@ pub(crate) struct Extent<'a> {
     /// In bytes.
     pub len: usize,
     on_host: &'a [u8],
+    refusal: Option<&'static str>,
 }
 
 impl<'a> Extent<'a> {
     #[inline(always)]
     fn new(on_host: &'a [u8], place: &impl Locate) -> Self {
-        Self { len: place.device().map_or(on_host.len(), |buffer| buffer.range().len()), on_host }
+        let len = place.device().map_or(on_host.len(), |buffer| buffer.range().len());
+        Self { len, on_host, refusal: place.refusal() }
+    }
+
+    /// Fails if no call can take the buffer. Every call must ask before it looks at the length.
+    #[inline(always)]
+    pub fn check(self) -> Result<(), String> {
+        self.refusal.map_or(Ok(()), |reason| Err(reason.into()))
     }
 
     /// That of `buffer`, or of nothing.
     #[cfg(feature = "cuda")]
     pub fn on_device(buffer: Option<&dyn DeviceBuffer>) -> Self {
-        Self { len: buffer.map_or(0, |it| it.range().len()), on_host: &[] }
+        Self { len: buffer.map_or(0, |it| it.range().len()), on_host: &[], refusal: None }
     }
 
     /// Whether peers on this host can map it.

@@ -2,8 +2,8 @@
 //!
 //! usage: features KIND BYTES, where KIND is one of
 //! - `slice`, `serde`, `ask`, which take a round trip
-//! - `halo`, `buckets`, `threads`, `stencil`, `train`, `launch`, which have twins in `peers/mpi_bench.c`
-//! - `allreduce`, `compute`, `sleep`, `compute-beside`, `sleep-beside`
+//! - `halo`, `buckets`, `threads`, `stencil`, `train`, `launch`, `alltoallv`, `ghosts`, which have twins in `peers/mpi_bench.c`
+//! - `alltoall`, `allreduce`, `compute`, `sleep`, `compute-beside`, `sleep-beside`
 //! - `sum-TYPE`, `prod-TYPE`, and either with `wrapping-` before it, for `i8`, `i32`, `u64` or `i64`
 
 mod timing;
@@ -119,6 +119,8 @@ async fn main() -> Result<()> {
         "halo" | "stencil" => {
             twins::stencil(&world, size_of_val(&values[..]), kind == "stencil").await?
         }
+        "alltoall" | "alltoallv" => twins::alltoall(&world, &values, kind == "alltoallv").await?,
+        "ghosts" => twins::ghosts(&world, size_of_val(&values[..]) / 8).await?,
         "buckets" => twins::buckets(&world, values.len()).await?,
         "threads" => twins::threads(&world, &values).await?,
         "train" => twins::train(&world, values.len()).await?,

@@ -73,6 +73,33 @@ pub async fn stencil(world: &Comm, face_bytes: usize, sweeps: bool) -> Result<f6
     .await
 }
 
+pub async fn alltoall(world: &Comm, values: &[f32], has_counts: bool) -> Result<f64> {
+    let counts = vec![values.len() / world.size(); world.size()];
+    let sent = Vec::from_iter((0..counts[0] * world.size()).map(|it| it as f32));
+    let mut received = sent.clone();
+    match has_counts {
+        true => {
+            seconds(world, async || {
+                world.alltoallv_into(&sent, &counts, &mut received, &counts).await
+            })
+            .await
+        }
+        false => seconds(world, async || world.alltoall(&sent, &mut received).await).await,
+    }
+}
+
+/// Each rank needs `count` of the next one's elements, which are one in eight and unevenly spaced.
+pub async fn ghosts(world: &Comm, count: usize) -> Result<f64> {
+    let next = (world.rank() + 1) % world.size();
+    let mut plan = world
+        .ghosts::<f64>(&Vec::from_iter((0..count).map(|it| (next, 8 * it + 5 * it % 8))))
+        .await?;
+    let (owned, mut ghosts) = (vec![world.rank() as f64 + 1.0; 8 * count], vec![0.0; count]);
+    let each = seconds(world, async || plan.fill(&owned, &mut ghosts).await).await;
+    assert!(ghosts.iter().all(|&ghost| ghost == next as f64 + 1.0), "a wrong ghost");
+    each
+}
+
 pub async fn buckets(world: &Comm, count: usize) -> Result<f64> {
     let (mut parts, mut pending) = (vec![vec![0.0f32; count / BUCKETS]; BUCKETS], Vec::new());
     seconds(world, async || {

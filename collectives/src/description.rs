@@ -63,12 +63,28 @@ operations! {
     Open "open",
     Fence "fence",
     Close "close",
+    AllgatherInPlace "allgather_in_place",
+    AllgathervInto "allgatherv_into",
+    GathervInto "gatherv_into",
+    ScattervInto "scatterv_into",
+    AlltoallvInto "alltoallv_into",
+    ReduceScatterv "reduce_scatterv",
+    Exchange "exchange",
+    Ghosts "ghosts",
+    MinLoc "min_loc",
+    MaxLoc "max_loc",
+    All "all",
+    Any "any",
+    Line "line",
+    WriteNpy "write_npy",
+    ReadNpy "read_npy",
 }
 
 /// The type of a buffer's elements.
 #[derive(Clone, Copy, Debug)]
 pub struct Element {
-    /// Below [`Self::SIZES`], a number type. Else it has the size in its low bits.
+    /// The low bits hold a number type, or with [`Self::SIZES`] set, the size of another. The high bits tell how
+    /// many numbers make an element, if it is made of several.
     tag: u32,
     pub(crate) fingerprint: u64,
     pub(crate) size: usize,
@@ -77,6 +93,8 @@ pub struct Element {
 
 impl Element {
     const SIZES: u32 = 1 << 10;
+    const COMPLEX: u32 = 1 << 11;
+    const ARRAY: u32 = 1 << 12;
 
     /// For a collective that carries no data of the user's.
     pub const NONE: Self = Self::number(ElementType::U8);
@@ -85,6 +103,23 @@ impl Element {
     #[inline]
     pub const fn number(number: ElementType) -> Self {
         Self { tag: number as u32, fingerprint: 0, size: number.size(), name: number.name() }
+    }
+
+    /// A type that is reduced number by number: a complex number, or an array of `len` of those or of real ones.
+    #[inline]
+    pub fn compound(
+        number: ElementType,
+        is_complex: bool,
+        len: Option<usize>,
+        name: &'static str,
+    ) -> Self {
+        let len = len.map_or(0, |len| len.min((u32::MAX / Self::ARRAY) as usize) as u32);
+        let tag = number as u32 | (u32::from(is_complex) * Self::COMPLEX) | (len * Self::ARRAY);
+        Self {
+            tag,
+            name: if tag == number as u32 { number.name() } else { name },
+            ..Self::number(number)
+        }
     }
 
     /// Any plain type.
@@ -137,6 +172,24 @@ pub(crate) struct Description {
     operation: u8,
     /// The operator in the low bits, and above them the facts.
     operator_and_facts: u8,
+}
+
+/// Stands for the length in an `alltoallv_into` of two ranks: the counts from the first to the second, and back.
+///
+/// `None` if a rank sends itself other than it expects. The two then never agree.
+#[inline]
+pub(crate) fn pair_of_counts(counts: Option<[usize; 2]>, rank: usize) -> u64 {
+    let half = |count: usize| count.min(i32::MAX as usize) as u64;
+    counts.map_or(u64::MAX - rank as u64, |[there, back]| half(there) << 32 | half(back))
+}
+
+fn describe_pair(pair: u64) -> String {
+    match pair.cast_signed() {
+        ..0 => "a count to send to itself that is not the count to receive".into(),
+        _ => {
+            format!("{} elements from the group's rank 0 to 1 and {} back", pair >> 32, pair as u32)
+        }
+    }
 }
 
 /// In the operation: the call was enqueued on a stream.
@@ -237,17 +290,39 @@ impl Description {
     }
 
     pub fn number(&self) -> Option<ElementType> {
-        ElementType::ALL.into_iter().find(|&number| number as u32 == self.element)
+        ElementType::ALL
+            .into_iter()
+            .find(|&number| number as u32 == self.element % Element::COMPLEX)
+    }
+
+    /// The name and the size of an element that is made of numbers.
+    fn numeric(&self) -> Option<(String, usize)> {
+        let (name, size) = self.number().map(|it| (it.name(), it.size()))?;
+        let (name, size) = match self.element & Element::COMPLEX {
+            0 => (name.into(), size),
+            _ => (format!("Complex<{name}>"), 2 * size),
+        };
+        Some(match (self.element / Element::ARRAY) as usize {
+            0 => (name, size),
+            len => (format!("[{name}; {len}]"), len * size),
+        })
     }
 
     fn element_size(&self) -> u64 {
-        self.number().map_or((self.element % Element::SIZES).into(), |number| number.size() as u64)
+        self.numeric().map_or((self.element % Element::SIZES).into(), |(_, size)| size as u64)
+    }
+
+    /// Whether the two differ only in the fingerprint of their counts.
+    pub fn has_other_counts(&self, other: &Self) -> bool {
+        matches!(self.operation(), Some(Operation::AllgathervInto | Operation::ReduceScatterv))
+            && self.len != other.len
+            && Self { len: other.len, ..*self }.merge_fully(*other)
     }
 
     /// Whether an [`Identity`] and the element type's name follow the description.
     #[inline]
     pub fn is_named(&self) -> bool {
-        self.element >= Element::SIZES
+        self.element & Element::SIZES != 0
             || self.operation & !ENQUEUED == Operation::AllreduceMany as u8
     }
 
@@ -272,7 +347,7 @@ impl Description {
             )
         } else if (self.element, identities[0].element) != (other.element, identities[1].element) {
             let [ours, theirs] = type_names;
-            let theirs = other.number().map_or(theirs, |number| number.name());
+            let theirs = other.numeric().map_or(theirs.into(), |(name, _)| name);
             let remark = if ours == theirs { " with another structure" } else { "" };
             ("element type", [ours.into(), format!("{theirs}{remark}")])
         } else if operator(self) != operator(other) {
@@ -286,6 +361,10 @@ impl Description {
             )
         } else if self.root != other.root {
             ("root", both(&|of| format!("root {}", of.root)))
+        } else if self.has_other_counts(other) {
+            ("counts", ["one list".into(), "another".into()])
+        } else if self.operation() == Some(Operation::AlltoallvInto) {
+            ("counts", both(&|of| describe_pair(of.len)))
         } else {
             let length = |of: &Self| match of.element_size() {
                 0 => format!("{} bytes", of.len),

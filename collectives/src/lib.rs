@@ -7,11 +7,13 @@
 //! This crate is not a stable interface. Programs depend on `rankwire`.
 
 mod algorithm;
+mod counted;
 mod description;
 mod device;
 mod doubling;
 mod inline;
 pub mod kernel;
+mod layout;
 mod moving;
 mod plan;
 mod preflight;
@@ -19,11 +21,13 @@ mod reducing;
 mod reduction;
 mod scratch;
 mod select;
+mod sparse;
 mod split;
 mod uneven;
 
 pub use description::{Element, Operation};
 pub use device::{Flow, Operands};
+pub use layout::Layout;
 pub use plan::Tuning;
 use rankwire_base::error::Error;
 pub use rankwire_base::settings::Algorithm;
@@ -51,6 +55,8 @@ pub struct Collective {
     plan: Plan,
     /// Whether the preflight has shown that some rank's data is on a device.
     meets_device: bool,
+    /// Whether it has failed for the fingerprint of the counts.
+    has_other_counts: bool,
 }
 
 impl Collective {
@@ -72,6 +78,7 @@ impl Collective {
             plan: Plan::new(call.size(), call.group().placement(), tuning),
             call,
             meets_device: false,
+            has_other_counts: false,
         }
     }
 

@@ -132,7 +132,7 @@ impl Collective {
             return self.in_stages(Flow::Allgather, Operands::on_host(Some(input), output)).await;
         }
         let mut blocks = split::slices(output, (0..self.call.size()).map(|_| input.len()));
-        Box::pin(self.allgather_blocks(input, &mut blocks)).await
+        Box::pin(self.allgather_blocks(Some(input), &mut blocks)).await
     }
 
     async fn collect_inline(&mut self, input: &[u8], output: &mut [u8]) -> Outcome {
@@ -155,21 +155,25 @@ impl Collective {
             .await
     }
 
+    /// Without `own`, this rank's block is in its place already.
     pub(crate) async fn allgather_blocks(
         &mut self,
-        own: &[u8],
+        own: Option<&[u8]>,
         blocks: &mut [&mut [u8]],
     ) -> Outcome {
         let (rank, size) = self.place();
         let algorithm =
             self.select(Task::Allgather, blocks.iter().map(|block| block.len()).sum(), None);
         if matches!(algorithm, Algorithm::Hierarchical | Algorithm::Ring) {
-            blocks[rank].fill_from(own);
+            own.into_iter().for_each(|own| blocks[rank].fill_from(own));
         }
         match algorithm {
             Algorithm::Hierarchical => Box::pin(self.allgather_hierarchical(blocks)).await,
             Algorithm::Ring => self.allgather_ring(blocks).await,
-            _ => self.exchange(&vec![own; size], blocks, algorithm).await,
+            _ => {
+                let own = own.unwrap_or_else(|| &*std::mem::take(&mut blocks[rank]));
+                self.exchange(&vec![own; size], blocks, algorithm).await
+            }
         }
     }
 

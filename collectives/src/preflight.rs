@@ -138,6 +138,7 @@ impl Collective {
             }
             let (identity, name) = self.receive_appendix(partner, &theirs).await?;
             if !self.description.merge_fully(theirs) || identity != self.identity {
+                self.has_other_counts = self.description.has_other_counts(&theirs);
                 return Err(self.mismatch(partner, &theirs, identity, &name).into());
             }
             if self.description.is_deferred() {

@@ -18,8 +18,8 @@ use crate::{
 
 impl Collective {
     #[inline]
-    fn describe_reduction(&mut self, len: usize, reduction: Reduction<'_>) {
-        self.description.len = len as u64;
+    pub(crate) fn describe_reduction(&mut self, len: usize, reduction: Reduction<'_>) {
+        (self.description.len, self.element_size) = (len as u64, reduction.element_size());
         self.description.set_operator(reduction);
         if reduction.operator().is_none() {
             self.call.note_users_code();
@@ -40,7 +40,11 @@ impl Collective {
     }
 
     /// The partial results over all ranks, carried by the preflight.
-    async fn total(&mut self, elements: &[u8], reduction: Reduction<'_>) -> Outcome<Scratch> {
+    pub(crate) async fn total(
+        &mut self,
+        elements: &[u8],
+        reduction: Reduction<'_>,
+    ) -> Outcome<Scratch> {
         let (mut partials, rank) = (Self::widened(elements, reduction), self.call.rank());
         self.preflight(&mut Total::new(&mut partials, reduction, rank)).await?;
         Ok(partials)
@@ -235,11 +239,25 @@ impl Collective {
                 .await;
         }
         let shares: Vec<_> = (0..size).map(|owner| &input[owner * len..][..len]).collect();
-        let algorithm = self.select(Task::ReduceScatter, input.len(), Some(reduction));
+        self.reduce_scatter_blocks(&shares, output, reduction).await
+    }
+
+    /// The same after the preflight, with a block of any length for each rank.
+    pub(crate) async fn reduce_scatter_blocks(
+        &mut self,
+        shares: &[&[u8]],
+        output: &mut [u8],
+        reduction: Reduction<'_>,
+    ) -> Outcome {
+        let algorithm = self.select(
+            Task::ReduceScatter,
+            shares.iter().map(|it| it.len()).sum(),
+            Some(reduction),
+        );
         if algorithm == Algorithm::Hierarchical {
-            return Box::pin(self.reduce_scatter_hierarchical(&shares, output, reduction)).await;
+            return Box::pin(self.reduce_scatter_hierarchical(shares, output, reduction)).await;
         }
-        self.reduce_shares(&shares, output, reduction, algorithm).await
+        self.reduce_shares(shares, output, reduction, algorithm).await
     }
 
     /// Leaves the reduction over all ranks in the root's `bytes`. Every rank does a share of it.

@@ -94,8 +94,9 @@ impl<'a> Reduction<'a> {
         Kernel::builtin(operator, element).map(|kernel| Self::Builtin(operator, kernel, None))
     }
 
+    /// The operator, if it is built in.
     #[inline]
-    pub(crate) fn operator(self) -> Option<Operator> {
+    pub fn operator(self) -> Option<Operator> {
         match self {
             Self::Builtin(operator, ..) => Some(operator),
             Self::Custom(_) => None,
@@ -219,6 +220,13 @@ impl<'a> Reduction<'a> {
                 self.note(unsafe { kernel.fold(out, &sources, count) });
             }
         }
+    }
+
+    /// Combines each element of `right` into that of `out`. Returns whether one has overflowed.
+    pub fn accumulate(self, out: &mut [u8], right: &[u8]) -> bool {
+        let overflow = Overflow::default();
+        self.noting(Some(&overflow)).fold(out, &[None, Some(right.into())]);
+        overflow.is_set()
     }
 
     /// Fills `out` with the identity, if the operator has a known one.

@@ -33,7 +33,9 @@ pub(crate) enum Task {
     Gather,
     Scatter,
     Alltoall,
-    /// Any of those, where some rank's buffers are on a device.
+    /// Finding out who sends to whom in a sparse exchange.
+    Discover,
+    /// Any of those but the last, where some rank's buffers are on a device.
     OnDevices,
 }
 
@@ -85,7 +87,7 @@ const BY_PAIRS: &[Task] =
 const BY_HOSTS: &[Task] = &[Allreduce, Reduce, ReduceScatter, Broadcast, Allgather];
 
 #[rustfmt::skip]
-static TABLE: [Row; 13] = [
+static TABLE: [Row; 15] = [
     row(Doubling,     ON_HOSTS,     Facts::fits_inline,    Facts::piggybacking_pays, "the payload is short, so further rounds would cost more than its copies"),
     row(Bruck,        &[Alltoall],  Facts::fits_in_hops,   Facts::hops_pay,          "the blocks are short, and there are many ranks"),
     row(Hierarchical, BY_HOSTS,     Facts::keeps_order,    Facts::hosts_pay,         "ranks share hosts, so each byte need cross the network only once"),
@@ -96,6 +98,8 @@ static TABLE: [Row; 13] = [
     row(Halving,      &[Allreduce], always,                Facts::halving_pays,      "there are many ranks, so a ring would take too many steps, or reorder operands"),
     row(Ring,         &[Allreduce, Allgather], Facts::can_reorder, always,           "the payload is long, and a ring sends least over two links"),
     row(Pairwise,     BY_PAIRS,     always,                always,                   "each rank has a part for each other, in rank order"),
+    row(Bruck,        &[Discover],  always,                Facts::all_counts_pay,    "there are few ranks, so each can have a count from each"),
+    row(Pairwise,     &[Discover],  always,                always,                   "there are many ranks, so each tells only its neighbours"),
     row(Direct, &[], always, always, "the call is on a stream, and the kernels of one host signal each other"),
     row(Direct, &[OnDevices], Facts::may_read_devices, always, "the devices read each other's memory"),
     row(Staged,       &[OnDevices], always,                always,                   "not every rank can read every other's device"),

@@ -25,7 +25,7 @@ fn as_bytes<T: Pod>(blocks: &mut [Vec<T>]) -> Vec<&mut [u8]> {
 }
 
 impl Collective {
-    fn allocate<T: Pod>(&self, len: usize) -> Outcome<Vec<T>> {
+    pub(crate) fn allocate<T: Pod>(&self, len: usize) -> Outcome<Vec<T>> {
         bytemuck::try_zeroed_vec(len / size_of::<T>()).map_err(|()| {
             let group = self.call.group();
             let message = format!(
@@ -66,7 +66,7 @@ impl Collective {
                 let algorithm = self.select(Task::Gather, starts[size], None);
                 self.gather_blocks(own, &mut as_bytes(&mut blocks), root, algorithm).await?
             }
-            None => self.allgather_blocks(own, &mut as_bytes(&mut blocks)).await?,
+            None => self.allgather_blocks(Some(own), &mut as_bytes(&mut blocks)).await?,
         }
         Ok(keeps.then_some(blocks))
     }

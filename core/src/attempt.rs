@@ -8,7 +8,29 @@ const LONGEST_STREAK: usize = 1024;
 thread_local! {
     /// Work done since this thread last yielded to its runtime.
     static STREAK: Cell<usize> = const { Cell::new(0) };
-    static IS_HURRIED: Cell<bool> = const { Cell::new(false) };
+    static HURRY: Cell<Hurry> = const { Cell::new(Hurry::None) };
+}
+
+/// Whether a wait returns at its first attempt that is blocked. It then registers no waker.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Hurry {
+    None,
+    /// Somebody will poll it again.
+    Nudging,
+    /// Nobody will, so it is impatient, and does not yield.
+    Trying,
+}
+
+/// Ends a hurry, also after a panic.
+struct Restore(Hurry, usize);
+
+impl Drop for Restore {
+    #[inline]
+    fn drop(&mut self) {
+        HURRY.set(self.0);
+        // A yield meanwhile has reached no runtime, so the caller's streak goes on.
+        STREAK.set(STREAK.get().saturating_add(self.1));
+    }
 }
 
 /// Whether a wait has lasted. An impatient attempt does what a brief wait can spare: it copies aside
@@ -96,19 +118,14 @@ pub(crate) fn this_thread() -> usize {
     STREAK.with(|streak| ptr::from_ref(streak).addr())
 }
 
-/// Has each wait within `poll` return at its first attempt that is blocked, and register no waker.
-/// `poll` must not unwind.
+/// Has each wait within `poll` be in that `hurry`.
 #[inline]
-pub(crate) fn without_waiting<T>(poll: impl FnOnce() -> T) -> T {
-    // Its yield would reach no runtime, so the caller's streak goes on.
-    let (was_hurried, streak) = (IS_HURRIED.replace(true), STREAK.replace(0));
-    let outcome = poll();
-    IS_HURRIED.set(was_hurried);
-    STREAK.set(STREAK.get().saturating_add(streak));
-    outcome
+pub(crate) fn without_waiting<T>(hurry: Hurry, poll: impl FnOnce() -> T) -> T {
+    let _restore = Restore(HURRY.replace(hurry), STREAK.replace(0));
+    poll()
 }
 
 #[inline]
-pub(crate) fn is_hurried() -> bool {
-    IS_HURRIED.get()
+pub(crate) fn hurry() -> Hurry {
+    HURRY.get()
 }

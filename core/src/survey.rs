@@ -1,11 +1,34 @@
 //! What a survey found, and how it reads.
 
-use std::{collections::BTreeSet, fmt::Write};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Write,
+};
 
 use serde::{Deserialize, Serialize};
 
 /// A warning lists no more lines than this.
 const MOST_LINES: usize = 40;
+
+pub(crate) const PAIRING: &str =
+    "The n-th opening of a name on one rank pairs with the n-th on the others";
+
+pub(crate) fn times(count: u64) -> String {
+    if count == 1 { "once".into() } else { format!("{count} times") }
+}
+
+/// A channel's name, as one rank knows it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Opened {
+    /// The id of its group.
+    pub group: u64,
+    /// The name.
+    pub name: String,
+    /// How often the rank has opened it.
+    pub count: u64,
+    /// Whether one of the rank's pending calls is on it.
+    pub is_awaited: bool,
+}
 
 /// A pending call.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,6 +67,8 @@ pub struct RankReport {
     pub last_call: Option<String>,
     /// Its links.
     pub peers: Vec<Peer>,
+    /// The names of its channels.
+    pub channels: Vec<Opened>,
 }
 
 /// What is known of one rank.
@@ -133,8 +158,33 @@ impl Survey {
         report.waits.iter().map(line).collect()
     }
 
-    /// Whether the waits form a cycle, or else which ranks they come down to.
+    /// What the waits come down to.
     pub fn conclusion(&self) -> String {
+        self.uneven_openings() + &self.cycle_or_culprits()
+    }
+
+    /// A line for each awaited channel whose name the ranks have not opened equally often.
+    fn uneven_openings(&self) -> String {
+        let mut by_name = BTreeMap::<_, Vec<_>>::new();
+        for (rank, sighting) in self.ranks.iter().enumerate() {
+            let Sighting::Running(report) = sighting else { continue };
+            report
+                .channels
+                .iter()
+                .for_each(|it| by_name.entry((it.group, &it.name)).or_default().push((rank, it)));
+        }
+        let line = |ranks: Vec<(usize, &Opened)>| {
+            let &(waiter, awaited) = ranks.iter().find(|(_, it)| it.is_awaited)?;
+            let &(other, theirs) = ranks.iter().find(|(_, it)| it.count != awaited.count)?;
+            let (name, [own, theirs]) = (&awaited.name, [awaited.count, theirs.count].map(times));
+            Some(format!(
+                "Channel {name:?} has been opened {own} on rank {waiter}, and {theirs} on rank {other}. {PAIRING}.\n"
+            ))
+        };
+        by_name.into_values().filter_map(line).take(MOST_LINES).collect()
+    }
+
+    fn cycle_or_culprits(&self) -> String {
         let list = |ranks: &[usize], separator| {
             ranks.iter().take(MOST_LINES).map(usize::to_string).collect::<Vec<_>>().join(separator)
         };

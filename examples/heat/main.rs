@@ -5,6 +5,7 @@
 
 #![allow(clippy::reversed_empty_ranges, reason = "in `s![1..-1]`, -1 counts from the end")]
 
+mod checkpoints;
 mod picture;
 #[path = "../support/progress.rs"]
 mod progress;
@@ -33,6 +34,15 @@ struct Args {
     /// Writes the final temperatures to this file, as a PNG
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Saves the plate in this folder now and then, as step-N.npy. All ranks must see it
+    #[arg(long, value_name = "FOLDER")]
+    checkpoints: Option<PathBuf>,
+    /// Steps between checkpoints
+    #[arg(long, default_value_t = 500, requires = "checkpoints", value_parser = value_parser!(u64).range(1..))]
+    every: u64,
+    /// Goes on from the latest checkpoint, on any number of ranks
+    #[arg(long, requires = "checkpoints")]
+    restart: bool,
 }
 
 #[tokio::main]
@@ -52,18 +62,44 @@ async fn main() -> Result<()> {
         *cell = initial_temperature(rows.start + row, columns.start + column, side);
     }
 
+    let mut done = 0;
+    if let Some(folder) = &args.checkpoints
+        && let Some(step) =
+            checkpoints::prepare(&world, folder, args.restart.then_some(args.steps)).await?
+    {
+        let mut own = Array2::zeros([rows.len(), columns.len()]);
+        grid.read_npy(checkpoints::path(folder, step), [side, side], &mut own).await?;
+        field.slice_mut(s![1..-1, 1..-1]).assign(&own);
+        done = step;
+    }
+    if args.restart && world.rank() == 0 {
+        println!("steps done before: {done}");
+    }
+
     let [top, inner_rows, bottom] = bands(rows.len());
     let [left, inner_columns, right] = bands(columns.len());
     let all_columns = 1..columns.len() + 1;
-    for _ in progress::bar(&world, args.steps).with_message("steps").wrap_iter(0..args.steps) {
-        let exchange = halo.start(field.as_slice().expect(ROW_MAJOR))?;
+    for step in progress::bar(&world, args.steps - done)
+        .with_message("steps")
+        .wrap_iter(done + 1..=args.steps)
+    {
+        let exchange = halo.start(&field)?;
         diffuse(&field, &mut next, &inner_rows, &inner_columns);
-        exchange.finish(field.as_slice_mut().expect(ROW_MAJOR)).await?;
+        exchange.finish(&mut field).await?;
         diffuse(&field, &mut next, &top, &all_columns);
         diffuse(&field, &mut next, &bottom, &all_columns);
         diffuse(&field, &mut next, &inner_rows, &left);
         diffuse(&field, &mut next, &inner_rows, &right);
         mem::swap(&mut field, &mut next);
+        if let Some(folder) = args.checkpoints.as_ref().filter(|_| step % args.every == 0) {
+            let own = field.slice(s![1..-1, 1..-1]);
+            grid.write_npy(
+                checkpoints::path(folder, step),
+                [side, side],
+                &own.as_standard_layout(),
+            )
+            .await?;
+        }
     }
 
     let own = field.slice(s![1..-1, 1..-1]);

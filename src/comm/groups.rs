@@ -84,6 +84,6 @@ impl Comm {
     }
 
     pub(crate) fn copy(&self, pending: PendingGroup) -> Comm {
-        self.with_group(pending.finish(self.rank(), self.group.members().to_vec()))
+        self.with_group(pending.finish_like(&self.group))
     }
 }

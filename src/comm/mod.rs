@@ -1,10 +1,12 @@
 //! A group of ranks. Its collectives are in the modules below, by family.
 
+mod counted;
 pub(crate) mod groups;
 mod growth;
 mod moving;
 mod recovery;
 mod reducing;
+mod scalars;
 mod uneven;
 mod values;
 
@@ -121,7 +123,7 @@ impl Comm {
     /// Gives a collective its place in the order, or uses that place up if its arguments are wrong.
     #[track_caller]
     #[inline(always)]
-    fn begin(
+    pub(crate) fn begin(
         &self,
         operation: Operation,
         element: Element,
@@ -165,6 +167,7 @@ impl Comm {
         all: Extent<'_>,
         block: Extent<'_>,
     ) -> Checked {
+        all.check().and(block.check())?;
         if Some(all.len) == block.len.checked_mul(self.size()) {
             return Ok(());
         }
@@ -186,11 +189,12 @@ impl Comm {
         if self.rank() == root {
             self.check_blocks::<T>(name, all, block)
         } else {
-            self.check_root(root)
+            block.check().and(self.check_root(root))
         }
     }
 
     pub(crate) fn check_alltoall<T>(&self, src: Extent<'_>, dst: Extent<'_>) -> Checked {
+        src.check()?;
         let (count, size) = (counts::<T>(src, dst).0, self.size());
         match count % size {
             0 => check_same_length::<T>(src, dst),
@@ -216,6 +220,7 @@ fn counts<T>(first: Extent<'_>, second: Extent<'_>) -> (usize, usize) {
 }
 
 pub(crate) fn check_same_length<T>(src: Extent<'_>, dst: Extent<'_>) -> Checked {
+    src.check().and(dst.check())?;
     match counts::<T>(src, dst) {
         (src, dst) if src == dst => Ok(()),
         (src, dst) => Err(format!("`dst` has {dst} elements, and must have {src}, as `src` does")),

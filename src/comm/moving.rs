@@ -31,7 +31,7 @@ impl Comm {
         self.begin_on::<T>(
             Operation::Broadcast,
             self.rank() != root || buf.is_shared(),
-            self.check_root(root),
+            buf.check().and(self.check_root(root)),
         )
     }
 
@@ -181,5 +181,29 @@ impl Comm {
                 anywhere!(collective, Flow::Alltoall, src => dst, collective.alltoall(src.bytes, dst.bytes))
             }
         )
+    }
+
+    /// Starts an [`alltoall`](Self::alltoall) that advances while the caller computes.
+    ///
+    /// [`Pending`] gives the errors and cancel safety.
+    #[track_caller]
+    pub fn start_alltoall<S, D>(&self, src: S, dst: D) -> Pending<(S, D)>
+    where
+        S: Data + 'static,
+        D: DataMut<Element = S::Element> + 'static,
+    {
+        let (mut lent, returned) = lend((src, dst));
+        let (input, output) = (Placed::to_read(&lent.0), Placed::to_write(&mut lent.1));
+        let (src, dst) = (input.source(&lent.0), output.source(&lent.1));
+        let (bytes, checked) =
+            (src.extent().len, self.check_alltoall::<S::Element>(src.extent(), dst.extent()));
+        let begun =
+            self.begin_on::<S::Element>(Operation::Alltoall, src.extent().is_shared(), checked);
+        let running = run!(begun, |collective| {
+            let (src, dst) = &mut *lent;
+            let (src, mut dst) = (input.source(src), output.target(dst));
+            anywhere!(collective, Flow::Alltoall, src => dst, collective.alltoall(src.bytes, dst.bytes))
+        });
+        Pending::start(&self.group, Work::Other, bytes, returned, running)
     }
 }

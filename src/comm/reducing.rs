@@ -7,6 +7,7 @@ use super::{Checked, Comm, anywhere, check_same_length, run};
 use crate::{
     Data, DataMut, Operator, Pending, Result,
     data::{Placed, source, target},
+    message::no_empty_elements,
     op::sealed::Reduces,
     pending::lend,
     place::{Extent, Target},
@@ -14,7 +15,7 @@ use crate::{
 
 /// The reduction of an operator that [`Comm::begin_reduction`] has accepted.
 #[inline]
-fn accepted<T, O: Operator<T>>(op: &O) -> Reduction<'_> {
+pub(super) fn accepted<T, O: Operator<T>>(op: &O) -> Reduction<'_> {
     Reduces::<T>::reduction(op).expect("the operator was checked")
 }
 
@@ -23,14 +24,19 @@ fn accepted<T, O: Operator<T>>(op: &O) -> Reduction<'_> {
 impl Comm {
     #[track_caller]
     #[inline(always)]
-    fn begin_reduction<T: Pod>(
+    pub(super) fn begin_reduction<T: Pod, O: Operator<T>>(
         &self,
         operation: Operation,
-        op: &impl Operator<T>,
+        op: &O,
         shared: bool,
         checked: Checked,
     ) -> Result<Collective> {
-        self.begin_on::<T>(operation, shared, Reduces::<T>::check(op).and(checked))
+        self.begin(
+            operation,
+            O::element(),
+            shared,
+            no_empty_elements::<T>().and(O::check(op)).and(checked),
+        )
     }
 
     /// Replaces each element of `buf` with its reduction over all ranks.
@@ -53,8 +59,12 @@ impl Comm {
         op: impl Operator<B::Element>,
     ) -> impl Future<Output = Result<()>> + Send {
         let mut buf = target(buf);
-        let begun =
-            self.begin_reduction(Operation::Allreduce, &op, buf.extent().is_shared(), Ok(()));
+        let begun = self.begin_reduction(
+            Operation::Allreduce,
+            &op,
+            buf.extent().is_shared(),
+            buf.extent().check(),
+        );
         run!(begun, |collective| {
             let reduction = accepted(&op);
             anywhere!(
@@ -86,22 +96,6 @@ impl Comm {
         })
     }
 
-    /// The reduction of one value over all ranks.
-    ///
-    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
-    #[track_caller]
-    #[inline(always)]
-    pub fn allreduce_value<T: Pod + Send + Sync>(
-        &self,
-        mut value: T,
-        op: impl Operator<T>,
-    ) -> impl Future<Output = Result<T>> + Send {
-        run!(self.begin_reduction(Operation::Allreduce, &op, false, Ok(())), |collective| {
-            let buffers = Buffers { input: None, output: bytemuck::bytes_of_mut(&mut value) };
-            collective.allreduce(buffers, accepted(&op)).await.map(|()| value)
-        })
-    }
-
     /// Allreduces several buffers as one, so that small ones share their messages.
     ///
     /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
@@ -122,7 +116,8 @@ impl Comm {
     ) -> impl Future<Output = Result<()>> + Send {
         let mut parts: Vec<_> = bufs.iter_mut().map(target).collect();
         let shared = parts.iter().all(|part| part.extent().is_shared());
-        let begun = self.begin_reduction(Operation::AllreduceMany, &op, shared, Ok(()));
+        let checked = parts.iter().try_for_each(|part| part.extent().check());
+        let begun = self.begin_reduction(Operation::AllreduceMany, &op, shared, checked);
         run!(begun, |collective| if parts.iter().any(Target::needs_device) {
             let operands = Operands::in_place(parts.iter_mut().map(Target::region).collect());
             collective.on_device(Flow::Allreduce(accepted(&op)), operands).await
@@ -155,7 +150,7 @@ impl Comm {
         let source = placed.source(&lent);
         let extent = source.extent();
         let (bytes, shared) = (extent.len, extent.is_shared());
-        let begun = self.begin_reduction(Operation::Allreduce, &op, shared, Ok(()));
+        let begun = self.begin_reduction(Operation::Allreduce, &op, shared, extent.check());
         let is_built_in = !matches!(Reduces::reduction(&op), Ok(Reduction::Custom(_)));
         let running = run!(begun, |collective| {
             let (mut buf, reduction) = (placed.target(&mut lent), accepted(&op));
@@ -182,7 +177,12 @@ impl Comm {
         let mut buf = target(buf);
         let shared = buf.extent().is_shared();
         run!(
-            self.begin_reduction(Operation::Reduce, &op, shared, self.check_root(root)),
+            self.begin_reduction(
+                Operation::Reduce,
+                &op,
+                shared,
+                buf.extent().check().and(self.check_root(root))
+            ),
             |collective| {
                 let reduction = accepted(&op);
                 anywhere!(
@@ -297,7 +297,7 @@ impl Comm {
         op: impl Operator<B::Element>,
     ) -> impl Future<Output = Result<()>> + Send {
         let (mut buf, inclusive) = (target(buf), operation == Operation::Scan);
-        run!(self.begin_reduction(operation, &op, false, Ok(())), |collective| {
+        run!(self.begin_reduction(operation, &op, false, buf.extent().check()), |collective| {
             let reduction = accepted(&op);
             anywhere!(
                 collective,

@@ -1,27 +1,17 @@
 //! Filling the ghost cells round each rank's block.
 
-use std::{
-    fmt,
-    sync::{Arc, OnceLock},
-};
+use std::{fmt, sync::Arc};
 
 use bytemuck::Pod;
-
-use rankwire_base::error::{Cause, invalid};
-use rankwire_collectives::Operation;
+use rankwire_base::error::invalid;
 use rankwire_core::group::Work;
 
-use rankwire_transport_api::device::DeviceBuffer;
-
 use super::{
-    Grid, check_agreement,
     messages::{Packed, Plan},
-    packing::Packing,
-    regions,
+    packing::Field,
 };
 use crate::{
-    Data, DataMut, ErrorKind, Pending, Result,
-    comm::groups::compare,
+    Data, DataMut, Error, Pending, Result,
     data::{source, target},
     pending::lend,
     place::Locate,
@@ -37,13 +27,15 @@ pub enum Corners {
     No,
 }
 
-/// A plan for filling the ghost cells of arrays of one shape, made by [`Grid::halo`].
+/// A plan for filling the ghost cells of arrays of one shape, made by [`Grid::halo`](crate::Grid::halo).
 pub struct Halo<T: Pod + Send + Sync> {
     plan: Arc<Plan<T>>,
     /// Kept between exchanges, so that they allocate little.
     spare: Option<Packed<T>>,
     /// The exchange that was started last, until it is finished.
     unfinished: Option<Pending<Packed<T>>>,
+    /// Its number of fields.
+    fields: usize,
 }
 
 /// An exchange that is under way. If it is dropped, its ghosts are thrown away.
@@ -52,113 +44,15 @@ pub struct Halo<T: Pod + Send + Sync> {
 #[must_use = "call `finish` to fill the ghosts"]
 pub struct Exchange<'a, T: Pod + Send + Sync>(&'a mut Halo<T>);
 
-impl<const D: usize> Grid<D> {
-    /// Plans the exchange of `width` ghost cells on each side of every rank's block.
-    ///
-    /// `padded_shape` is that of this rank's row-major array, ghosts included. `width` may exceed a
-    /// neighbour's block.
-    ///
-    /// ```
-    /// # use rankwire::prelude::*;
-    /// # rankwire::block_on(rankwire::local(3, |world| async move {
-    /// let grid = world.grid([0], [true]).await?;
-    /// let mut field = [0, world.rank(), world.rank(), 0];
-    /// let mut halo = grid.halo::<usize>([4], 1, Corners::No).await?;
-    /// let exchange = halo.start(&field)?;
-    /// // Work on the interior here.
-    /// exchange.finish(&mut field).await?;
-    /// assert_eq!(Some(field[3]), grid.neighbor(0, 1));
-    /// # Ok(()) })).unwrap();
-    /// ```
-    ///
-    /// # Errors
-    /// `InvalidArgument` if the shape leaves no room for the ghosts, or if blocks that share a face
-    /// differ in its size. This follows the [rules for collectives](crate::Comm#collectives) on the grid's
-    /// group, which give its other errors and cancel safety.
-    #[track_caller]
-    pub fn halo<T: Pod + Send + Sync>(
-        &self,
-        padded_shape: [usize; D],
-        width: usize,
-        corners: Corners,
-    ) -> impl Future<Output = Result<Halo<T>>> + Send {
-        let len = padded_shape.iter().try_fold(1usize, |len, &extent| len.checked_mul(extent));
-        let checked = match len
-            .and_then(|len| isize::try_from(len.checked_mul(size_of::<T>())?).ok())
-        {
-            None => Err(format!("no array has the shape {padded_shape:?}")),
-            Some(_) if padded_shape.iter().all(|extent| extent / 2 >= width) => Ok(()),
-            Some(_) => Err(format!(
-                "the shape {padded_shape:?} must include the ghosts, so be at least {} along every axis",
-                width.saturating_mul(2)
-            )),
-        };
-        let begun = self.comm.begin_on::<T>(Operation::Halo, false, checked);
-        async move {
-            let (mut collective, comm) = (begun?, &self.comm);
-            let own = [&[width, usize::from(corners == Corners::Yes)], &padded_shape[..]].concat();
-            let show = |words: &[usize]| {
-                format!("width {} and Corners::{}", words[0], ["No", "Yes"][words[1].min(1)])
-            };
-            let all = compare(&mut collective, &own, |collective, all| {
-                let arguments = all.chunks(own.len()).map(|words| &words[..2]);
-                check_agreement(collective, "halo", arguments, show)
-            })
-            .await?;
-            let extents = self.extents(|rank, axis| all[rank * own.len() + 2 + axis], width)?;
-            let (outgoing, incoming) =
-                regions::plan(&self.layout, comm.rank(), &extents, width, corners);
-            let (sender, receiver) =
-                comm.channel(&format!("rankwire halo {}", collective.call().sequence()))?;
-            let plan = Plan {
-                comm: comm.clone(),
-                sender,
-                receiver,
-                packing: Packing::new(comm.rank(), outgoing, incoming),
-                len: len.unwrap_or(0),
-                failure: OnceLock::new(),
-            };
-            Ok(Halo { plan: Arc::new(plan), spare: None, unfinished: None })
-        }
-    }
-
-    /// The interior length at each place along each axis, given every rank's padded length.
-    fn extents(
-        &self,
-        padded: impl Fn(usize, usize) -> usize,
-        width: usize,
-    ) -> Result<[Vec<usize>; D]> {
-        let first_at = |axis, place| {
-            self.layout.rank_at(std::array::from_fn(|other| if other == axis { place } else { 0 }))
-        };
-        for rank in 0..self.comm.size() {
-            for (axis, place) in self.layout.coords_of(rank).into_iter().enumerate() {
-                let (first, group) = (first_at(axis, place), &self.comm.group);
-                if padded(rank, axis) != padded(first, axis) {
-                    let message = format!(
-                        "the halo's shape on {} is {} along axis {axis}, and must be {}, as on {}, which has the same place there",
-                        group.describe(rank),
-                        padded(rank, axis),
-                        padded(first, axis),
-                        group.describe(first)
-                    );
-                    return Err(group.error(Cause::new(
-                        ErrorKind::InvalidArgument,
-                        group.members()[rank],
-                        message,
-                    )));
-                }
-            }
-        }
-        Ok(std::array::from_fn(|axis| {
-            (0..self.layout.dims[axis])
-                .map(|place| padded(first_at(axis, place), axis) - 2 * width)
-                .collect()
-        }))
-    }
+fn elsewhere() -> Error {
+    invalid("the fields of `start` and `finish` must all be on the host, or on one device")
 }
 
 impl<T: Pod + Send + Sync> Halo<T> {
+    pub(super) fn new(plan: Plan<T>) -> Self {
+        Self { plan: Arc::new(plan), spare: None, unfinished: None, fields: 0 }
+    }
+
     /// Copies the cells that other ranks need out of `field`, and sends them.
     ///
     /// The exchange advances while the caller works. Every rank must start the same exchanges. If `field` is on a
@@ -168,51 +62,73 @@ impl<T: Pod + Send + Sync> Halo<T> {
     /// `InvalidArgument` if `field` does not have the padded shape's length. The neighbours' exchange
     /// then fails too.
     pub fn start<B: Data<Element = T> + ?Sized>(&mut self, field: &B) -> Result<Exchange<'_, T>> {
+        self.start_many(&[field])
+    }
+
+    /// Like [`start`](Self::start), for several fields. They travel in one message to each neighbour.
+    ///
+    /// # Errors
+    /// As for `start`, and `InvalidArgument` if there is no field.
+    pub fn start_many<B: Data<Element = T>>(&mut self, fields: &[B]) -> Result<Exchange<'_, T>> {
         self.plan.comm.group.check_process()?;
-        let (plan, earlier, cells) = (self.plan.clone(), self.unfinished.take(), source(field));
+        let (plan, earlier, packed) =
+            (self.plan.clone(), self.unfinished.take(), self.pack(fields));
         // Or each exchange that was dropped would poll the one before it.
         earlier.iter().for_each(Pending::leave);
-        let packed = plan.check(cells.extent().len).and_then(|()| match cells.place.device() {
-            Some(buffer) => self.pack_on_device(buffer),
-            None => {
-                let mut buffer = self.host_buffer();
-                plan.packing.pack(bytemuck::cast_slice(cells.bytes), &mut buffer);
-                Ok(Packed::Host(buffer))
-            }
-        });
-        // cudarc notes a use of the slice here, so its other streams wait for the kernel.
-        drop(source(field));
-        let (is_packed, checked) =
-            (packed.is_ok(), packed.as_ref().map(drop).map_err(Clone::clone));
-        let (mut buffer, returned) =
-            lend(packed.unwrap_or_else(|_| Packed::Host(self.host_buffer())));
-        let bytes = plan.packing.incoming.len() * size_of::<T>();
+        let checked = packed.as_ref().map(drop).map_err(Clone::clone);
+        let count = if checked.is_ok() { fields.len() } else { 0 };
+        let (mut buffer, returned) = lend(packed.unwrap_or(Packed::Host(Vec::new())));
+        let bytes = plan.packing.incoming.len() * count * size_of::<T>();
         let exchange = async move {
             if let Some(earlier) = earlier {
                 let _ = earlier.await;
             }
-            plan.exchange(&mut buffer, is_packed).await
+            plan.exchange(&mut buffer, count).await
         };
+        self.fields = count;
         self.unfinished =
             Some(Pending::start(&self.plan.comm.group, Work::Delivery, bytes, returned, exchange));
         checked.map(|()| Exchange(self))
     }
 
-    fn host_buffer(&mut self) -> Vec<T> {
-        match self.spare.take() {
-            Some(Packed::Host(buffer)) => buffer,
-            _ => bytemuck::zeroed_vec(self.plan.packing.incoming.end),
+    fn pack<B: Data<Element = T>>(&mut self, fields: &[B]) -> Result<Packed<T>> {
+        let (plan, of) = (&*self.plan, fields.len());
+        for (index, array) in fields.iter().enumerate() {
+            let (cells, field) = (source(array), Field { index, of });
+            plan.check(cells.extent())?;
+            match (&mut self.spare, cells.place.device()) {
+                (Some(Packed::Host(buffer)), None) if index == 0 => {
+                    buffer.resize(plan.packing.incoming.end * of, T::zeroed())
+                }
+                (Some(Packed::Device(packer)), Some(array))
+                    if packer.suits(array) && self.fields >= of => {}
+                _ if index > 0 => {}
+                (spare, None) => {
+                    *spare =
+                        Some(Packed::Host(bytemuck::zeroed_vec(plan.packing.incoming.end * of)))
+                }
+                (spare, Some(array)) => {
+                    let packer = array.packer(&plan.packing.layout(size_of::<T>(), plan.len, of));
+                    *spare =
+                        Some(Packed::Device(packer.map_err(|error| plan.device_failure(error))?));
+                }
+            }
+            match (&mut self.spare, cells.place.device()) {
+                (Some(Packed::Host(buffer)), None) => {
+                    plan.packing.pack(bytemuck::cast_slice(cells.bytes), field, buffer)
+                }
+                (Some(Packed::Device(packer)), Some(array)) if packer.suits(array) => plan
+                    .packing
+                    .pack_on_device(&mut **packer, array, field)
+                    .map_err(|error| plan.device_failure(error))?,
+                _ => return Err(elsewhere()),
+            }
+            // cudarc notes a use of the slice here, so its other streams wait for the kernel.
+            drop(source(array));
         }
-    }
-
-    fn pack_on_device(&mut self, field: &dyn DeviceBuffer) -> Result<Packed<T>> {
-        let packer = match self.spare.take() {
-            Some(Packed::Device(packer)) if packer.suits(field) => Ok(packer),
-            _ => field.packer(&self.plan.packing.layout(size_of::<T>(), self.plan.len)),
-        };
-        let packed =
-            packer.and_then(|mut packer| packer.pack(field).map(|()| Packed::Device(packer)));
-        packed.map_err(|error| self.plan.device_failure(error))
+        self.spare
+            .take_if(|_| of > 0)
+            .ok_or_else(|| invalid("a halo exchange needs at least one field"))
     }
 }
 
@@ -224,34 +140,47 @@ impl<T: Pod + Send + Sync> Exchange<'_, T> {
     ///
     /// # Errors
     /// `InvalidArgument` if this or a neighbour's field has the wrong length, or the field is not where that of
-    /// `start` was. `PeerLost` if a
-    /// neighbour has died, and `Closed` if it has dropped its halo or left. After any error but
-    /// `InvalidArgument`, later exchanges fail alike: make a new halo.
+    /// `start` was. `PeerLost` if a neighbour has died, and `Closed` if it has dropped its halo or left. After any
+    /// error but `InvalidArgument`, later exchanges fail alike: make a new halo.
     ///
     /// # Cancel safety
     /// If the future is dropped, `field` is unchanged, and the next exchange is not affected.
     pub async fn finish<B: DataMut<Element = T> + ?Sized>(self, field: &mut B) -> Result<()> {
-        let Halo { plan, spare, unfinished } = self.0;
-        let cells = target(field);
-        plan.check(cells.extent().len)?;
+        self.finish_many(&mut [field]).await
+    }
+
+    /// Like [`finish`](Self::finish), whose cancel safety it has, for the fields of [`start_many`](Halo::start_many).
+    ///
+    /// # Errors
+    /// As for `finish`. `InvalidArgument` if the fields are not as many as were started, and `Mismatch` if a
+    /// neighbour has started another number.
+    pub async fn finish_many<B: DataMut<Element = T>>(self, fields: &mut [B]) -> Result<()> {
+        let (Halo { plan, spare, unfinished, fields: started }, of) = (self.0, fields.len());
+        if of != *started {
+            return Err(invalid(format!(
+                "the halo exchange was started with {started} fields, and cannot finish with {of}"
+            )));
+        }
+        fields.iter().try_for_each(|array| plan.check(source(array).extent()))?;
         let Some(exchange) = unfinished else { return Ok(()) };
         let outcome = exchange.await;
         *unfinished = None;
-        match (spare.insert(outcome?), cells.place.device()) {
-            (Packed::Host(buffer), None) => {
-                plan.packing.unpack(buffer, bytemuck::cast_slice_mut(cells.bytes))
+        let packed = spare.insert(outcome?);
+        for (index, array) in fields.iter_mut().enumerate() {
+            let (cells, field) = (target(array), Field { index, of });
+            match (&mut *packed, cells.place.device()) {
+                (Packed::Host(buffer), None) => {
+                    plan.packing.unpack(buffer, field, bytemuck::cast_slice_mut(cells.bytes))
+                }
+                (Packed::Device(packer), Some(array)) => plan
+                    .packing
+                    .unpack_on_device(&mut **packer, array, field)
+                    .map_err(|error| plan.device_failure(error))?,
+                _ => return Err(elsewhere()),
             }
-            (Packed::Device(packer), Some(buffer)) => {
-                packer.unpack(buffer).map_err(|error| plan.device_failure(error))?
-            }
-            _ => {
-                return Err(invalid(
-                    "the fields of `start` and `finish` must both be on the host, or on one device",
-                ));
-            }
+            // As in `start`.
+            drop(target(array));
         }
-        // As in `start`.
-        drop(target(field));
         Ok(())
     }
 }

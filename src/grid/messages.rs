@@ -8,12 +8,17 @@ use rankwire_base::error::{Cause, invalid};
 use rankwire_transport_api::device::Packer;
 
 use super::packing::Packing;
-use crate::{Comm, Error, ErrorKind, Receiver, Result, Sender, message::Borrowed};
+use crate::{Comm, Error, ErrorKind, Receiver, Result, Sender, message::Borrowed, place::Extent};
 
 /// A packed buffer, which lies where the field does.
 pub(super) enum Packed<T> {
     Host(Vec<T>),
     Device(Box<dyn Packer>),
+}
+
+/// A message's place in a buffer for so many `fields`.
+fn scaled(cells: &Range<usize>, fields: usize) -> Range<usize> {
+    cells.start * fields..cells.end * fields
 }
 
 pub(super) struct Plan<T: Pod + Send + Sync> {
@@ -27,37 +32,39 @@ pub(super) struct Plan<T: Pod + Send + Sync> {
 }
 
 impl<T: Pod + Send + Sync> Plan<T> {
-    /// Checks a field's length in bytes.
-    pub fn check(&self, bytes: usize) -> Result<()> {
-        if bytes == self.len * size_of::<T>() {
+    pub fn check(&self, field: Extent<'_>) -> Result<()> {
+        field.check().map_err(invalid)?;
+        if field.len == self.len * size_of::<T>() {
             return Ok(());
         }
         Err(invalid(format!(
             "the field has {} elements, and must have {}, as the halo's padded shape says",
-            bytes / size_of::<T>(),
+            field.len / size_of::<T>(),
             self.len
         )))
     }
 
-    /// Unless the buffer `is_packed`, the messages are empty, which fails the neighbours' exchange.
-    pub async fn exchange(&self, packed: &mut Packed<T>, is_packed: bool) -> Result<()> {
+    /// With no `fields`, the messages are empty, which fails the neighbours' exchange.
+    pub async fn exchange(&self, packed: &mut Packed<T>, fields: usize) -> Result<()> {
         self.failure.get().cloned().map_or(Ok(()), Err)?;
         let (sent, received) = match packed {
             Packed::Host(buffer) => {
-                let (outgoing, incoming) = buffer.split_at_mut(self.packing.incoming.start);
+                let (outgoing, incoming) =
+                    buffer.split_at_mut(self.packing.incoming.start * fields);
                 let outgoing = &*outgoing;
                 let send = |(peer, cells): &(usize, Range<usize>)| {
-                    self.sender.send(*peer, if is_packed { &outgoing[cells.clone()] } else { &[] })
+                    self.sender.send(*peer, &outgoing[scaled(cells, fields)])
                 };
-                join(join_all(self.packing.sends.iter().map(send)), self.receive(incoming)).await
+                join(join_all(self.packing.sends.iter().map(send)), self.receive(incoming, fields))
+                    .await
             }
             Packed::Device(packer) => {
                 let send = |(peer, cells): &(usize, Range<usize>)| {
-                    self.sender.raw.send_from_device(*peer, packer.part(cells.clone()))
+                    self.sender.raw.send_from_device(*peer, packer.part(scaled(cells, fields)))
                 };
                 join(
                     join_all(self.packing.sends.iter().map(send)),
-                    Box::pin(self.receive_on_device(&**packer)),
+                    Box::pin(self.receive_on_device(&**packer, fields)),
                 )
                 .await
             }
@@ -69,47 +76,64 @@ impl<T: Pod + Send + Sync> Plan<T> {
         failures.into_iter().next().map_or(Ok(()), Err)
     }
 
-    async fn receive(&self, mut incoming: &mut [T]) -> Result<()> {
-        // Every message is taken even if one is empty, so that the next exchange gets its own.
-        let mut outcome = Ok(());
+    async fn receive(&self, mut incoming: &mut [T], fields: usize) -> Result<()> {
+        // Every message is taken even if one does not fit, so that the next exchange gets its own.
+        let mut misfit = None;
         for &(peer, ref cells) in &self.packing.receives {
-            let message = incoming.split_off_mut(..cells.len()).unwrap_or_default();
-            if self.receiver.recv_into(peer, message).await? != cells.len() {
-                outcome = outcome.and(Err(self.misfit(peer)));
-            }
+            let message = incoming.split_off_mut(..cells.len() * fields).unwrap_or_default();
+            let len = match self.receiver.recv_into(peer, message).await {
+                Ok(len) => len,
+                Err(error) => Box::pin(self.discard(peer, error)).await?,
+            };
+            misfit = misfit.or_else(|| self.misfit(peer, len / cells.len(), fields));
         }
-        outcome
+        misfit.map_or(Ok(()), Err)
     }
 
     /// All at once, since a message that finds no receive visits the host.
-    async fn receive_on_device(&self, packer: &dyn Packer) -> Result<()> {
+    async fn receive_on_device(&self, packer: &dyn Packer, fields: usize) -> Result<()> {
         let receive = |(peer, cells): &(usize, Range<usize>)| {
-            let room = Borrowed::on_device(cells.len() * size_of::<T>(), size_of::<T>());
+            let room = Borrowed::on_device(cells.len() * fields * size_of::<T>(), size_of::<T>());
             self.receiver.raw.receive_to(
                 Some(*peer),
                 room,
-                Some(packer.part(cells.clone())),
+                Some(packer.part(scaled(cells, fields))),
                 |_, len| len,
             )
         };
-        let lens =
-            Result::<Vec<_>>::from_iter(join_all(self.packing.receives.iter().map(receive)).await)?;
-        let short =
-            self.packing.receives.iter().zip(lens).find(|((_, cells), len)| *len != cells.len());
-        short.map_or(Ok(()), |((peer, _), _)| Err(self.misfit(*peer)))
+        let (lens, mut misfit) = (join_all(self.packing.receives.iter().map(receive)).await, None);
+        for (&(peer, ref cells), len) in self.packing.receives.iter().zip(lens) {
+            let len = match len {
+                Ok(len) => len,
+                Err(error) => self.discard(peer, error).await?,
+            };
+            misfit = misfit.or_else(|| self.misfit(peer, len / cells.len(), fields));
+        }
+        misfit.map_or(Ok(()), Err)
     }
 
-    #[cold]
-    fn misfit(&self, peer: usize) -> Error {
-        let message = format!(
-            "{} started the halo exchange with a field that was refused, as for its length",
-            self.comm.group.describe(peer)
-        );
-        self.comm.group.error(Cause::new(
-            ErrorKind::InvalidArgument,
-            self.comm.world_rank_of(peer),
-            message,
-        ))
+    /// Takes a message that was too long for its receive, and returns its length.
+    async fn discard(&self, peer: usize, error: Error) -> Result<usize> {
+        match error.kind() {
+            ErrorKind::InvalidArgument => Ok(self.receiver.recv_from(peer).await?.len()),
+            _ => Err(error),
+        }
+    }
+
+    /// The error, unless `peer` has sent as many fields as this rank, or this rank's were refused.
+    #[inline]
+    fn misfit(&self, peer: usize, theirs: usize, ours: usize) -> Option<Error> {
+        (theirs != ours && ours != 0).then(|| {
+            let (group, who) = (&self.comm.group, self.comm.group.describe(peer));
+            let (kind, message) = match theirs {
+                0 => (ErrorKind::InvalidArgument, format!("{who} started the halo exchange with a field that was refused, as for its length")),
+                _ => (
+                    ErrorKind::Mismatch,
+                    format!("the ranks disagree on the number of fields in a halo exchange: {} has {ours}, and {who} has {theirs}", group.describe(group.rank())),
+                ),
+            };
+            group.error(Cause::new(kind, group.members()[peer], message))
+        })
     }
 
     #[cold]

@@ -3,7 +3,9 @@
 mod halo;
 mod layout;
 mod messages;
+mod npy;
 mod packing;
+mod planning;
 mod regions;
 
 use std::ops::Range;
@@ -116,11 +118,63 @@ impl<const D: usize> Grid<D> {
 
     /// This rank's part of an array of `global_shape`. Along an axis, lengths differ by at most one.
     pub fn block(&self, global_shape: [usize; D]) -> [Range<usize>; D] {
-        let coords = self.coords();
+        self.block_of(self.comm.rank(), global_shape)
+    }
+
+    /// The [`block`](Self::block) of any rank.
+    ///
+    /// # Panics
+    /// If the grid has no such rank.
+    #[track_caller]
+    pub fn block_of(&self, rank: usize, global_shape: [usize; D]) -> [Range<usize>; D] {
+        assert!(rank < self.comm.size(), "{}", self.comm.group.out_of_range("rank", rank));
+        let coords = self.layout.coords_of(rank);
         std::array::from_fn(|axis| {
             let (len, ranks) = (global_shape[axis], self.layout.dims[axis]);
             let start = |place: usize| len / ranks * place + place.min(len % ranks);
             start(coords[axis])..start(coords[axis] + 1)
         })
+    }
+
+    /// The rank at that position, which wraps along a periodic axis.
+    ///
+    /// Beyond any other edge it is `usize::MAX`, which every call refuses.
+    pub fn rank_at(&self, coords: [usize; D]) -> usize {
+        let Layout { dims, periodic } = self.layout;
+        match (0..D).all(|axis| periodic[axis] || coords[axis] < dims[axis]) {
+            true => self.layout.rank_at(std::array::from_fn(|axis| coords[axis] % dims[axis])),
+            false => usize::MAX,
+        }
+    }
+
+    /// The group of the ranks that differ from this one only along `axis`, numbered by their place there.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if there is no such axis. This follows the [rules for collectives](Comm#collectives) on the
+    /// grid's group, which give its other errors and cancel safety.
+    #[track_caller]
+    pub fn line(&self, axis: usize) -> impl Future<Output = Result<Comm>> + Send {
+        let (comm, coords) = (&self.comm, self.coords());
+        let at = move |place| {
+            self.layout
+                .rank_at(std::array::from_fn(|it| if it == axis { place } else { coords[it] }))
+        };
+        let checked = if axis < D {
+            Ok(())
+        } else {
+            Err(format!("axis {axis} is out of range: the grid has {D}"))
+        };
+        let begun = comm.begin_group(Operation::Line, at(0), checked);
+        async move {
+            let (mut collective, pending) = begun?;
+            compare(&mut collective, &[axis], |collective, all| {
+                check_agreement(collective, "line", all.chunks(1), |words| {
+                    format!("axis {}", words[0])
+                })
+            })
+            .await?;
+            let members = (0..self.layout.dims[axis]).map(|place| comm.world_rank_of(at(place)));
+            Ok(comm.with_group(pending.finish(coords[axis], members.collect())))
+        }
     }
 }

@@ -72,18 +72,20 @@ pub(super) fn plan<const D: usize>(
     layout: &Layout<D>,
     rank: usize,
     extents: &[Vec<usize>; D],
-    width: usize,
+    widths: [usize; D],
     corners: Corners,
 ) -> (Rows, Rows) {
     let coords = layout.coords_of(rank);
     let padded = Layout {
-        dims: std::array::from_fn(|axis| extents[axis][coords[axis]] + 2 * width),
+        dims: std::array::from_fn(|axis| extents[axis][coords[axis]] + 2 * widths[axis]),
         periodic: [false; D],
     };
     let all_runs: [Vec<Run>; D] = std::array::from_fn(|axis| {
         let places = 0..layout.dims[axis];
         places
-            .flat_map(|place| runs_needed_at(place, &extents[axis], layout.periodic[axis], width))
+            .flat_map(|place| {
+                runs_needed_at(place, &extents[axis], layout.periodic[axis], widths[axis])
+            })
             .filter(|run| run.len > 0)
             .collect()
     });

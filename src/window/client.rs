@@ -15,7 +15,7 @@ use rankwire_transport_api::remote::RemoteKey;
 
 use super::{
     request::{CHUNK, Request, SERVICE, TAG},
-    storage::Fold,
+    storage::{Fold, Update},
 };
 use crate::{Comm, Error, ErrorKind, Result};
 
@@ -25,7 +25,7 @@ const DEPTH: usize = 8;
 pub(super) struct Client {
     service: Service,
 
-    /// The requests without a reply that have their place in the order, and how many of those are
+    /// The requests that write and have their place in the order, and how many of those are
     /// known to have taken effect.
     posted: AtomicU64,
     flushed: AtomicU64,
@@ -84,6 +84,25 @@ impl Client {
             let Some((due, chunk)) = asked.pop_front() else { return Ok(()) };
             self.take(due, chunk, site).await?;
         }
+    }
+
+    pub async fn update(
+        &self,
+        offset: usize,
+        (operand, update): (&[u8], Update),
+        before: &mut [u8],
+        site: Site,
+    ) -> Outcome {
+        let due = self.service.expect_reply();
+        let message = [&Request::Update { offset, update }.encode(due.tag), operand].concat();
+        let sending = self.send(&message);
+        // If it is dropped, the next flush has to wait for it.
+        let posted = self.posted.fetch_add(1, SeqCst) + 1;
+        sending.await?;
+        self.take(due, before, site).await?;
+        // Another task's write may have been counted before it, and have its place behind it.
+        let _ = self.flushed.compare_exchange(posted - 1, posted, SeqCst, SeqCst);
+        Ok(())
     }
 
     pub async fn expose(&self, site: Site) -> Outcome<Option<RemoteKey>> {

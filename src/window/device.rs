@@ -19,7 +19,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::{
     Window,
     request::CHUNK,
-    storage::{Fold, Step, Storage},
+    storage::{Fold, Step, Storage, Update},
 };
 use crate::{Comm, Result};
 
@@ -41,6 +41,7 @@ enum Task {
     Close,
     Read(Range<usize>),
     Write(usize, Vec<u8>, Option<Fold>),
+    Update(usize, Vec<u8>, Update),
 }
 
 impl Comm {
@@ -119,6 +120,20 @@ impl Storage for DeviceMemory {
         self.step(Task::Write(offset, bytes.to_vec(), Some(fold)))
     }
 
+    fn update<'a>(
+        &'a self,
+        offset: usize,
+        operand: &'a [u8],
+        update: Update,
+        before: &'a mut [u8],
+    ) -> Step<'a> {
+        Box::pin(async move {
+            self.perform(Task::Update(offset, operand.to_vec(), update))
+                .await
+                .map(|bytes| before.copy_from_slice(&bytes))
+        })
+    }
+
     fn exposed(&self) -> Option<Arc<dyn WindowMemory>> {
         None
     }
@@ -151,6 +166,9 @@ async fn serve(
                 (Task::Close, _) => open = None,
                 (_, None) => return Err(io::Error::other("the window is not open")),
                 (Task::Read(range), Some(open)) => return open.read(range).await,
+                (Task::Update(offset, operand, update), Some(open)) => {
+                    return open.update(offset, &operand, update).await;
+                }
                 (Task::Write(offset, bytes, fold), Some(open)) => {
                     open.write(offset, &bytes, fold).await?
                 }
@@ -177,6 +195,21 @@ impl Open {
         let part = self.part(range)?;
         let mut bytes = vec![0; part.len()];
         self.transfers().read(&mut bytes, part).await.map(|()| bytes)
+    }
+
+    async fn update(
+        &mut self,
+        offset: usize,
+        operand: &[u8],
+        update: Update,
+    ) -> io::Result<Vec<u8>> {
+        let before = self.read(offset..offset.saturating_add(update.element_size(operand))).await?;
+        match (update, operand.strip_prefix(&before[..])) {
+            (Update::Fold(fold), _) => self.write(offset, operand, Some(fold)).await?,
+            (Update::CompareExchange, Some(new)) => self.write(offset, new, None).await?,
+            (Update::CompareExchange, None) => {}
+        }
+        Ok(before)
     }
 
     async fn write(&mut self, offset: usize, bytes: &[u8], fold: Option<Fold>) -> io::Result<()> {

@@ -10,10 +10,10 @@ use rankwire_core::{activity::Name, group::Outcome};
 use super::{
     HostMemory, Recovered, Window,
     member::{Access, Member},
-    storage::Fold,
+    storage::{Fold, Update},
 };
 use crate::{
-    Avg, Data, DataMut, Error, Number, Op, Result,
+    Avg, Data, DataMut, Error, Numeric, Op, Result, Sum,
     comm::run,
     data::{source, target},
     op::sealed::Reduces,
@@ -24,12 +24,13 @@ use crate::{
 ///
 /// # Accesses
 ///
-/// These rules hold for [`put`](Self::put), [`get`](Self::get) and [`accumulate`](Self::accumulate).
+/// These rules hold for [`put`](Self::put), [`get`](Self::get), [`accumulate`](Self::accumulate) and the
+/// two atomics that fetch.
 /// Offsets count elements. Any number of accesses may be in flight.
 ///
 /// **Order.** An access sees what this rank's finished ones did. Other ranks are sure to see it only
 /// after a [`fence`](Self::fence). If two ranks reach one element between fences, and either
-/// writes it, the values are unspecified, unless both `accumulate`.
+/// writes it, the values are unspecified, unless both do so by `accumulate`, `fetch_add` or `compare_exchange`.
 ///
 /// **Errors.** `InvalidArgument` if the rank or the range is out of bounds, and then nothing is
 /// touched. `PeerLost` if the target has died, and `Closed` if it has dropped its epoch. These may
@@ -103,7 +104,7 @@ impl<T: Pod + Send + Sync, S: Send + Sync> Epoch<T, S> {
         op: Op,
     ) -> impl Future<Output = Result<()>> + Send
     where
-        T: Number,
+        T: Numeric,
     {
         let (access, src) = (access(&"accumulate", rank, offset), source(src));
         async move {
@@ -115,6 +116,54 @@ impl<T: Pod + Send + Sync, S: Send + Sync> Epoch<T, S> {
             let element = T::RANKWIRE_ELEMENT;
             let fold = Fold { operator: op.0.wrapping(element), element };
             self.0.member.put(access, src, Some(fold)).await
+        }
+    }
+
+    /// Adds `value` to the element at `offset` of `rank`, and returns what that was before. Integers wrap.
+    ///
+    /// It is atomic, also with [`accumulate`](Self::accumulate), and needs no fence to be seen by other atomics.
+    ///
+    /// ```
+    /// # use rankwire::prelude::*;
+    /// # rankwire::block_on(rankwire::local(3, |world| async move {
+    /// let counter = world.window::<usize>(1).await?.open().await?;
+    /// let task = counter.fetch_add(0, 0, 1).await?; // no two ranks get the same
+    /// # assert_eq!(world.allreduce_value(1 << task, Sum).await?, 7);
+    /// # counter.close().await.map(drop) })).unwrap();
+    /// ```
+    ///
+    /// The [rules for accesses](Self#accesses) give its errors and cancel safety.
+    #[track_caller]
+    pub fn fetch_add(
+        &self,
+        rank: usize,
+        offset: usize,
+        value: T,
+    ) -> impl Future<Output = Result<T>> + Send
+    where
+        T: Numeric,
+    {
+        let (access, element) = (access(&"fetch_add", rank, offset), T::RANKWIRE_ELEMENT);
+        let update = Update::Fold(Fold { operator: Sum.0.wrapping(element), element });
+        async move { self.0.member.update(access, bytemuck::bytes_of(&value), update).await }
+    }
+
+    /// Writes `new` to the element at `offset` of `rank` if that has the bits of `expected`. Returns what it was
+    /// before, either way.
+    ///
+    /// It is atomic as [`fetch_add`](Self::fetch_add) is. The [rules for accesses](Self#accesses) give its errors
+    /// and cancel safety.
+    #[track_caller]
+    pub fn compare_exchange(
+        &self,
+        rank: usize,
+        offset: usize,
+        expected: T,
+        new: T,
+    ) -> impl Future<Output = Result<T>> + Send {
+        let (access, both) = (access(&"compare_exchange", rank, offset), [expected, new]);
+        async move {
+            self.0.member.update(access, bytemuck::cast_slice(&both), Update::CompareExchange).await
         }
     }
 

@@ -3,12 +3,13 @@
 use std::{any::type_name, fmt, future::ready, ptr::NonNull, sync::Arc};
 
 use bytemuck::Pod;
+use futures_util::FutureExt;
 use parking_lot::{Mutex, RwLock};
 use rankwire_collectives::kernel::Kernel;
 use rankwire_transport_api::{copy::copy, remote::WindowMemory};
 use rankwire_transport_shm::SharedWindow;
 
-use super::storage::{Fold, Step, Storage};
+use super::storage::{Fold, Step, Storage, Update};
 
 const PAGE: usize = 4096;
 
@@ -18,7 +19,7 @@ pub struct HostMemory {
     len: usize,
     /// Shared by the accesses from this process, so that closing waits for them.
     is_open: RwLock<bool>,
-    /// Makes accumulates atomic. Nothing else waits for it.
+    /// Makes accumulates and updates atomic. Nothing else waits for it.
     accumulating: Mutex<()>,
 }
 
@@ -46,6 +47,17 @@ impl HostMemory {
     pub(super) fn bytes(&self) -> NonNull<[u8]> {
         let start = NonNull::new(self.memory.start()).expect("nothing is mapped at address 0");
         NonNull::slice_from_raw_parts(start, self.len)
+    }
+
+    fn fold<'a>(&'a self, offset: usize, bytes: &'a [u8], fold: Fold) -> Step<'a> {
+        let Some(kernel) = Kernel::builtin(fold.operator, fold.element) else {
+            return Box::pin(ready(Err("the operator does not apply to the elements".to_owned())));
+        };
+        let count = bytes.len() / kernel.element_size();
+        // SAFETY: both ranges hold `count` elements, and no reference covers the window's.
+        self.within(offset, bytes.len(), |start| unsafe {
+            kernel.fold(start, &[start, bytes.as_ptr()], count);
+        })
     }
 
     /// Shows `access` the start of `len` bytes that are mapped, and that no reference covers.
@@ -83,14 +95,25 @@ impl Storage for HostMemory {
     }
 
     fn accumulate<'a>(&'a self, offset: usize, bytes: &'a [u8], fold: Fold) -> Step<'a> {
-        let Some(kernel) = Kernel::builtin(fold.operator, fold.element) else {
-            return Box::pin(ready(Err("the operator does not apply to the elements".to_owned())));
-        };
-        let (count, _alone) = (bytes.len() / kernel.element_size(), self.accumulating.lock());
-        // SAFETY: both ranges hold `count` elements, and no reference covers the window's.
-        self.within(offset, bytes.len(), |start| unsafe {
-            kernel.fold(start, &[start, bytes.as_ptr()], count);
-        })
+        let _alone = self.accumulating.lock();
+        self.fold(offset, bytes, fold)
+    }
+
+    fn update<'a>(
+        &'a self,
+        offset: usize,
+        operand: &'a [u8],
+        update: Update,
+        before: &'a mut [u8],
+    ) -> Step<'a> {
+        // The steps are done when they are made.
+        let _alone = self.accumulating.lock();
+        let read = self.read(offset, before).now_or_never();
+        match (read, update, operand.strip_prefix(&*before)) {
+            (Some(Err(reason)), ..) => Box::pin(ready(Err(reason))),
+            (_, Update::Fold(fold), _) => self.fold(offset, operand, fold),
+            (_, Update::CompareExchange, new) => self.write(offset, new.unwrap_or_default()),
+        }
     }
 
     fn exposed(&self) -> Option<Arc<dyn WindowMemory>> {

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use bytemuck::Pod;
 use futures_util::future::try_join_all;
 use rankwire_base::error::{Cause, invalid};
 use rankwire_core::{
@@ -14,7 +15,7 @@ use super::{
     remote::Remote,
     request::CHUNK,
     server,
-    storage::{Fold, Storage},
+    storage::{Fold, Storage, Update},
 };
 use crate::{Comm, Error, ErrorKind, Result};
 
@@ -87,6 +88,40 @@ impl Member {
             (None, offset) => self.read_here(offset, destination).await,
         };
         outcome.map_err(|cause| self.fail(access, *cause))
+    }
+
+    /// Changes one element, and returns what it was.
+    pub async fn update<T: Pod>(
+        &self,
+        access: Access,
+        operand: &[u8],
+        update: Update,
+    ) -> Result<T> {
+        if operand.len() > CHUNK {
+            return Err(access.refuse(&format!("its operands may have {CHUNK} bytes at most")));
+        }
+        let mut before = vec![0; size_of::<T>()];
+        let outcome = match self.locate(access, before.len())? {
+            (Some(remote), offset) => {
+                remote.update(offset, (operand, update), &mut before, access.site).await
+            }
+            (None, offset) => self.update_here(offset, operand, update, &mut before).await,
+        };
+        outcome
+            .map(|()| bytemuck::pod_read_unaligned(&before))
+            .map_err(|cause| self.fail(access, *cause))
+    }
+
+    async fn update_here(
+        &self,
+        offset: usize,
+        operand: &[u8],
+        update: Update,
+        before: &mut [u8],
+    ) -> Outcome {
+        self.group().approach(self.comm.rank(), operand.len()).await?;
+        let updating = self.storage.update(offset, operand, update, before);
+        updating.await.map_err(|reason| server::failure(self.group(), &reason))
     }
 
     /// Ends once none of this rank's accesses can still take effect. None may be polled again.

@@ -15,7 +15,10 @@ use rankwire_base::{error::Cause, log};
 use rankwire_core::{activity::Site, group::Outcome};
 use rankwire_transport_api::{BoxFuture, remote::RemoteMemory};
 
-use super::{client::Client, storage::Fold};
+use super::{
+    client::Client,
+    storage::{Fold, Update},
+};
 use crate::ErrorKind;
 
 /// It only ever moves down this list.
@@ -62,6 +65,16 @@ impl Remote {
 
     pub async fn accumulate(&self, offset: usize, bytes: &[u8], fold: Fold) -> Outcome {
         self.client.write(offset, bytes, Some(fold)).await
+    }
+
+    pub async fn update(
+        &self,
+        offset: usize,
+        change: (&[u8], Update),
+        before: &mut [u8],
+        site: Site,
+    ) -> Outcome {
+        self.client.update(offset, change, before, site).await
     }
 
     /// Ends once nothing that this rank has begun can still reach the peer's window.

@@ -2,7 +2,7 @@
 
 use rankwire_collectives::kernel::{ElementType, Operator};
 
-use super::storage::Fold;
+use super::storage::{Fold, Update};
 
 /// The name of the service, in the window's own group.
 pub(super) const SERVICE: &str = "window";
@@ -21,6 +21,8 @@ pub(super) enum Request {
     Put { offset: usize },
     /// Folds the payload in, with no reply.
     Accumulate { offset: usize, fold: Fold },
+    /// Changes one element by the payload, and replies with what it was.
+    Update { offset: usize, update: Update },
     /// Replies with the bytes.
     Get { offset: usize, len: usize },
     /// Replies with a key, by which the asker can reach the window in place.
@@ -33,15 +35,16 @@ pub(super) enum Request {
 
 impl Request {
     pub fn encode(self, tag: u64) -> [u8; HEADER] {
+        let word = |fold: Fold| (fold.operator as usize) << 8 | fold.element as usize;
         let (kind, offset, detail) = match self {
             Self::Put { offset } => (0, offset, 0),
-            Self::Accumulate { offset, fold } => {
-                (1, offset, (fold.operator as usize) << 8 | fold.element as usize)
-            }
+            Self::Accumulate { offset, fold } => (1, offset, word(fold)),
             Self::Get { offset, len } => (2, offset, len),
             Self::Expose => (3, 0, 0),
             Self::Revoke => (4, 0, 0),
             Self::Flush => (5, 0, 0),
+            Self::Update { offset, update: Update::Fold(fold) } => (6, offset, word(fold)),
+            Self::Update { offset, update: Update::CompareExchange } => (7, offset, 0),
         };
         bytemuck::cast::<Words, _>([tag, kind, offset as u64, detail as u64])
     }
@@ -51,20 +54,20 @@ impl Request {
         let (header, payload) = message.split_first_chunk::<HEADER>()?;
         let [tag, kind, offset, detail]: Words = bytemuck::cast(*header);
         let (offset, detail) = (usize::try_from(offset).ok()?, usize::try_from(detail).ok()?);
+        let fold = || {
+            let operator = Operator::ALL.into_iter().find(|&op| op as usize == detail >> 8)?;
+            let element = *ElementType::ALL.get(detail & 0xff)?;
+            Some(Fold { operator: operator.wrapping(element), element })
+        };
         let request = match kind {
             0 => Self::Put { offset },
-            1 => {
-                let operator = Operator::ALL.into_iter().find(|&op| op as usize == detail >> 8)?;
-                let element = *ElementType::ALL.get(detail & 0xff)?;
-                Self::Accumulate {
-                    offset,
-                    fold: Fold { operator: operator.wrapping(element), element },
-                }
-            }
+            1 => Self::Accumulate { offset, fold: fold()? },
             2 if detail <= CHUNK => Self::Get { offset, len: detail },
             3 => Self::Expose,
             4 => Self::Revoke,
             5 => Self::Flush,
+            6 => Self::Update { offset, update: Update::Fold(fold()?) },
+            7 => Self::Update { offset, update: Update::CompareExchange },
             _ => return None,
         };
         Some((tag, request, payload))

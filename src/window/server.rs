@@ -82,6 +82,10 @@ impl Server {
             Request::Accumulate { offset, fold } => {
                 storage.accumulate(offset, payload, fold).await?;
             }
+            Request::Update { offset, update } => {
+                reply.resize(TAG + update.element_size(payload), 0);
+                storage.update(offset, payload, update, &mut reply[TAG..]).await?;
+            }
             Request::Get { offset, len } => {
                 reply.resize(TAG + len, 0);
                 storage.read(offset, &mut reply[TAG..]).await?;

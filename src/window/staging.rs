@@ -23,6 +23,7 @@ impl Member {
         src: Source<'_, impl Locate>,
         fold: Option<Fold>,
     ) -> Result<()> {
+        src.extent().check().map_err(|reason| access.refuse(&reason))?;
         match src.place.device() {
             None => self.write(access, src.bytes, fold).await,
             Some(buffer) => Box::pin(self.write_from(access, buffer, fold)).await,
@@ -31,6 +32,7 @@ impl Member {
 
     /// A `get` to any buffer.
     pub async fn get(&self, access: Access, dst: Target<'_, impl Locate>) -> Result<()> {
+        dst.extent().check().map_err(|reason| access.refuse(&reason))?;
         match dst.place.device() {
             None => self.read(access, dst.bytes).await,
             Some(buffer) => Box::pin(self.read_to(access, buffer)).await,

@@ -15,6 +15,21 @@ pub(crate) struct Fold {
     pub element: ElementType,
 }
 
+/// How one element is changed, by an access that returns what it was.
+#[derive(Clone, Copy)]
+pub(crate) enum Update {
+    Fold(Fold),
+    /// The operand is two elements. It becomes the second if it has the bits of the first.
+    CompareExchange,
+}
+
+impl Update {
+    /// The size of the element that it changes with an `operand`.
+    pub fn element_size(self, operand: &[u8]) -> usize {
+        if let Self::CompareExchange = self { operand.len() / 2 } else { operand.len() }
+    }
+}
+
 /// Bytes that the progress thread and the rank's own accesses reach, at the same time.
 ///
 /// An access that has ended has taken effect. One that is out of range, or that comes while the
@@ -29,6 +44,15 @@ pub(crate) trait Storage: Send + Sync + 'static {
 
     /// No other `accumulate` comes between the read and the write of an element.
     fn accumulate<'a>(&'a self, offset: usize, bytes: &'a [u8], fold: Fold) -> Step<'a>;
+
+    /// Changes one element, and copies what it was to `before`. It is atomic as `accumulate` is, and with that.
+    fn update<'a>(
+        &'a self,
+        offset: usize,
+        operand: &'a [u8],
+        update: Update,
+        before: &'a mut [u8],
+    ) -> Step<'a>;
 
     /// The bytes themselves, if a link may let peers reach them in place.
     fn exposed(&self) -> Option<Arc<dyn WindowMemory>>;

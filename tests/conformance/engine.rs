@@ -250,3 +250,20 @@ async fn a_dropped_receiver_makes_room_after_its_sender_has_left(world: Comm) ->
     }
     world.close().await
 }
+
+on_transports!(
+    a_stall_names_a_channel_that_was_opened_unevenly,
+    Job::of(2).set("RANKWIRE_STALL_WARNING", "200ms").printing(0, "\"twice\" has been opened once on rank 0, and 2 times on rank 1"),
+    { shm: Transport::SHM, }
+);
+
+async fn a_stall_names_a_channel_that_was_opened_unevenly(world: Comm) -> Result<()> {
+    let ((tx, rx), patience) =
+        (world.channel::<u8>("twice")?, std::time::Duration::from_secs(2) * slowdown());
+    if world.rank() == 0 {
+        return rx.recv_from(1).await.map(drop);
+    }
+    let _second = world.channel::<u8>("twice")?;
+    tokio::time::sleep(patience).await;
+    tx.send(0, &1).await
+}

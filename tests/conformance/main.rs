@@ -81,6 +81,7 @@ mod routes;
 mod scale;
 mod settings;
 mod silence;
+mod simulations;
 #[cfg(target_os = "linux")]
 mod soak;
 #[cfg(target_os = "linux")]

@@ -1,6 +1,8 @@
 //! The shape of a grid, and each rank's place in it.
 
-use crate::harness::job;
+use rankwire::ErrorKind;
+
+use crate::harness::{assert_fails, job};
 
 #[test]
 fn coordinates_and_neighbours_describe_one_row_major_grid() {
@@ -50,6 +52,28 @@ fn blocks_tile_the_array_and_differ_by_at_most_one() {
                 assert!(lens().max().unwrap() - lens().min().unwrap() <= 1, "{blocks:?}");
             }
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn any_rank_s_block_place_and_lines_are_known() {
+    job(6, |world| async move {
+        let grid = world.grid([3, 2], [true, false]).await?;
+        for (rank, (coords, block)) in world
+            .allgather_values(&(grid.coords(), grid.block([7, 5])))
+            .await?
+            .into_iter()
+            .enumerate()
+        {
+            assert_eq!((grid.rank_at(coords), grid.block_of(rank, [7, 5])), (rank, block));
+        }
+        assert_eq!([grid.rank_at([4, 1]), grid.rank_at([0, 2])], [3, usize::MAX]);
+        let [x, y] = grid.coords();
+        assert_eq!(grid.line(0).await?.allgather_values(&world.rank()).await?, [y, 2 + y, 4 + y]);
+        assert_eq!(grid.line(1).await?.allgather_values(&world.rank()).await?, [2 * x, 2 * x + 1]);
+        assert_fails(grid.line(2).await, ErrorKind::InvalidArgument, &["axis 2"]);
+        assert_fails(grid.line(y).await, ErrorKind::Mismatch, &["axis 0", "axis 1"]);
         Ok(())
     });
 }

@@ -22,7 +22,7 @@ struct Field<const D: usize> {
 struct Problem<const D: usize> {
     shape: [usize; D],
     periodic: [bool; D],
-    width: usize,
+    widths: [usize; D],
     corners: Corners,
 }
 
@@ -30,11 +30,12 @@ impl<const D: usize> Problem<D> {
     /// Each cell holds its index in the global array, and the `step`.
     fn field(&self, grid: &Grid<D>, step: u64) -> Field<D> {
         let block = grid.block(self.shape);
-        let padded = block.clone().map(|range| range.len() + 2 * self.width);
+        let padded = std::array::from_fn(|axis| block[axis].len() + 2 * self.widths[axis]);
         let cell = |mut index: usize| {
             let (mut value, mut ghost_axes, mut exists) = (0, 0, true);
             for axis in (0..D).rev() {
-                let at = (block[axis].start + index % padded[axis]) as i64 - self.width as i64;
+                let at =
+                    (block[axis].start + index % padded[axis]) as i64 - self.widths[axis] as i64;
                 let len = self.shape[axis] as i64;
                 ghost_axes += usize::from(!block[axis].contains(&(at as usize)));
                 exists &= self.periodic[axis] || (0..len).contains(&at);
@@ -50,7 +51,7 @@ impl<const D: usize> Problem<D> {
     }
 
     async fn plan(&self, grid: &Grid<D>) -> Result<Halo<u64>> {
-        grid.halo(self.field(grid, 0).padded, self.width, self.corners).await
+        grid.halo_with(self.field(grid, 0).padded, self.widths, self.corners).await
     }
 
     async fn exchange(&self, grid: &Grid<D>, halo: &mut Halo<u64>, step: u64) -> Result<()> {
@@ -68,7 +69,7 @@ fn check_every_halo<const D: usize>(dims: [usize; D], shape: [usize; D]) {
             let grid = world.grid(dims, periodic).await?;
             for width in [0, 1, 2, 4, 9] {
                 for corners in [Corners::Yes, Corners::No] {
-                    let problem = Problem { shape, periodic, width, corners };
+                    let problem = Problem { shape, periodic, widths: [width; D], corners };
                     let mut halo = problem.plan(&grid).await?;
                     problem.exchange(&grid, &mut halo, 1).await?;
                     problem.exchange(&grid, &mut halo, 2).await?;
@@ -101,7 +102,7 @@ fn ghosts_are_filled_in_three_dimensions() {
 }
 
 fn strip(columns: usize) -> Problem<2> {
-    Problem { shape: [6, columns], periodic: [true, false], width: 1, corners: Corners::No }
+    Problem { shape: [6, columns], periodic: [true, false], widths: [1; 2], corners: Corners::No }
 }
 
 #[test]
@@ -179,8 +180,55 @@ fn a_field_or_shape_that_cannot_be_right_hangs_nobody() {
 #[test]
 fn a_rank_may_have_more_than_thirty_neighbours() {
     job(33, |world| async move {
-        let problem = Problem { shape: [33], periodic: [true], width: 16, corners: Corners::No };
+        let problem = Problem { shape: [33], periodic: [true], widths: [16], corners: Corners::No };
         let grid = world.grid([33], [true]).await?;
         problem.exchange(&grid, &mut problem.plan(&grid).await?, 1).await
+    });
+}
+
+#[test]
+fn several_fields_with_a_width_for_each_axis_share_their_messages() {
+    for (dims, widths, corners) in [
+        ([3, 2, 1], [2, 2, 0], Corners::Yes),
+        ([2, 1, 2], [0, 1, 3], Corners::No),
+        ([1, 2, 1], [4, 1, 2], Corners::Yes),
+    ] {
+        job(dims.iter().product(), |world| async move {
+            let problem =
+                Problem { shape: [7, 4, 5], periodic: [true, false, true], widths, corners };
+            let grid = world.grid(dims, problem.periodic).await?;
+            let mut halo = problem.plan(&grid).await?;
+            for count in [2, 1, 5, 3] {
+                let (mut fields, after): (Vec<_>, Vec<_>) = (0..count)
+                    .map(|step| problem.field(&grid, step))
+                    .map(|it| (it.before, it.after))
+                    .unzip();
+                halo.start_many(&fields)?.finish_many(&mut fields).await?;
+                assert_eq!(fields, after, "{problem:?}");
+            }
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn another_number_of_fields_is_an_error() {
+    job(2, |world| async move {
+        let (grid, invalid) = (world.grid([2], [true]).await?, ErrorKind::InvalidArgument);
+        let (mut halo, mut fields) = (grid.halo::<u8>([3], 1, Corners::No).await?, [[0, 1, 0]; 2]);
+        assert_fails(halo.start_many(&fields[..0]), invalid, &["at least one field"]);
+        assert_fails(
+            halo.start_many(&fields)?.finish(&mut fields[0]).await,
+            invalid,
+            &["with 2 fields"],
+        );
+        let own = &mut fields[world.rank()..];
+        assert_fails(
+            halo.start_many(own)?.finish_many(own).await,
+            ErrorKind::Mismatch,
+            &["has 1", "has 2"],
+        );
+        assert_eq!(fields, [[0, 1, 0]; 2]);
+        Ok(())
     });
 }

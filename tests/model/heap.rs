@@ -11,12 +11,15 @@ struct Counting;
 
 static LIVE: AtomicIsize = AtomicIsize::new(0);
 
+static CALLS: AtomicIsize = AtomicIsize::new(0);
+
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
 // SAFETY: every request goes to the system's allocator unchanged.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        CALLS.fetch_add(1, Relaxed);
         LIVE.fetch_add(layout.size() as isize, Relaxed);
         // SAFETY: the caller's promises are passed on.
         unsafe { System.alloc(layout) }
@@ -35,4 +38,9 @@ pub async fn live_bytes(world: &Comm) -> Result<isize> {
     let live = LIVE.load(Relaxed);
     world.barrier().await?;
     Ok(live)
+}
+
+/// How often any thread has allocated.
+pub fn allocations() -> isize {
+    CALLS.load(Relaxed)
 }

@@ -1,10 +1,15 @@
 //! The programming model, checked against serial references with ranks as threads.
 
 mod actors;
+mod arrays;
+mod atomics;
 mod background;
+mod checkpoints;
+mod counted;
 mod deadlines;
 mod engine;
 mod failures;
+mod ghosts;
 mod grids;
 mod groups;
 mod halos;
@@ -17,9 +22,12 @@ mod local;
 mod moving;
 mod numerics;
 mod overflow;
+mod receiving;
 mod recovering;
 mod reducing;
 mod refusals;
+mod scalars;
+mod sparse;
 mod supervision;
 mod sweep;
 mod uneven;

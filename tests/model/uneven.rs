@@ -3,6 +3,7 @@
 use rankwire::{Comm, Result};
 
 use crate::{
+    counted::check_counted,
     harness::{job, job_with, noise, over},
     sweep::{Case, large_cases, small_cases},
 };
@@ -10,7 +11,7 @@ use crate::{
 type Value = (String, Vec<u16>);
 
 /// What `from` has for `to`. About one in four is empty.
-fn part(case: &Case, from: usize, to: usize) -> Vec<u16> {
+pub fn part(case: &Case, from: usize, to: usize) -> Vec<u16> {
     let seed = case.seed << 8 | to;
     let draw = noise::<usize>(seed, from, 1)[0];
     noise(seed, from, if draw.is_multiple_of(4) { 0 } else { draw / 4 % (3 * case.block + 1) })
@@ -51,7 +52,7 @@ pub async fn check_uneven(world: Comm, cases: Vec<Case>) -> Result<()> {
             assert!(spread == value(root, 0), "broadcast_value, {what}");
         }
     }
-    Ok(())
+    check_counted(world, cases).await
 }
 
 #[test]

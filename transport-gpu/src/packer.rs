@@ -57,16 +57,24 @@ impl CudaPacker {
         })
     }
 
-    fn copy(&mut self, array: &dyn DeviceBuffer, unpacks: bool) -> io::Result<()> {
-        let (array, indices) =
-            (CudaBuffer::on(self.device, array)?, self.indices[usize::from(unpacks)]);
+    fn copy(
+        &mut self,
+        array: &dyn DeviceBuffer,
+        run: Range<usize>,
+        at: usize,
+        unpacks: bool,
+    ) -> io::Result<()> {
+        let (array, indices) = (
+            CudaBuffer::on(self.device, array)?,
+            self.indices[usize::from(unpacks)].part(run.start * INDEX..run.end * INDEX),
+        );
         let (entry, stream, count) =
             (array.entry()?, array.stream.for_ordering(), indices.len() / INDEX);
         assert_eq!(array.range.len(), self.array_len * self.element_size);
-        let start = if unpacks { self.buffer.len() - count * self.element_size } else { 0 };
+        let packed = self.buffer.part(at * self.element_size..(at + count) * self.element_size);
         let mut words = [
             array.range.address(),
-            self.buffer.address() + start as u64,
+            packed.address(),
             indices.address(),
             count as u64,
             self.element_size as u64,
@@ -96,12 +104,12 @@ impl Packer for CudaPacker {
         CudaBuffer::on(self.device, array).is_ok()
     }
 
-    fn pack(&mut self, array: &dyn DeviceBuffer) -> io::Result<()> {
-        self.copy(array, false)
+    fn pack(&mut self, array: &dyn DeviceBuffer, run: Range<usize>, at: usize) -> io::Result<()> {
+        self.copy(array, run, at, false)
     }
 
-    fn unpack(&mut self, array: &dyn DeviceBuffer) -> io::Result<()> {
-        self.copy(array, true)
+    fn unpack(&mut self, array: &dyn DeviceBuffer, run: Range<usize>, at: usize) -> io::Result<()> {
+        self.copy(array, run, at, true)
     }
 
     fn part(&self, elements: Range<usize>) -> Box<dyn DeviceBuffer> {

@@ -42,6 +42,20 @@ async fn exchange<T: Element>(
         let mut memory = rig.hold(kind, &before)?;
         with!(field in &mut memory => halo.start(&*field)?.finish(field).await)?;
         rig.expect(&memory, &after, (kind, block, seed))?;
+        if seed == 0 {
+            continue;
+        }
+        let [before, after] =
+            [before, after].map(|it| [it.clone(), vec![T::zeroed(); it.len()], it].concat());
+        let (mut memory, len) = (rig.hold(kind, &before)?, before.len() / 3);
+        with!(all in &mut memory => {
+            #[allow(unused_mut, reason = "only a view on a device needs it")]
+            let (first, mut rest) = all.split_at_mut(len);
+            let (second, third) = rest.split_at_mut(len);
+            let mut fields = [first, second, third];
+            halo.start_many(&fields)?.finish_many(&mut fields).await
+        })?;
+        rig.expect(&memory, &after, ("three fields", kind, block))?;
     }
     Ok(())
 }

@@ -10,6 +10,7 @@ pub mod hazards;
 pub mod numerics;
 pub mod rig;
 pub mod streams;
+pub mod uneven;
 pub mod windows;
 
 use anyhow::Result;
@@ -32,6 +33,7 @@ pub const ALL: &[(&str, Check)] = checks! {
     "dropped sends and receives": channels::cancellation,
     "collectives on devices": collectives::on_devices,
     "collectives on hosts and devices": collectives::mixed,
+    "collectives with counts": uneven::on_devices,
     "calls in the background": collectives::in_background,
     "every operator and element type": numerics::every_kernel,
     "collectives on a stream": streams::every_collective,

@@ -26,7 +26,13 @@ async fn exercise<S: Send + Sync>(rig: &Rig, epoch: &mut Epoch<u32, S>, room: us
     }
     let ones = rig.stream.clone_htod(&[1; COUNTERS])?;
     epoch.accumulate(0, 0, &ones, Sum).await?;
-    epoch.accumulate(0, 0, &[10; COUNTERS], Sum).await?;
+    epoch.accumulate(0, 0, &[0, 10, 10, 10, 10], Sum).await?;
+    let mut seen = epoch.fetch_add(0, 0, 4).await?;
+    while let before = epoch.compare_exchange(0, 0, seen, seen + 6).await?
+        && before != seen
+    {
+        seen = before;
+    }
     let refusal = epoch.put(next, room - 1, &ones).await.map_err(|error| error.kind());
     ensure!(refusal == Err(ErrorKind::InvalidArgument), "an access out of range gave {refusal:?}");
     Ok(())

@@ -1,10 +1,10 @@
-//! What each fixed-length collective reads and writes.
+//! What each collective on buffers reads and writes.
 
 use rankwire_core::group::Overflow;
 
 use crate::Reduction;
 
-/// A fixed-length collective, with its operator and its root.
+/// A collective on buffers, with its operator and its root.
 #[derive(Clone, Copy)]
 pub enum Flow<'a> {
     /// `allreduce` in all its forms.
@@ -45,7 +45,7 @@ impl<'a> Flow<'a> {
     }
 
     /// The same, whose reduction notes an overflow there.
-    pub(super) fn noting(mut self, overflow: Option<&'a Overflow>) -> Self {
+    pub(crate) fn noting(mut self, overflow: Option<&'a Overflow>) -> Self {
         if let Self::Allreduce(reduction)
         | Self::Reduce(reduction, _)
         | Self::ReduceScatter(reduction)
@@ -56,7 +56,7 @@ impl<'a> Flow<'a> {
         self
     }
 
-    pub(super) fn root(self) -> Option<usize> {
+    pub(crate) fn root(self) -> Option<usize> {
         match self {
             Self::Reduce(_, root)
             | Self::Broadcast(root)
@@ -66,7 +66,7 @@ impl<'a> Flow<'a> {
         }
     }
 
-    /// How many blocks `rank` reads and writes in a group of `size`. All blocks have one length.
+    /// How many blocks `rank` reads and writes in a group of `size`.
     pub(super) fn blocks(self, (rank, size): (usize, usize)) -> [usize; 2] {
         let on_root = |blocks: usize| if Some(rank) == self.root() { blocks } else { 0 };
         match self {

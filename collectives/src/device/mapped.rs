@@ -9,7 +9,7 @@ use rankwire_transport_api::{device::DeviceRange, remote::RemoteKey};
 
 use super::{
     flow::Flow,
-    operands::{Operands, Side, Staging},
+    operands::{Cut, Operands, Side, Staging},
     reserving::Reach,
 };
 use crate::{
@@ -29,7 +29,7 @@ const LEAST_STAGE: usize = 1 << 20;
 
 struct Stages<'a, 'b> {
     flow: Flow<'a>,
-    block: usize,
+    cut: Cut<'a>,
     operands: &'a Operands<'b>,
     device: Device<'a>,
 
@@ -93,7 +93,8 @@ impl Collective {
             (chunk.max(element) / element * element).min(half / blocks)
         });
         let (inbound, results) = (bounce.part(0..half), bounce.part(half..2 * half));
-        let mut stages = Stages { flow, block, operands, device, inbound, results, verify };
+        let cut = Cut { layout: operands.layout, block };
+        let mut stages = Stages { flow, cut, operands, device, inbound, results, verify };
         for run in split::chunks(0..block, chunk) {
             if !self.stage(&mut stages, run).await? {
                 return self
@@ -127,8 +128,7 @@ impl Collective {
         let inputs = self.checked(stages.expose(&run, flow.blocks((rank, size))[0]).await)?;
         let (results, nothing) = (stages.results, stages.results.part(0..0));
 
-        let in_block =
-            |index: usize| index * stages.block + run.start..index * stages.block + run.end;
+        let in_block = |index: usize| stages.cut.run(Side::Output, index, &run);
         let mut share: Vec<_> = (0..size)
             .map(|owner| split::part(&(0..len), flow.element_size(), size, owner))
             .collect();
@@ -150,7 +150,8 @@ impl Collective {
                 return self.checked(stages.deliver(result, run.start).await).map(|()| could);
             }
             Flow::ReduceScatter(reduction) => {
-                let output = SliceMut::Device(stages.operands.on_device(Side::Output, run)[0].0);
+                let output = stages.operands.on_device(Side::Output, in_block(0));
+                let output = SliceMut::Device(output.first().map_or(DeviceRange::EMPTY, |it| it.0));
                 return self
                     .reduce_scatter_direct(
                         &inputs,
@@ -255,9 +256,9 @@ impl<'a> Stages<'a, '_> {
     async fn expose(&mut self, run: &Range<usize>, blocks: usize) -> io::Result<Vec<Slice<'a>>> {
         let mut slices = Vec::new();
         for index in 0..blocks {
-            let range = index * self.block + run.start..index * self.block + run.end;
+            let range = self.cut.run(Side::Input, index, run);
             let at = index * (self.inbound.len() / blocks);
-            slices.push(self.inbound.part(at..at + run.len()));
+            slices.push(self.inbound.part(at..at + range.len()));
             for (part, offset) in self.operands.on_device(Side::Input, range) {
                 self.copy(slices[index].range().part(offset..offset + part.len()), part).await?;
             }

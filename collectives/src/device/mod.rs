@@ -1,4 +1,4 @@
-//! The fixed-length collectives, when some rank's buffers are on a device.
+//! The collectives on buffers, when some rank's buffers are on a device.
 //!
 //! There are no algorithms here. A call is cut into stages, and each stage is brought to where the
 //! usual algorithms can reach it: device memory that the peers can [map](mapped), or else
@@ -15,7 +15,7 @@ use rankwire_transport_api::BoxFuture;
 
 use self::operands::{Side, Staging};
 use crate::{
-    Algorithm, Collective, Operation, Outcome, Reduction,
+    Algorithm, Collective, Layout, Operation, Outcome, Reduction,
     select::{Choice, LARGEST_INLINE, Task},
 };
 
@@ -35,14 +35,32 @@ impl Collective {
             let visits_host = !self.call.group().placement().one_host
                 || matches!(flow.reduction(), Some(Reduction::Custom(_)));
             if is_small && visits_host {
-                return self.through_host(flow, operands).await;
+                return self.through_host(flow, None, operands).await;
             }
             self.describe(flow, &operands);
             if self.preflight_without_payload().await? {
-                self.through_host(flow, operands).await
+                self.through_host(flow, None, operands).await
             } else {
                 self.in_stages(flow, operands).await
             }
+        })
+    }
+
+    /// Like [`counted`](Self::counted), on buffers of which some are on a device. An unused one must be empty.
+    pub fn counted_on_device<'a>(
+        &'a mut self,
+        flow: Flow<'a>,
+        layout: &'a mut Layout,
+        operands: Operands<'a>,
+    ) -> BoxFuture<'a, Outcome> {
+        Box::pin(async move {
+            if self.describe_counts(flow, layout) {
+                return self.through_host(flow, Some(layout), operands).await;
+            }
+            flow.reduction().and_then(|reduction| self.overflow_of(reduction));
+            let agreed = self.agree_on_counts(flow, layout, true).await;
+            self.showing_counts(agreed.map(drop), layout)?;
+            self.in_stages(flow, operands.cut_by(layout)).await
         })
     }
 
@@ -63,9 +81,12 @@ impl Collective {
         mut operands: Operands<'a>,
     ) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
-            let (size, len) = (self.call.size(), self.description.len as usize);
-            let (block, facts) =
-                (flow.block_len(len, size), self.facts(Task::OnDevices, len, flow.reduction()));
+            let (size, longest) = (self.call.size(), operands.layout.map(|it| it.longest));
+            let len = longest.unwrap_or(self.description.len as usize);
+            let (block, facts) = (
+                longest.unwrap_or(flow.block_len(len, size)),
+                self.facts(Task::OnDevices, len, flow.reduction()),
+            );
             let overflow = flow.reduction().and_then(|reduction| self.overflow_of(reduction));
             let flow = flow.noting(overflow.as_deref());
             let mut staging = Staging::new(self.checked(operands.lease().await)?);

@@ -8,7 +8,7 @@ use rankwire_transport_api::{
 };
 use smallvec::SmallVec;
 
-use crate::scratch::Scratch;
+use crate::{Layout, scratch::Scratch};
 
 /// The buffers of a collective.
 pub struct Operands<'a> {
@@ -16,6 +16,8 @@ pub struct Operands<'a> {
     pub(super) input: Option<Region<'a>>,
     /// They count as one, end to end.
     pub(super) outputs: Vec<RegionMut<'a>>,
+    /// `None` if all blocks have one length.
+    pub(super) layout: Option<&'a Layout>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,16 +32,24 @@ type Run = (usize, Range<usize>, usize);
 impl<'a> Operands<'a> {
     /// Reads `input`, and writes `output`.
     pub fn new(input: Region<'a>, output: RegionMut<'a>) -> Self {
-        Self { input: Some(input), outputs: vec![output] }
+        Self { input: Some(input), outputs: vec![output], layout: None }
     }
 
     /// Reads and writes the concatenation of `buffers`.
     pub fn in_place(buffers: Vec<RegionMut<'a>>) -> Self {
-        Self { input: None, outputs: buffers }
+        Self { input: None, outputs: buffers, layout: None }
     }
 
     pub(crate) fn on_host(input: Option<&'a [u8]>, output: &'a mut [u8]) -> Self {
-        Self { input: input.map(Region::Host), outputs: vec![RegionMut::Host(output)] }
+        Self {
+            input: input.map(Region::Host),
+            outputs: vec![RegionMut::Host(output)],
+            layout: None,
+        }
+    }
+
+    pub(crate) fn cut_by(self, layout: &'a Layout) -> Self {
+        Self { layout: Some(layout), ..self }
     }
 
     pub(super) fn regions(&self, side: Side) -> SmallVec<[Region<'_>; 1]> {
@@ -200,6 +210,25 @@ impl<'a> Operands<'a> {
              Check the device's memory",
             range.start
         )))
+    }
+}
+
+/// Where a stage lies in a rank's buffers: the same run of each block, as far as the block reaches.
+#[derive(Clone, Copy)]
+pub(super) struct Cut<'a> {
+    pub layout: Option<&'a Layout>,
+    /// The length of the longest block.
+    pub block: usize,
+}
+
+impl Cut<'_> {
+    pub fn run(self, side: Side, index: usize, run: &Range<usize>) -> Range<usize> {
+        let Range { start, end } = match (self.layout, side) {
+            (None, _) => index * self.block..(index + 1) * self.block,
+            (Some(layout), Side::Input) => layout.read[index].clone(),
+            (Some(layout), Side::Output) => layout.written[index].clone(),
+        };
+        end.min(start + run.start)..end.min(start + run.end)
     }
 }
 

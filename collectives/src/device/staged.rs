@@ -2,9 +2,9 @@
 
 use super::{
     flow::Flow,
-    operands::{Operands, Side, Staging},
+    operands::{Cut, Operands, Side, Staging},
 };
-use crate::{Algorithm, Buffers, Collective, Operation, Outcome, scratch::Scratch, split};
+use crate::{Algorithm, Buffers, Collective, Layout, Operation, Outcome, scratch::Scratch, split};
 
 /// One stage comes from the device and one goes back to it, while the one between them is worked on.
 const SLOTS: usize = 3;
@@ -14,6 +14,7 @@ impl Collective {
     pub(super) async fn through_host(
         &mut self,
         flow: Flow<'_>,
+        layout: Option<&mut Layout>,
         mut operands: Operands<'_>,
     ) -> Outcome {
         let verify = self.call.group().engine().roster().verify;
@@ -25,15 +26,17 @@ impl Collective {
             Some(_) => Scratch::new(operands.size(Side::Output)),
             None => std::mem::replace(&mut input, Scratch::new(0)),
         };
-        match flow {
-            Flow::Allreduce(reduction)
+        let input = operands.input.map(|_| &input[..]);
+        match (flow, layout) {
+            (_, Some(layout)) => self.counted(flow, layout, input, &mut output).await?,
+            (Flow::Allreduce(reduction), _)
                 if self.description.operation() == Some(Operation::AllreduceMany) =>
             {
                 let lens: Vec<_> =
                     operands.regions(Side::Output).iter().map(|part| part.size()).collect();
                 self.allreduce_many(split::slices(&mut output, lens), reduction).await?;
             }
-            _ => self.on_host(flow, operands.input.map(|_| &input[..]), &mut output).await?,
+            _ => self.on_host(flow, input, &mut output).await?,
         }
         self.checked(operands.write(0, &output, &mut staging, verify).await)
     }
@@ -58,30 +61,36 @@ impl Collective {
         }
         let chunk = (self.plan.stage(element) / blocks / element).max(1) * element;
         let (count, longest) = (block.div_ceil(chunk), chunk.min(block));
-        let is_in_place = operands.input.is_none() || matches!(flow, Flow::Allreduce(_));
+        let cut = Cut { layout: operands.layout, block };
+        let is_in_place = cut.layout.is_none()
+            && (operands.input.is_none() || matches!(flow, Flow::Allreduce(_)));
         let output_at = if is_in_place { 0 } else { read * longest };
         let slot = output_at + if is_in_place { longest } else { written * longest };
         self.checked(staging.reserve(count.min(SLOTS) * slot).await)?;
         // Each block's run in its buffer, and where that is staged.
-        let runs = |stage: usize, blocks: usize, at: usize| {
-            let (run, at) = (split::chunk(&(0..block), chunk, stage), stage % SLOTS * slot + at);
+        let runs = |stage: usize, side: Side| {
+            let (blocks, at) = if side == Side::Input { (read, 0) } else { (written, output_at) };
+            let (run, mut end) =
+                (split::chunk(&(0..block), chunk, stage), stage % SLOTS * slot + at);
             (0..if stage < count { blocks } else { 0 }).map(move |index| {
-                (index * block + run.start..index * block + run.end, at + index * run.len())
+                let run = cut.run(side, index, &run);
+                end += run.len();
+                (run.clone(), end - run.len())
             })
         };
         for stage in 0..count + 2 {
             self.checked(staging.finish().await)?;
             let [fetched, delivered] =
                 [1, 2].map(|behind| stage.checked_sub(behind).unwrap_or(count));
-            for (side, (run, at)) in runs(fetched, read, 0)
+            for (side, (run, at)) in runs(fetched, Side::Input)
                 .map(|it| (Side::Input, it))
-                .chain(runs(delivered, written, output_at).map(|it| (Side::Output, it)))
+                .chain(runs(delivered, Side::Output).map(|it| (Side::Output, it)))
                 .filter(|_| verify)
             {
                 self.checked(operands.compare(side, run, staging, at).await)?;
             }
             self.checked(
-                runs(stage, read, 0)
+                runs(stage, Side::Input)
                     .try_for_each(|(run, at)| operands.fetch(run, staging, at))
                     .and_then(|()| staging.submit()),
             )?;
@@ -91,13 +100,27 @@ impl Collective {
                 let (input, output) = staging.bytes(start..start + slot).split_at_mut(output_at);
                 match is_in_place {
                     true => self.on_host(flow, None, &mut output[..len]).await?,
+                    false if cut.layout.is_some() => {
+                        let lens = |side| runs(fetched, side).map(|(run, _)| run.len());
+                        let inputs = split::slices(input, lens(Side::Input))
+                            .into_iter()
+                            .map(|it| &*it)
+                            .collect();
+                        self.move_blocks(
+                            flow,
+                            inputs,
+                            split::slices(output, lens(Side::Output)),
+                            len,
+                        )
+                        .await?
+                    }
                     false => {
                         self.on_host(flow, Some(&input[..read * len]), &mut output[..written * len])
                             .await?
                     }
                 }
                 self.checked(
-                    runs(fetched, written, output_at)
+                    runs(fetched, Side::Output)
                         .try_for_each(|(run, at)| operands.deliver(run, staging, at))
                         .and_then(|()| staging.submit()),
                 )?;

@@ -109,6 +109,11 @@ impl Facts {
                 ))
     }
 
+    /// Counts from every rank cost less than a round trip to each neighbour while they are tiny.
+    pub(super) fn all_counts_pay(&self) -> bool {
+        self.plan.size * size_of::<usize>() <= TINY
+    }
+
     /// Whether going from host to host leaves the operands in an order that the operator allows.
     pub(super) fn keeps_order(&self) -> bool {
         self.commutes || self.plan.placement.in_blocks

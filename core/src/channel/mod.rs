@@ -31,7 +31,7 @@ use std::{
     thread,
 };
 
-use rankwire_base::error::{Cause, Error, Result, invalid};
+use rankwire_base::error::{Cause, Error, ErrorKind, Result, invalid};
 use rankwire_codec::Signature;
 
 use crate::{
@@ -41,6 +41,7 @@ use crate::{
     group::Group,
     matching::channel::Channel,
     peer::locked::Locked,
+    survey::PAIRING,
 };
 
 pub use self::{
@@ -144,6 +145,13 @@ impl Endpoint {
         } else {
             format!("{operation} on channel")
         };
+        if cause.kind == ErrorKind::Closed
+            && !self.is_service()
+            && !cause.message.contains(PAIRING)
+            && let Some(remark) = self.group.communicator.remark_on_openings(&self.channel.label)
+        {
+            cause.message = format!("{}. {remark}", cause.message);
+        }
         cause.message = format!("{what} {name:?} failed on rank {rank}: {}", cause.message);
         self.group.error(cause)
     }

@@ -2,6 +2,7 @@
 
 use std::{io, mem, ops::Deref, panic::Location, sync::atomic::Ordering::Relaxed, task::Waker};
 
+use futures_util::FutureExt;
 use rankwire_base::error::{Cause, Error, ErrorKind, Result};
 use rankwire_transport_api::{
     BoxFuture,
@@ -17,8 +18,8 @@ use super::{
     target::{Destination, ReceiveBuffer},
 };
 use crate::{
-    activity::{Activity, Site},
-    attempt::{Attempt, Patience, Step},
+    activity::{Activity, Name, Site},
+    attempt::{self, Attempt, Hurry, Patience, Step},
     matching::{channel::Turn, message::assemble, queues::Queues},
     peer::locked::Locked,
     protocol::{Control, malformed},
@@ -57,7 +58,26 @@ impl RawReceiver {
         receive(&*self.0, from, destination, buffer, output)
     }
 
-    /// Likewise, for a future of its own, which keeps the channel open.
+    /// Receives from any member, if that needs no wait.
+    #[track_caller]
+    pub fn try_receive<D: Destination>(
+        &self,
+        destination: D,
+    ) -> Result<Option<(usize, D::Output)>> {
+        let receiving = self.receive(None, destination, |from, message| (from, message));
+        attempt::without_waiting(Hurry::Trying, || receiving.now_or_never()).transpose()
+    }
+
+    /// Waits for the next message from the member `from`, or from any. Gives its sender and its bytes, and leaves it queued.
+    #[track_caller]
+    pub fn probe(
+        &self,
+        from: Option<usize>,
+    ) -> impl Future<Output = Result<(usize, usize)>> + Send {
+        probe(&self.0, from)
+    }
+
+    /// Like [`receive_to`](Self::receive_to), for a future of its own, which keeps the channel open.
     #[track_caller]
     pub fn receive_owned<D: Destination>(
         &self,
@@ -68,6 +88,45 @@ impl RawReceiver {
         self.0.receivers.fetch_add(1, Relaxed);
         let open = Self(self.0.clone());
         receive(self.0.clone(), Some(from), destination, buffer, |_, message| (open, message).1)
+    }
+}
+
+/// The sender and the length in bytes of the next message, which stays queued.
+#[track_caller]
+fn probe(
+    endpoint: &Endpoint,
+    from: Option<usize>,
+) -> impl Future<Output = Result<(usize, usize)>> + Send {
+    let mut receiving = Receiving::post(endpoint, from, &"probe", Location::caller());
+    async move {
+        let (group, mut room) = (&endpoint.group, NoRoom);
+        from.map(|rank| group.check_rank(rank)).transpose()?;
+        let claim =
+            match group.engine.wait(|attempt| receiving.search(attempt, &mut room, true)).await {
+                Found::Matched(claim) => *claim,
+                Found::Failed(cause) => return Err(endpoint.failure("probe", *cause)),
+                Found::Received(_) => unreachable!("there was no room for it"),
+            };
+        let (peer, len) = (claim.peer, claim.len);
+        // As for a receive that is dropped, this gives the message back.
+        drop(Filling::new(endpoint, claim, CLAIMANT, &mut room));
+        if from.is_none() {
+            let shared = &mut *endpoint.channel.lock();
+            shared.next_source = shared.sources.iter().position(|&it| it == peer).unwrap_or(0);
+        }
+        Ok((group.rank_of(peer).unwrap_or(peer), len))
+    }
+}
+
+struct NoRoom;
+
+impl ReceiveBuffer for NoRoom {
+    fn prepare(&mut self, _: usize) -> Result<(), String> {
+        Err(String::new())
+    }
+
+    fn bytes(&mut self) -> &mut [u8] {
+        &mut []
     }
 }
 
@@ -82,7 +141,7 @@ fn receive<E: Deref<Target = Endpoint> + Clone + Send, D: Destination, T>(
 ) -> impl Future<Output = Result<T>> + Send {
     // An actor's wait for its next message is idle time, and no call of the program.
     let start = endpoint.engine().stopwatch().filter(|_| !endpoint.is_service());
-    let mut receiving = Receiving::post(endpoint.clone(), from, Location::caller());
+    let mut receiving = Receiving::post(endpoint.clone(), from, &"recv", Location::caller());
     async move {
         // By reference, since moving it would cost as much as the rest.
         let (receiving, buffer, group) = (&mut receiving, buffer.as_deref(), &endpoint.group);
@@ -142,9 +201,9 @@ fn failed(cause: Cause) -> Search {
 
 impl<E: Deref<Target = Endpoint> + Clone> Receiving<E> {
     #[inline(always)]
-    fn post(endpoint: E, from: Option<usize>, site: Site) -> Self {
+    fn post(endpoint: E, from: Option<usize>, name: Name, site: Site) -> Self {
         let (activity, channel) =
-            (endpoint.engine().activity(&"recv", site, endpoint.deadline), &endpoint.channel);
+            (endpoint.engine().activity(name, site, endpoint.deadline), &endpoint.channel);
         if !endpoint.is_service() {
             endpoint.engine().last_call.set(activity);
         }

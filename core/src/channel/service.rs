@@ -19,7 +19,7 @@ use rankwire_transport_api::{BoxFuture, device::Region};
 use super::{Endpoint, RawReceiver, RawSender, check_name};
 use crate::{
     activity::{Activity, Deadline, Site},
-    attempt::{Patience, Step, without_waiting},
+    attempt::{Hurry, Patience, Step, without_waiting},
     communicator::Communicator,
     group::{Group, Work},
     matching::{
@@ -302,7 +302,7 @@ impl Replying {
     pub fn send_now(mut self) {
         let mut context = Context::from_waker(Waker::noop());
         self.0.take_if(|(_, sending)| {
-            without_waiting(|| sending.poll_unpin(&mut context).is_ready())
+            without_waiting(Hurry::Nudging, || sending.poll_unpin(&mut context).is_ready())
         });
     }
 

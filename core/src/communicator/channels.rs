@@ -40,6 +40,10 @@ pub(super) struct Channels {
 }
 
 impl Channels {
+    pub fn openings_of(&self, name: &str) -> u64 {
+        self.openings.get(name).copied().unwrap_or(0)
+    }
+
     pub fn inspect(&self, has_message: &FxHashSet<u64>, inspector: &mut Inspector<'_>) {
         for channel in self.open.values().filter(|it| it.has_wildcards() && !it.label.is_service())
         {
@@ -89,14 +93,12 @@ impl Communicator {
         }
         let is_to_come = match label.is_service() {
             true => label.is_mailbox_of(own) || label.partner().is_mailbox_of(own),
-            false => {
-                label.opening >= state.channels.openings.get(&label.name).copied().unwrap_or(0)
-            }
+            false => label.opening >= state.channels.openings_of(&label.name),
         };
         if is_to_come {
             Ok(self.entry(state, label, context))
         } else {
-            state.channels.open.get(&context).cloned().ok_or(None)
+            state.channels.open.get(&context).cloned().ok_or_else(|| self.reopened(state, label))
         }
     }
 
@@ -118,7 +120,7 @@ impl Communicator {
             let mut shared = channel.lock();
             let will_be_read = !state.is_closing || shared.is_served || label.is_replies();
             if !will_be_read || !shared.has_receiver || shared.is_sealed {
-                return Err(shared.stop_cause.clone());
+                return Err(self.reopened(state, label).or(shared.stop_cause.clone()));
             }
             if queues.receiving.signature.replace(signature).is_none() {
                 shared.sources.push(peer);
@@ -174,7 +176,9 @@ impl Communicator {
                 {
                     sending.wants_end = true
                 }
-                _ => return Err(channel?.lock().stop_cause.clone()),
+                _ => {
+                    return Err(self.reopened(state, label).or(channel?.lock().stop_cause.clone()));
+                }
             }
             Ok(())
         };
@@ -195,6 +199,7 @@ impl Communicator {
     fn note_closed(&self, state: &mut State, channel: &Arc<Channel>, close: fn(&mut ChannelState)) {
         let mut shared = channel.lock();
         close(&mut shared);
+        shared.stop_cause = self.reopened(state, &channel.label).or(shared.stop_cause.take());
         let is_over = !shared.has_senders && !shared.has_receiver && !channel.label.is_service();
         drop(shared);
         self.advance_closure(state, channel);

@@ -5,6 +5,7 @@
 
 mod channels;
 mod closure;
+mod openings;
 pub mod pipes;
 pub mod recovery;
 
@@ -18,10 +19,11 @@ use std::{
 
 use rankwire_base::error::Cause;
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
 
 use self::{
     channels::Channels,
-    pipes::{Pipe, RunAhead},
+    pipes::{Pipe, RunAhead, Spare},
     recovery::Recovery,
 };
 use crate::{
@@ -45,6 +47,7 @@ pub(crate) struct Communicator {
     broken_from: AtomicU64,
     unexpected_fragments: AtomicUsize,
     is_revoked: AtomicBool,
+    keeps_buffers: AtomicBool,
     /// `None` once it is closed.
     state: Lock<Option<State>>,
 }
@@ -69,6 +72,7 @@ pub(crate) struct State {
     awaiting: Vec<(usize, u64)>,
     /// By sequence and peer.
     pipes: BTreeMap<(u64, usize), Pipe>,
+    spare: Spare,
     channels: Channels,
     recovery: Recovery,
     /// Whether `close` has been called. The group then stays only for its unfinished work.
@@ -76,7 +80,7 @@ pub(crate) struct State {
     /// The handle that the program has.
     pub handle: Option<Weak<dyn Any + Send + Sync>>,
     /// To be woken once the lock is released.
-    woken: Vec<Waker>,
+    woken: SmallVec<[Waker; 2]>,
 }
 
 /// Why a collective cannot begin, and from which one on that breaks the group, if it does.
@@ -94,6 +98,7 @@ struct Unfinished {
     waker: Option<Waker>,
     /// The world rank that it was last blocked on, and how far its pipes with that rank had come.
     blocked_on: Option<(usize, u64)>,
+    is_suspended: bool,
 }
 
 impl State {
@@ -126,6 +131,7 @@ impl Communicator {
             broken_from: AtomicU64::new(u64::MAX),
             unexpected_fragments: AtomicUsize::new(0),
             is_revoked: AtomicBool::new(false),
+            keeps_buffers: AtomicBool::new(false),
             state: Lock::new(Some(State::default()), peers.owner),
             peers,
         })
@@ -221,7 +227,10 @@ impl Communicator {
                 return Err(Box::new((cause, Some(sequence))));
             }
             let is_alone = state.calls.is_empty();
-            state.calls.push(sequence, Unfinished { activity, waker: None, blocked_on: None });
+            state.calls.push(
+                sequence,
+                Unfinished { activity, waker: None, blocked_on: None, is_suspended: false },
+            );
             Ok((sequence, is_alone))
         });
         begun.unwrap_or_else(|| Err(Box::new((self.peers.closed_here(), None))))
@@ -243,6 +252,16 @@ impl Communicator {
     /// The slowest rank of a collective is never blocked, so its progress shows only here.
     pub fn note_progress(&self, sequence: u64) {
         self.with(|state| state.calls.get(sequence).map(|call| call.activity.idle_beats = 0));
+    }
+
+    /// Suspends a collective, or resumes it with a new `activity`.
+    pub fn set_activity(&self, sequence: u64, activity: Option<Activity>) {
+        self.with(|state| {
+            if let Some(call) = state.calls.get(sequence) {
+                call.activity = activity.unwrap_or(Activity { expires: 0, ..call.activity });
+                (call.is_suspended, call.blocked_on) = (activity.is_none(), None);
+            }
+        });
     }
 
     /// Uses up a place in the order for a call with invalid arguments. Returns where that breaks the group.
@@ -356,7 +375,9 @@ impl Communicator {
     /// `has_message` tells the channels in which a whole message is queued.
     pub fn inspect(&self, has_message: &FxHashSet<u64>, inspector: &mut Inspector<'_>) {
         self.with(|state| {
-            for (sequence, Unfinished { activity, blocked_on, .. }) in state.calls.iter() {
+            for (sequence, Unfinished { activity, blocked_on, .. }) in
+                state.calls.iter().filter(|(_, it)| !it.is_suspended)
+            {
                 let has_unread =
                     |peer| state.pipes.get(&(sequence, peer)).is_some_and(Pipe::has_fragments);
                 let awaited = match *blocked_on {

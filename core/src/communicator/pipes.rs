@@ -29,6 +29,23 @@ pub(crate) struct Pipe {
     pub taken: u64,
     /// Whether a frame has said that the collective has overflowed.
     has_overflowed: bool,
+    /// The length that the peer has announced.
+    announced: Option<usize>,
+}
+
+/// The memory of pipes that have ended. There is never more than was once in use.
+#[derive(Default)]
+pub(super) struct Spare {
+    bytes: Vec<Vec<u8>>,
+    queues: Vec<VecDeque<Fragment>>,
+}
+
+impl State {
+    fn pipe(&mut self, sequence: u64, peer: usize) -> &mut Pipe {
+        let new =
+            || Pipe { fragments: self.spare.queues.pop().unwrap_or_default(), ..Pipe::default() };
+        self.pipes.entry((sequence, peer)).or_insert_with(new)
+    }
 }
 
 impl Pipe {
@@ -93,7 +110,7 @@ impl Communicator {
     ) -> bool {
         let was_parked = self.with(|state| {
             if Self::expects(state, sequence) {
-                let pipe = state.pipes.entry((sequence, peer)).or_default();
+                let pipe = state.pipe(sequence, peer);
                 pipe.has_overflowed |= has_overflowed;
                 pipe.fragments.insert(
                     pipe.fragments.partition_point(|it| it.offset < fragment.offset),
@@ -123,8 +140,45 @@ impl Communicator {
 
     pub(super) fn drop_pipes(&self, state: &mut State, sequences: Range<u64>) {
         let pipes = state.pipes.extract_if((sequences.start, 0)..(sequences.end, 0), |_, _| true);
-        self.unexpected_fragments
-            .fetch_sub(pipes.map(|(_, pipe)| pipe.fragments.len()).sum(), Relaxed);
+        for (_, Pipe { mut fragments, .. }) in pipes {
+            self.unexpected_fragments.fetch_sub(fragments.drain(..).len(), Relaxed);
+            state.spare.queues.extend(self.keeps_buffers.load(Relaxed).then_some(fragments));
+        }
+    }
+
+    pub fn keep_buffers(&self) {
+        self.keeps_buffers.store(true, Relaxed);
+    }
+
+    /// Memory for a fragment.
+    pub fn spare_bytes(&self) -> Vec<u8> {
+        let spare =
+            self.keeps_buffers.load(Relaxed).then(|| self.with(|state| state.spare.bytes.pop())?);
+        spare.flatten().unwrap_or_default()
+    }
+
+    pub fn recycle(&self, mut bytes: Vec<u8>) {
+        if self.keeps_buffers.load(Relaxed) {
+            bytes.clear();
+            self.with(|state| state.spare.bytes.push(bytes));
+        }
+    }
+
+    pub fn on_announce(&self, peer: usize, sequence: u64, len: usize) {
+        self.with(|state| {
+            if Self::expects(state, sequence) {
+                state.pipe(sequence, peer).announced = Some(len);
+            }
+        });
+    }
+
+    /// Each peer that has announced a length. A break throws those away, so it is an error.
+    pub fn announced(&self, sequence: u64) -> Result<Vec<(usize, usize)>, Cause> {
+        self.try_with(|state| {
+            state.failure(sequence).cloned().map_or(Ok(()), Err)?;
+            let pipes = state.pipes.range((sequence, 0)..(sequence + 1, 0));
+            Ok(pipes.filter_map(|(&(_, peer), pipe)| Some((peer, pipe.announced?))).collect())
+        })
     }
 
     /// Returns whether the collective was parked.
@@ -132,7 +186,7 @@ impl Communicator {
         let was_parked = self.with(|state| {
             if let Some(call) = state.calls.get(sequence) {
                 call.activity.idle_beats = 0;
-                state.pipes.entry((sequence, peer)).or_default().taken = taken;
+                state.pipe(sequence, peer).taken = taken;
                 state.wake_call(sequence);
             }
             !state.woken.is_empty()

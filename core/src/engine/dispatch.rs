@@ -188,8 +188,9 @@ impl Engine {
                 has_woken = was_parked;
                 return Ok(false);
             }
-            let fragment = Fragment::take(link, arrival)?;
+            let fragment = Fragment::take_into(group.spare_bytes(), link, arrival)?;
             if fragment.bytes.is_empty() {
+                group.recycle(fragment.bytes);
                 return Ok(arrival.remaining == 0);
             }
             has_woken = group.store_fragment(
@@ -293,6 +294,9 @@ impl Engine {
                 in_group(group, &mut |it| it.on_await(peer, sequence))
             }
             Control::Called { group, next } => in_group(group, &mut |it| it.on_called(peer, next)),
+            Control::Announce { group, sequence, len } => {
+                in_group(group, &mut |it| it.on_announce(peer, sequence, len))
+            }
             Control::Leave { group, from } => in_group(group, &mut |it| it.on_leave(peer, from)),
             Control::Broken { group, from, cause } => {
                 self.break_group(Break { group, from, cause })

@@ -19,6 +19,7 @@ use crate::{
 
 /// A rank with more pending calls than this reports the oldest.
 const MOST_WAITS: usize = 16;
+const MOST_CHANNELS: usize = 64;
 
 impl Engine {
     fn inspect(&self, inspector: &mut Inspector<'_>) {
@@ -74,7 +75,15 @@ impl Engine {
         waits.truncate(MOST_WAITS);
         let peers =
             self.peers.connected().into_iter().filter_map(|rank| self.traffic_with(rank)).collect();
-        RankReport { waits, last_call: self.last_call.describe(), peers }
+        let is_awaited = |channel: &str| waits.iter().any(|wait| wait.call.ends_with(channel));
+        let mut channels =
+            Vec::from_iter(self.all_communicators().iter().flat_map(|it| it.openings(is_awaited)));
+        channels.sort_by(|a, b| {
+            (!a.is_awaited, a.group, &a.name).cmp(&(!b.is_awaited, b.group, &b.name))
+        });
+        channels.dedup_by(|a, b| (a.group, &a.name) == (b.group, &b.name));
+        channels.truncate(MOST_CHANNELS);
+        RankReport { waits, last_call: self.last_call.describe(), peers, channels }
     }
 
     /// What every rank is doing.

@@ -14,7 +14,7 @@ use rankwire_transport_api::link::Link;
 
 use super::Engine;
 use crate::{
-    attempt::{self, Attempt, Patience, Step},
+    attempt::{self, Attempt, Hurry, Patience, Step},
     threads::is_progress_thread,
 };
 
@@ -144,9 +144,13 @@ impl Waiter<'_> {
         try_once: &mut impl FnMut(&mut Attempt<'_>) -> Step<T>,
     ) -> Poll<T> {
         let (engine, mut spent_nanos, mut has_yielded) = (self.engine, 0u32, false);
-        let is_hurried = attempt::is_hurried();
+        let hurry = attempt::hurry();
+        let (is_hurried, mut may_sweep) = (hurry != Hurry::None, hurry == Hurry::Trying);
+        if may_sweep {
+            self.patience = Patience::Impatient;
+        }
         self.unpark();
-        while !attempt::is_due_to_yield() {
+        while !attempt::is_due_to_yield() || hurry == Hurry::Trying {
             // A patient attempt leaves a bulk frame in its link, which would wake this task for ever.
             let may_park =
                 self.phase == Phase::Parking && self.patience == Patience::Impatient && !is_hurried;
@@ -173,6 +177,7 @@ impl Waiter<'_> {
                     return Poll::Ready(output);
                 }
                 Step::Moved => self.restart(),
+                Step::Blocked if mem::take(&mut may_sweep) && engine.sweep() => {}
                 // It still wakes itself, or a `join_all` round it would never poll it again.
                 Step::Blocked if is_hurried => {
                     context.waker().wake_by_ref();

@@ -13,7 +13,7 @@ use std::{
     any::Any,
     sync::{
         Arc, OnceLock,
-        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
 };
 
@@ -38,6 +38,9 @@ pub use self::{
 /// How a step of a collective ends. The box keeps success in registers.
 pub type Outcome<T = ()> = Result<T, Box<Cause>>;
 
+/// The fields of a [`Group`] that depend only on its members.
+type Tables = (Arc<[usize]>, Arc<[(usize, usize)]>, Arc<[Vec<usize>]>, Placement);
+
 /// This rank's membership of a group. Dropping it closes the group.
 pub struct Group {
     pub(crate) engine: Arc<Engine>,
@@ -46,10 +49,10 @@ pub struct Group {
     /// The world rank of each member.
     members: Arc<[usize]>,
     /// The members in order of world rank, to look them up by it.
-    by_world_rank: Vec<(usize, usize)>,
-    /// By member, whether it is known to be a contact, which saves the communicator's lock.
-    is_contact: Box<[AtomicBool]>,
-    hosts: Vec<Vec<usize>>,
+    by_world_rank: Arc<[(usize, usize)]>,
+    /// A bit for each member that is known to be a contact, which saves the communicator's lock.
+    contacts: Box<[AtomicU64]>,
+    hosts: Arc<[Vec<usize>]>,
     placement: Placement,
     backlog: Arc<Backlog>,
     /// Whether it is the latest group of all ranks. Only that one grows, so no two give out the same number.
@@ -92,12 +95,29 @@ impl Group {
         let placement = Placement::new(&hosts, details);
         let mut by_world_rank: Vec<_> = members.iter().copied().zip(0..).collect();
         by_world_rank.sort_unstable();
+        let tables = (members.into(), by_world_rank.into(), hosts.into(), placement);
+        Self::with_tables(engine, communicator, rank, tables)
+    }
+
+    /// Another group of the same members. It shares the tables, which grow with their number.
+    fn copy(&self, communicator: Arc<Communicator>) -> Arc<Self> {
+        let tables =
+            (self.members.clone(), self.by_world_rank.clone(), self.hosts.clone(), self.placement);
+        Self::with_tables(self.engine.clone(), communicator, self.rank, tables)
+    }
+
+    fn with_tables(
+        engine: Arc<Engine>,
+        communicator: Arc<Communicator>,
+        rank: usize,
+        (members, by_world_rank, hosts, placement): Tables,
+    ) -> Arc<Self> {
         let group = Arc::new(Self {
             engine,
             communicator,
             rank,
-            is_contact: members.iter().map(|_| false.into()).collect(),
-            members: members.into(),
+            contacts: (0..members.len().div_ceil(64)).map(|_| 0.into()).collect(),
+            members,
             by_world_rank,
             hosts,
             placement,

@@ -48,6 +48,11 @@ impl PendingGroup {
         Group::new(self.engine.clone(), communicator, rank, members)
     }
 
+    /// Makes a group with the members of `group`.
+    pub fn finish_like(mut self, group: &Group) -> Arc<Group> {
+        group.copy(self.communicator.take().expect("only finishing takes it"))
+    }
+
     /// For tests: makes a copy of `group` whose collectives take each member to be on that host.
     pub fn finish_on_hosts(mut self, group: &Group, host_of_each: Vec<u32>) -> Arc<Group> {
         assert_eq!(host_of_each.len(), group.size());

@@ -82,8 +82,9 @@ pub(crate) struct ChannelState {
     pub reported: FxHashSet<usize>,
     /// Whether a wildcard has been told that all senders are gone.
     pub has_ended: bool,
-    /// For an actor's mailbox: whether it has been spawned, and why it has stopped.
+    /// For an actor's mailbox, whether it has been spawned.
     pub is_served: bool,
+    /// Why it has ended on this rank, if it was not simply dropped.
     pub stop_cause: Option<Cause>,
     /// How many actors have had the mailbox.
     pub incarnation: u64,

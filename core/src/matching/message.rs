@@ -56,7 +56,16 @@ pub(crate) struct Fragment {
 impl Fragment {
     /// Takes what has arrived of the head frame.
     pub fn take(link: &mut dyn Link, arrival: &Arrival) -> io::Result<Self> {
-        let (payload, mut bytes) = (link.payload()?, Vec::new());
+        Self::take_into(Vec::new(), link, arrival)
+    }
+
+    /// Likewise, into the memory of `bytes`, which is empty.
+    pub fn take_into(
+        mut bytes: Vec<u8>,
+        link: &mut dyn Link,
+        arrival: &Arrival,
+    ) -> io::Result<Self> {
+        let payload = link.payload()?;
         bytes.try_reserve_exact(payload.len())?;
         payload.append_to(&mut bytes);
         link.consume(bytes.len());

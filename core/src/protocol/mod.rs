@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use self::{consensus::Note, ledger::Panic};
 
 /// Ranks of different protocol versions refuse each other.
-pub const PROTOCOL_VERSION: u32 = 5;
+pub const PROTOCOL_VERSION: u32 = 6;
 
 /// Identifies a channel: the `opening`-th one called `name` in `group`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -137,6 +137,12 @@ pub(crate) enum Control {
     Called {
         group: u64,
         next: u64,
+    },
+    /// This rank has so many bytes for the receiver in that collective.
+    Announce {
+        group: u64,
+        sequence: u64,
+        len: usize,
     },
     /// This rank takes no part in the collectives from `from` on.
     Leave {

@@ -17,7 +17,7 @@ use rankwire_base::error::{ErrorKind, Result, error};
 use rankwire_transport_api::BoxFuture;
 use tokio::runtime::Handle;
 
-use crate::attempt;
+use crate::attempt::{self, Hurry};
 
 /// What a call has returned, or its panic.
 pub type Ending = thread::Result<Result<()>>;
@@ -115,7 +115,7 @@ impl Started {
     pub fn nudge(&self) {
         let slot = self.slot.lock();
         if slot.awaiter.is_none() {
-            wake(attempt::without_waiting(|| {
+            wake(attempt::without_waiting(Hurry::Nudging, || {
                 self.advance(slot, &mut Context::from_waker(Waker::noop()))
             }));
         }

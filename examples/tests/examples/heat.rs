@@ -69,3 +69,19 @@ fn bad_arguments_are_named() {
     let path = path.to_str().unwrap();
     assert_refused("heat", &["--steps", "1", "--output", path], &format!("cannot write {path}"));
 }
+
+#[test]
+fn a_restart_on_other_ranks_gives_the_serial_plate() {
+    let folder = tempfile::tempdir().unwrap();
+    let saving = ["--checkpoints", folder.path().to_str().unwrap(), "--every", "10", "--restart"];
+    for (ranks, steps, before) in [(4, 25, 0), (3, 60, 20), (2, 45, 40)] {
+        let outcome = run(
+            "heat",
+            ranks,
+            &[&saving[..], &["--cells", "47", "--steps", &steps.to_string()]].concat(),
+        );
+        assert_eq!(outcome.value::<usize>("steps done before"), before);
+        assert_checksum(&outcome, &simulate(47, steps));
+    }
+    assert_refused("heat", &[&saving[..], &["--cells", "48"]].concat(), "its shape is [47, 47]");
+}

@@ -3,7 +3,7 @@
 #![expect(clippy::redundant_closure, reason = "a variant is a function for only one lifetime")]
 
 use bytemuck::Pod;
-use rankwire_collectives::{Flow, Operands, Operation, Reduction};
+use rankwire_collectives::{Element, Flow, Operands, Operation, Reduction};
 use rankwire_transport_api::device::{
     DeviceBuffer, DeviceRange, Region, RegionMut, Resident, Tenure,
 };
@@ -14,6 +14,7 @@ use crate::{
     Data, DataMut, Operator, Result,
     comm::{Checked, check_same_length},
     cuda::enqueued::Driven,
+    message::no_empty_elements,
     op::sealed::Reduces,
     place::{Extent, Locate},
 };
@@ -23,6 +24,8 @@ use crate::Comm;
 /// Gives a call's flow, which may borrow an operator that it holds.
 trait Call<T>: Send + Sync + 'static {
     fn flow(&self) -> Result<Flow<'_>, String>;
+
+    fn element(&self) -> Element;
 }
 
 struct Reducing<O, F>(O, F);
@@ -37,11 +40,19 @@ impl<T, O: Operator<T> + 'static, F: Fn(Reduction<'_>) -> Flow<'_> + Send + Sync
     fn flow(&self) -> Result<Flow<'_>, String> {
         Reduces::reduction(&self.0).map(&self.1)
     }
+
+    fn element(&self) -> Element {
+        O::element()
+    }
 }
 
-impl<T> Call<T> for Flow<'static> {
+impl<T: Pod> Call<T> for Flow<'static> {
     fn flow(&self) -> Result<Flow<'_>, String> {
         Ok(*self)
+    }
+
+    fn element(&self) -> Element {
+        Element::of::<T>()
     }
 }
 
@@ -279,7 +290,12 @@ impl OnStream {
         } else {
             Ok(())
         });
-        let mut collective = self.comm.begin_on::<T>(operation, false, checked)?;
+        let mut collective = self.comm.begin(
+            operation,
+            call.element(),
+            false,
+            no_empty_elements::<T>().and(checked),
+        )?;
         let flow = call.flow().expect("it was checked");
         let schedule = match used {
             None => collective.schedule(flow, buffers.iter().map(|buffer| [buffer.range(); 2])),

@@ -10,9 +10,9 @@ pub struct PackedLayout {
     pub element_size: usize,
     /// The array's length in elements. Every index is below it.
     pub array_len: usize,
-    /// For each of the buffer's first elements, the index that it is packed from.
+    /// The indices that elements are packed from.
     pub packed: Vec<u64>,
-    /// For each of its last elements, the index that it is unpacked to.
+    /// Those that they are unpacked to.
     pub unpacked: Vec<u64>,
     /// The buffer's length in elements.
     pub len: usize,
@@ -24,11 +24,11 @@ pub trait Packer: Send + Sync {
     /// Whether `array` is on its device.
     fn suits(&self, array: &dyn DeviceBuffer) -> bool;
 
-    /// Enqueues the copy from `array`.
-    fn pack(&mut self, array: &dyn DeviceBuffer) -> io::Result<()>;
+    /// Enqueues the copy from `array` of that run of the packed indices, to the buffer from `at` on.
+    fn pack(&mut self, array: &dyn DeviceBuffer, run: Range<usize>, at: usize) -> io::Result<()>;
 
-    /// Enqueues the copy to `array`, which the caller borrows to write.
-    fn unpack(&mut self, array: &dyn DeviceBuffer) -> io::Result<()>;
+    /// Likewise for the unpacked indices, to `array`, which the caller borrows to write.
+    fn unpack(&mut self, array: &dyn DeviceBuffer, run: Range<usize>, at: usize) -> io::Result<()>;
 
     /// These elements of the buffer, once the copies so far are done. The result keeps the memory.
     fn part(&self, elements: Range<usize>) -> Box<dyn DeviceBuffer>;

@@ -9,7 +9,7 @@ use crate::{
     checks::{
         channels, collectives, halos, hazards,
         rig::{Kind, Memory, Rig, call, with},
-        streams,
+        streams, uneven,
     },
     job::{Job, counters},
     paths::expect_path,
@@ -79,6 +79,7 @@ on_nics! {
     rules: channels::rules, 2, [ofi_hmem];
     cancellation: channels::cancellation, 2, [verbs_dma_buf, ofi_hmem];
     on_devices: collectives::on_devices, 3, [verbs_dma_buf, verbs_staged, ofi_hmem, ofi_staged];
+    with_counts: uneven::on_devices, 3, [ofi_hmem];
     mixed: collectives::mixed, 3, [ofi_hmem];
     exchanges: halos::exchanges, 4, [ofi_hmem];
     dropped_collectives: hazards::dropped_collectives, 3, [ofi_hmem];

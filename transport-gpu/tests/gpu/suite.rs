@@ -7,7 +7,7 @@ use crate::{
     checks::{
         channels, collectives, foreign, halos, hazards, numerics,
         rig::{Kind, Rig},
-        windows,
+        uneven, windows,
     },
     job::Job,
 };
@@ -70,6 +70,8 @@ on_paths! {
     cancellation: channels::cancellation, 2, [ipc, verified_ipc, staged_over_tcp];
     on_devices: collectives::on_devices, 3, [ipc, peer, half_staged];
     mixed: collectives::mixed, 3, [ipc, verified];
+    with_counts: uneven::on_devices, 3, [ipc, verified];
+    pair_with_counts: uneven::on_devices, 2, [peer];
     in_background: collectives::in_background, 3, [peer, staged_over_tcp];
     every_kernel: numerics::every_kernel, 3, [peer];
     accesses: windows::accesses, 3, [ipc, verified];
@@ -103,6 +105,7 @@ async fn tiny_chunks(rig: &Rig) -> anyhow::Result<()> {
     let chunked =
         |chunk| rig.on(tuned(&rig.world, Tuning { chunk: Some(chunk), ..Tuning::default() }));
     collectives::every_call(&chunked(96), [Kind::Pool; 2], 251 * size, size / 2).await?;
+    uneven::every_call(&chunked(24_000 / size), [Kind::Pool; 2], 40_001 / size, size / 2).await?;
     let mut draws = fastrand::Rng::with_seed(size as u64);
     // The short ones piggyback on the preflight, and the long one cannot.
     for len in [3, 3, 3, 70_001] {

@@ -6,6 +6,8 @@ use std::{
     os::fd::{BorrowedFd, OwnedFd},
     ptr,
     sync::Arc,
+    thread,
+    time::{Duration, Instant},
 };
 
 use bytemuck::Zeroable;
@@ -218,11 +220,29 @@ impl Endpoint {
     }
 
     /// Ends all operations. The memory that is `in_use` by them is dropped once that has happened.
-    pub fn close<T: Send + 'static>(self, in_use: impl FnOnce() -> T) {
+    pub fn close<T: Send + 'static>(mut self, in_use: impl FnOnce() -> T) {
+        if self.domain.info.provider.contains("ofi_rxm") {
+            self.drain();
+        }
         // SAFETY: every other use of the endpoint borrows this, or its owner.
         if !unsafe { self.domain.endpoint.close() } {
             // Slingshot refuses while a region is bound to it.
             *self.domain.in_use.lock() = Some(Box::new(in_use()));
+        }
+    }
+
+    /// RxM frees a connection and then handles what has come over it, which crashes (ofiwg/libfabric#11828).
+    /// So this takes in what is on its way, until the peers have been quiet for a while.
+    fn drain(&mut self) {
+        const QUIET: Duration = Duration::from_millis(50);
+        let (start, mut entries) = (Instant::now(), Zeroable::zeroed());
+        let mut stirred = start;
+        while stirred.elapsed() < QUIET && start.elapsed() < 20 * QUIET {
+            match self.completions(&mut entries) {
+                Ok(Completions::Done([])) => thread::yield_now(),
+                Ok(_) => stirred = Instant::now(),
+                Err(_) => return,
+            }
         }
     }
 }

@@ -1,5 +1,8 @@
 //! One collective in progress: an ordered *pipe* of bytes to and from each member.
 
+mod announce;
+mod persistent;
+
 use std::{
     io,
     sync::{
@@ -55,8 +58,9 @@ impl Overflow {
         }
     }
 
+    /// Whether it is set.
     #[inline]
-    fn is_set(&self) -> bool {
+    pub fn is_set(&self) -> bool {
         self.0.load(Relaxed)
     }
 }
@@ -344,10 +348,10 @@ impl Pipes {
         #[cold]
         fn greet(group: &Group, member: usize) {
             group.communicator.with(|state| group.communicator.greet(state, group.members[member]));
-            group.is_contact[member].store(true, Release);
+            group.contacts[member / 64].fetch_or(1 << (member % 64), Release);
         }
         let member = self.cursors[index].member;
-        if !group.is_contact[member].load(Acquire) {
+        if group.contacts[member / 64].load(Acquire) & 1 << (member % 64) == 0 {
             greet(group, member);
         }
         group.members[member]
@@ -544,6 +548,8 @@ impl Pipes {
         );
         if fragment.end() > received + len as u64 {
             self.keep(group, index, fragment);
+        } else {
+            group.communicator.recycle(fragment.bytes);
         }
         len
     }

@@ -1,0 +1,198 @@
+//! The collectives whose blocks differ in length, with counts that the caller gives.
+//!
+//! Where every rank has all the counts, their fingerprint stands for the length in the description, and a short
+//! payload piggybacks as ever. Otherwise a [summary] of them does, and the payload follows.
+
+mod summary;
+
+use std::ops::Range;
+
+use rankwire_transport_api::copy::FillFrom;
+
+use crate::{
+    Algorithm, Collective, Flow, Layout, Operands, Outcome,
+    description::pair_of_counts,
+    inline::{Blocks, Swap},
+    scratch::Scratch,
+    select::Task,
+    split,
+};
+
+fn total(blocks: &[Range<usize>]) -> usize {
+    blocks.last().map_or(0, |last| last.end)
+}
+
+/// Each block at the start of a slot of `slot` bytes, in room for so many `slots`.
+fn padded(blocks: &[&[u8]], slot: usize, slots: usize) -> Scratch {
+    let mut all = Scratch::new(slot * slots);
+    for (slot, block) in all.chunks_mut(slot).zip(blocks) {
+        slot[..block.len()].fill_from(block);
+        // What scratch memory held before must not travel.
+        slot[block.len()..].fill(0);
+    }
+    all
+}
+
+fn unpad(all: &[u8], slot: usize, blocks: &mut [&mut [u8]]) {
+    all.chunks(slot).zip(blocks).for_each(|(slot, block)| block.fill_from(&slot[..block.len()]));
+}
+
+impl Collective {
+    /// Runs `flow` on the blocks of `layout`. Without an `input`, those that are read lie in the output.
+    #[inline]
+    pub async fn counted(
+        &mut self,
+        flow: Flow<'_>,
+        layout: &mut Layout,
+        input: Option<&[u8]>,
+        output: &mut [u8],
+    ) -> Outcome {
+        let piggybacks = self.describe_counts(flow, layout);
+        if let (true, Flow::Alltoall, Some(input)) = (piggybacks, flow, input) {
+            let (own, other) = (self.call.rank(), 1 - self.call.rank());
+            output[layout.written[own].clone()].fill_from(&input[layout.read[own].clone()]);
+            let (outgoing, incoming) =
+                (&input[layout.read[other].clone()], &mut output[layout.written[other].clone()]);
+            return self.preflight(&mut Swap { outgoing, incoming }).await;
+        }
+        let outcome = Box::pin(self.counted_any(flow, layout, (input, output), piggybacks)).await;
+        self.showing_counts(outcome, layout)
+    }
+
+    async fn counted_any(
+        &mut self,
+        flow: Flow<'_>,
+        layout: &mut Layout,
+        (input, output): (Option<&[u8]>, &mut [u8]),
+        piggybacks: bool,
+    ) -> Outcome {
+        let (rank, size) = self.place();
+        let overflow = flow.reduction().and_then(|reduction| self.overflow_of(reduction));
+        let flow = flow.noting(overflow.as_deref());
+        match (flow, input) {
+            _ if !piggybacks => {}
+            (Flow::ReduceScatter(reduction), Some(input)) => {
+                let (all, Range { start, end }) =
+                    (self.total(input, reduction).await?, layout.read[rank].clone());
+                reduction.finish(
+                    output,
+                    Some(all[reduction.widened(start)..reduction.widened(end)].into()),
+                    size,
+                );
+                return Ok(());
+            }
+            _ => {
+                input
+                    .into_iter()
+                    .for_each(|input| output[layout.written[rank].clone()].fill_from(input));
+                let start = |rank: usize| total(&layout.written[..rank]);
+                return self.preflight(&mut Blocks { bytes: output, start }).await;
+            }
+        }
+        if self.agree_on_counts(flow, layout, false).await? {
+            return self.in_stages(flow, Operands::on_host(input, output).cut_by(layout)).await;
+        }
+        let inputs = Vec::from_iter(
+            input.into_iter().flat_map(|input| layout.read.iter().map(|it| &input[it.clone()])),
+        );
+        let outputs = split::slices(output, layout.written.iter().map(Range::len));
+        self.move_blocks(flow, inputs, outputs, layout.longest).await
+    }
+
+    /// Returns whether the payload piggybacks on the preflight.
+    #[inline]
+    pub(crate) fn describe_counts(&mut self, flow: Flow<'_>, layout: &Layout) -> bool {
+        let (rank, size) = self.place();
+        self.description.root = flow.root().unwrap_or(0) as u16;
+        match flow {
+            Flow::Allgather => {
+                self.description.len = layout.fingerprint;
+                self.piggybacks(Task::Allgather, total(&layout.written), None)
+            }
+            Flow::ReduceScatter(reduction) => {
+                self.describe_reduction(layout.fingerprint as usize, reduction);
+                self.piggybacks(Task::ReduceScatter, total(&layout.read), Some(reduction))
+            }
+            Flow::Alltoall if size == 2 => {
+                let mut lens = [layout.read[1 - rank].len(), layout.written[1 - rank].len()];
+                lens.swap(0, rank);
+                let is_sound = layout.read[rank].len() == layout.written[rank].len();
+                self.description.len =
+                    pair_of_counts(is_sound.then(|| lens.map(|len| len / layout.element)), rank);
+                is_sound && self.piggybacks(Task::Alltoall, 2 * lens[0].max(lens[1]), None)
+            }
+            _ => false,
+        }
+    }
+
+    /// The preflight has only fingerprints to show.
+    pub(crate) fn showing_counts(&mut self, outcome: Outcome, layout: &Layout) -> Outcome {
+        outcome.map_err(|mut cause| {
+            if std::mem::take(&mut self.has_other_counts) {
+                let who = self.call.group().describe(self.call.rank());
+                cause.message += &format!(". On {who} the counts are {}", layout.describe());
+            }
+            cause
+        })
+    }
+
+    /// Moves blocks that the ranks have agreed on, of which none is longer than `longest`.
+    pub(crate) async fn move_blocks(
+        &mut self,
+        flow: Flow<'_>,
+        mut inputs: Vec<&[u8]>,
+        mut outputs: Vec<&mut [u8]>,
+        longest: usize,
+    ) -> Outcome {
+        let (size, len) = (self.call.size(), longest.saturating_mul(self.call.size()));
+        match flow {
+            _ if longest == 0 => Ok(()),
+            Flow::Allgather => self.allgather_blocks(inputs.pop(), &mut outputs).await,
+            Flow::ReduceScatter(reduction) => {
+                self.reduce_scatter_blocks(&inputs, outputs[0], reduction).await
+            }
+            // Short blocks travel padded, so that the root needs no link to each rank.
+            Flow::Gather(root) if self.piggybacks(Task::Gather, len, None) => {
+                let mut all = Scratch::new(longest * outputs.len());
+                self.gather(&padded(&inputs, longest, 1), &mut all, root).await?;
+                unpad(&all, longest, &mut outputs);
+                Ok(())
+            }
+            Flow::Scatter(root) if self.piggybacks(Task::Scatter, len, None) => {
+                let mut own = Scratch::new(longest);
+                self.scatter(&padded(&inputs, longest, inputs.len()), &mut own, root).await?;
+                unpad(&own, longest, &mut outputs);
+                Ok(())
+            }
+            Flow::Gather(root) => {
+                outputs.resize_with(size, Default::default);
+                self.gather_blocks(
+                    inputs[0],
+                    &mut outputs,
+                    root,
+                    self.select(Task::Gather, len, None),
+                )
+                .await
+            }
+            Flow::Scatter(root) => {
+                inputs.resize(size, &[]);
+                self.scatter_blocks(
+                    &inputs,
+                    outputs[0],
+                    root,
+                    self.select(Task::Scatter, len, None),
+                )
+                .await
+            }
+            _ => match self.select(Task::Alltoall, len, None) {
+                Algorithm::Bruck => {
+                    let mut all = padded(&inputs, longest, size);
+                    self.alltoall_bruck(&mut all).await?;
+                    unpad(&all, longest, &mut outputs);
+                    Ok(())
+                }
+                algorithm => self.exchange(&inputs, &mut outputs, algorithm).await,
+            },
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! ndarray's arrays and views as buffers.
+
+use std::future::ready;
+
+use bytemuck::Pod;
+use futures_util::future::Either;
+use ndarray::{ArrayBase, ArrayRef, Dimension};
+use rankwire_base::error::invalid;
+use rankwire_core::channel::{RawReceiver, RawSender};
+use rankwire_transport_api::device::DeviceBuffer;
+
+use crate::{
+    Data, DataMut, HostData, Result,
+    data::sealed::{Readable, Writable},
+    place::{Locate, OnHost, Place, Tenure},
+};
+
+/// A column-major array is contiguous too, but would pair its elements with others on a rank that has rows.
+const NOT_STANDARD: &str = "the array is not contiguous and row-major, as a column, a part of each row or a transpose is not. \
+                            Pass `as_standard_layout()` of it. To write to it, use such a copy and then `assign`";
+
+pub struct InArray {
+    is_standard: bool,
+}
+
+impl Locate for InArray {
+    fn device(&self) -> Option<&dyn DeviceBuffer> {
+        None
+    }
+
+    fn refusal(&self) -> Option<&'static str> {
+        (!self.is_standard).then_some(NOT_STANDARD)
+    }
+}
+
+impl Place for InArray {
+    fn into_device(self) -> Option<Box<dyn DeviceBuffer>> {
+        None
+    }
+
+    #[track_caller]
+    fn send<'a>(
+        self,
+        raw: &'a RawSender,
+        to: usize,
+        bytes: &'a [u8],
+    ) -> impl Future<Output = Result<()>> + Send + 'a {
+        match self.refusal() {
+            None => Either::Left(OnHost.send(raw, to, bytes)),
+            Some(reason) => Either::Right(ready(Err(invalid(reason)))),
+        }
+    }
+
+    #[track_caller]
+    fn receive<'a>(
+        self,
+        raw: &'a RawReceiver,
+        from: usize,
+        bytes: &'a mut [u8],
+        element: usize,
+    ) -> impl Future<Output = Result<usize>> + Send + 'a {
+        match self.refusal() {
+            None => Either::Left(OnHost.receive(raw, from, bytes, element)),
+            Some(reason) => Either::Right(ready(Err(invalid(reason)))),
+        }
+    }
+}
+
+macro_rules! arrays {
+    ($([$($reads:tt)*] [$($writes:tt)*] $type:ty),*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<T: Pod + Send + Sync, D: Dimension, $($reads)*> Data for $type where Self: Send + Sync {
+            type Element = T;
+        }
+
+        #[diagnostic::do_not_recommend]
+        impl<T: Pod + Send + Sync, D: Dimension, $($reads)*> HostData for $type where Self: Send + Sync {}
+
+        #[diagnostic::do_not_recommend]
+        impl<T: Pod + Send + Sync, D: Dimension, $($writes)*> DataMut for $type where Self: Send + Sync {}
+
+        impl<T: Pod, D: Dimension, $($reads)*> Readable for $type {
+            type Place = InArray;
+
+            fn bytes(this: &Self) -> &[u8] {
+                bytemuck::cast_slice(this.as_slice().unwrap_or_default())
+            }
+
+            fn place(this: &Self, _: Tenure) -> InArray {
+                InArray { is_standard: this.is_standard_layout() }
+            }
+        }
+
+        impl<T: Pod, D: Dimension, $($writes)*> Writable for $type {
+            fn bytes_mut(this: &mut Self) -> &mut [u8] {
+                bytemuck::cast_slice_mut(this.as_slice_mut().unwrap_or_default())
+            }
+
+            fn place_mut(this: &mut Self, tenure: Tenure) -> InArray {
+                Self::place(this, tenure)
+            }
+        }
+    )*};
+}
+
+arrays!([S: ndarray::Data<Elem = T>] [S: ndarray::DataMut<Elem = T>] ArrayBase<S, D, T>, [] [] ArrayRef<T, D>);

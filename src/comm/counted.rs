@@ -1,0 +1,311 @@
+//! The collectives that put blocks of different lengths in the caller's memory.
+
+use bytemuck::Pod;
+use rankwire_collectives::{Collective, Flow, Layout, Operands, Operation};
+use rankwire_core::group::Work;
+use rankwire_transport_api::device::{Region, RegionMut};
+
+use super::{Checked, Comm, reducing::accepted, run};
+use crate::{
+    Data, DataMut, Operator, Pending, Result,
+    data::{Placed, source, target},
+    pending::lend,
+    place::Extent,
+};
+
+/// The outcome of `flow` on the blocks of `layout`. `used` tells whether this rank reads `src`, and writes `dst`.
+macro_rules! counted {
+    ($collective:ident, $flow:expr, $layout:ident, $src:ident => $dst:ident, $used:expr) => {{
+        let [reads, writes]: [bool; 2] = $used;
+        if $src.needs_device(&$dst) {
+            let src = if reads { $src.region() } else { Region::Host(&[]) };
+            let dst = if writes { $dst.region() } else { RegionMut::Host(&mut []) };
+            $collective.counted_on_device($flow, &mut $layout, Operands::new(src, dst)).await
+        } else {
+            $collective.counted($flow, &mut $layout, Some($src.bytes), $dst.bytes).await
+        }
+    }};
+}
+
+#[inline]
+fn count<T>(buffer: Extent<'_>) -> usize {
+    buffer.len / size_of::<T>().max(1)
+}
+
+/// These follow the [rules for collectives](Comm#collectives), which give their errors and cancel safety.
+///
+/// Counts are in elements, one for each rank. A buffer holds its blocks end to end in rank order, and nothing
+/// else. Counts that disagree between ranks are `Mismatch`, and nothing is written.
+impl Comm {
+    /// Checks that a buffer holds the blocks that its counts tell of. Each comes with its name.
+    #[inline]
+    fn check_counts<T>(
+        &self,
+        (name, buffer): (&str, Extent<'_>),
+        (list, counts): (&str, &[usize]),
+    ) -> Checked {
+        buffer.check().and(self.check_one_per_rank(list, counts.len()))?;
+        match (count::<T>(buffer), counts.iter().map(|&count| count as u128).sum()) {
+            (has, sum) if has as u128 == sum => Ok(()),
+            (has, sum) => Err(format!(
+                "`{name}` has {has} elements, and must have {sum}, the sum of `{list}`"
+            )),
+        }
+    }
+
+    /// Checks that a buffer is this rank's block, if there are `counts`.
+    fn check_own<T>(&self, (name, buffer): (&str, Extent<'_>), counts: &[usize]) -> Checked {
+        buffer.check()?;
+        if counts.is_empty() {
+            return Ok(());
+        }
+        self.check_one_per_rank("counts", counts.len())?;
+        match (count::<T>(buffer), counts[self.rank()]) {
+            (has, own) if has == own => Ok(()),
+            (has, own) => Err(format!(
+                "`{name}` has {has} elements, and must have {own}, this rank's entry in `counts`"
+            )),
+        }
+    }
+
+    #[track_caller]
+    #[inline(always)]
+    fn begin_alltoallv<T: Pod>(
+        &self,
+        src: Extent<'_>,
+        send_counts: &[usize],
+        dst: Extent<'_>,
+        receive_counts: &[usize],
+    ) -> Result<Collective> {
+        let checked = self
+            .check_counts::<T>(("src", src), ("send_counts", send_counts))
+            .and(self.check_counts::<T>(("dst", dst), ("receive_counts", receive_counts)));
+        self.begin_on::<T>(Operation::AlltoallvInto, src.is_shared(), checked)
+    }
+
+    /// Copies block `r` of rank `s`'s `src` to block `s` of rank `r`'s `dst`.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
+    ///
+    /// ```
+    /// # rankwire::block_on(rankwire::local(2, |world| async move {
+    /// let (src, send_counts) = [(vec![1, 2, 3], [1, 2]), (vec![4], [1, 0])][world.rank()].clone();
+    /// let mut receive_counts = [0; 2];
+    /// world.alltoall(&send_counts, &mut receive_counts).await?;
+    /// let mut dst = vec![0; receive_counts.iter().sum()];
+    /// world.alltoallv_into(&src, &send_counts, &mut dst, &receive_counts).await?;
+    /// assert_eq!(dst, [[1, 4], [2, 3]][world.rank()]);
+    /// # Ok(()) })).unwrap();
+    /// ```
+    #[track_caller]
+    pub fn alltoallv_into<T: Pod>(
+        &self,
+        src: &(impl Data<Element = T> + ?Sized),
+        send_counts: &[usize],
+        dst: &mut (impl DataMut<Element = T> + ?Sized),
+        receive_counts: &[usize],
+    ) -> impl Future<Output = Result<()>> + Send {
+        let (src, mut dst) = (source(src), target(dst));
+        run!(
+            self.begin_alltoallv::<T>(src.extent(), send_counts, dst.extent(), receive_counts),
+            |collective| {
+                let mut layout = Layout::new(send_counts, receive_counts, size_of::<T>());
+                counted!(collective, Flow::Alltoall, layout, src => dst, [true; 2])
+            }
+        )
+    }
+
+    /// Starts an [`alltoallv_into`](Self::alltoallv_into) that advances while the caller computes.
+    ///
+    /// [`Pending`] gives the errors and cancel safety.
+    #[track_caller]
+    pub fn start_alltoallv_into<S, D>(
+        &self,
+        src: S,
+        send_counts: &[usize],
+        dst: D,
+        receive_counts: &[usize],
+    ) -> Pending<(S, D)>
+    where
+        S: Data + 'static,
+        D: DataMut<Element = S::Element> + 'static,
+    {
+        let (mut lent, returned) = lend((src, dst));
+        let (input, output) = (Placed::to_read(&lent.0), Placed::to_write(&mut lent.1));
+        let (src, dst) = (input.source(&lent.0), output.source(&lent.1));
+        let bytes = src.extent().len.max(dst.extent().len);
+        let begun = self.begin_alltoallv::<S::Element>(
+            src.extent(),
+            send_counts,
+            dst.extent(),
+            receive_counts,
+        );
+        let mut layout = Layout::new(send_counts, receive_counts, size_of::<S::Element>());
+        let running = run!(begun, |collective| {
+            let (src, dst) = &mut *lent;
+            let (src, mut dst) = (input.source(src), output.target(dst));
+            counted!(collective, Flow::Alltoall, layout, src => dst, [true; 2])
+        });
+        Pending::start(&self.group, Work::Other, bytes, returned, running)
+    }
+
+    /// Fills every rank's `dst` with all ranks' `src`. Rank `r`'s has `counts[r]` elements.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
+    #[track_caller]
+    pub fn allgatherv_into<T: Pod>(
+        &self,
+        src: &(impl Data<Element = T> + ?Sized),
+        dst: &mut (impl DataMut<Element = T> + ?Sized),
+        counts: &[usize],
+    ) -> impl Future<Output = Result<()>> + Send {
+        let (src, mut dst) = (source(src), target(dst));
+        let checked = self
+            .check_counts::<T>(("dst", dst.extent()), ("counts", counts))
+            .and(self.check_own::<T>(("src", src.extent()), counts));
+        run!(
+            self.begin_on::<T>(Operation::AllgathervInto, src.extent().is_shared(), checked),
+            |collective| {
+                let mut layout = Layout::new(&[count::<T>(src.extent())], counts, size_of::<T>())
+                    .agreeing_on(counts);
+                counted!(collective, Flow::Allgather, layout, src => dst, [true; 2])
+            }
+        )
+    }
+
+    /// An [`allgather`](Self::allgather) of equal blocks, of which this rank's is in its place in `buf` already.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
+    #[track_caller]
+    pub fn allgather_in_place<B: DataMut + ?Sized>(
+        &self,
+        buf: &mut B,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let (mut buf, size) = (target(buf), self.size());
+        let checked = buf.extent().check().and(match count::<B::Element>(buf.extent()) {
+            len if len.is_multiple_of(size) => Ok(()),
+            len => Err(format!("`buf` has {len} elements, and must have a multiple of {size}: one block for each rank")),
+        });
+        run!(
+            self.begin_on::<B::Element>(
+                Operation::AllgatherInPlace,
+                buf.extent().is_shared(),
+                checked
+            ),
+            |collective| {
+                let mut layout = Layout::in_place((self.rank(), size), buf.extent().len / size);
+                if buf.needs_device() {
+                    collective.counted_on_device(Flow::Allgather, &mut layout, buf.in_place()).await
+                } else {
+                    collective.counted(Flow::Allgather, &mut layout, None, buf.bytes).await
+                }
+            }
+        )
+    }
+
+    /// Leaves in rank `r`'s `dst` the reduction of block `r` of every rank's `src`, which has `counts[r]` elements.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
+    #[track_caller]
+    pub fn reduce_scatterv<T: Pod>(
+        &self,
+        src: &(impl Data<Element = T> + ?Sized),
+        dst: &mut (impl DataMut<Element = T> + ?Sized),
+        counts: &[usize],
+        op: impl Operator<T>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let (src, mut dst) = (source(src), target(dst));
+        let checked = self
+            .check_counts::<T>(("src", src.extent()), ("counts", counts))
+            .and(self.check_own::<T>(("dst", dst.extent()), counts));
+        run!(
+            self.begin_reduction(Operation::ReduceScatterv, &op, src.extent().is_shared(), checked),
+            |collective| {
+                let mut layout = Layout::new(counts, &[count::<T>(dst.extent())], size_of::<T>())
+                    .agreeing_on(counts);
+                counted!(collective, Flow::ReduceScatter(accepted(&op)), layout, src => dst, [true; 2])
+            }
+        )
+    }
+
+    /// Checks the `root`, there the buffer with `all` blocks, and everywhere the rank's `own`.
+    fn check_rooted_counts<T>(
+        &self,
+        root: usize,
+        all: (&str, Extent<'_>),
+        own: (&str, Extent<'_>),
+        counts: &[usize],
+    ) -> Checked {
+        match self.rank() == root {
+            true => self.check_counts::<T>(all, ("counts", counts))?,
+            false => self.check_root(root)?,
+        }
+        self.check_own::<T>(own, counts)
+    }
+
+    /// Fills the `root`'s `dst` with all ranks' `src`. Rank `r`'s has `counts[r]` elements.
+    ///
+    /// On the other ranks, `dst` may have any length and stays as it is, and `counts` may be empty.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
+    #[track_caller]
+    pub fn gatherv_into<T: Pod>(
+        &self,
+        src: &(impl Data<Element = T> + ?Sized),
+        dst: &mut (impl DataMut<Element = T> + ?Sized),
+        counts: &[usize],
+        root: usize,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let (src, mut dst, is_root) = (source(src), target(dst), self.rank() == root);
+        let checked = self.check_rooted_counts::<T>(
+            root,
+            ("dst", dst.extent()),
+            ("src", src.extent()),
+            counts,
+        );
+        run!(
+            self.begin_on::<T>(Operation::GathervInto, src.extent().is_shared(), checked),
+            |collective| {
+                let written = if is_root { counts } else { &[] };
+                let mut layout = Layout::new(&[count::<T>(src.extent())], written, size_of::<T>())
+                    .agreeing_on(counts);
+                counted!(collective, Flow::Gather(root), layout, src => dst, [true, is_root])
+            }
+        )
+    }
+
+    /// Fills rank `r`'s `dst` with block `r` of the `root`'s `src`, which has `counts[r]` elements.
+    ///
+    /// On the other ranks, `src` may have any length and is not read, and `counts` may be empty.
+    ///
+    /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
+    #[track_caller]
+    pub fn scatterv_into<T: Pod>(
+        &self,
+        src: &(impl Data<Element = T> + ?Sized),
+        counts: &[usize],
+        dst: &mut (impl DataMut<Element = T> + ?Sized),
+        root: usize,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let (src, mut dst, is_root) = (source(src), target(dst), self.rank() == root);
+        let checked = self.check_rooted_counts::<T>(
+            root,
+            ("src", src.extent()),
+            ("dst", dst.extent()),
+            counts,
+        );
+        run!(
+            self.begin_on::<T>(
+                Operation::ScattervInto,
+                !is_root || src.extent().is_shared(),
+                checked
+            ),
+            |collective| {
+                let read = if is_root { counts } else { &[] };
+                let mut layout = Layout::new(read, &[count::<T>(dst.extent())], size_of::<T>())
+                    .agreeing_on(counts);
+                counted!(collective, Flow::Scatter(root), layout, src => dst, [is_root, true])
+            }
+        )
+    }
+}
