@@ -64,7 +64,7 @@ pub use self::{
     comm::Comm,
     data::{Data, DataMut, HostData},
     ghosts::{GhostExchange, Ghosts},
-    grid::{Corners, Exchange, Grid, Halo},
+    grid::{Corners, Exchange, Grid, Halo, Mesh},
     local::local,
     local_rank::local_rank,
     message::Message,

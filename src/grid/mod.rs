@@ -2,6 +2,7 @@
 
 mod halo;
 mod layout;
+mod mesh;
 mod messages;
 mod npy;
 mod packing;
@@ -16,7 +17,11 @@ use rankwire_collectives::{Collective, Operation};
 use self::layout::Layout;
 use crate::{Comm, ErrorKind, Result, comm::groups::compare};
 
-pub use halo::{Corners, Exchange, Halo};
+pub use self::{
+    halo::{Corners, Exchange, Halo},
+    mesh::Mesh,
+};
+
 /// The ranks of a group, arranged along `D` axes in row-major order.
 #[derive(Clone, Debug)]
 pub struct Grid<const D: usize> {

@@ -77,3 +77,37 @@ fn any_rank_s_block_place_and_lines_are_known() {
         Ok(())
     });
 }
+
+#[test]
+fn a_mesh_gives_each_named_axis_its_group() {
+    job(12, |world| async move {
+        let rank = world.rank();
+        let mesh = world.mesh([("stage", 2), ("data", 0), ("tensor", 2)]).await?;
+        for (name, first, step, len) in [
+            ("stage", rank % 6, 6, 2),
+            ("data", rank / 6 * 6 + rank % 2, 2, 3),
+            ("tensor", rank / 2 * 2, 1, 2),
+        ] {
+            let expected = Vec::from_iter((first..).step_by(step).take(len));
+            assert_eq!(mesh.axis(name)?.allgather_values(&rank).await?, expected);
+        }
+        assert_eq!((mesh.comm().rank(), mesh.comm().size()), (rank, 12));
+        assert_fails(mesh.axis("model"), ErrorKind::InvalidArgument, &["model", "tensor"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_mesh_whose_axes_are_wrong_is_refused_on_every_rank() {
+    job(4, |world| async move {
+        let swapped = if world.rank() == 3 { [("b", 2), ("a", 2)] } else { [("a", 2), ("b", 2)] };
+        assert_fails(world.mesh(swapped).await, ErrorKind::Mismatch, &["rank 3", r#"["b", "a"]"#]);
+        assert_fails(
+            world.mesh([("a", 2), ("a", 2)]).await,
+            ErrorKind::InvalidArgument,
+            &["two axes"],
+        );
+        assert_fails(world.mesh([("a", 0), ("b", 3)]).await, ErrorKind::InvalidArgument, &["4"]);
+        Ok(())
+    });
+}
