@@ -97,7 +97,7 @@ impl Side {
                 // That readiness is never cleared.
                 let is_closed = ready.ready().is_read_closed() || ready.ready().is_write_closed();
                 ready.clear_ready();
-                flag.store(true, Ordering::Release);
+                flag.store(true, Ordering::SeqCst);
                 bell.ring();
                 if is_closed {
                     break;
@@ -120,7 +120,7 @@ impl Side {
     pub fn stirrer(&self, bell: &Arc<Bell>) -> impl FnOnce() + Send + use<> {
         let (stirred, bell) = (self.stirred.clone(), bell.clone());
         move || {
-            stirred.store(true, Ordering::Release);
+            stirred.store(true, Ordering::SeqCst);
             bell.ring();
         }
     }
@@ -128,7 +128,7 @@ impl Side {
     /// Whether the socket has become ready since the last call.
     #[inline]
     pub fn was_stirred(&self) -> bool {
-        self.stirred.load(Ordering::Relaxed) && self.stirred.swap(false, Ordering::Acquire)
+        self.stirred.load(Ordering::SeqCst) && self.stirred.swap(false, Ordering::SeqCst)
     }
 
     pub fn say(&mut self, note: Note, bytes: Span<'_>) {

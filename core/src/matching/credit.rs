@@ -7,13 +7,12 @@
 use std::{
     collections::BTreeSet,
     mem,
-    sync::atomic::{
-        AtomicBool, AtomicUsize,
-        Ordering::{Relaxed, SeqCst},
-    },
+    sync::atomic::Ordering::{Relaxed, SeqCst},
 };
 
-use parking_lot::Mutex;
+use rankwire_base::fork::Owner;
+
+use crate::sync::{AtomicBool, AtomicUsize, Lock};
 
 /// Charged per message for its bookkeeping, so that a flood of empty ones is bounded too.
 const OVERHEAD: usize = 256;
@@ -27,7 +26,6 @@ pub(crate) fn cost(len: usize) -> usize {
 
 /// The room for unexpected messages, which a rank's peers share. A message that is received
 /// straight from its link does not touch it.
-#[derive(Default)]
 pub(crate) struct Budget {
     pub capacity: usize,
     full_credit: usize,
@@ -36,14 +34,22 @@ pub(crate) struct Budget {
     /// The credit of all peers, as of each one's last refill.
     promised: AtomicUsize,
     /// The peers that wait for room, by the length of their shortest message.
-    starved: Mutex<BTreeSet<(usize, usize)>>,
+    starved: Lock<BTreeSet<(usize, usize)>>,
     any_starved: AtomicBool,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self::new(0, 1)
+    }
 }
 
 impl Budget {
     pub fn new(capacity: usize, ranks: usize) -> Self {
         let full_credit = (MOST_CREDIT.min(capacity / 8) / ranks).min(MOST_CREDIT_EACH);
-        Self { capacity, full_credit, ..Self::default() }
+        let (used, promised, any_starved) = Default::default();
+        let starved = Lock::new(BTreeSet::new(), Owner::current());
+        Self { capacity, full_credit, used, promised, starved, any_starved }
     }
 
     pub fn fits(&self, len: usize) -> bool {
@@ -140,27 +146,47 @@ mod tests {
 
     #[test]
     fn greedy_senders_fill_the_buffer_and_overfill_it_by_an_eighth_at_most() {
-        let mut random = fastrand::Rng::with_seed(7);
-        for _ in 0..200 {
-            let (capacity, ranks) = (random.usize(..1 << 22), random.usize(1..9));
-            let (budget, mut queued) = (Budget::new(capacity, ranks), Vec::new());
-            let mut accounts: Vec<_> = (0..ranks).map(|_| Account::default()).collect();
-            for _ in 0..2000 {
-                let (account, scale) = (&mut accounts[random.usize(..ranks)], random.u32(..20));
-                let len = random.usize(..=1 << scale);
-                account.top_up(&budget);
-                let stored: usize = queued.iter().map(|len| len + OVERHEAD).sum();
-                if account.redeem(len) {
-                    budget.charge(len);
-                    queued.push(len);
-                } else if budget.charge_if_it_fits(len) {
-                    queued.push(len);
-                } else {
-                    assert!(stored + len > capacity, "a message that fits was made to wait");
-                    queued.pop().into_iter().for_each(|len| _ = budget.release(len));
+        let mut model = loom::model::Builder::new();
+        model.max_branches = 100_000;
+        (0..100).for_each(|seed| {
+            model.check(move || {
+                let mut random = fastrand::Rng::with_seed(seed);
+                let (capacity, ranks) = (random.usize(..1 << 22), random.usize(1..9));
+                let (budget, mut queued) = (Budget::new(capacity, ranks), Vec::new());
+                let mut accounts: Vec<_> = (0..ranks).map(|_| Account::default()).collect();
+                for _ in 0..2000 {
+                    let (account, scale) = (&mut accounts[random.usize(..ranks)], random.u32(..20));
+                    let len = random.usize(..=1 << scale);
+                    account.top_up(&budget);
+                    let stored: usize = queued.iter().map(|len| len + OVERHEAD).sum();
+                    if account.redeem(len) {
+                        budget.charge(len);
+                        queued.push(len);
+                    } else if budget.charge_if_it_fits(len) {
+                        queued.push(len);
+                    } else {
+                        assert!(stored + len > capacity, "a message that fits was made to wait");
+                        queued.pop().into_iter().for_each(|len| _ = budget.release(len));
+                    }
+                    assert!(stored <= capacity + capacity / 8 + OVERHEAD);
                 }
-                assert!(stored <= capacity + capacity / 8 + OVERHEAD);
-            }
-        }
+            })
+        });
+    }
+
+    /// Each of two threads goes on as the engine does, and one of them must see the other.
+    #[test]
+    fn a_peer_that_is_listed_while_room_is_freed_is_fed() {
+        loom::model(|| {
+            let budget = std::sync::Arc::new(Budget::new(1000, 2));
+            budget.charge(600);
+            let other = budget.clone();
+            let freeing = loom::thread::spawn(move || {
+                other.release(600).then(|| other.next_to_feed()).flatten()
+            });
+            budget.list_starved(1, None, 600);
+            let fed = [budget.next_to_feed(), freeing.join().unwrap()];
+            assert_eq!(Vec::from_iter(fed.into_iter().flatten()), [1]);
+        });
     }
 }

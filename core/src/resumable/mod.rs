@@ -19,10 +19,7 @@ use std::{
     io, mem,
     sync::{
         Arc,
-        atomic::{
-            AtomicBool,
-            Ordering::{Acquire, Release},
-        },
+        atomic::{AtomicBool, Ordering::SeqCst},
     },
     task::Waker,
 };
@@ -88,7 +85,7 @@ impl Handle {
     /// The link changes over to `connection` at its next peek.
     pub fn offer(&self, connection: Box<dyn Link>) {
         let unused = self.state.lock().offer.replace(connection);
-        self.has_offer.store(true, Release);
+        self.has_offer.store(true, SeqCst);
         drop(unused);
     }
 }
@@ -190,7 +187,7 @@ impl Resumable {
 
     #[cold]
     fn take_offer(&mut self) {
-        self.handle.has_offer.store(false, Release);
+        self.handle.has_offer.store(false, SeqCst);
         let offer = self.handle.state.lock().offer.take();
         if let Some(link) = offer {
             self.handle.state.lock().outage = None;
@@ -360,7 +357,7 @@ impl Link for Resumable {
     }
 
     fn peek(&mut self) -> io::Result<Option<Arrival>> {
-        if self.handle.has_offer.load(Acquire) {
+        if self.handle.has_offer.load(SeqCst) {
             self.take_offer();
         }
         if self.has_backlog() {
@@ -397,7 +394,7 @@ impl Link for Resumable {
     }
 
     fn arm(&mut self, waker: &Waker, room: bool) {
-        if self.failure.is_some() || self.handle.has_offer.load(Acquire) {
+        if self.failure.is_some() || self.handle.has_offer.load(SeqCst) {
             return waker.wake_by_ref();
         }
         self.armed = Some(waker.clone());

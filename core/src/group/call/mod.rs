@@ -9,7 +9,7 @@ use std::{
         Arc,
         atomic::{
             AtomicBool,
-            Ordering::{Acquire, Relaxed, Release},
+            Ordering::{Relaxed, SeqCst},
         },
     },
     time::Instant,
@@ -348,10 +348,10 @@ impl Pipes {
         #[cold]
         fn greet(group: &Group, member: usize) {
             group.communicator.with(|state| group.communicator.greet(state, group.members[member]));
-            group.contacts[member / 64].fetch_or(1 << (member % 64), Release);
+            group.contacts[member / 64].fetch_or(1 << (member % 64), SeqCst);
         }
         let member = self.cursors[index].member;
-        if group.contacts[member / 64].load(Acquire) & 1 << (member % 64) == 0 {
+        if group.contacts[member / 64].load(SeqCst) & 1 << (member % 64) == 0 {
             greet(group, member);
         }
         group.members[member]
