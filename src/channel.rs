@@ -199,7 +199,7 @@ impl<T: Message + ?Sized> Receiver<T> {
     /// As for `recv`.
     #[track_caller]
     pub fn try_recv(&self) -> Result<Option<(usize, T::Owned)>> {
-        self.raw.try_receive(T::destination(self.raw.group()))
+        self.raw.try_receive(|| T::destination(self.raw.group()))
     }
 
     /// Waits for the next message, and returns its sender and its length. It stays queued, and is the one that

@@ -21,7 +21,7 @@ pub struct Layout {
 
 impl Layout {
     /// Blocks of so many elements, end to end.
-    #[inline]
+    #[inline(always)]
     pub fn new(read: &[usize], written: &[usize], element: usize) -> Self {
         let (read, written) = (end_to_end(read, element), end_to_end(written, element));
         Self { read, written, element, fingerprint: 0, longest: 0 }
@@ -74,8 +74,13 @@ impl Layout {
 }
 
 /// It saturates, since a call whose counts are refused has a layout too.
-#[inline]
+#[inline(always)]
 fn end_to_end(counts: &[usize], element: usize) -> Blocks {
+    // Only between two ranks is a call short enough for this to show.
+    if let [first, second] = *counts {
+        let middle = first.saturating_mul(element);
+        return [0..middle, middle..middle.saturating_add(second.saturating_mul(element))].into();
+    }
     let (mut blocks, mut end) = (Blocks::with_capacity(counts.len()), 0usize);
     for count in counts {
         let start = end;

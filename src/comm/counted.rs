@@ -35,7 +35,7 @@ fn count<T>(buffer: Extent<'_>) -> usize {
 /// These follow the [rules for collectives](Comm#collectives), which give their errors and cancel safety.
 ///
 /// Counts are in elements, one for each rank. A buffer holds its blocks end to end in rank order, and nothing
-/// else. Counts that disagree between ranks are `Mismatch`, and nothing is written.
+/// else. Counts that disagree between ranks are `Mismatch`, and what `dst` then holds is unspecified.
 impl Comm {
     /// Checks that a buffer holds the blocks that its counts tell of. Each comes with its name.
     #[inline]

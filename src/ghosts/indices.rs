@@ -11,14 +11,20 @@ pub(super) const STEP: usize = 512;
 pub(super) enum Indices {
     /// As when ghosts are sorted by their owner.
     Run(Range<usize>),
-    List(Vec<usize>),
+    /// Packing is bound by memory, and narrow indices take less of it.
+    Narrow(Vec<u32>),
+    Wide(Vec<usize>),
 }
 
 impl Indices {
     pub fn new(list: Vec<usize>) -> Self {
         let first = list.first().copied().unwrap_or(0);
         let run = first..first.saturating_add(list.len());
-        if run.clone().eq(list.iter().copied()) { Self::Run(run) } else { Self::List(list) }
+        if run.clone().eq(list.iter().copied()) {
+            return Self::Run(run);
+        }
+        let narrow: Result<_, _> = list.iter().map(|&index| u32::try_from(index)).collect();
+        narrow.map_or(Self::Wide(list), Self::Narrow)
     }
 
     pub fn pack<T: Copy>(&self, array: &[T], packed: &mut [T]) {
@@ -32,7 +38,11 @@ impl Indices {
     fn pack_from<T: Copy>(&self, start: usize, array: &[T], packed: &mut [T]) {
         match self {
             Self::Run(run) => packed.copy_from_slice(&array[run.start + start..][..packed.len()]),
-            Self::List(list) => {
+            Self::Narrow(list) => packed
+                .iter_mut()
+                .zip(&list[start..])
+                .for_each(|(to, &index)| *to = array[index as usize]),
+            Self::Wide(list) => {
                 packed.iter_mut().zip(&list[start..]).for_each(|(to, &index)| *to = array[index])
             }
         }
@@ -41,7 +51,11 @@ impl Indices {
     fn unpack_from<T: Copy>(&self, start: usize, packed: &[T], array: &mut [T]) {
         match self {
             Self::Run(run) => array[run.start + start..][..packed.len()].copy_from_slice(packed),
-            Self::List(list) => {
+            Self::Narrow(list) => packed
+                .iter()
+                .zip(&list[start..])
+                .for_each(|(from, &index)| array[index as usize] = *from),
+            Self::Wide(list) => {
                 packed.iter().zip(&list[start..]).for_each(|(from, &index)| array[index] = *from)
             }
         }

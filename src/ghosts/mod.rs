@@ -32,7 +32,7 @@ use crate::{
 /// of its own, so the order of other calls does not matter. It keeps its buffers from one exchange to the next.
 ///
 /// **Errors.** `InvalidArgument` if `ghosts` does not have an element for each need, or if a rank needs an index
-/// beyond `owned`. The neighbours that were to get elements from that rank fail too, and the plan works on.
+/// beyond `owned`. The neighbours that needed that rank fail too, and the plan works on.
 /// `Mismatch` if one neighbour fills and the other reduces. `PeerLost` if a neighbour has died, and `Closed` if it
 /// has dropped its plan. Those break the plan on every rank. A call that fails so writes nothing.
 ///
@@ -264,7 +264,7 @@ impl<T: Pod + Send + Sync> Ghosts<T> {
         let Some(peer) = void else { return Ok(()) };
         let group = &self.comm.group;
         let message = format!(
-            "the exchange of ghosts at {} got nothing from {}, whose arguments were refused, as for an index out of range",
+            "the exchange of ghosts at {} failed on {}, whose arguments were refused, as for an index out of range",
             transfer.call.site(),
             group.describe(peer)
         );

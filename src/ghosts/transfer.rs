@@ -116,8 +116,9 @@ impl<T: Pod> Transfer<T> {
                 if heard[0] != header[0] {
                     return Err(other_direction(call, neighbour.rank, *direction));
                 }
-                refused =
-                    refused.or((heard[1] != 0 && !bytes.is_empty()).then_some(neighbour.rank));
+                // In a reduction, it has also thrown this rank's terms away.
+                let matters = !bytes.is_empty() || *direction == Direction::Reduce;
+                refused = refused.or((heard[1] != 0 && matters).then_some(neighbour.rank));
                 let start = received.saturating_sub(header.len());
                 longest = longest.max(bytes.len());
                 let run = start..end.clamp(start, bytes.len());

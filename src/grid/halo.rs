@@ -36,6 +36,8 @@ pub struct Halo<T: Pod + Send + Sync> {
     unfinished: Option<Pending<Packed<T>>>,
     /// Its number of fields.
     fields: usize,
+    /// The fields that the last packer on a device has room for.
+    capacity: usize,
 }
 
 /// An exchange that is under way. If it is dropped, its ghosts are thrown away.
@@ -50,7 +52,7 @@ fn elsewhere() -> Error {
 
 impl<T: Pod + Send + Sync> Halo<T> {
     pub(super) fn new(plan: Plan<T>) -> Self {
-        Self { plan: Arc::new(plan), spare: None, unfinished: None, fields: 0 }
+        Self { plan: Arc::new(plan), spare: None, unfinished: None, fields: 0, capacity: 0 }
     }
 
     /// Copies the cells that other ranks need out of `field`, and sends them.
@@ -101,7 +103,7 @@ impl<T: Pod + Send + Sync> Halo<T> {
                     buffer.resize(plan.packing.incoming.end * of, T::zeroed())
                 }
                 (Some(Packed::Device(packer)), Some(array))
-                    if packer.suits(array) && self.fields >= of => {}
+                    if packer.suits(array) && self.capacity >= of => {}
                 _ if index > 0 => {}
                 (spare, None) => {
                     *spare =
@@ -111,6 +113,7 @@ impl<T: Pod + Send + Sync> Halo<T> {
                     let packer = array.packer(&plan.packing.layout(size_of::<T>(), plan.len, of));
                     *spare =
                         Some(Packed::Device(packer.map_err(|error| plan.device_failure(error))?));
+                    self.capacity = of;
                 }
             }
             match (&mut self.spare, cells.place.device()) {
@@ -141,7 +144,7 @@ impl<T: Pod + Send + Sync> Exchange<'_, T> {
     /// # Errors
     /// `InvalidArgument` if this or a neighbour's field has the wrong length, or the field is not where that of
     /// `start` was. `PeerLost` if a neighbour has died, and `Closed` if it has dropped its halo or left. After any
-    /// error but `InvalidArgument`, later exchanges fail alike: make a new halo.
+    /// error but `InvalidArgument` or `Mismatch`, later exchanges fail alike: make a new halo.
     ///
     /// # Cancel safety
     /// If the future is dropped, `field` is unchanged, and the next exchange is not affected.
@@ -155,7 +158,7 @@ impl<T: Pod + Send + Sync> Exchange<'_, T> {
     /// As for `finish`. `InvalidArgument` if the fields are not as many as were started, and `Mismatch` if a
     /// neighbour has started another number.
     pub async fn finish_many<B: DataMut<Element = T>>(self, fields: &mut [B]) -> Result<()> {
-        let (Halo { plan, spare, unfinished, fields: started }, of) = (self.0, fields.len());
+        let (Halo { plan, spare, unfinished, fields: started, .. }, of) = (self.0, fields.len());
         if of != *started {
             return Err(invalid(format!(
                 "the halo exchange was started with {started} fields, and cannot finish with {of}"

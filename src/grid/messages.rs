@@ -70,7 +70,10 @@ impl<T: Pod + Send + Sync> Plan<T> {
             }
         };
         let failures = Vec::from_iter([received].into_iter().chain(sent).filter_map(Result::err));
-        if let Some(error) = failures.iter().find(|it| it.kind() != ErrorKind::InvalidArgument) {
+        // After a misfit all messages have been taken, and ranks further off go on.
+        let is_misfit =
+            |it: &Error| matches!(it.kind(), ErrorKind::InvalidArgument | ErrorKind::Mismatch);
+        if let Some(error) = failures.iter().find(|it| !is_misfit(it)) {
             self.failure.get_or_init(|| error.clone());
         }
         failures.into_iter().next().map_or(Ok(()), Err)

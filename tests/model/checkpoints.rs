@@ -257,3 +257,19 @@ fn a_full_disk_fails_every_rank_and_keeps_the_earlier_file() {
     });
     assert_eq!(names(&folder), ["a.npy"]);
 }
+
+#[cfg(unix)]
+#[test]
+fn a_link_stays_and_its_target_is_written() {
+    let folder = tempfile::tempdir().unwrap();
+    let (link, target) = (folder.path().join("link.npy"), folder.path().join("target.npy"));
+    std::os::unix::fs::symlink("target.npy", &link).unwrap();
+    for value in [1u8, 2] {
+        let path = link.clone();
+        job(2, move |world| {
+            let path = path.clone();
+            async move { world.grid([2], [false]).await?.write_npy(&path, [2], &[value]).await }
+        });
+        assert!(link.is_symlink() && fs::read(&target).unwrap().ends_with(&[value; 2]));
+    }
+}

@@ -80,7 +80,7 @@ fn what_cannot_be_right_writes_nothing_and_hangs_nobody() {
         let (mut plan, mut ghost) = (world.ghosts::<i8>(&[((rank + 1) % 3, 1)]).await?, [0]);
         let outcome = plan.fill(&[5, 6][..if rank == 1 { 1 } else { 2 }], &mut ghost).await;
         match rank {
-            0 => drop(assert_fails(outcome, invalid, &["got nothing from rank 1"])),
+            0 => drop(assert_fails(outcome, invalid, &["failed on rank 1"])),
             1 => drop(assert_fails(
                 outcome,
                 invalid,
@@ -90,6 +90,10 @@ fn what_cannot_be_right_writes_nothing_and_hangs_nobody() {
         }
         assert_eq!(ghost, [if rank == 2 { 6 } else { 0 }]);
         assert_fails(plan.fill(&[5, 6], &mut [0; 2]).await, invalid, &["must have 1"]);
+        let mut short = [0, 0];
+        let outcome = plan.reduce(&[1], &mut short[..if rank == 1 { 1 } else { 2 }], Sum).await;
+        assert_fails(outcome, invalid, &["rank 1"]);
+        assert_eq!(short, [0, 0]);
         assert_fails(plan.reduce(&[100], &mut [0, 100], Sum).await, ErrorKind::Overflow, &[]);
         let mut owned = [1, 2];
         plan.reduce(&[rank as i8], &mut owned, Sum).await?;

@@ -229,6 +229,8 @@ fn another_number_of_fields_is_an_error() {
             &["has 1", "has 2"],
         );
         assert_eq!(fields, [[0, 1, 0]; 2]);
+        halo.start_many(&fields)?.finish_many(&mut fields).await?;
+        assert_eq!(fields, [[1; 3]; 2]);
         Ok(())
     });
 }

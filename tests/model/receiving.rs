@@ -122,3 +122,55 @@ fn a_name_that_was_opened_unevenly_says_so() {
         Ok(())
     });
 }
+
+#[test]
+fn probes_go_round_the_senders_although_each_receive_names_one() {
+    job(4, |world| async move {
+        let (tx, rx) = world.channel::<[u8]>("probed")?;
+        if world.rank() > 0 {
+            for _ in 0..10 {
+                tx.send(0, &[0]).await?;
+            }
+            return world.barrier().await;
+        }
+        for from in 1..4 {
+            rx.probe_from(from).await?;
+        }
+        world.barrier().await?;
+        let mut senders = Vec::new();
+        for _ in 0..3 {
+            senders.push(rx.probe().await?.0);
+            rx.recv_into(senders[senders.len() - 1], &mut [0]).await?;
+        }
+        senders.sort_unstable();
+        assert_eq!(senders, [1, 2, 3]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_long_message_that_is_on_its_way_does_not_hide_a_whole_one() {
+    job_with(over("tcp"), 3, |world| async move {
+        let (tx, rx) = world.channel::<[u8]>("tried")?;
+        if world.rank() == 2 {
+            for _ in 0..4 {
+                tx.send(0, &[2]).await?;
+            }
+        }
+        let mut long = (world.rank() == 1).then(|| tx.start_send(0, vec![1; 80 << 20]));
+        if world.rank() == 0 {
+            rx.probe_from(1).await?;
+            let mut left = 5;
+            for _ in 0..4 {
+                rx.probe_from(2).await?;
+                left -= usize::from(rx.try_recv()?.is_some());
+            }
+            assert_eq!(left, 1);
+            rx.recv().await?;
+        }
+        if let Some(long) = long.take() {
+            long.await?;
+        }
+        world.barrier().await
+    });
+}

@@ -55,7 +55,10 @@ impl Collective {
     ) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
             if self.describe_counts(flow, layout) {
-                return self.through_host(flow, Some(layout), operands).await;
+                return match flow {
+                    Flow::Alltoall => self.swap_through_host(layout, operands).await,
+                    _ => self.through_host(flow, Some(layout), operands).await,
+                };
             }
             flow.reduction().and_then(|reduction| self.overflow_of(reduction));
             let agreed = self.agree_on_counts(flow, layout, true).await;

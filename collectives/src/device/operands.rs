@@ -192,6 +192,26 @@ impl<'a> Operands<'a> {
         Ok(())
     }
 
+    /// Copies a range of the input to the output, from `start` on.
+    pub(super) async fn copy(
+        &mut self,
+        range: Range<usize>,
+        start: usize,
+        staging: &mut Staging,
+        verify: bool,
+    ) -> io::Result<()> {
+        let (from, to) = (
+            self.on_device(Side::Input, range.clone()),
+            self.on_device(Side::Output, start..start + range.len()),
+        );
+        if let (&[(from, _)], &[(to, _)], false) = (&from[..], &to[..], verify) {
+            staging.workspace().copy(DeviceStream::In, to, from)?;
+            return staging.finish().await;
+        }
+        let bytes = self.read(Side::Input, range, staging, verify).await?;
+        self.write(start, &bytes, staging, verify).await
+    }
+
     /// Fails unless that range has the same bytes as its copy in the staging memory.
     pub(super) async fn compare(
         &self,

@@ -4,7 +4,10 @@ use super::{
     flow::Flow,
     operands::{Cut, Operands, Side, Staging},
 };
-use crate::{Algorithm, Buffers, Collective, Layout, Operation, Outcome, scratch::Scratch, split};
+use crate::{
+    Algorithm, Buffers, Collective, Layout, Operation, Outcome, inline::Swap, scratch::Scratch,
+    split,
+};
 
 /// One stage comes from the device and one goes back to it, while the one between them is worked on.
 const SLOTS: usize = 3;
@@ -39,6 +42,26 @@ impl Collective {
             _ => self.on_host(flow, input, &mut output).await?,
         }
         self.checked(operands.write(0, &output, &mut staging, verify).await)
+    }
+
+    /// For two ranks with little for each other. The block that a rank keeps may be long, and stays on its device.
+    pub(super) async fn swap_through_host(
+        &mut self,
+        layout: &Layout,
+        mut operands: Operands<'_>,
+    ) -> Outcome {
+        let (own, other) = (self.call.rank(), 1 - self.call.rank());
+        let (verify, written) = (self.call.group().engine().roster().verify, &layout.written);
+        let staging = &mut Staging::new(self.checked(operands.lease().await)?);
+        let outgoing = self.checked(
+            operands.read(Side::Input, layout.read[other].clone(), staging, verify).await,
+        )?;
+        let mut incoming = Scratch::new(written[other].len());
+        self.preflight(&mut Swap { outgoing: &outgoing, incoming: &mut incoming }).await?;
+        self.checked(operands.write(written[other].start, &incoming, staging, verify).await)?;
+        self.checked(
+            operands.copy(layout.read[own].clone(), written[own].start, staging, verify).await,
+        )
     }
 
     /// Each stage has the same run of every block.

@@ -62,10 +62,23 @@ impl RawReceiver {
     #[track_caller]
     pub fn try_receive<D: Destination>(
         &self,
-        destination: D,
+        destination: impl Fn() -> D,
     ) -> Result<Option<(usize, D::Output)>> {
-        let receiving = self.receive(None, destination, |from, message| (from, message));
-        attempt::without_waiting(Hurry::Trying, || receiving.now_or_never()).transpose()
+        let turn = || {
+            let shared = self.0.channel.lock();
+            (shared.next_source, shared.sources.len())
+        };
+        let (mut source, mut tries) = (turn().0, 1);
+        loop {
+            let receiving = self.receive(None, destination(), |from, message| (from, message));
+            let outcome = attempt::without_waiting(Hurry::Trying, || receiving.now_or_never());
+            // A long message that has not yet come whole must not hide another sender's.
+            let (next, sources) = turn();
+            if outcome.is_some() || next == source || tries >= sources {
+                return outcome.transpose();
+            }
+            (source, tries) = (next, tries + 1);
+        }
     }
 
     /// Waits for the next message from the member `from`, or from any. Gives its sender and its bytes, and leaves it queued.
@@ -97,24 +110,36 @@ fn probe(
     endpoint: &Endpoint,
     from: Option<usize>,
 ) -> impl Future<Output = Result<(usize, usize)>> + Send {
-    let mut receiving = Receiving::post(endpoint, from, &"probe", Location::caller());
+    let site = Location::caller();
+    let mut receiving = Receiving::post(endpoint, from, &"probe", site);
     async move {
-        let (group, mut room) = (&endpoint.group, NoRoom);
+        let (group, mut room, mut has_moved_on) = (&endpoint.group, NoRoom, false);
         from.map(|rank| group.check_rank(rank)).transpose()?;
-        let claim =
-            match group.engine.wait(|attempt| receiving.search(attempt, &mut room, true)).await {
-                Found::Matched(claim) => *claim,
-                Found::Failed(cause) => return Err(endpoint.failure("probe", *cause)),
-                Found::Received(_) => unreachable!("there was no room for it"),
-            };
-        let (peer, len) = (claim.peer, claim.len);
-        // As for a receive that is dropped, this gives the message back.
-        drop(Filling::new(endpoint, claim, CLAIMANT, &mut room));
-        if from.is_none() {
-            let shared = &mut *endpoint.channel.lock();
-            shared.next_source = shared.sources.iter().position(|&it| it == peer).unwrap_or(0);
+        loop {
+            let claim =
+                match group.engine.wait(|attempt| receiving.search(attempt, &mut room, true)).await
+                {
+                    Found::Matched(claim) => *claim,
+                    Found::Failed(cause) => return Err(endpoint.failure("probe", *cause)),
+                    Found::Received(_) => unreachable!("there was no room for it"),
+                };
+            let Matched { peer, sequence, len, .. } = claim;
+            // As for a receive that is dropped, this gives the message back.
+            drop(Filling::new(endpoint, claim, CLAIMANT, &mut room));
+            if from.is_none() {
+                let mut shared = endpoint.channel.lock();
+                // A receive that named this sender has served it, so the others come first.
+                let earlier = shared.probed.replace((peer, sequence));
+                if earlier.is_some_and(|it| it.0 == peer && it.1 != sequence) && !has_moved_on {
+                    drop((shared, receiving));
+                    (receiving, has_moved_on) =
+                        (Receiving::post(endpoint, from, &"probe", site), true);
+                    continue;
+                }
+                shared.next_source = shared.sources.iter().position(|&it| it == peer).unwrap_or(0);
+            }
+            return Ok((group.rank_of(peer).unwrap_or(peer), len));
         }
-        Ok((group.rank_of(peer).unwrap_or(peer), len))
     }
 }
 

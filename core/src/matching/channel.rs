@@ -75,6 +75,8 @@ pub(crate) struct ChannelState {
     /// Those that have sent here. Wildcards go round them.
     pub sources: Vec<usize>,
     pub next_source: usize,
+    /// The sender and the number of the message that a wildcard probe has found last.
+    pub probed: Option<(usize, u64)>,
     pub wildcards: Queue<Turn>,
     /// By peer, the receive that is next there but for an earlier wildcard.
     behind_wildcards: FxHashMap<usize, Waker>,

@@ -21,7 +21,10 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
     match fs::metadata(path) {
         Ok(found) if found.is_file() => fs::canonicalize(path),
         Ok(_) => Err(io::Error::other("it is there, and is not a regular file")),
-        Err(error) if error.kind() == ErrorKind::NotFound => std::path::absolute(path),
+        Err(error) if error.kind() == ErrorKind::NotFound => match fs::read_link(path) {
+            Ok(target) => resolve(&path.with_file_name("").join(target)),
+            Err(_) => std::path::absolute(path),
+        },
         Err(error) => Err(error),
     }
 }

@@ -62,3 +62,20 @@ fn an_enqueued_allreduce_is_one_launch() {
 fn an_enqueued_allreduce_that_is_staged_is_one_launch() {
     enqueued(Job::of(2).set("RANKWIRE_TRANSPORTS", "tcp"), 1);
 }
+
+#[test]
+fn the_block_that_a_rank_keeps_of_an_uneven_alltoall_stays_on_its_device() {
+    Job::of(2).run(async |rig| {
+        let (rank, mut counts) = (rig.world.rank(), [1; 2]);
+        counts[rank] = LONG;
+        let (src, mut dst) = (
+            rig.stream.clone_htod(&vec![rank as u8 + 1; LONG + 1])?,
+            rig.stream.alloc_zeros::<u8>(LONG + 1)?,
+        );
+        let before = counters().device_to_host_bytes;
+        rig.world.alltoallv_into(&src, &counts, &mut dst, &counts).await?;
+        assert_eq!(counters().device_to_host_bytes - before, 1);
+        assert!(rig.stream.clone_dtoh(&dst)? == [vec![1; counts[0]], vec![2; counts[1]]].concat());
+        Ok(())
+    });
+}
