@@ -8,6 +8,7 @@ use std::{
 };
 
 use rankwire_base::{error::Cause, fork::Owner};
+use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
 use crate::{protocol::CallId, sync::Lock};
@@ -38,8 +39,11 @@ pub(crate) enum Chore {
     FinishExit(mpsc::Sender<()>),
 }
 
+/// A wake-up brings few, and should not allocate.
+type Batch = SmallVec<[Chore; 4]>;
+
 /// The progress thread's queue, and its waker while that is empty.
-pub(crate) struct Chores(Lock<(Vec<Chore>, Option<Waker>)>);
+pub(crate) struct Chores(Lock<(Batch, Option<Waker>)>);
 
 impl Chores {
     pub fn new(owner: Owner) -> Arc<Self> {
@@ -55,7 +59,7 @@ impl Chores {
     }
 
     /// Waits for chores. Cancel safe.
-    pub fn next(&self) -> impl Future<Output = Vec<Chore>> {
+    pub fn next(&self) -> impl Future<Output = Batch> {
         poll_fn(|context| {
             let (chores, waker) = &mut *self.0.lock();
             if chores.is_empty() {

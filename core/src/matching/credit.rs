@@ -78,6 +78,8 @@ impl Budget {
         was.inspect(|&was| _ = starved.remove(&(was, peer)));
         starved.insert((len, peer));
         self.any_starved.store(true, SeqCst);
+        // Whichever of this and a `release` comes second sees the other, in a way that loom can check.
+        self.used.fetch_add(0, SeqCst);
     }
 
     /// Takes a peer off that list whose message fits now.

@@ -7,9 +7,9 @@ use crate::{gradients, parameters};
 
 /// Keeps a model's parameters the same on every rank, by averaging their gradients.
 ///
-/// It has a group of its own, so its calls need no order with those on other groups. If a call fails on one rank,
-/// it fails on the others too, and so does each later one. Make a new `DataParallel` then, as after a
-/// [`shrink`](Comm::shrink).
+/// Its calls are collective. If one fails on a rank, it fails on the others too, and so does each later one. Some
+/// ranks may then be a step ahead. So make a new `DataParallel` and a new optimizer, after a
+/// [`shrink`](Comm::shrink) if a rank has died, and have the ranks agree on the next batch.
 #[derive(Debug)]
 pub struct DataParallel {
     pub(crate) comm: Comm,

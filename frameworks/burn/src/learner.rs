@@ -133,7 +133,9 @@ impl<M: LearnerModel> Run<'_, M> {
                 break;
             }
         }
-        Ok(())
+        // Checkpoints are written in the background, and may fail yet.
+        drop(self.components.checkpointer.take());
+        self.tally(0).map(drop)
     }
 
     /// Returns false if it was stopped.

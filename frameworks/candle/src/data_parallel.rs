@@ -16,9 +16,9 @@ use crate::{
 
 /// Keeps a model's parameters the same on every rank, by averaging their gradients.
 ///
-/// It has a group of its own, so its calls need no order with those on other groups. If a backward pass fails on
-/// one rank, it fails on the others too, and so does each later one. Make a new `DataParallel` then, as after a
-/// [`shrink`](Comm::shrink).
+/// Its calls are collective. If one fails on a rank, it fails on the others too, and so does each later one. Some
+/// ranks may then be a step ahead. So make a new `DataParallel` and a new optimizer, after a
+/// [`shrink`](Comm::shrink) if a rank has died, and have the ranks agree on the next batch.
 pub struct DataParallel {
     comm: Comm,
     variables: VarMap,
@@ -102,7 +102,7 @@ impl DataParallel {
         self.pass(loss, true)
     }
 
-    /// Adds the gradients of `loss` to those of the next [`backward`](Self::backward), and sends nothing.
+    /// Adds the gradients of `loss` to those of the next [`backward`](Self::backward), and is local.
     pub fn accumulate(&mut self, loss: &Tensor) -> Result<()> {
         self.pass(loss, false).map(drop)
     }
@@ -132,7 +132,7 @@ impl DataParallel {
     /// Builds a model for one step, whose gradients are sent while its backward pass still runs.
     ///
     /// That model has a copy of the weights as they are now, since candle shows a gradient early only to an
-    /// operation. So build it anew in each step. The first step finds the order of the gradients, and overlaps nothing.
+    /// operation. So build it anew after each step of the optimizer. The first step finds the order of the gradients, and overlaps nothing.
     pub fn overlapped(&self, dtype: DType, device: &Device) -> VarBuilder<'static> {
         let copies = Copies {
             parameters: self.by_name.clone(),

@@ -4,14 +4,14 @@
 //! parts. So the two, with an activation or attention between them, cost one allreduce in each direction.
 //! Everything outside such a pair must be the same on all ranks of the group: inputs, weights and the loss.
 
-use std::cell::Cell;
+use std::{cell::Cell, sync::PoisonError};
 
 use candle_core::{D, Module, Result, Tensor, shape::Dim};
-use candle_nn::Linear;
+use candle_nn::{Linear, VarMap};
 use rankwire::{Comm, block_on};
 pub use rankwire_training::part;
 
-use crate::{Error, identity::with_backward, storage};
+use crate::{DataParallel, Error, identity::with_backward, storage};
 
 thread_local! {
     /// Whether this thread has run such a layer towards a backward pass.
@@ -25,7 +25,37 @@ pub fn shard(comm: &Comm, whole: &Tensor, dim: impl Dim) -> Result<Tensor> {
     whole.detach().narrow(dim, own.start, own.len())?.force_contiguous()
 }
 
-/// The sum of the ranks' `partial` tensors. Its gradient passes back as it is.
+/// Gives every rank rank 0's values of the `variables` that `is_split` does not name, as after a random start.
+///
+/// # Errors
+/// Those of [`DataParallel::new`].
+pub fn broadcast(
+    comm: &Comm,
+    variables: &VarMap,
+    is_split: impl Fn(&str) -> bool,
+) -> crate::Result<()> {
+    let mut all = variables.data().lock().unwrap_or_else(PoisonError::into_inner).clone();
+    all.retain(|name, _| !is_split(name));
+    if block_on(comm.all(all.is_empty()))? {
+        return Ok(());
+    }
+    let whole = VarMap::new();
+    *whole.data().lock().unwrap_or_else(PoisonError::into_inner) = all;
+    DataParallel::new(comm, &whole).map(drop)
+}
+
+/// `whole` as it is, for a computation in which the ranks differ. Its gradient is the sum of theirs.
+///
+/// Pass through this whatever is not divided and meets divided features, such as the weight of a norm within heads.
+pub fn sum_gradient(comm: &Comm, whole: &Tensor) -> Result<Tensor> {
+    if !whole.track_op() || comm.size() == 1 {
+        return Ok(whole.clone());
+    }
+    let comm = comm.clone();
+    with_backward(whole, whole, move |it| sum_in_place(&comm, it.contiguous()?).map(Some))
+}
+
+/// The sum of the ranks' `partial` tensors. Its gradient passes back as it is, so all must go on alike with it.
 pub fn sum(comm: &Comm, partial: &Tensor) -> Result<Tensor> {
     sum_in_place(comm, partial.force_contiguous()?)
 }
@@ -67,13 +97,7 @@ impl ColumnParallelLinear {
 impl Module for ColumnParallelLinear {
     /// From the whole input to this rank's part of the output.
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        let (comm, mut input) = (self.comm.clone(), input.clone());
-        if input.track_op() && comm.size() > 1 {
-            input = with_backward(&input, &input, move |it| {
-                sum_in_place(&comm, it.contiguous()?).map(Some)
-            })?;
-        }
-        Ok(noted(&self.comm, self.own.forward(&input)?))
+        Ok(noted(&self.comm, self.own.forward(&sum_gradient(&self.comm, input)?)?))
     }
 }
 

@@ -20,7 +20,7 @@ pub struct Sampler {
 /// One rank's part of a batch.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Batch {
-    /// Places in the data set. There is at least one.
+    /// Places in the data set. There is at least one, and a short last batch repeats an item rather than leave it alone.
     pub indices: Vec<usize>,
     /// Multiply the mean loss over `indices` by this, and the ranks' average is the mean over the whole batch.
     ///
@@ -57,8 +57,14 @@ impl Sampler {
         (0..len).step_by(batch_len).map(move |start| {
             let whole = &order[start..][..batch_len.min(len - start)];
             let own = &whole[part_of(rank, size, whole.len())];
+            // Batch normalisation divides by zero on one item, and repeating that leaves the mean as it is.
+            let fewest = (batch_len / size).clamp(1, 2);
             Batch {
-                indices: if own.is_empty() { whole[..1].to_vec() } else { own.to_vec() },
+                indices: if own.len() < fewest {
+                    vec![*own.first().unwrap_or(&whole[0]); fewest]
+                } else {
+                    own.to_vec()
+                },
                 weight: (own.len() * size) as f64 / whole.len() as f64,
             }
         })
@@ -83,8 +89,11 @@ mod tests {
         let join = |step: usize| {
             let parts = || of_each.iter().map(|it| &it[step]);
             let whole = Vec::from_iter(
-                parts().filter(|it| it.weight > 0.0).flat_map(|it| it.indices.clone()),
+                parts()
+                    .filter(|it| it.weight > 0.0)
+                    .flat_map(|it| it.indices.chunk_by(usize::eq).map(|run| run[0])),
             );
+            assert!(parts().all(|it| it.indices.len() >= 2 || batch_len < 2 * size));
             let mean = |items: &[usize]| items.iter().sum::<usize>() as f64 / items.len() as f64;
             let average =
                 parts().map(|it| mean(&it.indices) * it.weight).sum::<f64>() / size as f64;

@@ -5,7 +5,9 @@ use candle_nn::{Linear, VarMap};
 use rankwire::block_on;
 use rankwire_candle::{
     DataParallel,
-    tensor_parallel::{ColumnParallelLinear, RowParallelLinear, gather, shard},
+    tensor_parallel::{
+        ColumnParallelLinear, RowParallelLinear, broadcast, gather, shard, sum_gradient,
+    },
 };
 
 use crate::{
@@ -14,13 +16,14 @@ use crate::{
 };
 
 /// Each weight's name and shape, and the dimension along which it is divided.
-const WEIGHTS: [(&str, &[usize], Option<usize>); 6] = [
+const WEIGHTS: [(&str, &[usize], Option<usize>); 7] = [
     ("scale", &[4], None),
     ("split up", &[7, 4], Some(0)),
     ("split up bias", &[7], Some(0)),
     ("split down", &[4, 7], Some(1)),
     ("down bias", &[4], None),
     ("split head", &[5, 4], Some(0)),
+    ("slope", &[1], None),
 ];
 
 fn linears(weights: &[Var]) -> [Linear; 3] {
@@ -41,18 +44,20 @@ fn outputs_gradients_and_their_norm_on_a_mesh_match_one_process() {
             let (data, tensor, batch) =
                 (mesh.axis("data")?, mesh.axis("tensor")?, noise((2, 3, 4), 8)?);
             let whole = Vec::from_iter(
-                (0..6).map(|it| Var::from_tensor(&noise(WEIGHTS[it].1, it).unwrap()).unwrap()),
+                (0..7).map(|it| Var::from_tensor(&noise(WEIGHTS[it].1, it).unwrap()).unwrap()),
             );
             let [up, down, head] = linears(&whole);
             let input = batch.broadcast_mul(&whole[0])?;
-            let logits = (input.apply(&up)?.gelu()?.apply(&down)? + input)?.apply(&head)?;
+            let logits = (input.apply(&up)?.broadcast_mul(&whole[6])?.gelu()?.apply(&down)?
+                + input)?
+                .apply(&head)?;
             let expected = loss(&logits)?.backward()?;
 
             let cut = |index: usize, it: &Tensor| {
                 WEIGHTS[index].2.map_or(Ok(it.detach()), |dim| shard(tensor, it, dim))
             };
             let own = Vec::from_iter(
-                (0..6).map(|it| Var::from_tensor(&cut(it, &whole[it]).unwrap()).unwrap()),
+                (0..7).map(|it| Var::from_tensor(&cut(it, &whole[it]).unwrap()).unwrap()),
             );
             let variables = VarMap::new();
             variables
@@ -60,13 +65,21 @@ fn outputs_gradients_and_their_norm_on_a_mesh_match_one_process() {
                 .lock()
                 .unwrap()
                 .extend(WEIGHTS.iter().map(|it| it.0.to_owned()).zip(own.clone()));
+            if tensor.rank() > 0 {
+                own[0].set(&noise(4, 99)?)?;
+            }
+            broadcast(tensor, &variables, |name| name.starts_with("split"))?;
             let (mut replicas, [up, down, head]) =
                 (DataParallel::new(data, &variables)?, linears(&own));
             let (up, head) =
                 (ColumnParallelLinear::new(tensor, up), ColumnParallelLinear::new(tensor, head));
             let input = shard(data, &batch, 0)?.broadcast_mul(&own[0])?;
-            let hidden =
-                (input.apply(&up)?.gelu()?.apply(&RowParallelLinear::new(tensor, down))? + input)?;
+            let hidden = (input
+                .apply(&up)?
+                .broadcast_mul(&sum_gradient(tensor, &own[6])?)?
+                .gelu()?
+                .apply(&RowParallelLinear::new(tensor, down))?
+                + input)?;
             let gathered = gather(tensor, &hidden.apply(&head)?)?;
             assert!(deviation(&elements(&gathered), &elements(&shard(data, &logits, 0)?)) < 1e-6);
 
