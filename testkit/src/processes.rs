@@ -48,8 +48,11 @@ pub fn slowdown() -> u32 {
     env::var("CONFORMANCE_SLOWDOWN").map_or(1, |factor| factor.parse().unwrap())
 }
 
-/// A short peer timeout grows with the slowdown.
+/// A short peer timeout grows with the slowdown. A long one gives way to `CONFORMANCE_LONG_TIMEOUT`.
 fn stretched(name: &str, value: &str) -> String {
+    if (name, value) == ("RANKWIRE_PEER_TIMEOUT", "10m") {
+        return std::env::var("CONFORMANCE_LONG_TIMEOUT").unwrap_or_else(|_| value.to_owned());
+    }
     match value.strip_suffix("ms").and_then(|millis| millis.parse::<u32>().ok()) {
         Some(millis) if name == "RANKWIRE_PEER_TIMEOUT" => format!("{}ms", millis * slowdown()),
         _ => value.to_owned(),
@@ -129,7 +132,11 @@ impl Processes {
             .stdout(output.try_clone().unwrap())
             .stderr(output);
         os::prepare_rank(&mut command);
-        self.children.push(command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}")));
+        // Now and then Wine fails to start a process, with ERROR_INTERNAL_ERROR.
+        let child = command
+            .spawn()
+            .or_else(|it| if it.raw_os_error() == Some(1359) { command.spawn() } else { Err(it) });
+        self.children.push(child.unwrap_or_else(|error| panic!("{command:?}: {error}")));
         self.children.len() - 1
     }
 
