@@ -4,7 +4,7 @@ use rankwire::prelude::*;
 struct Particle(f32);
 
 pub async fn mistakes(world: Comm) {
-    // For `bool`s, use `all`, `any` or `u8`
+    // For `bool`s, use `u8`
     world.allreduce(&mut vec![true], Max).await;
     // use a `*_values` collective
     world.broadcast(&mut String::new(), 0).await;
