@@ -123,7 +123,7 @@ fn a_failure_is_the_same_on_every_rank_and_keeps_the_earlier_file() {
                 (&whole[..50], "too short"),
                 (&[], "too short"),
                 (b"1.5, 1.5\n", "not a .npy file"),
-                (&nested, "fields"),
+                (&nested, "damaged"),
             ];
             for (contents, cause) in cases {
                 if world.rank() == 0 {

@@ -2,7 +2,6 @@
 
 use std::any::type_name;
 
-use py_literal::Value;
 use rankwire_collectives::kernel::ElementType::*;
 
 use crate::Numeric;
@@ -118,23 +117,27 @@ fn split(start: &[u8]) -> Result<(&[u8], usize), String> {
 }
 
 /// The type, whether the order is Fortran's, and the shape.
+///
+/// The crates that read Python's literals need a C compiler, which a build without QUIC must not.
 fn parse(text: &[u8]) -> Result<(String, bool, Vec<usize>), String> {
-    let text = String::from_utf8_lossy(text);
-    // The parser's time and stack grow steeply with nesting.
-    if text.matches(['{', '[', '(']).count() > 3 {
+    let text = String::from_utf8_lossy(text).replace('"', "'");
+    let text = String::from_iter(text.split_whitespace());
+    let entry = |name: &str| Some(text.split_once(&format!("'{name}':"))?.1);
+    if entry("descr").is_some_and(|it| it.starts_with('[')) {
         return Err("its elements have fields. Save each field as an array of its own".into());
     }
     let fields = || {
-        let Value::Dict(entries) = text.trim().parse().ok()? else { return None };
-        let entry = |name: &str| {
-            Some(&entries.iter().find(|(key, _)| key.as_string().is_some_and(|it| it == name))?.1)
+        text.strip_prefix('{')?.strip_suffix('}')?;
+        let is_fortran = match entry("fortran_order")?.split([',', '}']).next()? {
+            "True" => true,
+            "False" => false,
+            _ => return None,
         };
-        let axes =
-            entry("shape")?.as_tuple()?.iter().map(|len| usize::try_from(len.as_integer()?).ok());
+        let axes = entry("shape")?.strip_prefix('(')?.split_once(')')?.0.split_terminator(',');
         Some((
-            entry("descr")?.as_string()?.clone(),
-            entry("fortran_order")?.as_boolean()?,
-            axes.collect::<Option<_>>()?,
+            entry("descr")?.strip_prefix('\'')?.split_once('\'')?.0.to_owned(),
+            is_fortran,
+            axes.map(|len| len.parse().ok()).collect::<Option<_>>()?,
         ))
     };
     fields().ok_or_else(|| "its header is damaged".into())
