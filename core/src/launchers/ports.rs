@@ -2,11 +2,14 @@
 //!
 //! A socket that is bound with `SO_REUSEADDR` and never listens keeps the kernel from choosing its
 //! port for anyone else, yet lets rank 0 bind that port, also with `SO_REUSEADDR`, and listen.
-//! That is so only on Linux. Elsewhere the socket is closed, and only other jobs keep off the port.
+//! That is so only on Linux. Elsewhere the socket is closed, so the port is one that the kernel
+//! never chooses, and a lock keeps other jobs off it.
 
 use std::{
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
+    ops::Range,
+    process,
 };
 
 use rankwire_base::{
@@ -22,6 +25,8 @@ use crate::bootstrap::lock_port;
 
 /// Some PMI servers store no longer value.
 const LONGEST_ROOT: usize = 250;
+/// Below the ephemeral ports, which start at 49152 on macOS and Windows.
+const NOT_EPHEMERAL: Range<u16> = 23_100..24_000;
 
 /// Where a job's ranks may be.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,7 +45,7 @@ pub struct RootPort {
 }
 
 impl RootPort {
-    /// Reserves a port in `RANKWIRE_PORTS`, or else one of the kernel's choice.
+    /// Reserves a port in `RANKWIRE_PORTS`, or else any that is free.
     pub fn reserve(variables: &Variables, scope: Scope) -> Result<Self> {
         let addresses = match scope {
             Scope::Host => Vec::new(),
@@ -64,6 +69,11 @@ impl RootPort {
                     "no port of RANKWIRE_PORTS={range} is free ({cause}): choose other ports, or unset it"
                 ))
             })?;
+        } else if System::OWN != System::Linux {
+            // The lock is one user's, so each launcher starts elsewhere.
+            let (len, start) = (NOT_EPHEMERAL.len(), process::id() as usize);
+            let mut ports = NOT_EPHEMERAL.cycle().skip(start % len).take(len);
+            claim = ports.find_map(|port| Claim::of(scope, port).ok()).unwrap_or(claim);
         }
         let (first, port) = (addresses.first().copied(), claim.address.port());
         let host = first.unwrap_or(claim.address.ip()).to_string();

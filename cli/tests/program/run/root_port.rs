@@ -5,6 +5,8 @@ use std::env;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
+use rankwire_base::os::System;
+
 use crate::harness::{Launch, Running, rank, wait_until};
 
 /// Rank 0 listens, with `SO_REUSEADDR` as the standard library does, and greets rank 1.
@@ -45,7 +47,9 @@ fn twenty_jobs_at_once_each_meet_at_their_own_root() {
 
 #[test]
 fn concurrent_jobs_hold_different_loopback_ports() {
-    for (setting, range) in [("", 1..=65535), ("21000-21099", 21000..=21099)] {
+    // A port that is not held must not be ephemeral, or any listener may be given it.
+    let usual = if System::OWN == System::Linux { 1..=65535 } else { 1024..=32767 };
+    for (setting, range) in [("", usual), ("21000-21099", 21000..=21099)] {
         let jobs: Vec<_> = (0..20).map(|_| holding_job(setting).start()).collect();
         let roots: HashSet<_> = jobs.iter().map(root_of).collect();
         assert_eq!(roots.len(), 20);
