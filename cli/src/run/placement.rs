@@ -14,7 +14,7 @@ const LEVELS: &str = "hwthread, core, l1cache, l2cache, l3cache, cache, numa or 
 #[command(next_help_heading = "Placement")]
 #[group(skip)]
 pub struct Cores {
-    /// What each rank is confined to: cores (an equal share), none, hwthread, core, l2cache, l3cache, cache, numa or socket
+    /// What each rank is confined to: cores (an equal share), none, hwthread, core, l1cache, l2cache, l3cache, cache, numa or socket
     #[arg(long, visible_alias = "bind-to", value_name = "WHAT", default_value = "cores", value_parser = parse_bind)]
     bind: (Bind, bool),
 

@@ -83,7 +83,10 @@ pub fn findings(settings: &Settings, mistakes: Vec<Finding>, occasion: Occasion)
     let ports = settings.ports.as_ref().map(|ports| format!("{}-{}", ports.start(), ports.end()));
     let interfaces = Some(wanted_interfaces(settings)).filter(|list| !list.is_empty());
     let values = [
-        ("TRANSPORTS", settings.transports.as_ref().map_or("all".into(), |names| names.join(","))),
+        (
+            "TRANSPORTS",
+            settings.transports.as_ref().map_or("every one".into(), |names| names.join(",")),
+        ),
         ("INTERFACES", interfaces.unwrap_or("any".into())),
         ("PORTS", ports.unwrap_or("any".into())),
         (
@@ -100,10 +103,11 @@ pub fn findings(settings: &Settings, mistakes: Vec<Finding>, occasion: Occasion)
         ("STALL_WARNING", format!("{:?}", settings.stall_warning)),
         ("BUFFER", amount(settings.buffer as u64)),
     ];
+    let as_typed = |name| env::var(format!("{PREFIX}{name}")).ok().filter(|text| !text.is_empty());
     let if_set = [
         ("ROOT", settings.root.as_ref().map(ToString::to_string)),
         ("JOB", Some(settings.job.clone()).filter(|job| !job.is_empty())),
-        ("RDMA_DEVICES", env::var("RANKWIRE_RDMA_DEVICES").ok().filter(|names| !names.is_empty())),
+        ("RDMA_DEVICES", as_typed("RDMA_DEVICES")),
         ("RDMA_GID_INDEX", settings.rdma_gid_index.map(|index| index.to_string())),
         ("RDMA_PKEY", settings.rdma_pkey.map(|key| format!("{key:#06x}"))),
         (
@@ -112,6 +116,7 @@ pub fn findings(settings: &Settings, mistakes: Vec<Finding>, occasion: Occasion)
         ),
         ("RDMA_TRAFFIC_CLASS", settings.rdma_traffic_class.map(|class| class.to_string())),
         ("OFI_PROVIDER", settings.ofi_provider.clone()),
+        ("ALGORITHM", as_typed("ALGORITHM")),
         ("LOG", settings.log.as_ref().map(ToString::to_string)),
         ("STATS", settings.stats.then(|| switch(true))),
         ("TRACE", settings.trace.clone()),

@@ -13,14 +13,15 @@ fn doctor(variables: &[(&str, &str)]) -> Launch {
 
 #[test]
 fn a_sound_host_shows_its_limits_and_settings_but_no_secret() {
-    let script =
-        "ulimit -Sn 200; ulimit -l 48; RANKWIRE_SECRET=hush RANKWIRE_BUFFER=3M $0 doctor --json";
+    let script = "ulimit -Sn 200; ulimit -l 48
+        RANKWIRE_SECRET=hush RANKWIRE_BUFFER=3M RANKWIRE_ALGORITHM=ring $0 doctor --json";
     let host = report(Launch::shell(script).run(), 0);
     for (subject, words) in [
         ("lo", "127.0.0.1/8"),
         ("descriptors", "200, which"),
         ("locked memory", "48 KiB"),
         ("RANKWIRE_BUFFER", "3 MiB"),
+        ("RANKWIRE_ALGORITHM", "ring"),
         ("RANKWIRE_JOIN_TIMEOUT", "120s (default)"),
         ("secret", "RANKWIRE_SECRET"),
         ("memfd", "can be made and mapped"),

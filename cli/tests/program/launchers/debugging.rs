@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rankwire::Sum;
 
-use crate::harness::{Launch, rank, wait_until};
+use crate::harness::{Launch, RANKWIRE, rank, wait_until};
 
 /// Several times the ranks' timeouts.
 const AT_THE_PROMPT: Duration = Duration::from_secs(4);
@@ -56,6 +56,17 @@ fn a_rank_waits_at_gdbs_prompt_before_and_after_it_joins() {
         keys.write_all(typed.as_bytes()).unwrap();
     }
     assert_eq!(job.finish().expect_code(0).text().matches("sum 3").count(), 3);
+}
+
+#[test]
+#[ignore = "needs gdb"]
+fn the_manuals_backtrace_keeps_success_and_failure_apart() {
+    let wrap = r#"0=gdb -batch -return-child-result -ex run -ex "thread apply all bt""#;
+    for (script, code) in [("true", 0), ("exit 3", 3), ("kill -SEGV $$", 255)] {
+        let words = ["run", "-n", "1", "--wrap", wrap, "sh", "-c", script];
+        let launch = Launch::new(RANKWIRE).with(|it| it.args(words).env("DEBUGINFOD_URLS", ""));
+        assert_eq!(launch.run().expect_code(code).text().contains("#0 "), code == 255);
+    }
 }
 
 #[test]
