@@ -11,7 +11,10 @@ mod unix;
 #[cfg(windows)]
 mod windows;
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    sync::Once,
+};
 
 #[cfg(unix)]
 pub use self::unix::*;
@@ -22,7 +25,9 @@ pub use self::{cores::*, linux::*, seccomp::*};
 
 /// Ends this process with no chance to clean up.
 pub fn die() -> ! {
-    signal(std::process::id(), SIGKILL);
+    // On Windows, two threads that do this at once may end each other halfway.
+    static DYING: Once = Once::new();
+    DYING.call_once(|| signal(std::process::id(), SIGKILL));
     unreachable!("SIGKILL cannot be survived")
 }
 
