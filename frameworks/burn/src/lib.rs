@@ -16,5 +16,5 @@ pub use rankwire_training::{Batch, Sampler};
 pub use self::{data_parallel::DataParallel, learner::DataParallelTraining};
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/burn.md")]
+#[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
 struct Snippets;

@@ -46,5 +46,5 @@ fn refusal(message: impl std::fmt::Display) -> Error {
 }
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/candle.md")]
+#[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
 struct Snippets;
