@@ -21,26 +21,30 @@ pub(crate) use parking_lot::MutexGuard as Guard;
 
 /// A mutex that is safe in a forked child, where another thread may hold it for good.
 ///
-/// The child gets `T::default()` instead, which must be a state in which every call fails.
-pub(crate) struct Lock<T> {
-    value: Mutex<T>,
+/// The child gets the default value instead, which must be a state in which every call fails.
+pub(crate) struct ForkSafe<M> {
+    value: M,
     owner: Owner,
-    in_child: OnceLock<Box<Mutex<T>>>,
+    in_child: OnceLock<Box<M>>,
 }
 
-impl<T: Default> Lock<T> {
-    pub fn new(value: T, owner: Owner) -> Self {
-        Self { value: Mutex::new(value), owner, in_child: OnceLock::new() }
-    }
-
+impl<M: Default> ForkSafe<M> {
     #[inline(always)]
-    fn mutex(&self) -> &Mutex<T> {
+    fn mutex(&self) -> &M {
         if self.owner.in_forked_child() { self.in_child() } else { &self.value }
     }
 
     #[cold]
-    fn in_child(&self) -> &Mutex<T> {
+    fn in_child(&self) -> &M {
         self.in_child.get_or_init(Box::default)
+    }
+}
+
+pub(crate) type Lock<T> = ForkSafe<Mutex<T>>;
+
+impl<T: Default> Lock<T> {
+    pub fn new(value: T, owner: Owner) -> Self {
+        Self { value: Mutex::new(value), owner, in_child: OnceLock::new() }
     }
 
     #[inline(always)]
@@ -65,25 +69,12 @@ pub(crate) use spin::mutex::SpinMutexGuard as BriefGuard;
 /// A [`Lock`] that a plain store releases. An atomic exchange would wait until the frame that was just
 /// written has reached the peer's core, which doubles the time of a small send.
 #[cfg(not(test))]
-pub(crate) struct BriefLock<T> {
-    value: spin::mutex::SpinMutex<T, spin::Yield>,
-    owner: Owner,
-    in_child: OnceLock<Box<spin::mutex::SpinMutex<T, spin::Yield>>>,
-}
+pub(crate) type BriefLock<T> = ForkSafe<spin::mutex::SpinMutex<T, spin::Yield>>;
 
 #[cfg(not(test))]
 impl<T: Default> BriefLock<T> {
     pub fn new(value: T, owner: Owner) -> Self {
         Self { value: value.into(), owner, in_child: OnceLock::new() }
-    }
-
-    #[inline(always)]
-    fn mutex(&self) -> &spin::mutex::SpinMutex<T, spin::Yield> {
-        if self.owner.in_forked_child() {
-            self.in_child.get_or_init(Box::default)
-        } else {
-            &self.value
-        }
     }
 
     #[inline(always)]
