@@ -110,10 +110,8 @@ impl Matching {
 
     fn on_request(&mut self, header: Header, payload: &[u8]) -> io::Result<()> {
         let len = length_of(header)?;
-        if self.enqueue(
-            header,
-            Message::new(len, Stage::Requested(RemoteRange::decode(payload, 0, len)?)),
-        )? {
+        let stage = Stage::Requested(RemoteRange::decode(payload, 0, len)?);
+        if self.enqueue(header, Message::new(len, stage))? {
             // A reply was asked for, so it is let in even beyond the buffer.
             match self.queues.get(&header.context).is_some_and(|it| it.channel.label.is_replies()) {
                 true => self.clear_to_send(header.context, header.sequence()),

@@ -106,12 +106,14 @@ impl RemoteRange {
     }
 }
 
+#[derive(Default)]
 pub(crate) enum Stage {
     /// The sender waits until it is cleared to send, or until the part has been read.
     Requested(Option<Box<RemoteRange>>),
     /// It has been read up to this offset, which the sender has yet to confirm.
     Read(usize),
     /// The rest comes in frames.
+    #[default]
     Flowing,
 }
 
@@ -122,6 +124,7 @@ pub(crate) struct SavedProgress {
     pub written: usize,
 }
 
+#[derive(Default)]
 pub(crate) struct Message {
     pub len: usize,
     /// Bytes in `fragments`, in `partial`, or with the receive that has claimed it.
@@ -145,20 +148,7 @@ pub(crate) struct Message {
 
 impl Message {
     pub fn new(len: usize, stage: Stage) -> Self {
-        Self {
-            len,
-            arrived: 0,
-            is_charged: matches!(stage, Stage::Flowing),
-            stage,
-            fragments: Vec::new(),
-            partial: None,
-            share: None,
-            is_claimed: false,
-            call: 0,
-            grace: 0,
-            deferrals: 0,
-            sums: Vec::new(),
-        }
+        Self { len, is_charged: matches!(stage, Stage::Flowing), stage, ..Self::default() }
     }
 
     pub fn is_flowing(&self) -> bool {

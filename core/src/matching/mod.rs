@@ -164,14 +164,12 @@ impl Matching {
         if finish && !queues.sending.sends.is_empty() {
             return;
         }
-        let mut was = mem::replace(
-            &mut queues.sending,
-            SendQueue { is_closed: true, ..SendQueue::default() },
-        );
+        let mut was = mem::take(&mut queues.sending);
+        queues.sending.is_closed = true;
         out.wake(wakers_of(&mut was.sends));
-        was.in_flight
-            .into_iter()
-            .for_each(|sequence| out.notify(Kind::Abort, context, sequence, 0));
+        if let Some(sequence) = was.in_flight {
+            out.notify(Kind::Abort, context, sequence, 0);
+        }
         if was.wants_end {
             let cause = queues.channel.lock().stop_cause.clone();
             out.tell(&Control::End { context, cause, relay: Relay::default() });
@@ -187,10 +185,8 @@ impl Matching {
             let cause = queues.channel.lock().stop_cause.clone();
             out.tell(&Control::Reject { context, cause });
         }
-        let mut was = mem::replace(
-            &mut queues.receiving,
-            ReceiveQueue { is_closed: true, ..ReceiveQueue::default() },
-        );
+        let mut was = mem::take(&mut queues.receiving);
+        queues.receiving.is_closed = true;
         for (sequence, message) in was.messages.iter() {
             self.requests.forget(message.len, sequence);
             self.out.has_freed_room |= message.is_charged && self.budget.release(message.len);

@@ -205,19 +205,18 @@ impl Round {
             (self.held, self.accepted, self.checked) =
                 (Some((own, verdict)), Some(BTreeSet::new()), own + 1);
         }
-        if self.all_have(members, |round, member| {
-            round.accepted.as_ref().is_some_and(|all| all.contains(&member))
-        }) {
+        if self.all_have(members, Self::has_accepted) {
             // Those who have fallen silent without accepting may have decided otherwise.
-            let has_accepted = |member| {
-                member == own || self.accepted.as_ref().is_some_and(|all| all.contains(&member))
-            };
-            let (present, silent) = divide(members, has_accepted);
+            let (present, silent) = divide(members, |it| it == own || self.has_accepted(it));
             self.decided = self.held.take().map(|(_, it)| Verdict {
                 has_quorum: it.has_quorum && has_quorum(&present, &silent),
                 ..it
             });
         }
+    }
+
+    fn has_accepted(&self, member: usize) -> bool {
+        self.accepted.as_ref().is_some_and(|all| all.contains(&member))
     }
 
     fn all_have(
