@@ -55,25 +55,18 @@ impl Engine {
         let (peer, is_renewal) = (claim.peer, claim.was_dialing.is_none());
         mem::forget(claim);
         let rails = link.rails();
-        let link = if self.roster().verify { Box::new(Verified::new(link)) } else { link };
+        let mut link = if self.roster().verify { Box::new(Verified::new(link)) } else { link };
         if is_renewal {
             return self.renew(peer, link, (choice, rails));
         }
-        let (link, renewal) = match choice.is_resumable {
-            false => (link, None),
-            true => {
-                let (link, handle) =
-                    Resumable::new(link, peer, self.peers.size(), self.peers.chores.clone());
-                (
-                    Box::new(link) as _,
-                    Some(Box::new(Renewal {
-                        handle,
-                        most_rails: rails.len(),
-                        ..Renewal::default()
-                    })),
-                )
-            }
-        };
+        let mut renewal = None;
+        if choice.is_resumable {
+            let (resumable, handle) =
+                Resumable::new(link, peer, self.peers.size(), self.peers.chores.clone());
+            link = Box::new(resumable);
+            renewal =
+                Some(Box::new(Renewal { handle, most_rails: rails.len(), ..Renewal::default() }));
+        }
         let mut membership = self.membership.lock();
         let mut locked = self.peers.lock(peer);
         if locked.connection.gone().is_some() {
@@ -105,12 +98,8 @@ impl Engine {
     pub(super) async fn dial(self: Arc<Self>, network: Arc<dyn Network>, peer: usize) {
         // The last try's failure, and when the peer was there to answer it.
         let mut trouble = (None, SILENT.to_owned());
-        while clock::timeout(
-            self.peer_timeout + self.peer_timeout / 8,
-            self.keep_dialing(&*network, peer, &mut trouble),
-        )
-        .await
-        .is_err()
+        let limit = self.peer_timeout + self.peer_timeout / 8;
+        while clock::timeout(limit, self.keep_dialing(&*network, peer, &mut trouble)).await.is_err()
         {
             if !self.is_debugging(Some(peer)) {
                 let (kind, reason) = match trouble {
@@ -139,10 +128,10 @@ impl Engine {
                 _ if self.is_leaving() => return,
                 ref status => matches!(status, Status::Claimed),
             };
-            if !is_claimed && self.membership.lock().ledger.left.contains(&peer) {
-                return self.on_left(peer);
-            }
             if !is_claimed {
+                if self.has_left(peer) {
+                    return self.on_left(peer);
+                }
                 let begun = Instant::now();
                 match network.dial(self, peer).await {
                     Ok(()) => return,
@@ -226,8 +215,7 @@ impl Engine {
         if !matches!(self.peers.lock(peer).connection.status, Status::Dialing) {
             return;
         }
-        let has_left = self.membership.lock().ledger.left.contains(&peer);
-        if has_left {
+        if self.has_left(peer) {
             self.on_left(peer)
         } else {
             self.on_ended(peer, "nothing listens at its address any more")

@@ -29,35 +29,26 @@ use crate::{
 impl Engine {
     /// Answers another rank.
     pub fn answer(&self, request: ControlRequest) -> ControlReply {
-        let report = matches!(request, ControlRequest::Report | ControlRequest::HasMade(_))
-            .then(|| self.report());
-        let (explains, cause) = match request {
-            ControlRequest::Stalled => (self.picks_to_explain(), None),
-            ControlRequest::FellBack => (self.picks_to_warn(), None),
-            ControlRequest::WhoIsLate(call) => self.arbitrate(call),
-            _ => (false, None),
-        };
-        let is_so = matches!(request, ControlRequest::HasMade(call) if self.communicator(call.group).is_none_or(|it| it.has_made(call)));
+        let mut reply = ControlReply { rank: self.rank(), ..ControlReply::default() };
         match request {
+            ControlRequest::Report => reply.report = Some(self.report()),
+            ControlRequest::HasMade(call) => {
+                reply.report = Some(self.report());
+                reply.is_so = self.communicator(call.group).is_none_or(|it| it.has_made(call));
+            }
+            ControlRequest::Stalled => reply.explains = self.picks_to_explain(),
+            ControlRequest::FellBack => reply.explains = self.picks_to_warn(),
+            ControlRequest::WhoIsLate(call) => (reply.explains, reply.cause) = self.arbitrate(call),
             ControlRequest::HandOver(ledger) => {
                 self.merge(ledger);
                 self.membership.lock().inherited += 1;
             }
             ControlRequest::Dismiss(cause) => self.hear_of_loss(cause, false),
-            _ => {}
+            ControlRequest::Inquire | ControlRequest::Reach(_) => {}
         }
         let membership = self.membership.lock();
         let (staying, keeps) = (!self.is_leaving(), !membership.has_handed_over);
-        ControlReply {
-            rank: self.rank(),
-            ledger: membership.ledger.clone(),
-            staying,
-            keeps,
-            report,
-            explains,
-            is_so,
-            cause,
-        }
+        ControlReply { ledger: membership.ledger.clone(), staying, keeps, ..reply }
     }
 
     /// Takes in what another rank answered.
@@ -75,10 +66,9 @@ impl Engine {
         membership.ledger.left.extend(theirs.left.range(..self.peers.size()));
         membership.ledger.warned_of_fallback |= theirs.warned_of_fallback;
         drop(membership);
-        theirs
-            .lost
-            .into_iter()
-            .for_each(|(rank, cause)| self.hear_of_loss(cause, theirs.ended.contains(&rank)));
+        for (rank, cause) in theirs.lost {
+            self.hear_of_loss(cause, theirs.ended.contains(&rank));
+        }
         theirs.panics.into_iter().for_each(|panic| self.hear_of_panic(panic));
         theirs.breaks.into_iter().for_each(|news| self.break_group(news));
     }
@@ -210,11 +200,7 @@ impl Engine {
         if peer == self.rank() || peer >= self.peers.size() {
             return false;
         }
-        self.is_gone(peer)
-            || self
-                .ask(network, peer, || ControlRequest::Inquire)
-                .await
-                .is_none_or(|it| !it.staying)
+        self.is_gone(peer) || !self.is_staying(network, peer).await
     }
 
     /// Waits until this rank has left the job, if it begins to within `patience`. Returns whether it has.

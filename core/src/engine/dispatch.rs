@@ -145,13 +145,10 @@ impl Engine {
         match kind {
             Kind::Taken => {
                 let on_taken = |_: &mut dyn Link| {
-                    Some(self.communicator(header.context)?.on_taken(
-                        header.sequence(),
-                        rank,
-                        header.value,
-                    ))
+                    let group = self.communicator(header.context);
+                    group.is_some_and(|it| it.on_taken(header.sequence(), rank, header.value))
                 };
-                if peer.unlocked(on_taken) == Some(Some(true)) {
+                if peer.unlocked(on_taken) == Some(true) {
                     peer.note_woken();
                 }
             }
@@ -210,9 +207,6 @@ impl Engine {
     /// The link from `peer` is checked out, and no lock is held.
     fn on_control(&self, peer: usize, control: Control) {
         let peers = &*self.peers;
-        let in_group = |group, act: &mut dyn FnMut(&Communicator)| {
-            self.communicator(group).into_iter().for_each(|it| act(&it))
-        };
         match control {
             Control::Open { label, signature } => {
                 let group = self.communicator(label.group);
@@ -261,7 +255,7 @@ impl Engine {
                 if let Some(channel) = self.change_queues(peer, context, |it| {
                     (it.receiving.ended, it.receiving.relay) = (Some(cause), relay)
                 }) {
-                    in_group(channel.label.group, &mut |it| it.on_end(&channel));
+                    self.in_group(channel.label.group, |it| it.on_end(&channel));
                 }
             }
             Control::Reject { context, cause } => {
@@ -271,7 +265,7 @@ impl Engine {
                 if let Some(mailbox) = channel.filter(|it| it.label.is_mailbox_of(peer)) {
                     mailbox.is_refused.store(true, Relaxed);
                     if peer != peers.rank {
-                        in_group(mailbox.label.group, &mut |it| {
+                        self.in_group(mailbox.label.group, |it| {
                             it.update_service(&mailbox, 0, true)
                         });
                     }
@@ -291,13 +285,13 @@ impl Engine {
             }
             Control::Hello { group } => self.on_hello(peer, group),
             Control::Await { group, sequence } => {
-                in_group(group, &mut |it| it.on_await(peer, sequence))
+                self.in_group(group, |it| it.on_await(peer, sequence))
             }
-            Control::Called { group, next } => in_group(group, &mut |it| it.on_called(peer, next)),
+            Control::Called { group, next } => self.in_group(group, |it| it.on_called(peer, next)),
             Control::Announce { group, sequence, len } => {
-                in_group(group, &mut |it| it.on_announce(peer, sequence, len))
+                self.in_group(group, |it| it.on_announce(peer, sequence, len))
             }
-            Control::Leave { group, from } => in_group(group, &mut |it| it.on_leave(peer, from)),
+            Control::Leave { group, from } => self.in_group(group, |it| it.on_leave(peer, from)),
             Control::Broken { group, from, cause } => {
                 self.break_group(Break { group, from, cause })
             }
@@ -307,11 +301,9 @@ impl Engine {
                 }
             }
             Control::Agree { group, round, note } => {
-                in_group(group, &mut |it| it.on_agree(peer, round, note.clone()))
+                self.in_group(group, |it| it.on_agree(peer, round, note))
             }
-            Control::Revoke { group, cause } => {
-                in_group(group, &mut |it| self.revoke(it, cause.clone()))
-            }
+            Control::Revoke { group, cause } => self.in_group(group, |it| self.revoke(it, cause)),
             // A rank that has been given up may think the same of everyone else.
             Control::Lost { ref cause, .. }
                 if cause.origin != Some(peer) && self.has_given_up(peer) => {}
@@ -322,6 +314,13 @@ impl Engine {
             Control::Sync => peers.tell(peer, &Control::Synced),
             Control::Synced => peers.lock(peer).on_synced(),
             Control::Farewell => self.on_left(peer),
+        }
+    }
+
+    /// Does nothing if the group is closed.
+    fn in_group(&self, group: u64, act: impl FnOnce(&Communicator)) {
+        if let Some(communicator) = self.communicator(group) {
+            act(&communicator);
         }
     }
 
@@ -388,23 +387,15 @@ fn on_payload(peer: &mut Locked<'_>, arrival: &Arrival, patience: Patience) -> i
     }
     let len = match message.partial.take() {
         None => {
-            message.fragments.try_reserve_exact(
-                message.fragments.len().max(1)
-                    * usize::from(message.fragments.len() == message.fragments.capacity()),
-            )?;
-            let Some(fragment) = peer
-                .use_link(arrival.remaining, |link| Fragment::take(link, arrival))
-                .transpose()?
-            else {
-                return Ok(false);
-            };
+            if message.fragments.len() == message.fragments.capacity() {
+                message.fragments.try_reserve_exact(message.fragments.len().max(1))?;
+            }
+            let taken = peer.use_link(arrival.remaining, |link| Fragment::take(link, arrival));
+            let Some(fragment) = taken.transpose()? else { return Ok(false) };
             let len = fragment.bytes.len();
-            peer.matching
-                .message(context, sequence)
-                .filter(|_| len > 0)
-                .into_iter()
-                .zip([fragment])
-                .for_each(|(message, fragment)| message.fragments.push(fragment));
+            if let Some(message) = peer.matching.message(context, sequence).filter(|_| len > 0) {
+                message.fragments.push(fragment);
+            }
             len
         }
         // Between two receives, the bytes go straight to where the next will find them.

@@ -63,6 +63,10 @@ impl Engine {
         self.membership.lock().ledger.lost.contains_key(&peer)
     }
 
+    pub(super) fn has_left(&self, peer: usize) -> bool {
+        self.membership.lock().ledger.left.contains(&peer)
+    }
+
     /// Whether `peer` is known to have left the job, or to be lost.
     pub(crate) fn is_gone(&self, peer: usize) -> bool {
         self.membership.lock().ledger.is_gone(peer)
@@ -161,20 +165,18 @@ impl Engine {
 
     /// `evidence` says how the loss showed.
     pub(super) fn on_ended(&self, peer: usize, evidence: &str) {
-        if self.was_out_of_touch(peer) {
-            let message = format!(
-                "{} has ended ({evidence}). {} had been stopped or cut off, so the job may have gone on without it",
-                self.roster().describe(peer),
-                self.roster().describe(self.rank())
-            );
-            return self.on_lost(Cause::new(ErrorKind::PeerLost, peer, message), false);
-        }
-        let message = format!(
-            "{} ended without leaving the job ({evidence}). \
-             Look at its output and exit status for the reason",
-            self.roster().describe(peer)
-        );
-        self.on_lost(Cause::new(ErrorKind::PeerLost, peer, message), true);
+        let has_ended = !self.was_out_of_touch(peer);
+        let (here, there) = (self.roster().describe(self.rank()), self.roster().describe(peer));
+        let message = match has_ended {
+            true => format!(
+                "{there} ended without leaving the job ({evidence}). \
+                 Look at its output and exit status for the reason"
+            ),
+            false => format!(
+                "{there} has ended ({evidence}). {here} had been stopped or cut off, so the job may have gone on without it"
+            ),
+        };
+        self.on_lost(Cause::new(ErrorKind::PeerLost, peer, message), has_ended);
     }
 
     pub(super) fn on_link_error(&self, peer: usize, error: &io::Error) {
@@ -218,7 +220,7 @@ impl Engine {
         self.hear_of_loss(cause.clone(), has_ended);
         if let Some(peer) = cause.origin {
             // That was no news if it had begun to leave.
-            let has_left = self.membership.lock().ledger.left.contains(&peer);
+            let has_left = self.has_left(peer);
             self.peers.lock(peer).connection.has_ended |= has_left;
             self.on_gone(peer, cause);
         }

@@ -77,7 +77,7 @@ pub enum ControlRequest {
 }
 
 /// The answer to a [`ControlRequest`].
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct ControlReply {
     pub(super) rank: usize,
     pub(super) ledger: Ledger,
@@ -98,6 +98,11 @@ impl Engine {
     pub(crate) fn ring_before(&self, rank: usize) -> impl Iterator<Item = usize> + use<> {
         let size = self.peers.size();
         (1..size).map(move |distance| (rank + size - distance) % size)
+    }
+
+    /// Whether `peer` answers in time, and has yet to begin leaving.
+    pub(super) async fn is_staying(&self, network: &dyn Network, peer: usize) -> bool {
+        self.ask(network, peer, || ControlRequest::Inquire).await.is_some_and(|it| it.staying)
     }
 
     /// `None` if `peer` does not answer in time.

@@ -55,18 +55,10 @@ impl Engine {
                     .await
                     .inspect(|&is_right| _ = paths.proofs.lock().insert(*peer, is_right)),
             };
-            let wrong = || {
-                io::Error::other(
-                    "NICs read its device, but the bytes arrive wrong. Check the IOMMU and PCIe ACS settings",
-                )
-            };
-            if paths
-                .note_nics(
-                    *peer,
-                    proof.and_then(|is_right| is_right.then_some(()).ok_or_else(wrong)),
-                )
-                .is_none()
-            {
+            let wrong = "NICs read its device, but the bytes arrive wrong. Check the IOMMU and PCIe ACS settings";
+            let proof = proof
+                .and_then(|is_right| if is_right { Ok(()) } else { Err(io::Error::other(wrong)) });
+            if paths.note_nics(*peer, proof).is_none() {
                 return false;
             }
             opened.push(remote);

@@ -45,11 +45,7 @@ impl Engine {
         peer: usize,
     ) -> ControlReply {
         let is_other = peer != self.rank() && peer < self.roster().members.len();
-        let has_reached = is_other
-            && self
-                .ask(network, peer, || ControlRequest::Inquire)
-                .await
-                .is_some_and(|it| it.staying);
+        let has_reached = is_other && self.is_staying(network, peer).await;
         ControlReply { is_so: has_reached, ..self.answer(ControlRequest::Inquire) }
     }
 }

@@ -15,7 +15,10 @@ use super::{
 };
 use crate::{
     chores::Chore,
-    peer::{connection::Connection, locked::Locked},
+    peer::{
+        connection::{Connection, Renewal},
+        locked::Locked,
+    },
     resumable::Outage,
     route::Route,
 };
@@ -28,9 +31,14 @@ const LONGEST_TRY: Duration = Duration::from_secs(5);
 const TIME_TO_CALL: Duration = Duration::from_millis(300);
 
 impl Engine {
+    /// `None` unless the link to `peer` can take a new connection.
+    fn with_renewal<T>(&self, peer: usize, work: impl FnOnce(&mut Renewal) -> T) -> Option<T> {
+        self.peers.lock(peer).connection.renewal.as_deref_mut().map(work)
+    }
+
     /// Lets the link to `peer` take a new connection, though its present one may seem sound.
     pub fn expect_renewal(&self, peer: usize) {
-        self.peers.lock(peer).connection.renewal.iter_mut().for_each(|it| it.is_wanted = true);
+        self.with_renewal(peer, |it| it.is_wanted = true);
     }
 
     /// Has one made, if the link can take one.
@@ -81,10 +89,7 @@ impl Engine {
     }
 
     pub(super) async fn redial(self: Arc<Self>, network: Arc<dyn Network>, peer: usize) {
-        let renewal = |peer: &mut Locked<'_>| {
-            peer.connection.renewal.as_mut().map(|it| mem::replace(&mut it.is_dialing, true))
-        };
-        if renewal(&mut self.peers.lock(peer)) != Some(false) {
+        if self.with_renewal(peer, |it| mem::replace(&mut it.is_dialing, true)) != Some(false) {
             return;
         }
         let mut pause = FIRST_PAUSE;
@@ -100,13 +105,7 @@ impl Engine {
                     Ok(Err(DialError::Absent)) if let Some(outage) = outage => {
                         self.confirm_end(&*network, peer, outage).await
                     }
-                    _ => self
-                        .peers
-                        .lock(peer)
-                        .connection
-                        .renewal
-                        .iter_mut()
-                        .for_each(|it| it.is_wanted &= it.is_claimed),
+                    _ => _ = self.with_renewal(peer, |it| it.is_wanted &= it.is_claimed),
                 }
             }
             time::sleep(pause).await;
@@ -116,21 +115,17 @@ impl Engine {
 
     /// Whether the peer's own call is being answered, and the outage. `None` ends the dialling.
     fn next_try(&self, peer: usize) -> Option<(bool, Option<Outage>)> {
-        let mut locked = self.peers.lock(peer);
-        let renewal = locked.connection.renewal.as_mut()?;
-        renewal.is_dialing = renewal.is_due();
-        renewal.is_dialing.then(|| (renewal.is_claimed, renewal.handle.outage()))
+        self.with_renewal(peer, |it| {
+            it.is_dialing = it.is_due();
+            it.is_dialing.then(|| (it.is_claimed, it.handle.outage()))
+        })?
     }
 
     /// The link to `peer` has broken, and a call to it has been refused.
     async fn confirm_end(&self, network: &dyn Network, peer: usize, outage: Outage) {
         let is_broken = || {
-            self.peers
-                .lock(peer)
-                .connection
-                .renewal
-                .as_ref()
-                .is_some_and(|it| !it.is_claimed && it.handle.outage().is_some())
+            self.with_renewal(peer, |it| !it.is_claimed && it.handle.outage().is_some())
+                == Some(true)
         };
         let host_of = |rank: usize| self.roster().members[rank].host;
         if host_of(peer) != host_of(self.rank()) && !self.is_gone(peer) && is_broken() {
@@ -141,7 +136,7 @@ impl Engine {
             }
         }
         let transport = self.transport_to(peer).unwrap_or_default();
-        let has_left = self.membership.lock().ledger.left.contains(&peer);
+        let has_left = self.has_left(peer);
         if !is_broken() {
             return;
         }
@@ -150,13 +145,11 @@ impl Engine {
         } else if has_left {
             self.on_left(peer)
         } else {
-            self.on_ended(
-                peer,
-                &format!(
-                    "its {transport} link closed: {}, and nothing listens at its address",
-                    outage.reason
-                ),
-            )
+            let reason = outage.reason;
+            let evidence = format!(
+                "its {transport} link closed: {reason}, and nothing listens at its address"
+            );
+            self.on_ended(peer, &evidence)
         }
     }
 }
