@@ -15,6 +15,7 @@ use super::hosts::{self, Address, Entry, Host, MAX_RANKS, Sharing};
 use super::job::{GRACE, Job, Program, Variable, Wrapper};
 use super::placement::Placement;
 use super::ssh::Ssh;
+use super::wire::Text;
 use super::{cargo, dry_run, launch_on};
 use crate::os;
 
@@ -286,13 +287,13 @@ impl ProgramArgs {
     /// Builds the program if it is a Cargo target.
     fn into_program(self, ranks: Range<usize>) -> Result<Program> {
         let env = variables(&[self.exports, self.env].concat())?;
-        let mut words = self.words.into_iter();
+        let mut words = self.words.into_iter().map(Text);
         let path = match (&self.example, &self.bin) {
             (Some(name), _) => cargo::build("example", name)?.into(),
             (_, Some(name)) => cargo::build("bin", name)?.into(),
             (None, None) => words.next().context("name a program to run")?,
         };
-        Ok(Program { ranks, path, args: words.collect(), env, directory: self.wdir })
+        Ok(Program { ranks, path, args: words.collect(), env, directory: self.wdir.map(Text) })
     }
 }
 
@@ -311,7 +312,7 @@ fn variable(export: &OsStr) -> Result<Variable> {
             name.display()
         )
     })?;
-    Ok((name, value))
+    Ok((Text(name), Text(value)))
 }
 
 fn parse_reader(text: &str) -> Result<Reader, String> {

@@ -1,6 +1,5 @@
 //! Writes each host's part of a job.
 
-use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::{env, fs};
@@ -49,34 +48,24 @@ impl<'a> Assigner<'a> {
         let directory = self.directory.clone().filter(|_| !host.address.is_local);
         let mut env = Vec::new();
         if let Some(directory) = &directory {
-            env.extend(env::vars_os().filter(|(name, _)| {
+            let settings = env::vars_os().filter(|(name, _)| {
                 name.as_encoded_bytes().starts_with(b"RANKWIRE_") && name != "RANKWIRE_TRACE"
-            }));
+            });
+            env.extend(settings.map(|(name, value)| (name.into(), value.into())));
             env.push(("PWD".into(), directory.into()));
         }
         env.extend(self.common.iter().cloned());
         let own_trace = self.trace.filter(|_| host.address.is_local);
         env.extend(own_trace.map(|trace| ("RANKWIRE_TRACE".into(), trace.path().into())));
+        let other_trace = self.trace.filter(|_| !host.address.is_local);
         Assignment {
             ranks: host.ranks.clone(),
-            size: self.job.size(),
+            job: Job { env, ..self.job.clone() },
             scope: self.scope,
-            programs: self.job.programs.clone(),
-            wrappers: self.job.wrappers.clone(),
-            env,
             interface: host.address.interface.clone(),
-            grace: self.job.grace,
-            respawns: self.job.respawns > 0,
-            input_rank: self.job.input_rank.filter(|rank| host.ranks.contains(rank)),
-            prompting_rank: self.job.prompting_rank,
             inherits_input: self.hands_input_over(host),
-            directory: directory.map(OsString::from),
-            trace_header: self
-                .trace
-                .filter(|_| !host.address.is_local)
-                .map(|trace| trace.header().to_owned()),
-            binding: self.job.binding,
-            reports_bindings: self.job.reports_bindings,
+            directory: directory.map(Into::into),
+            trace_header: other_trace.map(|trace| trace.header.clone()),
             stdout_is_terminal: io::stdout().is_terminal(),
             stderr_is_terminal: io::stderr().is_terminal(),
             one_terminal: io::stdout().is_terminal()

@@ -1,25 +1,26 @@
 //! What to run, and how.
 
 use std::env;
-use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rankwire_base::settings::Variables;
 use serde::{Deserialize, Serialize};
 
 use super::binding::Binding;
+use super::wire::Text;
 
 /// A variable's name and value.
-pub type Variable = (OsString, OsString);
+pub type Variable = (Text, Text);
 
 /// Long enough for most checkpoints, and what Kubernetes and Slurm allow by default.
 pub const GRACE: Duration = Duration::from_secs(30);
 
 /// A job, apart from its hosts.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Job {
     /// In the order of their ranks. Never empty.
     pub programs: Vec<Program>,
@@ -35,8 +36,10 @@ pub struct Job {
     /// Whether lines carry their rank even where they do not go to a terminal.
     pub labels: bool,
     /// Where the ranks' timeline goes.
+    #[serde(skip)]
     pub trace: Option<PathBuf>,
     /// Where each rank's output is kept too.
+    #[serde(skip)]
     pub output_dir: Option<PathBuf>,
     /// The rank that reads the launcher's standard input.
     pub input_rank: Option<usize>,
@@ -53,15 +56,11 @@ pub struct Job {
 pub struct Program {
     pub ranks: Range<usize>,
     /// A path, or a name to look up in `PATH`.
-    #[serde(with = "super::wire::text")]
-    pub path: OsString,
-    #[serde(with = "super::wire::text")]
-    pub args: Vec<OsString>,
-    #[serde(with = "super::wire::text")]
+    pub path: Text,
+    pub args: Vec<Text>,
     pub env: Vec<Variable>,
     /// Where it runs, if not in the launcher's working directory.
-    #[serde(with = "super::wire::text")]
-    pub directory: Option<OsString>,
+    pub directory: Option<Text>,
 }
 
 /// A command, such as a debugger, that some ranks' program is handed to.
@@ -92,10 +91,18 @@ impl Job {
         let program = Program {
             ranks: 0..ranks,
             path: env::current_exe().context("cannot find this program's own file")?.into(),
-            args: env::args_os().skip(1).chain(to_terminal).collect(),
+            args: env::args_os().skip(1).chain(to_terminal).map(Text).collect(),
             ..Program::default()
         };
         Ok(Self { programs: vec![program], binding, grace: GRACE, ..Self::default() })
+    }
+
+    /// The settings that the ranks will have.
+    pub fn variables(&self) -> Variables {
+        let mut variables = Variables::from_environment();
+        let given = self.env.iter().cloned().map(|(name, value)| (name.0, value.0));
+        variables.extend(Variables::among(given));
+        variables
     }
 
     pub fn size(&self) -> usize {

@@ -37,7 +37,6 @@ mod wire;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use rankwire_base::settings::Variables;
 
 use self::agents::Agents;
 use self::assigner::Assigner;
@@ -68,9 +67,7 @@ pub fn launch(job: Job) -> Result<ExitCode> {
 /// As [`launch`], on `hosts`.
 fn launch_on(job: Job, hosts: Vec<Host>, ssh: Option<&Ssh>) -> Result<ExitCode> {
     limits::prepare_launcher(&hosts)?;
-    let mut variables = Variables::from_environment();
-    variables.extend(Variables::among(job.env.iter().cloned()));
-    let patience = variables.join_timeout()?;
+    let patience = job.variables().join_timeout()?;
     let logs = job.output_dir.as_deref().map(|folder| Logs::at(folder, job.size())).transpose()?;
     // A debugger that is killed at its prompt may leave the terminal without echo.
     let terminal = job.prompting_rank.and_then(|_| os::input::Modes::save());

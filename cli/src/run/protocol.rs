@@ -4,14 +4,13 @@
 //! that ignores its input, or a reader that ignores the job's output, holds up no other message.
 //! The end of the stream, at any time, tells the agent to kill its ranks and exit.
 
-use std::ffi::OsString;
 use std::time::Duration;
 
 use rankwire_core::launchers::Scope;
 use serde::{Deserialize, Serialize};
 
-use super::binding::Binding;
-use super::job::{Program, Variable, Wrapper};
+use super::job::Job;
+use super::wire::Text;
 
 /// An unfinished line is held up to this length, and then sent in pieces.
 pub const LONG_LINE: usize = 1 << 20;
@@ -146,31 +145,17 @@ impl Event {
 pub struct Assignment {
     /// The ranks to start on the agent's host, in rising order.
     pub ranks: Vec<usize>,
-    /// The number of ranks in the whole job.
-    pub size: usize,
+    /// With the variables for that host.
+    pub job: Job,
     pub scope: Scope,
-    pub programs: Vec<Program>,
-    pub wrappers: Vec<Wrapper>,
-    #[serde(with = "super::wire::text")]
-    pub env: Vec<Variable>,
     /// The hostfile's name for the interface to use.
     pub interface: Option<String>,
-    pub grace: Duration,
-    /// Whether replacements may be asked for, so that the agent stays when its ranks have ended.
-    pub respawns: bool,
-    /// The rank that reads the launcher's input, if it is one of these.
-    pub input_rank: Option<usize>,
-    /// That rank, if the user talks to its wrapper.
-    pub prompting_rank: Option<usize>,
-    /// Whether that input is the agent's own, and so needs no [`Request::Input`].
+    /// Whether the launcher's input is the agent's own, and so needs no [`Request::Input`].
     pub inherits_input: bool,
     /// Where the ranks run, if not in the agent's own working directory.
-    #[serde(with = "super::wire::text")]
-    pub directory: Option<OsString>,
+    pub directory: Option<Text>,
     /// The first line of the trace, if the agent is to collect its host's part.
     pub trace_header: Option<String>,
-    pub binding: Binding,
-    pub reports_bindings: bool,
     pub stdout_is_terminal: bool,
     pub stderr_is_terminal: bool,
     /// Whether both streams lead to the same terminal. A rank then writes both to one pipe, since

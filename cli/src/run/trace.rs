@@ -21,7 +21,8 @@ const END: &str = r#"
 pub struct Trace {
     path: PathBuf,
     draft: NamedTempFile,
-    header: String,
+    /// The first line, which tells ranks the time to count from.
+    pub header: String,
 }
 
 impl Trace {
@@ -58,11 +59,6 @@ impl Trace {
     /// Where the ranks append.
     pub fn path(&self) -> &Path {
         self.draft.path()
-    }
-
-    /// The first line, which tells ranks the time to count from.
-    pub fn header(&self) -> &str {
-        &self.header
     }
 
     /// Adds the events of another host.

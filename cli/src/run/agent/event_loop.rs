@@ -69,7 +69,7 @@ impl EventLoop {
             held: HashSet::new(),
             has_abandoned: false,
             input: InputFeed::new(events.clone()),
-            output: OutputPumps::new(&spawner.assignment, events.clone()),
+            output: OutputPumps::new(events.clone()),
             spawner,
             lifelines,
             events,
@@ -130,7 +130,15 @@ impl EventLoop {
     }
 
     fn grace(&self) -> Duration {
-        self.spawner.assignment.grace
+        self.spawner.assignment.job.grace
+    }
+
+    fn goes_on(&self) -> bool {
+        matches!(self.phase, Phase::Running | Phase::Paused)
+    }
+
+    fn processes_of(&self, rank: usize) -> impl Iterator<Item = Pid> {
+        self.running.iter().filter(move |&(_, &known)| known == rank).map(|(&process, _)| process)
     }
 
     fn on_request(&mut self, request: Request) {
@@ -157,30 +165,22 @@ impl EventLoop {
                 processes::forward(signal, &self.running, &joined);
             }
             Request::Interrupt { rank } => {
-                let own = self.running.iter().filter(|&(_, &known)| known == rank);
-                own.for_each(|(&process, _)| os::signals::send(process, SIGINT));
+                self.processes_of(rank).for_each(|process| os::signals::send(process, SIGINT));
             }
-            Request::Replace { rank, root }
-                if matches!(self.phase, Phase::Running | Phase::Paused) =>
-            {
+            Request::Replace { rank, root } if self.goes_on() => {
                 self.unstarted.push_back((rank, Some(root)))
             }
             Request::Replace { .. } => {}
             Request::Kill { rank } => {
                 self.unstarted.retain(|(unstarted, _)| *unstarted != rank);
-                let own = self
-                    .running
-                    .iter()
-                    .filter(|&(_, &known)| known == rank)
-                    .map(|(&process, _)| process);
-                process_tree::families(own)
+                process_tree::families(self.processes_of(rank))
                     .into_values()
                     .flatten()
                     .for_each(|process| os::signals::send(process, SIGKILL));
             }
             Request::Absent { rank, joins } => self.lifelines.announce_absence(rank, joins),
             Request::Held { rank, is_held } => self.lifelines.announce_hold(rank, is_held),
-            Request::Conclude if matches!(self.phase, Phase::Running | Phase::Paused) => {
+            Request::Conclude if self.goes_on() => {
                 self.phase = Phase::Lingering(Instant::now() + self.grace());
                 self.explain_at = Some(Instant::now() + EXPLAIN_AFTER);
             }
@@ -191,7 +191,7 @@ impl EventLoop {
 
     fn start_next_rank(&mut self) -> Result<()> {
         let Some((rank, root)) = self.unstarted.pop_front() else { return Ok(()) };
-        if self.spawner.assignment.reports_bindings {
+        if self.spawner.assignment.job.reports_bindings {
             self.events.send(Event::Notice(self.spawner.describe_binding(rank)));
         }
         let process = self.spawner.spawn(rank, root.as_deref())?;
@@ -199,9 +199,9 @@ impl EventLoop {
         if let Some(stdin) = process.stdin {
             self.input.connect(stdin)?;
         }
-        self.output.connect(rank, Stream::Stdout, process.stdout)?;
+        self.output.connect(&self.spawner.assignment, rank, Stream::Stdout, process.stdout)?;
         if let Some(stderr) = process.stderr {
-            self.output.connect(rank, Stream::Stderr, stderr)?;
+            self.output.connect(&self.spawner.assignment, rank, Stream::Stderr, stderr)?;
         }
         if self.unstarted.is_empty() {
             self.events.send(Event::Started);
@@ -210,7 +210,7 @@ impl EventLoop {
     }
 
     fn is_wrapped(&self, rank: usize) -> bool {
-        Wrapper::of(&self.spawner.assignment.wrappers, rank).is_some()
+        Wrapper::of(&self.spawner.assignment.job.wrappers, rank).is_some()
     }
 
     /// A wrapped rank counts as held for as long as it runs.
@@ -232,8 +232,8 @@ impl EventLoop {
         let mut ended = Vec::new();
         let has_children = process_tree::reap(&mut ended).context("cannot wait for the ranks")?;
         ended.into_iter().try_for_each(|(pid, status)| self.report_exit(pid, status))?;
-        let awaits_more = self.spawner.assignment.respawns
-            && matches!(self.phase, Phase::Running | Phase::Paused);
+        // Replacements may be asked for, so the agent stays when its ranks have ended.
+        let awaits_more = self.spawner.assignment.job.respawns > 0 && self.goes_on();
         if !has_children && self.unstarted.is_empty() && !awaits_more {
             self.drain();
         }

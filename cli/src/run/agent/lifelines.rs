@@ -18,8 +18,8 @@ use tokio::io::Interest;
 use tokio::net::TcpStream;
 
 use crate::os::{Pid, files};
-use crate::run::job::Wrapper;
-use crate::run::protocol::{Assignment, Event};
+use crate::run::job::{Job, Wrapper};
+use crate::run::protocol::Event;
 use crate::run::token;
 
 /// Longer than any line of the protocol.
@@ -54,6 +54,7 @@ enum Phase {
     Inside,
 }
 
+#[derive(Default)]
 struct Ledger {
     size: usize,
     socket_name: String,
@@ -69,24 +70,20 @@ struct Ledger {
 }
 
 impl Lifelines {
-    pub fn listen(assignment: &Assignment, root: &str) -> Result<Self> {
+    pub fn listen(job: &Job, root: &str) -> Result<Self> {
         let (listener, socket_name) =
             listen_for_ranks(&token::random_hex::<16>()?).context("cannot listen for the ranks")?;
         listener.set_nonblocking(true)?;
-        let (size, port) = (assignment.size, root.rsplit(':').next().unwrap_or_default());
+        let (size, port) = (job.size(), root.rsplit(':').next().unwrap_or_default());
         // A wrapper can hold its rank up in ways that do not show, as valgrind does.
-        let held =
-            (0..size).filter(|&rank| Wrapper::of(&assignment.wrappers, rank).is_some()).collect();
-        let (by_accuser, joins, absent) = Default::default();
+        let held = (0..size).filter(|&rank| Wrapper::of(&job.wrappers, rank).is_some()).collect();
         let ledger = Ledger {
             size,
             socket_name,
             job: format!("{size} {port}"),
-            by_accuser,
-            joins,
-            absent,
             held,
-            news: assignment.respawns.then(Vec::new),
+            news: (job.respawns > 0).then(Vec::new),
+            ..Ledger::default()
         };
         Ok(Self {
             listener: register(Arc::new(listener), Interest::READABLE)?,

@@ -21,7 +21,6 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow};
 use rankwire_base::os::{host_identity, host_name};
-use rankwire_base::settings::Variables;
 use rankwire_core::launchers::RootPort;
 
 use self::event_loop::EventLoop;
@@ -31,6 +30,7 @@ use self::trace::TracePart;
 use super::link::Link;
 use super::protocol::{Assignment, Event, GREETING, Request, VERSION};
 use super::signals;
+use super::wire::Text;
 use crate::os::files::{stdin, stdout};
 use crate::os::{self, LocalJob, process_tree};
 
@@ -85,7 +85,7 @@ fn carry_out(
     is_local: bool,
     link: &mut Link<Event, Request>,
 ) -> Result<()> {
-    if let Some(directory) = &assignment.directory {
+    if let Some(Text(directory)) = &assignment.directory {
         env::set_current_dir(directory).map_err(|error| {
             anyhow!(
                 "cannot enter the working directory {}: {error}; create it there, or start from one that every host has",
@@ -94,11 +94,12 @@ fn carry_out(
         })?;
     }
     if let Some(interface) = &assignment.interface {
-        assignment.env.push(("RANKWIRE_INTERFACES".into(), resolve(interface).into()));
+        assignment.job.env.push(("RANKWIRE_INTERFACES".into(), resolve(interface).into()));
     }
     let topology = spawn::check(&assignment)?;
     let trace = assignment.trace_header.as_deref().map(TracePart::create).transpose()?;
-    assignment.env.extend(trace.iter().map(|trace| ("RANKWIRE_TRACE".into(), trace.path().into())));
+    let traced = trace.as_ref().map(|trace| ("RANKWIRE_TRACE".into(), trace.path.clone().into()));
+    assignment.job.env.extend(traced);
     let port = reserve_root(&assignment)?;
     // Any other command may have entered a container, which has devices and cores of its own.
     let is_login = is_local || env::var_os("SSH_CONNECTION").is_some();
@@ -110,19 +111,15 @@ fn carry_out(
         return Ok(());
     };
     super::runtime()?.block_on(async {
-        let lifelines = Lifelines::listen(&assignment, &root)?;
-        let secret = assignment
-            .env
-            .iter()
-            .rfind(|(name, _)| name == "RANKWIRE_SECRET")
-            .map(|(_, secret)| secret.to_string_lossy().into());
+        let lifelines = Lifelines::listen(&assignment.job, &root)?;
+        let secret = assignment.job.env.iter().rfind(|(name, _)| name.0 == "RANKWIRE_SECRET");
         let _announced = os::jobs::announce(LocalJob {
             root: root.clone(),
-            secret,
+            secret: secret.map(|(_, secret)| secret.0.to_string_lossy().into()),
             directory: env::current_dir().unwrap_or_default(),
         });
-        assignment.env.push(("RANKWIRE_ROOT".into(), root.into()));
-        assignment.env.push(("RANKWIRE_LAUNCHER".into(), lifelines.socket_name().into()));
+        assignment.job.env.push(("RANKWIRE_ROOT".into(), root.into()));
+        assignment.job.env.push(("RANKWIRE_LAUNCHER".into(), lifelines.socket_name().into()));
         let spawner = Spawner::new(assignment, &topology, neighbours)?;
         let mut event_loop = EventLoop::new(spawner, lifelines, link.sender.clone());
         let result = event_loop.run(&mut link.receiver).await;
@@ -141,8 +138,7 @@ fn resolve(interface: &str) -> String {
 
 /// On rank 0's host, by the settings that the ranks will have.
 fn reserve_root(assignment: &Assignment) -> Result<Option<RootPort>> {
-    let mut variables = Variables::from_environment();
-    variables.extend(Variables::among(assignment.env.iter().cloned()));
+    let variables = assignment.job.variables();
     let reserved =
         assignment.ranks.contains(&0).then(|| RootPort::reserve(&variables, assignment.scope));
     Ok(reserved.transpose()?)

@@ -34,37 +34,35 @@ pub struct OutputPumps {
     floor: Arc<Mutex<()>>,
     credit: Arc<Semaphore>,
     draining: watch::Sender<bool>,
-    stdout_is_terminal: bool,
-    stderr_is_terminal: bool,
-    /// A debugger's prompts show at once, wherever they go.
-    prompting_rank: Option<usize>,
     events: Sender<Event>,
 }
 
 impl OutputPumps {
-    pub fn new(assignment: &Assignment, events: Sender<Event>) -> Self {
+    pub fn new(events: Sender<Event>) -> Self {
         Self {
             tasks: JoinSet::new(),
             floor: Arc::default(),
             credit: Arc::new(Semaphore::new(WINDOW)),
             draining: watch::Sender::new(false),
-            stdout_is_terminal: assignment.stdout_is_terminal,
-            stderr_is_terminal: assignment.stderr_is_terminal,
-            prompting_rank: assignment.prompting_rank,
             events,
         }
     }
 
-    pub fn connect(&mut self, rank: usize, stream: Stream, pipe: Owned) -> io::Result<()> {
+    pub fn connect(
+        &mut self,
+        assignment: &Assignment,
+        rank: usize,
+        stream: Stream,
+        pipe: Owned,
+    ) -> io::Result<()> {
         let pump = Pump {
             rank,
             stream,
-            to_terminal: if stream == Stream::Stdout {
-                self.stdout_is_terminal
-            } else {
-                self.stderr_is_terminal
+            to_terminal: match stream {
+                Stream::Stdout => assignment.stdout_is_terminal,
+                Stream::Stderr => assignment.stderr_is_terminal,
             },
-            prompts: self.prompting_rank == Some(rank),
+            prompts: assignment.job.prompting_rank == Some(rank),
             ends_lines_with_return: false,
             unsent: Vec::new(),
             show_at: None,
@@ -94,6 +92,7 @@ struct Pump {
     rank: usize,
     stream: Stream,
     to_terminal: bool,
+    /// A debugger's prompts show at once, wherever they go.
     prompts: bool,
     /// Whether its last line ended in CR LF, so that a final CR is likely half of that.
     ends_lines_with_return: bool,

@@ -14,6 +14,7 @@ use crate::os::{self, Limit, Pid};
 use crate::run::job::{Program, Wrapper};
 use crate::run::protocol::Assignment;
 use crate::run::topology::Topology;
+use crate::run::wire::Text;
 use crate::run::{binding, limits, program_path};
 
 pub struct Spawner {
@@ -38,8 +39,8 @@ pub struct RankProcess {
 pub fn check(assignment: &Assignment) -> Result<Topology> {
     let is_here =
         |program: &&Program| assignment.ranks.iter().any(|rank| program.ranks.contains(rank));
-    for directory in
-        assignment.programs.iter().filter(is_here).flat_map(|program| &program.directory)
+    for Text(directory) in
+        assignment.job.programs.iter().filter(is_here).flat_map(|program| &program.directory)
     {
         ensure!(
             Path::new(directory).is_dir(),
@@ -47,8 +48,8 @@ pub fn check(assignment: &Assignment) -> Result<Topology> {
             directory.display()
         );
     }
-    let topology = assignment.binding.topology()?;
-    assignment.binding.assign(&topology, assignment.ranks.len())?;
+    let topology = assignment.job.binding.topology()?;
+    assignment.job.binding.assign(&topology, assignment.ranks.len())?;
     Ok(topology)
 }
 
@@ -65,7 +66,7 @@ impl Spawner {
         neighbours: Vec<usize>,
     ) -> Result<Self> {
         let descriptor_limit = limits::prepare_agent(assignment.ranks.len())?;
-        let cpus = assignment.binding.assign(topology, neighbours.len())?;
+        let cpus = assignment.job.binding.assign(topology, neighbours.len())?;
         Ok(Self { assignment, neighbours, cpus, descriptor_limit })
     }
 
@@ -75,7 +76,7 @@ impl Spawner {
     }
 
     fn program_of(&self, rank: usize) -> &Program {
-        let programs = &self.assignment.programs;
+        let programs = &self.assignment.job.programs;
         &programs[programs.partition_point(|program| program.ranks.end <= rank)]
     }
 
@@ -86,7 +87,8 @@ impl Spawner {
 
     /// With a `root`, it is a newcomer in the place of `rank`.
     pub fn spawn(&self, rank: usize, root: Option<&str>) -> Result<RankProcess> {
-        self.start(rank, root).map_err(|error| match Wrapper::of(&self.assignment.wrappers, rank) {
+        let wrapper = Wrapper::of(&self.assignment.job.wrappers, rank);
+        self.start(rank, root).map_err(|error| match wrapper {
             Some(wrapper) => anyhow!(
                 "cannot run `{}` of --wrap: {error}; install it, or give its path",
                 wrapper.words[0]
@@ -117,16 +119,16 @@ impl Spawner {
 
     fn command(&self, rank: usize, root: Option<&str>) -> io::Result<Command> {
         let (job, program, local_rank) =
-            (&self.assignment, self.program_of(rank), self.local_rank(rank));
+            (&self.assignment.job, self.program_of(rank), self.local_rank(rank));
         let given: HashMap<_, _> =
-            job.env.iter().chain(&program.env).map(|(name, value)| (&**name, value)).collect();
+            job.env.iter().chain(&program.env).map(|(name, value)| (&*name.0, &value.0)).collect();
         let search_path = given
             .get(OsStr::new("PATH"))
             .map_or_else(|| env::var_os("PATH"), |&path| Some(path.clone()));
-        let directory = program.directory.as_deref().map(path::absolute).transpose()?;
+        let directory = program.directory.as_ref().map(|it| path::absolute(&it.0)).transpose()?;
         let search_path = search_path.unwrap_or_default();
         let locate = |name: &OsStr| program_path::locate(name, &search_path, directory.as_deref());
-        let path = locate(&program.path);
+        let path = locate(&program.path.0);
         let mut command = match Wrapper::of(&job.wrappers, rank) {
             Some(Wrapper { words, .. }) => {
                 let mut wrapper = Command::new(locate(words[0].as_ref()));
@@ -141,12 +143,12 @@ impl Spawner {
             .env_remove("RANKWIRE_TRACE")
             .envs(given)
             .env("RANKWIRE_RANK", rank.to_string())
-            .env("RANKWIRE_SIZE", job.size.to_string())
+            .env("RANKWIRE_SIZE", job.size().to_string())
             .env("RANKWIRE_LOCAL_RANK", local_rank.to_string())
             .env_remove("RANKWIRE_TERMINAL")
-            .envs(job.stderr_is_terminal.then_some(("RANKWIRE_TERMINAL", "1")))
+            .envs(self.assignment.stderr_is_terminal.then_some(("RANKWIRE_TERMINAL", "1")))
             .stdin(match job.input_rank == Some(rank) && root.is_none() {
-                true if job.inherits_input => Stdio::inherit(),
+                true if self.assignment.inherits_input => Stdio::inherit(),
                 true => Stdio::piped(),
                 false => Stdio::null(),
             });

@@ -14,7 +14,8 @@ const CHUNK: usize = 1 << 20;
 
 pub struct TracePart {
     file: File,
-    path: PathBuf,
+    /// Where the ranks open it.
+    pub path: PathBuf,
     _name: Box<dyn Send>,
 }
 
@@ -26,11 +27,6 @@ impl TracePart {
         created.context(
             "cannot keep the trace in the temporary folder; name another with -x TMPDIR=FOLDER",
         )
-    }
-
-    /// Where the ranks open it.
-    pub fn path(&self) -> PathBuf {
-        self.path.clone()
     }
 
     /// Sends the events, unless the launcher goes away first.
