@@ -8,10 +8,10 @@ use anyhow::{Context, Result, anyhow, bail};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::Instant;
 
+use super::agent::guard::Guard;
 use super::hearing::{self, News};
 use super::hosts::{self, Address, Host};
 use super::link::{self, Queue, Sender};
-use super::local_agent::LocalAgent;
 use super::protocol::{Assignment, Event, Request};
 use super::sleep_until;
 use super::ssh::{Connection, Ssh};
@@ -29,7 +29,7 @@ const NO_THREAD: &str = "cannot start a thread; allow more processes (`ulimit -u
 pub struct Agents<'a> {
     members: Vec<Agent>,
     ssh: Option<&'a Ssh>,
-    local: Option<LocalAgent>,
+    local: Option<Guard>,
     news: UnboundedReceiver<(usize, News)>,
     teller: UnboundedSender<(usize, News)>,
     logins_at_once: usize,
@@ -121,7 +121,7 @@ impl<'a> Agents<'a> {
                     streams
                 }
                 None if is_last => {
-                    let (local, streams) = LocalAgent::start()?;
+                    let (local, streams) = Guard::start_local()?;
                     self.local = Some(local);
                     streams
                 }
@@ -304,7 +304,7 @@ impl<'a> Agents<'a> {
 
     /// Waits for the agent on this host, whose input or output has ended, and cleans up after it.
     pub fn wait_for_local(&mut self) -> Result<()> {
-        self.local.take().map_or(Ok(()), LocalAgent::wait)
+        self.local.take().map_or(Ok(()), |local| local.wait(", so the job was killed"))
     }
 }
 

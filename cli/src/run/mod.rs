@@ -17,7 +17,6 @@ mod input;
 mod job;
 mod limits;
 mod link;
-mod local_agent;
 mod logs;
 mod page;
 mod placement;

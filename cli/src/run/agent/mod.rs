@@ -4,7 +4,7 @@
 //! left on its host.
 
 mod event_loop;
-mod guard;
+pub mod guard;
 mod input;
 mod lifelines;
 mod output;
