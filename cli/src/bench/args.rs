@@ -147,9 +147,8 @@ impl Args {
         let root = self.root.0.unwrap_or(0);
         ensure!(root < ranks, "-r {root} is not a rank: give one from 0 to {}", ranks - 1);
         let mut cases = Vec::new();
-        for datatype in
-            self.datatype.among(true, Datatype::value_variants().to_vec()).into_iter().flatten()
-        {
+        let all = Datatype::value_variants().iter().copied();
+        for datatype in all.filter(|&it| self.datatype.0.is_none_or(|chosen| chosen == it)) {
             let mut redops = self.op.among(operation.reduces(), Redop::value_variants().to_vec());
             redops.retain(|&redop| redop != Some(Redop::Avg) || datatype.is_float());
             for redop in redops {
@@ -180,12 +179,8 @@ impl Args {
         let min = self.min.unwrap_or(self.max.unwrap_or(8).min(8));
         let max = self.max.unwrap_or(min.max(64 << 20));
         ensure!(min <= max, "-b {min} is above -e {max}: give the smaller size first");
-        let next = |&size: &usize| {
-            Some(
-                ((size as f64 * self.factor) as usize)
-                    .max(size + self.datatype.0.map_or(1, |it| it.layout().1)),
-            )
-        };
+        let width = self.datatype.0.map_or(1, |it| it.layout().1);
+        let next = |&size: &usize| Some(((size as f64 * self.factor) as usize).max(size + width));
         Ok(std::iter::successors(Some(min), next).take_while(|&size| size <= max).collect())
     }
 }

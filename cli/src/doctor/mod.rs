@@ -70,7 +70,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
 fn examine_host(args: &Args, occasion: Occasion) -> Result<bool> {
     let host = host::examine(occasion);
     print(|out| match args.json {
-        true => render::json::host(out, &host),
+        true => render::json::line(out, &host),
         false => render::host(out, &host, args.palette()),
     })?;
     Ok(host.settings_are_valid)

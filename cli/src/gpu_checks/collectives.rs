@@ -1,13 +1,14 @@
 //! Every fixed-length collective.
 
 use anyhow::{Result, ensure};
+use clap::ValueEnum;
 use futures_util::future::try_join_all;
 use rankwire::op::from_fn;
 use rankwire::prelude::*;
 
 use super::rig::{Kind, Memory, Rig, call, noise, same, with};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, ValueEnum)]
 enum Call {
     Allreduce,
     AllreduceInto,
@@ -24,25 +25,6 @@ enum Call {
     Scatter,
     Alltoall,
 }
-
-const CALLS: [Call; 13] = {
-    use Call::*;
-    [
-        Allreduce,
-        AllreduceInto,
-        AllreduceMany,
-        AllreduceFromFn,
-        Reduce,
-        ReduceScatter,
-        Scan,
-        ExclusiveScan,
-        Broadcast,
-        Allgather,
-        Gather,
-        Scatter,
-        Alltoall,
-    ]
-};
 
 /// Composes the functions `x * high + low` on 16 bits.
 fn compose(first: u32, second: u32) -> u32 {
@@ -87,7 +69,7 @@ fn answer(call: Call, inputs: &[Vec<u32>], len: usize, rank: usize, root: usize)
 /// Makes each call on `len` elements, with this rank's source and destination of these kinds.
 pub async fn every_call(rig: &Rig, [from, to]: [Kind; 2], len: usize, root: usize) -> Result<()> {
     let (rank, size) = rig.place();
-    for call in CALLS {
+    for &call in Call::value_variants() {
         let scatters = matches!(call, Call::ReduceScatter | Call::Scatter | Call::Alltoall);
         let has_blocks = scatters || matches!(call, Call::Allgather | Call::Gather);
         let len = if has_blocks { len.div_ceil(size) } else { len };

@@ -8,14 +8,16 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
+use super::protocol::{Event, Request};
+
 /// Well above both the longest piece of output and the longest command line.
 const MAX_MESSAGE: usize = 64 << 20;
 
 /// An agent's end of its connection to the launcher.
-pub struct Link<Out, In> {
-    pub sender: Sender<Out>,
+pub struct Link {
+    pub sender: Sender<Event>,
     /// Ends when the other side has gone, or has sent something unreadable.
-    pub receiver: UnboundedReceiver<In>,
+    pub receiver: UnboundedReceiver<Request>,
     writer: JoinHandle<()>,
 }
 
@@ -32,11 +34,7 @@ pub struct Streams {
     pub requests: Box<dyn Write + Send>,
 }
 
-impl<Out, In> Link<Out, In>
-where
-    Out: Serialize + Send + 'static,
-    In: DeserializeOwned + Send + 'static,
-{
+impl Link {
     pub fn new(
         from: impl Read + Send + 'static,
         to: impl Write + Send + 'static,

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 /// A newcomer is told of this many members, in case some are about to die too.
 const MOST_ROOTS: usize = 8;
 
+#[derive(Default)]
 pub struct Replacements {
     left: usize,
     /// By place, the world rank and the address of each process that is in the job.
@@ -20,12 +21,7 @@ pub struct Replacements {
 
 impl Replacements {
     pub fn new(most: usize) -> Self {
-        Self {
-            left: most,
-            members: BTreeMap::new(),
-            places: BTreeMap::new(),
-            waiting: BTreeSet::new(),
-        }
+        Self { left: most, ..Self::default() }
     }
 
     /// Returns whether it is a replacement.

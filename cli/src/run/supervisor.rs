@@ -50,8 +50,6 @@ pub struct Supervisor<'a> {
     printer: Printer,
     verdict: Verdict,
     replacements: Replacements,
-    size: usize,
-    wrappers: Vec<Wrapper>,
     trace: Option<&'a Trace>,
     /// Whether any rank is known to have started.
     has_begun: bool,
@@ -95,8 +93,6 @@ impl<'a> Supervisor<'a> {
             input: None,
             verdict,
             replacements: Replacements::new(job.respawns),
-            size: job.size(),
-            wrappers: job.wrappers.clone(),
             trace,
             has_begun: false,
             fewest_joins: usize::MAX,
@@ -233,13 +229,12 @@ impl<'a> Supervisor<'a> {
             }
             Event::Listens { rank, world_rank, address } => {
                 if self.replacements.on_joined(rank, world_rank, address) {
-                    if Wrapper::of(&self.wrappers, rank).is_some() {
+                    if Wrapper::of(&self.job.wrappers, rank).is_some() {
                         self.agents.tell_all(|| Request::Held { rank: world_rank, is_held: true });
                     }
-                    self.verdict
-                        .revive(rank)
-                        .into_iter()
-                        .for_each(|report| self.printer.notice(report));
+                    if let Some(report) = self.verdict.revive(rank) {
+                        self.printer.notice(report);
+                    }
                     self.printer.notice(format!(
                         "the replacement of rank {rank} has joined, as rank {world_rank} of the job"
                     ));
@@ -269,7 +264,8 @@ impl<'a> Supervisor<'a> {
 
     fn on_exit(&mut self, mut exit: Exit) {
         let place = |&blamed: &usize| {
-            self.replacements.last_place_of(blamed).or((blamed < self.size).then_some(blamed))
+            let is_original = blamed < self.job.size();
+            self.replacements.last_place_of(blamed).or(is_original.then_some(blamed))
         };
         exit.blames = exit.blames.iter().filter_map(place).filter(|&it| it != exit.rank).collect();
         let Exit { rank, joins, status, .. } = exit;
@@ -361,7 +357,7 @@ impl<'a> Supervisor<'a> {
             return;
         }
         match agent.explain_loss(garbled) {
-            Some(reason) if self.verdict.keeps_going() => {
+            Some(reason) if self.job.keep_going => {
                 self.printer.notice(reason);
                 self.replacements.on_lost(&lost);
                 for rank in lost {

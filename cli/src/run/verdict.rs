@@ -14,6 +14,7 @@ use super::signals;
 /// How long a failure is held back.
 const BLAME_WAIT: Duration = Duration::from_secs(1);
 
+#[derive(Default)]
 pub struct Verdict {
     keep_going: bool,
     running: usize,
@@ -30,23 +31,12 @@ pub struct Verdict {
 
 impl Verdict {
     pub fn new(size: usize, keep_going: bool) -> Self {
-        Self {
-            keep_going,
-            running: size,
-            exits: (0..size).map(|_| None).collect(),
-            held: VecDeque::new(),
-            first_reported: None,
-            replaced: HashSet::new(),
-            hosts: Vec::new(),
-        }
+        let exits = (0..size).map(|_| None).collect();
+        Self { keep_going, running: size, exits, ..Self::default() }
     }
 
     pub fn name_hosts(&mut self, by_rank: &[&str]) {
         self.hosts = by_rank.iter().map(|&host| host.to_owned()).collect();
-    }
-
-    pub fn keeps_going(&self) -> bool {
-        self.keep_going
     }
 
     pub fn has_exited(&self, rank: usize) -> bool {

@@ -15,7 +15,7 @@ type LocalJobs = BTreeMap<String, LocalJob>;
 
 pub fn job(root: Option<String>) -> Result<Variables> {
     let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
-    let mut jobs = local_jobs();
+    let mut jobs: LocalJobs = jobs::all().map(|job| (job.root.clone(), job)).collect();
     // The launcher overrides an exported secret, so that counts only for a job that is named.
     let (root, given_secret) = match root.or_else(|| variable("RANKWIRE_ROOT")) {
         Some(root) => (root, variable("RANKWIRE_SECRET")),
@@ -28,10 +28,6 @@ pub fn job(root: Option<String>) -> Result<Variables> {
     variables.set("ROOT", root);
 
     Ok(variables)
-}
-
-fn local_jobs() -> LocalJobs {
-    jobs::all().map(|job| (job.root.clone(), job)).collect()
 }
 
 /// The root of the only job, or else of the only one that runs in `directory`.

@@ -59,10 +59,6 @@ fn pairs<S: Serializer>(survey: &&Survey, serializer: S) -> Result<S::Ok, S::Err
     }))
 }
 
-pub fn host(out: &mut dyn Write, host: &Host) -> io::Result<()> {
-    line(out, host)
-}
-
 pub fn job(out: &mut dyn Write, survey: &Survey, problems: &[Problem]) -> io::Result<()> {
     let hosts = survey.hosts.iter().enumerate();
     let hosts = hosts.map(|(index, host)| Member { ranks: survey.ranks_on(index), host }).collect();
@@ -70,7 +66,7 @@ pub fn job(out: &mut dyn Write, survey: &Survey, problems: &[Problem]) -> io::Re
     line(out, &Job { ok, ranks, hosts, pairs: survey, problems })
 }
 
-fn line(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
+pub fn line(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
     serde_json::to_writer(&mut *out, value)?;
     writeln!(out)
 }

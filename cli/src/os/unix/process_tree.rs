@@ -51,17 +51,9 @@ fn is_orphan_of(sessions: &[Pid], process: Pid, parent: Pid) -> bool {
 fn all() -> impl Iterator<Item = (Pid, Pid)> {
     let sessions = SESSIONS.lock().unwrap_or_else(PoisonError::into_inner).clone();
     Process::all().map(move |it| {
-        (
-            it.id,
-            if !sessions.is_empty()
-                && is_orphan_of(&sessions, it.id, it.parent())
-                && !it.is_zombie()
-            {
-                this()
-            } else {
-                it.parent()
-            },
-        )
+        let is_adopted =
+            !sessions.is_empty() && is_orphan_of(&sessions, it.id, it.parent()) && !it.is_zombie();
+        (it.id, if is_adopted { this() } else { it.parent() })
     })
 }
 

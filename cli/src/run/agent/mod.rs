@@ -80,11 +80,7 @@ pub fn serve(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn carry_out(
-    mut assignment: Assignment,
-    is_local: bool,
-    link: &mut Link<Event, Request>,
-) -> Result<()> {
+fn carry_out(mut assignment: Assignment, is_local: bool, link: &mut Link) -> Result<()> {
     if let Some(Text(directory)) = &assignment.directory {
         env::set_current_dir(directory).map_err(|error| {
             anyhow!(

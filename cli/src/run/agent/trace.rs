@@ -30,7 +30,7 @@ impl TracePart {
     }
 
     /// Sends the events, unless the launcher goes away first.
-    pub fn send(mut self, link: &mut Link<Event, Request>) -> Result<()> {
+    pub fn send(mut self, link: &mut Link) -> Result<()> {
         self.file.rewind()?;
         let mut events = BufReader::new(&self.file).split(b'\n').skip(1).peekable();
         while events.peek().is_some() {
