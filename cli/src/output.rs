@@ -14,6 +14,15 @@ pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<boo
     }
 }
 
+/// Such as `0-3,8`. The `numbers` must be in order.
+pub fn ranges(numbers: &[usize], separator: &str) -> String {
+    let runs = numbers.chunk_by(|one, next| one + 1 == *next).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    runs.collect::<Vec<_>>().join(separator)
+}
+
 /// Prints a line of the program's own on standard error.
 pub fn notice(text: &str) {
     // `eprintln!` would panic on a closed pipe.

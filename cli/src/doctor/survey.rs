@@ -156,10 +156,6 @@ pub fn figure(value: f64) -> String {
 
 /// Such as `ranks 0-3, 8`. They must be in order.
 pub fn name_ranks(ranks: &[usize]) -> String {
-    let runs = ranks.chunk_by(|one, next| one + 1 == *next).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
     let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
-    format!("{noun} {}", runs.collect::<Vec<_>>().join(", "))
+    format!("{noun} {}", crate::output::ranges(ranks, ", "))
 }

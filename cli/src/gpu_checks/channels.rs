@@ -113,23 +113,26 @@ pub async fn rules(rig: &Rig) -> Result<()> {
     Ok(rig.world.barrier().await?)
 }
 
-fn poll_a_while<F: Future>(mut future: Pin<&mut F>, polls: usize) -> Option<F::Output> {
-    (0..polls).find_map(|_| match future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(output) => Some(output),
-        Poll::Pending => {
-            thread::sleep(Duration::from_micros(100));
-            None
+fn poll_a_while<T>(
+    mut future: Pin<&mut impl Future<Output = rankwire::Result<T>>>,
+    polls: usize,
+) -> Result<bool> {
+    for _ in 0..polls {
+        match future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(outcome) => return Ok(outcome.map(|_| true)?),
+            Poll::Pending => thread::sleep(Duration::from_micros(100)),
         }
-    })
+    }
+    Ok(false)
 }
 
-/// Polls `future` at most `polls` times, drops it, and returns its output if that was enough.
-pub fn abandon<F: Future>(future: F, polls: usize) -> Option<F::Output> {
+/// Polls `future` at most `polls` times, drops it, and returns whether that was enough.
+pub fn abandon<T>(future: impl Future<Output = rankwire::Result<T>>, polls: usize) -> Result<bool> {
     poll_a_while(pin!(future), polls)
 }
 
 /// Likewise, but its destructor never runs.
-pub fn forget<F: Future>(future: F, polls: usize) -> Option<F::Output> {
+pub fn forget<T>(future: impl Future<Output = rankwire::Result<T>>, polls: usize) -> Result<bool> {
     let mut future = ManuallyDrop::new(Box::pin(future));
     poll_a_while(future.as_mut(), polls)
 }
@@ -150,9 +153,7 @@ pub async fn cancellation(rig: &Rig) -> Result<()> {
             world.barrier().await?;
             match (world.rank(), quitter) {
                 (0, 0) => {
-                    finished = with!(data in &memory => abandon(tx.send(1, data), polls))
-                        .transpose()?
-                        .is_some();
+                    finished = with!(data in &memory => abandon(tx.send(1, data), polls))?;
                     drop((memory, rig.hold(Kind::Pool, &vec![0u8; len])?));
                     tx.send(1, &[7]).await?;
                 }
@@ -166,9 +167,7 @@ pub async fn cancellation(rig: &Rig) -> Result<()> {
                 }
                 (1, _) => {
                     memory = rig.hold(Kind::Pool, &vec![0; len])?;
-                    finished = with!(data in &mut memory => abandon(rx.recv_into(0, data), polls))
-                        .transpose()?
-                        .is_some();
+                    finished = with!(data in &mut memory => abandon(rx.recv_into(0, data), polls))?;
                     if !finished {
                         memory = rig.hold([Kind::Pool, Kind::Host][polls % 2], &vec![0; len])?;
                         with!(data in &mut memory => rx.recv_into(0, data).await)?;

@@ -73,9 +73,7 @@ pub async fn dropped_collectives(rig: &Rig) -> Result<()> {
         let mut memory = rig.hold(Kind::Pool, &vec![1u32; len])?;
         rig.world.barrier().await?;
         if rank == 1 {
-            finished = with!(buf in &mut memory => abandon(group.allreduce(buf, Sum), polls))
-                .transpose()?
-                .is_some();
+            finished = with!(buf in &mut memory => abandon(group.allreduce(buf, Sum), polls))?;
             memory = rig.hold(Kind::Pool, &vec![9; len])?;
         } else {
             match with!(buf in &mut memory => group.allreduce(buf, Sum).await) {
@@ -111,14 +109,11 @@ pub async fn forgotten_calls(rig: &Rig) -> Result<()> {
             rig.world.barrier().await?;
             let mut finished = false;
             if rank == 1 {
-                let outcome = match call {
-                    Call::Send => forget(tx.send(0, &slice), polls),
-                    Call::Receive => {
-                        forget(rx.recv_into(0, &mut slice), polls).map(|len| len.map(drop))
-                    }
-                    Call::Allreduce => forget(group.allreduce(&mut slice, Sum), polls),
+                finished = match call {
+                    Call::Send => forget(tx.send(0, &slice), polls)?,
+                    Call::Receive => forget(rx.recv_into(0, &mut slice), polls)?,
+                    Call::Allreduce => forget(group.allreduce(&mut slice, Sum), polls)?,
                 };
-                finished = outcome.transpose()?.is_some();
                 rig.stream.memset_zeros(&mut slice)?;
                 rig.stream.synchronize()?;
                 // The others get the time to read the zeros. Only closing ends their wait.

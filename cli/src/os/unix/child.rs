@@ -9,7 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
-use rustix::process::{self, Resource, Rlimit};
+use rustix::process;
 
 use crate::os::{self, Limit};
 
@@ -32,19 +32,11 @@ pub fn withhold_inherited_descriptors() -> io::Result<()> {
 }
 
 /// Starts a rank in a process group of its own, so that a script's `kill 0` reaches neither the other ranks nor the agent.
-pub fn spawn_rank(
-    command: &mut Command,
-    cpus: &[usize],
-    Limit { current, maximum }: Limit,
-) -> io::Result<Child> {
+pub fn spawn_rank(command: &mut Command, cpus: &[usize], descriptors: Limit) -> io::Result<Child> {
     // The last resort, for when the launcher and the agent are killed together.
     os::die_with_parent(command);
     // SAFETY: the hook makes one system call, and neither allocates nor locks.
-    unsafe {
-        command.pre_exec(move || {
-            Ok(process::setrlimit(Resource::Nofile, Rlimit { current, maximum })?)
-        })
-    };
+    unsafe { command.pre_exec(move || super::limits::set_descriptors(descriptors)) };
     if !cpus.is_empty() {
         os::bind_to(command, cpus);
     }

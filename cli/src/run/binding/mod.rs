@@ -1,11 +1,11 @@
 //! Divides a host's cores among its ranks. No I/O.
 
-use std::fmt::Write;
 use std::io;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::output::ranges;
 use crate::run::topology::{Level, Topology};
 
 // They read machines as Linux describes them.
@@ -155,12 +155,5 @@ fn share(group: &Topology, ranks: usize) -> Option<Vec<Topology>> {
 
 /// For example `cores 0-3,8`, numbered as for `taskset`.
 pub fn describe(cpus: &[usize]) -> String {
-    let mut text = String::from(if cpus.is_empty() { "not bound" } else { "cores" });
-    for (index, run) in cpus.chunk_by(|cpu, next| cpu + 1 == *next).enumerate() {
-        let _ = write!(text, "{}{}", if index == 0 { ' ' } else { ',' }, run[0]);
-        if let [_, .., last] = run {
-            let _ = write!(text, "-{last}");
-        }
-    }
-    text
+    if cpus.is_empty() { "not bound".into() } else { format!("cores {}", ranges(cpus, ",")) }
 }
