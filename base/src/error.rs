@@ -182,12 +182,8 @@ impl Cause {
         let missing =
             Vec::from_iter(missing.iter().take(Self::MOST_MISSING).map(|&rank| rank as u16));
         message.truncate(message.floor_char_boundary(Self::LONGEST + 600 - 2 * missing.len()));
-        Self {
-            kind: ErrorKind::TimedOut,
-            origin: missing.first().map(|&rank| rank.into()),
-            message,
-            missing,
-        }
+        let origin = missing.first().map(|&rank| rank.into());
+        Self { kind: ErrorKind::TimedOut, origin, message, missing }
     }
 
     /// The error for a group in which the origin has the number `rank`.
@@ -198,16 +194,9 @@ impl Cause {
     /// The error for a group in which `rank_of` gives each world rank's number.
     pub fn into_error_by(self, rank_of: impl Fn(usize) -> Option<usize>) -> Error {
         let Self { kind, origin: world_rank, message, missing } = self;
-        let (rank, missing) = (
-            world_rank.and_then(&rank_of),
-            missing.into_iter().filter_map(|it| rank_of(it.into())).collect(),
-        );
-        Error(Arc::new(Details {
-            kind,
-            rank,
-            world_rank,
-            missing,
-            error: printable(&message).into(),
-        }))
+        let rank = world_rank.and_then(&rank_of);
+        let missing = missing.into_iter().filter_map(|it| rank_of(it.into())).collect();
+        let error = printable(&message).into();
+        Error(Arc::new(Details { kind, rank, world_rank, missing, error }))
     }
 }

@@ -76,9 +76,9 @@ pub fn decode<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 fn decode_as<T: Serialize + DeserializeOwned>(bytes: &[u8], dialect: Dialect) -> Result<T> {
     let mut decoder = Decoder::new(bytes, dialect)?;
     let value = decoder.whole()?;
-    if !decoder.is_exact() {
+    if !decoder.is_exact {
         let mut again = Encoded::new();
-        let form = Form { is_readable: decoder.is_readable(), omits_bulk: true };
+        let form = Form { is_readable: decoder.is_readable, omits_bulk: true };
         Encoder::run(&value, form, &mut again)?;
         compare::same_value(bytes, &again)?;
     }

@@ -89,7 +89,7 @@ pub fn vouch_for(stream: &impl std::os::fd::AsRawFd) -> Option<(bool, i32)> {
 /// Connects to `rankwire run`.
 pub fn connect_to_launcher(name: &str) -> io::Result<LocalStream> {
     let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)?;
-    if let Ok(launcher) = socket_peer(&stream) {
+    if let Some(launcher) = peer_process(&stream).ok().and_then(process::Pid::from_raw) {
         LAUNCHER.get_or_init(|| launcher);
     }
     Ok(OwnedFd::from(stream).into())
@@ -107,11 +107,6 @@ pub fn let_launched_processes_read() -> bool {
     let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
     scope.map_or(true, |scope| scope.trim() == "1")
         && process::set_ptracer(PTracer::ProcessID(launcher)).is_ok()
-}
-
-fn socket_peer(stream: &UnixStream) -> io::Result<process::Pid> {
-    let pid = peer_process(stream)?;
-    process::Pid::from_raw(pid).ok_or_else(|| io::ErrorKind::NotFound.into())
 }
 
 /// The process at the other end of a Unix socket, or 0 if it is in another PID namespace.

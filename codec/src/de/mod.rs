@@ -30,8 +30,8 @@ pub(crate) struct Decoder<'de> {
     /// The next value's tag, if that has been read or is implied by a run.
     known: Option<Tag>,
     dialect: Dialect,
-    is_readable: bool,
-    is_exact: bool,
+    pub is_readable: bool,
+    pub is_exact: bool,
     depth: Depth,
 }
 
@@ -54,14 +54,6 @@ impl<'de> Decoder<'de> {
             0 => Ok(value),
             _ => Err(Error::new("more was sent than the receiver reads")),
         }
-    }
-
-    pub fn is_exact(&self) -> bool {
-        self.is_exact
-    }
-
-    pub fn is_readable(&self) -> bool {
-        self.is_readable
     }
 
     #[inline(always)]
@@ -259,14 +251,8 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
         deserialize_f64: F64 => visit_f64(f64);
     }
 
-    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        match self.eat(Tag::Bool) {
-            true => visitor.visit_bool(self.boolean()?),
-            false => self.deserialize_any(visitor),
-        }
-    }
-
     scalars! {
+        deserialize_bool: Bool => visit_bool(|it| it.boolean()?);
         deserialize_char: Char => visit_char(|it| it.character()?);
         deserialize_str: Str => visit_borrowed_str(|it| text(it.reader.counted()?)?);
         deserialize_string: Str => visit_borrowed_str(|it| text(it.reader.counted()?)?);

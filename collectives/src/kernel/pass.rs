@@ -53,74 +53,58 @@ where
             ([In::Partial::default(); LANES], [In::Partial::default()]);
         for block in 0..blocks {
             // SAFETY: the block ends within `count`, and the caller vouches for the rest.
-            unsafe {
-                reduce_block::<I, In, Rest, Op, Out, LANES>(
-                    out,
-                    first,
-                    rest,
-                    block * LANES,
-                    ranks,
-                    &mut carries,
-                )
-            }
+            unsafe { Self::block::<I, LANES>(out, first, rest, block * LANES, ranks, &mut carries) }
         }
         for index in blocks * LANES..count {
             // SAFETY: `index` is below `count`, and the caller vouches for the rest.
-            unsafe {
-                reduce_block::<I, In, Rest, Op, Out, 1>(
-                    out,
-                    first,
-                    rest,
-                    index,
-                    ranks,
-                    &mut last_carry,
-                )
-            }
+            unsafe { Self::block::<I, 1>(out, first, rest, index, ranks, &mut last_carry) }
         }
         Op::CHECKS && carries.into_iter().fold(last_carry[0], Number::or).has_top_bit()
     }
 }
 
-/// # Safety
-///
-/// The CPU must have `I`, and all pointers must be valid for `start + N` values of their format.
-#[inline(always)]
-unsafe fn reduce_block<I, In, Rest, Op, Out, const N: usize>(
-    out: *mut u8,
-    first: *const u8,
-    rest: &[*const u8],
-    start: usize,
-    [mut ranks, ranks_of_each]: [usize; 2],
-    carries: &mut [In::Partial; N],
-) where
-    I: Conversions,
+impl<In, Op, Out, const LANES: usize, Rest> Reduce<In, Op, Out, LANES, Rest>
+where
     In: Format,
     Rest: Format<Partial = In::Partial>,
     Op: Operation<In::Partial>,
     Out: Format<Partial = In::Partial>,
 {
-    keep_iterations_apart();
-    // SAFETY: the caller vouches for the CPU and the range.
-    let mut partials = unsafe { load::<I, In, N>(first, start) };
-    for &source in rest {
+    /// # Safety
+    ///
+    /// The CPU must have `I`, and all pointers must be valid for `start + N` values of their format.
+    #[inline(always)]
+    unsafe fn block<I: Conversions, const N: usize>(
+        out: *mut u8,
+        first: *const u8,
+        rest: &[*const u8],
+        start: usize,
+        [mut ranks, ranks_of_each]: [usize; 2],
+        carries: &mut [In::Partial; N],
+    ) {
         keep_iterations_apart();
-        // SAFETY: as for the first source.
-        let operands = unsafe { load::<I, Rest, N>(source, start) };
-        for lane in 0..N {
-            let (left, right) = (partials[lane], operands[lane]);
-            partials[lane] = Op::apply(left, right, [ranks, ranks_of_each]);
-            if Op::CHECKS {
-                carries[lane] = carries[lane].or(Op::carry(left, right, partials[lane]));
+        // SAFETY: the caller vouches for the CPU and the range.
+        let mut partials = unsafe { load::<I, In, N>(first, start) };
+        for &source in rest {
+            keep_iterations_apart();
+            // SAFETY: as for the first source.
+            let operands = unsafe { load::<I, Rest, N>(source, start) };
+            for lane in 0..N {
+                let (left, right) = (partials[lane], operands[lane]);
+                partials[lane] = Op::apply(left, right, [ranks, ranks_of_each]);
+                if Op::CHECKS {
+                    carries[lane] = carries[lane].or(Op::carry(left, right, partials[lane]));
+                }
             }
+            ranks += ranks_of_each;
         }
-        ranks += ranks_of_each;
-    }
-    // Every operator keeps a NaN a NaN, so making it canonical once is enough.
-    let results = map_lanes(partials, |partial| Op::conclude(partial, ranks).canonical());
-    // SAFETY: the caller vouches for the CPU and the range, and the write needs no alignment.
-    unsafe {
-        let block = out.cast::<Out::Stored>().add(start).cast::<[Out::Stored; N]>();
-        block.write_unaligned(Out::narrow::<I, N>(results));
+        // Every operator keeps a NaN a NaN, so making it canonical once is enough.
+        let results = map_lanes(partials, |partial| Op::conclude(partial, ranks).canonical());
+        // SAFETY: the caller vouches for the CPU and the range, and the write needs no alignment.
+        unsafe {
+            let block = out.cast::<Out::Stored>().add(start).cast::<[Out::Stored; N]>();
+            block.write_unaligned(Out::narrow::<I, N>(results));
+        }
     }
 }
 

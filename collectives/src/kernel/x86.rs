@@ -26,7 +26,12 @@ impl InstructionSet for Avx2 {
     entry_points!("avx2,f16c");
 }
 
-impl Conversions for Avx2 {
+/// An instruction set that includes F16C.
+trait HasF16c {}
+impl HasF16c for Avx2 {}
+impl HasF16c for Avx512 {}
+
+impl<I: HasF16c> Conversions for I {
     #[inline(always)]
     unsafe fn widen_f16<const N: usize>(halves: [u16; N]) -> [f32; N] {
         let mut floats = [0.0; N];
@@ -79,18 +84,4 @@ impl Avx512 {
 
 impl InstructionSet for Avx512 {
     entry_points!("avx2,f16c,avx512f,avx512bw,avx512dq,avx512vl");
-}
-
-impl Conversions for Avx512 {
-    #[inline(always)]
-    unsafe fn widen_f16<const N: usize>(halves: [u16; N]) -> [f32; N] {
-        // SAFETY: this instruction set includes that one.
-        unsafe { Avx2::widen_f16(halves) }
-    }
-
-    #[inline(always)]
-    unsafe fn narrow_f16<const N: usize>(floats: [f32; N]) -> [u16; N] {
-        // SAFETY: this instruction set includes that one.
-        unsafe { Avx2::narrow_f16(floats) }
-    }
 }
