@@ -339,12 +339,8 @@ impl Description {
         let operator = |of: &Self| of.operator_and_facts & CUSTOM_OPERATOR;
         if self.operation != other.operation {
             let name = |of: &Self| of.operation().map_or("an unknown one", |it| it.name());
-            (
-                "operation",
-                both(&|of| {
-                    format!("{}{}", name(of), if of.is_enqueued() { " on a stream" } else { "" })
-                }),
-            )
+            let place = |of: &Self| if of.is_enqueued() { " on a stream" } else { "" };
+            ("operation", both(&|of| format!("{}{}", name(of), place(of))))
         } else if (self.element, identities[0].element) != (other.element, identities[1].element) {
             let [ours, theirs] = type_names;
             let theirs = other.numeric().map_or(theirs.into(), |(name, _)| name);
@@ -355,10 +351,8 @@ impl Description {
                 |of: &Self| Operator::ALL.into_iter().find(|&known| known as u8 == operator(of));
             ("operator", both(&|of| builtin(of).map_or("op::from_fn", Operator::name).into()))
         } else if self.len == other.len && identities[0].parts != identities[1].parts {
-            (
-                "lengths of the parts",
-                identities.map(|of| format!("lengths that hash to {:x}", of.parts)),
-            )
+            let lengths = |of: Identity| format!("lengths that hash to {:x}", of.parts);
+            ("lengths of the parts", identities.map(lengths))
         } else if self.root != other.root {
             ("root", both(&|of| format!("root {}", of.root)))
         } else if self.has_other_counts(other) {

@@ -75,7 +75,7 @@ impl Collective {
             identity: Identity { element: element.fingerprint, parts: 0 },
             type_name: element.name,
             element_size: element.size,
-            plan: Plan::new(call.size(), call.group().placement(), tuning),
+            plan: Plan { size: call.size(), placement: call.group().placement(), tuning },
             call,
             meets_device: false,
             has_other_counts: false,
@@ -129,6 +129,11 @@ impl Collective {
     fn select(&self, task: Task, len: usize, reduction: Option<Reduction<'_>>) -> Algorithm {
         let facts = self.facts(task, len, reduction);
         facts.choose().note(self.call.group(), &facts)
+    }
+
+    /// Whether `RANKWIRE_VERIFY` is on.
+    fn verifies(&self) -> bool {
+        self.call.group().engine().roster().verify
     }
 
     /// This rank, and the number of ranks.

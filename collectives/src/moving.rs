@@ -35,20 +35,17 @@ impl Collective {
         (self.description.len, self.description.root) = (len as u64, root as u16);
         if self.piggybacks(Task::Gather, len.saturating_mul(size), None) {
             let mut spare = Scratch::new(if rank == root { 0 } else { size * len });
-            return self
-                .collect_inline(input, if rank == root { output } else { &mut spare })
-                .await;
+            let all = if rank == root { output } else { &mut spare };
+            return self.collect_inline(input, all).await;
         }
         self.preflight_for(Task::Gather, len.saturating_mul(size)).await?;
         if self.meets_device {
-            return self
-                .in_stages(Flow::Gather(root), Operands::on_host(Some(input), output))
-                .await;
+            let operands = Operands::on_host(Some(input), output);
+            return self.in_stages(Flow::Gather(root), operands).await;
         }
         let mut blocks =
             split::slices(output, (0..size).map(|_| if rank == root { len } else { 0 }));
-        self.gather_blocks(input, &mut blocks, root, self.select(Task::Gather, len * size, None))
-            .await
+        self.gather_blocks(input, &mut blocks, root, len * size).await
     }
 
     /// Leaves in each rank's `output` its block of the root's `input`.
@@ -64,15 +61,13 @@ impl Collective {
         }
         self.preflight_for(Task::Scatter, len.saturating_mul(size)).await?;
         if self.meets_device {
-            return self
-                .in_stages(Flow::Scatter(root), Operands::on_host(Some(input), output))
-                .await;
+            let operands = Operands::on_host(Some(input), output);
+            return self.in_stages(Flow::Scatter(root), operands).await;
         }
         let blocks: Vec<_> = (0..size)
             .map(|to| if rank == root { &input[to * len..][..len] } else { &[] })
             .collect();
-        self.scatter_blocks(&blocks, output, root, self.select(Task::Scatter, len * size, None))
-            .await
+        self.scatter_blocks(&blocks, output, root, len * size).await
     }
 
     /// Leaves block `r` of rank `s`'s `input` in block `s` of rank `r`'s `output`.
@@ -82,12 +77,8 @@ impl Collective {
         if self.piggybacks(Task::Alltoall, input.len(), None) {
             let [own, other] = [rank, 1 - rank].map(|block| block * half..(block + 1) * half);
             output[own.clone()].fill_from(&input[own]);
-            return self
-                .preflight(&mut Swap {
-                    outgoing: &input[other.clone()],
-                    incoming: &mut output[other],
-                })
-                .await;
+            let (outgoing, incoming) = (&input[other.clone()], &mut output[other]);
+            return self.preflight(&mut Swap { outgoing, incoming }).await;
         }
         self.preflight_for(Task::Alltoall, input.len()).await?;
         if self.meets_device {
@@ -177,31 +168,33 @@ impl Collective {
         }
     }
 
-    /// `blocks` are all empty except on the root.
+    /// `blocks` are all empty except on the root. The algorithm is chosen for `len` bytes in all.
     pub(crate) async fn gather_blocks(
         &mut self,
         own: &[u8],
         blocks: &mut [&mut [u8]],
         root: usize,
-        algorithm: Algorithm,
+        len: usize,
     ) -> Outcome {
+        let algorithm = self.select(Task::Gather, len, None);
         self.exchange(&only(self.call.size(), root, own), blocks, algorithm).await
     }
 
-    /// `blocks` are all empty except on the root.
+    /// `blocks` are all empty except on the root. The algorithm is chosen for `len` bytes in all.
     pub(crate) async fn scatter_blocks(
         &mut self,
         blocks: &[&[u8]],
         own: &mut [u8],
         root: usize,
-        algorithm: Algorithm,
+        len: usize,
     ) -> Outcome {
+        let algorithm = self.select(Task::Scatter, len, None);
         self.exchange(blocks, &mut only(self.call.size(), root, own), algorithm).await
     }
 }
 
 /// One slice per rank, all empty but that of `rank`.
-fn only<S: Default>(size: usize, rank: usize, slice: S) -> Vec<S> {
+pub(crate) fn only<S: Default>(size: usize, rank: usize, slice: S) -> Vec<S> {
     let mut slices: Vec<_> = (0..size).map(|_| S::default()).collect();
     slices[rank] = slice;
     slices

@@ -90,11 +90,6 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    #[inline]
-    pub fn new(size: usize, placement: Placement, tuning: Tuning) -> Self {
-        Self { size, placement, tuning }
-    }
-
     pub fn costs(&self) -> Costs {
         let mut costs = match self.placement {
             Placement { shares_memory: true, .. } => MEMORY,

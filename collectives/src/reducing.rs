@@ -10,6 +10,7 @@ use crate::{
     Algorithm, Buffers, Collective, Flow, Operands, Outcome, Reduction,
     algorithm::memory::{Slice, SliceMut},
     inline::{Nothing, Prefix, Total},
+    moving::only,
     reduction::Side,
     scratch::Scratch,
     select::{Facts, SEGMENT, Task},
@@ -177,17 +178,14 @@ impl Collective {
                     .await?;
             } else {
                 let mut packed = Scratch::new(len);
-                let lens: Vec<_> = runs.iter().map(|run| run.len()).collect();
-                for (slot, run) in split::slices(&mut packed, lens.clone()).into_iter().zip(&runs) {
+                let slots = split::slices(&mut packed, runs.iter().map(|run| run.len()));
+                for (slot, run) in slots.into_iter().zip(&runs) {
                     slot.fill_from(run);
                 }
-                self.allreduce_any(
-                    &mut Buffers { input: None, output: &mut packed },
-                    reduction,
-                    agreed,
-                )
-                .await?;
-                for (slot, run) in split::slices(&mut packed, lens).into_iter().zip(runs) {
+                let mut buffers = Buffers { input: None, output: &mut packed };
+                self.allreduce_any(&mut buffers, reduction, agreed).await?;
+                let slots = split::slices(&mut packed, runs.iter().map(|run| run.len()));
+                for (slot, run) in slots.into_iter().zip(runs) {
                     run.fill_from(slot);
                 }
             }
@@ -204,12 +202,9 @@ impl Collective {
         algorithm: Algorithm,
     ) -> Outcome {
         if algorithm == Algorithm::Direct {
-            let (shares, size) =
-                (Vec::from_iter(shares.iter().map(|share| Slice::Host(share))), self.call.size());
-            if self
-                .reduce_scatter_direct(&shares, SliceMut::Host(output), (reduction, size), None)
-                .await?
-            {
+            let shares = Vec::from_iter(shares.iter().map(|share| Slice::Host(share)));
+            let (output, size) = (SliceMut::Host(output), self.call.size());
+            if self.reduce_scatter_direct(&shares, output, (reduction, size), None).await? {
                 return Ok(());
             }
         }
@@ -234,9 +229,8 @@ impl Collective {
         }
         self.preflight_for(Task::ReduceScatter, input.len()).await?;
         if self.meets_device {
-            return self
-                .in_stages(Flow::ReduceScatter(reduction), Operands::on_host(Some(input), output))
-                .await;
+            let operands = Operands::on_host(Some(input), output);
+            return self.in_stages(Flow::ReduceScatter(reduction), operands).await;
         }
         let shares: Vec<_> = (0..size).map(|owner| &input[owner * len..][..len]).collect();
         self.reduce_scatter_blocks(&shares, output, reduction).await
@@ -249,11 +243,8 @@ impl Collective {
         output: &mut [u8],
         reduction: Reduction<'_>,
     ) -> Outcome {
-        let algorithm = self.select(
-            Task::ReduceScatter,
-            shares.iter().map(|it| it.len()).sum(),
-            Some(reduction),
-        );
+        let len = shares.iter().map(|it| it.len()).sum();
+        let algorithm = self.select(Task::ReduceScatter, len, Some(reduction));
         if algorithm == Algorithm::Hierarchical {
             return Box::pin(self.reduce_scatter_hierarchical(shares, output, reduction)).await;
         }
@@ -282,9 +273,8 @@ impl Collective {
         }
         self.preflight_for(Task::Reduce, bytes.len()).await?;
         if self.meets_device {
-            return self
-                .in_stages(Flow::Reduce(reduction, root), Operands::on_host(None, bytes))
-                .await;
+            let operands = Operands::on_host(None, bytes);
+            return self.in_stages(Flow::Reduce(reduction, root), operands).await;
         }
         let algorithm = self.select(Task::Reduce, bytes.len(), Some(reduction));
         if algorithm == Algorithm::Hierarchical {
@@ -299,13 +289,8 @@ impl Collective {
             let gathering =
                 Facts { is_shared: false, ..self.facts(Task::Gather, stage.len(), None) };
             let algorithm = gathering.choose().algorithm();
-            self.gather_blocks(
-                &reduced,
-                &mut split::slices(&mut bytes[stage.clone()], lens),
-                root,
-                algorithm,
-            )
-            .await?;
+            let mut blocks = split::slices(&mut bytes[stage.clone()], lens);
+            self.exchange(&only(size, root, &reduced[..]), &mut blocks, algorithm).await?;
         }
         Ok(())
     }
@@ -328,9 +313,8 @@ impl Collective {
         if !self.piggybacks(Task::Scan, bytes.len(), Some(reduction)) {
             self.preflight(&mut Nothing).await?;
             if self.meets_device {
-                return self
-                    .in_stages(Flow::Scan { reduction, inclusive }, Operands::on_host(None, bytes))
-                    .await;
+                let operands = Operands::on_host(None, bytes);
+                return self.in_stages(Flow::Scan { reduction, inclusive }, operands).await;
             }
             self.select(Task::Scan, bytes.len(), Some(reduction));
             return self.scan_chain(bytes, reduction, inclusive).await;

@@ -202,7 +202,7 @@ mod tests {
             hosts: 1,
             most_on_a_host: size as u32,
         };
-        let plan = Plan::new(size, placement, Tuning::default());
+        let plan = Plan { size, placement, tuning: Tuning::default() };
         Facts {
             plan,
             task: Allreduce,

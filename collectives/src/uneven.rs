@@ -63,8 +63,7 @@ impl Collective {
         let mut blocks = self.allocate_each(lens.iter().map(|&len| if keeps { len } else { 0 }))?;
         match root {
             Some(root) => {
-                let algorithm = self.select(Task::Gather, starts[size], None);
-                self.gather_blocks(own, &mut as_bytes(&mut blocks), root, algorithm).await?
+                self.gather_blocks(own, &mut as_bytes(&mut blocks), root, starts[size]).await?
             }
             None => self.allgather_blocks(Some(own), &mut as_bytes(&mut blocks)).await?,
         }
@@ -90,13 +89,7 @@ impl Collective {
             return Ok(bytemuck::pod_collect_to_vec(&all[starts[rank]..starts[rank + 1]]));
         }
         let mut own = self.allocate(lens[rank])?;
-        self.scatter_blocks(
-            blocks,
-            bytemuck::cast_slice_mut(&mut own),
-            root,
-            self.select(Task::Scatter, starts[size], None),
-        )
-        .await?;
+        self.scatter_blocks(blocks, bytemuck::cast_slice_mut(&mut own), root, starts[size]).await?;
         Ok(own)
     }
 

@@ -26,11 +26,8 @@ impl Collective {
                     let end = offset + before.len();
                     reduction.absorb((&mut through[offset..end], 1), (before, rank), Side::Left);
                     if !inclusive {
-                        reduction.finish(
-                            &mut chunk[offset / partial * element..end / partial * element],
-                            Some(before),
-                            rank,
-                        );
+                        let elements = offset / partial * element..end / partial * element;
+                        reduction.finish(&mut chunk[elements], Some(before), rank);
                     }
                 };
                 self.call.visit(rank - 1, len, partial, add).await?;

@@ -1,7 +1,5 @@
 //! Accounting for reads of a peer's memory, which pass through no link that could count or check them.
 
-use rankwire_core::group::Call;
-
 use super::memory::{Memory, Slice};
 use crate::{Collective, Outcome};
 
@@ -15,11 +13,9 @@ pub(super) struct Reads {
 }
 
 impl Reads {
-    pub fn new(call: &Call) -> Self {
-        Self {
-            verify: call.group().engine().roster().verify,
-            by_peer: vec![Default::default(); call.size()],
-        }
+    pub fn new(collective: &Collective) -> Self {
+        let by_peer = vec![Default::default(); collective.call.size()];
+        Self { verify: collective.verifies(), by_peer }
     }
 
     /// Notes that `len` bytes were read from `offset` on, with their `sum` if they are to be checked.

@@ -37,14 +37,8 @@ impl<'a> Reader<'a> {
     ) -> Self {
         let element = collective.element_size;
         let run = (COPIED_RUN.min(collective.plan.direct_share()) / element).max(1) * element;
-        Self {
-            inputs,
-            reduction,
-            rank: collective.call.rank(),
-            run,
-            reads: Reads::new(&collective.call),
-            copying: None,
-        }
+        let (rank, reads) = (collective.call.rank(), Reads::new(collective));
+        Self { inputs, reduction, rank, run, reads, copying: None }
     }
 
     /// Reduces `own` with what lies at `offset` in the peers' inputs.
@@ -145,12 +139,10 @@ impl Collective {
         // The extra turn reads nothing, and tells whether the last copies worked.
         for index in 0..=segments {
             let own = share(index, rank);
-            let reduced = own.start
-                + if own.is_empty() {
-                    0
-                } else {
-                    reader.reduce(buffers.part(own.clone()), own.start)
-                };
+            let mut reduced = own.start;
+            if !own.is_empty() {
+                reduced += reader.reduce(buffers.part(own.clone()), own.start);
+            }
             self.call.pause(size * own.len()).await;
             self.check_reads(|_| Slice::Host(buffers.input()), &mut reader.reads, &mut None)
                 .await?;
@@ -189,13 +181,8 @@ impl Collective {
         mut memory: Memory<'_, '_>,
     ) -> Outcome<bool> {
         let ((rank, size), len, mut could) = (self.place(), output.len(), true);
-        let inputs = self
-            .swap_keys(
-                |owner| shares[owner],
-                |peer| if peer < ranks { len } else { 0 },
-                &mut memory,
-            )
-            .await?;
+        let wanted = |peer| if peer < ranks { len } else { 0 };
+        let inputs = self.swap_keys(|owner| shares[owner], wanted, &mut memory).await?;
         let mut reader = Reader::new(self, &inputs[..ranks], reduction);
         match (shares[rank], output, &mut memory) {
             _ if len == 0 => {}
@@ -225,18 +212,14 @@ impl Collective {
     ) -> Outcome<bool> {
         let lens: Vec<_> = incoming.iter().map(SliceMut::len).collect();
         let remotes = self.swap_keys(|peer| outgoing[peer], |peer| lens[peer], &mut memory).await?;
-        let (mut could, mut reads) = (true, Reads::new(&self.call));
+        let (mut could, mut reads) = (true, Reads::new(self));
         for peer in self.others() {
             // A device copies by itself, so it keeps no task from running.
             let step = if memory.is_some() { lens[peer].max(1) } else { READ_PER_TURN };
             for run in split::chunks(0..lens[peer], step) {
                 let mut destination = incoming[peer].part(run.clone());
-                could = could
-                    && self.checked(destination.read(
-                        remotes[peer].as_ref(),
-                        run.start,
-                        &mut memory,
-                    ))?;
+                let from = remotes[peer].as_ref();
+                could = could && self.checked(destination.read(from, run.start, &mut memory))?;
                 if could {
                     let sum = if reads.verify {
                         Some(destination.checksum(&mut memory).await)

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use rankwire_transport_api::copy::FillFrom;
+use rankwire_transport_api::{copy::FillFrom, span::Span};
 
 use crate::{
     Buffers, Collective, Outcome, Reduction, doubling::Doubling, plan::Pace, reduction::Side,
@@ -36,12 +36,8 @@ fn cuts((rank, size): (usize, usize), len: usize, element: usize) -> Vec<Cut> {
             _ => return None,
         };
         share = kept.clone();
-        Some(Cut {
-            partner: round.partner,
-            kept,
-            given,
-            added: round.receives.map_or(0, |ranks| ranks.len()),
-        })
+        let added = round.receives.map_or(0, |ranks| ranks.len());
+        Some(Cut { partner: round.partner, kept, given, added })
     });
     cuts.collect()
 }
@@ -93,16 +89,12 @@ impl Collective {
             let side = if *partner < self.call.rank() { Side::Left } else { Side::Right };
             for (sent, received) in turns(given.len(), kept.len(), pace) {
                 self.call.send(*partner, &given[sent]).await?;
-                let chunk = &mut kept[received];
-                self.call
-                    .visit(*partner, chunk.len(), reduction.partial_size(), |offset, bytes| {
-                        reduction.absorb(
-                            (&mut chunk[offset..][..bytes.len()], held),
-                            (bytes, *added),
-                            side,
-                        )
-                    })
-                    .await?;
+                let (len, chunk) = (received.len(), &mut kept[received]);
+                let add = |offset: usize, bytes: Span<'_>| {
+                    let run = &mut chunk[offset..][..bytes.len()];
+                    reduction.absorb((run, held), (bytes, *added), side)
+                };
+                self.call.visit(*partner, len, reduction.partial_size(), add).await?;
             }
             held += added;
         }

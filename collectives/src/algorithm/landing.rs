@@ -19,11 +19,8 @@ impl Collective {
         (own, lens): (&[Slice<'_>], &[usize]),
         opened: &mut [Option<Remote>],
     ) -> Outcome {
-        let (group, Device { workspace, nics: Some(nics), .. }) =
-            (self.call.group().clone(), device)
-        else {
-            return Ok(());
-        };
+        let Device { workspace, nics: Some(nics), .. } = device else { return Ok(()) };
+        let group = self.call.group().clone();
         let place = |peer: usize| {
             let start: usize = lens[..peer].iter().map(|len| len.next_multiple_of(ALIGNMENT)).sum();
             start..start + lens[peer]
@@ -53,21 +50,15 @@ impl Collective {
         };
         // What it was reading may yet land.
         nics.landing = self.checked(fresh.await)?;
-        let mut transfers =
-            Transfers { workspace: *workspace, verify: group.engine().roster().verify };
-        let mut outgoing = Vec::from_iter(
-            own.iter()
-                .enumerate()
-                .map(|(peer, own)| Scratch::new(if peer == group.rank() { 0 } else { own.len() })),
-        );
+        let mut transfers = Transfers { workspace: *workspace, verify: self.verifies() };
+        let len_for = |peer: usize| if peer == group.rank() { 0 } else { own[peer].len() };
+        let mut outgoing = Vec::from_iter((0..own.len()).map(len_for).map(Scratch::new));
         for peer in self.others() {
             self.checked(transfers.read(&mut outgoing[peer], own[peer].range()).await)?;
         }
         let mut incoming = Vec::from_iter(lens.iter().map(|&len| Scratch::new(len)));
-        let (sent, mut received) = (
-            Vec::from_iter(outgoing.iter().map(|it| &it[..])),
-            Vec::from_iter(incoming.iter_mut().map(|it| &mut it[..])),
-        );
+        let sent = Vec::from_iter(outgoing.iter().map(|it| &it[..]));
+        let mut received = Vec::from_iter(incoming.iter_mut().map(|it| &mut it[..]));
         self.exchange(&sent, &mut received, Algorithm::Pairwise).await?;
         for peer in self.others().filter(|&peer| lens[peer] > 0) {
             let landed = nics.landing.range.part(place(peer));

@@ -227,11 +227,8 @@ impl Collective {
             let (key, offset) =
                 (&mut key[..word[0].into()], (u64::from_le_bytes(word) >> 8) as usize);
             self.call.receive(peer, key).await?;
-            let (Some(key), group, end) =
-                (RemoteKey::from_bytes(key), self.call.group(), offset + wanted(peer))
-            else {
-                continue;
-            };
+            let Some(key) = RemoteKey::from_bytes(key) else { continue };
+            let (group, end) = (self.call.group(), offset + wanted(peer));
             opened[peer] = match memory {
                 None => group.open(peer, &key, end).await.map(Remote::Host),
                 Some(_) if key.is_for_nic() => {
@@ -239,23 +236,16 @@ impl Collective {
                     continue;
                 }
                 Some(device) => {
-                    let all = Box::pin(group.engine().devices().open(
-                        device.workspace,
-                        group.members()[peer],
-                        key,
-                        end,
-                    ))
-                    .await;
+                    let (devices, peer) = (group.engine().devices(), group.members()[peer]);
+                    let all = Box::pin(devices.open(device.workspace, peer, key, end)).await;
                     all.map(|all| Remote::Device(all.part(offset..end)))
                 }
             };
         }
         if let Some(device) = memory.as_mut().filter(|device| device.nics.is_some()) {
-            let lens = Vec::from_iter(
-                (0..self.call.size())
-                    .map(|peer| if peer == self.call.rank() { 0 } else { wanted(peer) }),
-            );
-            let own = Vec::from_iter((0..self.call.size()).map(own));
+            let (rank, size) = self.place();
+            let lens = Vec::from_iter((0..size).map(|it| if it == rank { 0 } else { wanted(it) }));
+            let own = Vec::from_iter((0..size).map(own));
             Box::pin(self.land(device, &far, (&own, &lens), &mut opened)).await?;
         }
         Ok(opened)

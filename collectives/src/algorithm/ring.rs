@@ -39,21 +39,13 @@ impl Collective {
             let segment = split::part(&all, element, segments, segment);
             split::part(&split::part(&segment, element, size, block % size), element, chunks, index)
         };
-        let mut partials = Scratch::new(if reduction.widens() {
-            reduction.widened(chunk + split::ROUNDING)
-        } else {
-            0
-        });
+        let longest = reduction.widened(chunk + split::ROUNDING);
+        let mut partials = Scratch::new(if reduction.widens() { longest } else { 0 });
 
         let last_step = 2 * size - 3;
         for index in 0..chunks {
-            self.start_round(
-                next,
-                &buffers.input()[chunk_of(0, rank, index)],
-                reduction,
-                &mut partials,
-            )
-            .await?;
+            let first = &buffers.input()[chunk_of(0, rank, index)];
+            self.start_round(next, first, reduction, &mut partials).await?;
         }
         for segment in 0..segments {
             for step in 0..=last_step {

@@ -72,13 +72,10 @@ impl Collective {
         match (flow, input) {
             _ if !piggybacks => {}
             (Flow::ReduceScatter(reduction), Some(input)) => {
-                let (all, Range { start, end }) =
-                    (self.total(input, reduction).await?, layout.read[rank].clone());
-                reduction.finish(
-                    output,
-                    Some(all[reduction.widened(start)..reduction.widened(end)].into()),
-                    size,
-                );
+                let all = self.total(input, reduction).await?;
+                let Range { start, end } = layout.read[rank];
+                let own = &all[reduction.widened(start)..reduction.widened(end)];
+                reduction.finish(output, Some(own.into()), size);
                 return Ok(());
             }
             _ => {
@@ -166,23 +163,11 @@ impl Collective {
             }
             Flow::Gather(root) => {
                 outputs.resize_with(size, Default::default);
-                self.gather_blocks(
-                    inputs[0],
-                    &mut outputs,
-                    root,
-                    self.select(Task::Gather, len, None),
-                )
-                .await
+                self.gather_blocks(inputs[0], &mut outputs, root, len).await
             }
             Flow::Scatter(root) => {
                 inputs.resize(size, &[]);
-                self.scatter_blocks(
-                    &inputs,
-                    outputs[0],
-                    root,
-                    self.select(Task::Scatter, len, None),
-                )
-                .await
+                self.scatter_blocks(&inputs, outputs[0], root, len).await
             }
             _ => match self.select(Task::Alltoall, len, None) {
                 Algorithm::Bruck => {

@@ -46,11 +46,8 @@ impl Collective {
             _ => (Task::Alltoall, true),
         };
         let with_peer = |peer| {
-            hash(rank, peer, layout.sent(flow, peer)).wrapping_sub(hash(
-                peer,
-                rank,
-                layout.received(flow, peer),
-            ))
+            let sent = hash(rank, peer, layout.sent(flow, peer));
+            sent.wrapping_sub(hash(peer, rank, layout.received(flow, peer)))
         };
         let balance =
             (0..if is_pairwise { size } else { 0 }).map(with_peer).fold(0, u64::wrapping_add);
@@ -68,12 +65,8 @@ impl Collective {
             Some(_) => (3, Reduction::Custom(&of_three)),
             None => (2, Reduction::Custom(&of_two)),
         };
-        self.preflight(&mut Total::new(
-            bytemuck::cast_slice_mut(&mut words[..len]),
-            reduction,
-            rank,
-        ))
-        .await?;
+        let partials = bytemuck::cast_slice_mut(&mut words[..len]);
+        self.preflight(&mut Total::new(partials, reduction, rank)).await?;
         if words[BALANCE] != 0 || words[FINGERPRINT] == DIFFERENT {
             Box::pin(self.find_disagreement(flow, layout)).await?;
         }
@@ -100,13 +93,11 @@ impl Collective {
             let is_other = |it: &[u64; 2]| ![0, layout.fingerprint].contains(&it[1]);
             let peer = heard.iter().position(is_other).filter(|_| flow.root() == Some(rank))?;
             let (root, other) = (group.describe(rank), group.describe(peer));
-            Some((
-                peer,
-                format!(
-                    "{root} has {} at {site}, and {other} has others. Give the root's, or none",
-                    layout.describe()
-                ),
-            ))
+            let counts = layout.describe();
+            let found = format!(
+                "{root} has {counts} at {site}, and {other} has others. Give the root's, or none"
+            );
+            Some((peer, found))
         };
         match heard.iter().enumerate().find_map(difference).or_else(other_list) {
             Some((peer, found)) => {

@@ -48,7 +48,7 @@ impl Collective {
         operands: &mut Operands<'_>,
         staging: &mut Staging,
     ) -> Outcome<bool> {
-        let ((rank, size), verify) = (self.place(), self.call.group().engine().roster().verify);
+        let ((rank, size), verify) = (self.place(), self.verifies());
         let (blocks, element) = (flow.most_blocks(size), flow.element_size());
         let is_able = self.call.group().engine().devices().is_allowed()
             && staging.device.is_some()
@@ -139,26 +139,17 @@ impl Collective {
                     .map(|reader| if reader >= rank { inputs[0] } else { nothing })
                     .collect();
                 let result = results.range().part(0..if ranks > 0 { len } else { 0 });
-                let could = self
-                    .reduce_scatter_direct(
-                        &shares,
-                        SliceMut::Device(result),
-                        (reduction, ranks),
-                        Some(&mut stages.device),
-                    )
-                    .await?;
+                let (output, memory) = (SliceMut::Device(result), Some(&mut stages.device));
+                let could =
+                    self.reduce_scatter_direct(&shares, output, (reduction, ranks), memory).await?;
                 return self.checked(stages.deliver(result, run.start).await).map(|()| could);
             }
             Flow::ReduceScatter(reduction) => {
                 let output = stages.operands.on_device(Side::Output, in_block(0));
                 let output = SliceMut::Device(output.first().map_or(DeviceRange::EMPTY, |it| it.0));
+                let memory = Some(&mut stages.device);
                 return self
-                    .reduce_scatter_direct(
-                        &inputs,
-                        output,
-                        (reduction, size),
-                        Some(&mut stages.device),
-                    )
+                    .reduce_scatter_direct(&inputs, output, (reduction, size), memory)
                     .await;
             }
             // Each rank gets a share to its results, and the others then collect those.
@@ -173,20 +164,13 @@ impl Collective {
                 let memory = Some(&mut stages.device);
                 let could = match (flow.reduction(), flow.root().unwrap_or(0)) {
                     (Some(reduction), _) => {
-                        self.reduce_scatter_direct(
-                            &shares,
-                            SliceMut::Device(own.range()),
-                            (reduction, size),
-                            memory,
-                        )
-                        .await?
+                        let own = SliceMut::Device(own.range());
+                        self.reduce_scatter_direct(&shares, own, (reduction, size), memory).await?
                     }
                     (None, root) => {
-                        let mut incoming: Vec<_> = (0..size)
-                            .map(|from| {
-                                SliceMut::Device(if from == root { own } else { nothing }.range())
-                            })
-                            .collect();
+                        let part = |from| if from == root { own } else { nothing }.range();
+                        let mut incoming: Vec<_> =
+                            (0..size).map(part).map(SliceMut::Device).collect();
                         self.exchange_direct(&shares, &mut incoming, memory).await?
                     }
                 };

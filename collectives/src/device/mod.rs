@@ -86,10 +86,8 @@ impl Collective {
         Box::pin(async move {
             let (size, longest) = (self.call.size(), operands.layout.map(|it| it.longest));
             let len = longest.unwrap_or(self.description.len as usize);
-            let (block, facts) = (
-                longest.unwrap_or(flow.block_len(len, size)),
-                self.facts(Task::OnDevices, len, flow.reduction()),
-            );
+            let block = longest.unwrap_or(flow.block_len(len, size));
+            let facts = self.facts(Task::OnDevices, len, flow.reduction());
             let overflow = flow.reduction().and_then(|reduction| self.overflow_of(reduction));
             let flow = flow.noting(overflow.as_deref());
             let mut staging = Staging::new(self.checked(operands.lease().await)?);

@@ -200,10 +200,8 @@ impl<'a> Operands<'a> {
         staging: &mut Staging,
         verify: bool,
     ) -> io::Result<()> {
-        let (from, to) = (
-            self.on_device(Side::Input, range.clone()),
-            self.on_device(Side::Output, start..start + range.len()),
-        );
+        let from = self.on_device(Side::Input, range.clone());
+        let to = self.on_device(Side::Output, start..start + range.len());
         if let (&[(from, _)], &[(to, _)], false) = (&from[..], &to[..], verify) {
             staging.workspace().copy(DeviceStream::In, to, from)?;
             return staging.finish().await;

@@ -80,7 +80,7 @@ impl Collective {
                 if is_shared_out { half / blocks / size + ALIGNMENT } else { half / blocks };
             // Partial results may be twice as long as elements, and each operand may need a copy.
             let spare = share
-                * if engine.roster().verify {
+                * if self.verifies() {
                     2 + size
                 } else {
                     2 * usize::from(size > workspace.most_sources())

@@ -20,7 +20,7 @@ impl Collective {
             && self.call.size() <= MOST_RANKS_SCHEDULED
             && flow.reduction().is_none_or(|it| it.operator().is_some())
             && self.plan.tuning.algorithm != Some(Algorithm::Staged)
-            && !self.call.group().engine().roster().verify
+            && !self.verifies()
     }
 
     /// The names of the operator and the type that the call's kernel reduces with.
@@ -88,10 +88,8 @@ impl Collective {
         });
         let has_overflowed = ending.await?;
         overflow.inspect(|overflow| overflow.note(has_overflowed));
-        Choice::resident().note(
-            self.call.group(),
-            &self.facts(Task::OnDevices, operands.size(Side::Output), flow.reduction()),
-        );
+        let facts = self.facts(Task::OnDevices, operands.size(Side::Output), flow.reduction());
+        Choice::resident().note(self.call.group(), &facts);
         // A kernel that was released goes on to the next call, whose bytes its peers would take for this one's.
         self.confirm_reads().await
     }
@@ -104,10 +102,9 @@ impl Collective {
     ) -> Outcome<bool> {
         let mut workspace =
             self.checked(operands.lease().await)?.expect("the buffers are on a device");
-        let ((ring, key), mut device) = (
-            resident.ring(),
-            Device { workspace: &mut *workspace, nics: None, spare: DeviceRange::EMPTY },
-        );
+        let (ring, key) = resident.ring();
+        let mut device =
+            Device { workspace: &mut *workspace, nics: None, spare: DeviceRange::EMPTY };
         let opened =
             self.swap_keys(|_| Slice::Device(ring, &key, 0), |_| 1, &mut Some(&mut device)).await?;
         let rings = opened.into_iter().enumerate().map(|(peer, opened)| match opened {

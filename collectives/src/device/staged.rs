@@ -20,7 +20,7 @@ impl Collective {
         layout: Option<&mut Layout>,
         mut operands: Operands<'_>,
     ) -> Outcome {
-        let verify = self.call.group().engine().roster().verify;
+        let verify = self.verifies();
         let mut staging = Staging::new(self.checked(operands.lease().await)?);
         let all = 0..operands.size(Side::Input);
         let mut input =
@@ -51,7 +51,7 @@ impl Collective {
         mut operands: Operands<'_>,
     ) -> Outcome {
         let (own, other) = (self.call.rank(), 1 - self.call.rank());
-        let (verify, written) = (self.call.group().engine().roster().verify, &layout.written);
+        let (verify, written) = (self.verifies(), &layout.written);
         let staging = &mut Staging::new(self.checked(operands.lease().await)?);
         let outgoing = self.checked(
             operands.read(Side::Input, layout.read[other].clone(), staging, verify).await,
@@ -72,11 +72,8 @@ impl Collective {
         operands: &mut Operands<'_>,
         staging: &mut Staging,
     ) -> Outcome {
-        let (element, blocks, verify) = (
-            flow.element_size(),
-            flow.most_blocks(self.call.size()),
-            self.call.group().engine().roster().verify,
-        );
+        let (element, verify) = (flow.element_size(), self.verifies());
+        let blocks = flow.most_blocks(self.call.size());
         let [read, written] = flow.blocks(self.place());
         // On one host, a result has the same bits whether the devices reach each other or not.
         if self.plan.placement.one_host && flow.reduction().is_some() {
@@ -105,48 +102,37 @@ impl Collective {
             self.checked(staging.finish().await)?;
             let [fetched, delivered] =
                 [1, 2].map(|behind| stage.checked_sub(behind).unwrap_or(count));
-            for (side, (run, at)) in runs(fetched, Side::Input)
-                .map(|it| (Side::Input, it))
-                .chain(runs(delivered, Side::Output).map(|it| (Side::Output, it)))
-                .filter(|_| verify)
-            {
-                self.checked(operands.compare(side, run, staging, at).await)?;
+            if verify {
+                for (stage, side) in [(fetched, Side::Input), (delivered, Side::Output)] {
+                    for (run, at) in runs(stage, side) {
+                        self.checked(operands.compare(side, run, staging, at).await)?;
+                    }
+                }
             }
-            self.checked(
-                runs(stage, Side::Input)
-                    .try_for_each(|(run, at)| operands.fetch(run, staging, at))
-                    .and_then(|()| staging.submit()),
-            )?;
+            for (run, at) in runs(stage, Side::Input) {
+                self.checked(operands.fetch(run, staging, at))?;
+            }
+            self.checked(staging.submit())?;
             if fetched < count {
                 let (len, start) =
                     (split::chunk(&(0..block), chunk, fetched).len(), fetched % SLOTS * slot);
                 let (input, output) = staging.bytes(start..start + slot).split_at_mut(output_at);
-                match is_in_place {
-                    true => self.on_host(flow, None, &mut output[..len]).await?,
-                    false if cut.layout.is_some() => {
-                        let lens = |side| runs(fetched, side).map(|(run, _)| run.len());
-                        let inputs = split::slices(input, lens(Side::Input))
-                            .into_iter()
-                            .map(|it| &*it)
-                            .collect();
-                        self.move_blocks(
-                            flow,
-                            inputs,
-                            split::slices(output, lens(Side::Output)),
-                            len,
-                        )
-                        .await?
-                    }
-                    false => {
-                        self.on_host(flow, Some(&input[..read * len]), &mut output[..written * len])
-                            .await?
-                    }
+                if is_in_place {
+                    self.on_host(flow, None, &mut output[..len]).await?;
+                } else if cut.layout.is_some() {
+                    let lens = |side| runs(fetched, side).map(|(run, _)| run.len());
+                    let inputs = split::slices(input, lens(Side::Input));
+                    let inputs = inputs.into_iter().map(|it| &*it).collect();
+                    let outputs = split::slices(output, lens(Side::Output));
+                    self.move_blocks(flow, inputs, outputs, len).await?;
+                } else {
+                    let (input, output) = (&input[..read * len], &mut output[..written * len]);
+                    self.on_host(flow, Some(input), output).await?;
                 }
-                self.checked(
-                    runs(fetched, Side::Output)
-                        .try_for_each(|(run, at)| operands.deliver(run, staging, at))
-                        .and_then(|()| staging.submit()),
-                )?;
+                for (run, at) in runs(fetched, Side::Output) {
+                    self.checked(operands.deliver(run, staging, at))?;
+                }
+                self.checked(staging.submit())?;
             }
         }
         Ok(())

@@ -82,11 +82,8 @@ impl Facts {
             if load > 1.0 { costs.per_byte_sent } else { 2.0 * costs.per_byte_sent };
         let inline = doubling.levels as f32 * (costs.per_byte_sent + costs.per_byte_reduced)
             + doubling.most_followers() as f32 * (with_follower + costs.per_byte_reduced);
-        (
-            inline,
-            load * (size - 1.0) / size
-                * (phases as f32 * costs.per_byte_sent + costs.per_byte_reduced),
-        )
+        let per_share = phases as f32 * costs.per_byte_sent + costs.per_byte_reduced;
+        (inline, load * (size - 1.0) / size * per_share)
     }
 
     /// Whether some ranks pass bytes to each other through the cache of one core.

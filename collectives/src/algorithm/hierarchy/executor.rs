@@ -10,7 +10,7 @@ use rankwire_core::group::Call;
 use smallvec::SmallVec;
 
 use super::{
-    even_part,
+    even_part, overlap,
     payload::{Payload, Run},
     schedule::{Schedule, Stop},
     teams::Teams,
@@ -102,13 +102,18 @@ impl<'a> Executor<'a> {
         even_part(slab, self.schedule.element, self.teams.members(self.team).len(), self.position)
     }
 
+    /// The members of `team` whose parts of the slab overlap `within`, each with that overlap.
     fn parts(
         &self,
         team: usize,
         stop: &Stop,
         within: &Range<usize>,
     ) -> SmallVec<[(usize, Range<usize>); 8]> {
-        self.teams.parts(team, (&stop.slab, self.schedule.element), within)
+        let members = self.teams.members(team);
+        let part = |position| even_part(&stop.slab, self.schedule.element, members.len(), position);
+        (0..members.len())
+            .filter_map(|position| Some((members[position], overlap(&part(position), within)?)))
+            .collect()
     }
 
     /// The parts that are not this rank's, from the next position on so that not all turn to the same.

@@ -1,11 +1,6 @@
 //! A team is the ranks of one host, or some of them where a host has very many.
 
-use std::ops::Range;
-
 use rankwire_core::group::Group;
-use smallvec::SmallVec;
-
-use super::{even_part, overlap};
 
 /// Each member has a link to each, and room in flight for it.
 const MOST_RANKS_IN_A_TEAM: usize = 32;
@@ -59,19 +54,5 @@ impl<'a> Teams<'a> {
         // A rank that is alone takes whole slabs, but in its neighbours' parts.
         let lone = self.sizes().filter(|&size| size == 1).count();
         if lone > 1 { 1 } else { self.sizes().filter(|&size| size > 1).min().unwrap_or(1) }
-    }
-
-    /// The members of `team` whose parts of `slab` overlap `within`, each with that overlap.
-    pub fn parts(
-        &self,
-        team: usize,
-        (slab, element): (&Range<usize>, usize),
-        within: &Range<usize>,
-    ) -> SmallVec<[(usize, Range<usize>); 8]> {
-        let members = self.members(team);
-        let part = |position| overlap(&even_part(slab, element, members.len(), position), within);
-        (0..members.len())
-            .filter_map(|position| Some((members[position], part(position)?)))
-            .collect()
     }
 }
