@@ -148,15 +148,9 @@ impl Executor for Streams {
         let (kernel, overflow) =
             (self.kernel.expect("a kernel was chosen"), self.overflow.unwrap_or(0) as u64);
         self.device.bind()?;
+        let stream = &mut self.streams[DeviceStream::Work as usize];
         // SAFETY: the caller vouches for the ranges, and a kernel that can overflow has its word.
-        unsafe {
-            kernel.launch(
-                self.device,
-                &mut self.streams[DeviceStream::Work as usize],
-                fold,
-                overflow,
-            )
-        }
+        unsafe { kernel.launch(self.device, stream, fold, overflow) }
     }
 
     fn has_overflowed(&self) -> bool {

@@ -64,10 +64,8 @@ impl CudaPacker {
         at: usize,
         unpacks: bool,
     ) -> io::Result<()> {
-        let (array, indices) = (
-            CudaBuffer::on(self.device, array)?,
-            self.indices[usize::from(unpacks)].part(run.start * INDEX..run.end * INDEX),
-        );
+        let array = CudaBuffer::on(self.device, array)?;
+        let indices = self.indices[usize::from(unpacks)].part(run.start * INDEX..run.end * INDEX);
         let (entry, stream, count) =
             (array.entry()?, array.stream.for_ordering(), indices.len() / INDEX);
         assert_eq!(array.range.len(), self.array_len * self.element_size);

@@ -90,12 +90,9 @@ impl Stream {
 
     /// Blocks until all the work is done.
     pub fn drain(&mut self) -> io::Result<()> {
-        if self.state != State::Idle {
-            // SAFETY: the stream is live.
-            let result = relaxed(|| unsafe { sys::cuStreamSynchronize(self.handle) });
-            check("work on the device", result)?;
-            self.state = State::Idle;
-        }
+        // SAFETY: the stream is live.
+        check("work on the device", relaxed(|| unsafe { sys::cuStreamSynchronize(self.handle) }))?;
+        self.state = State::Idle;
         Ok(())
     }
 

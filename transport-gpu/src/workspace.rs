@@ -100,26 +100,15 @@ impl<E: Executor> Workspace for CudaWorkspace<E> {
     }
 
     fn for_nic(&mut self, range: DeviceRange) -> BoxFuture<'_, io::Result<NicBuffer>> {
-        let (device, bounce) = (
-            self.device,
-            self.bounce_buffers
-                .iter()
-                .find(|it| it.range == range)
-                .expect("it was reserved")
-                .clone(),
-        );
+        let reserved = self.bounce_buffers.iter().find(|it| it.range == range);
+        let (device, bounce) = (self.device, reserved.expect("it was reserved").clone());
         Box::pin(within(E::PATIENCE, async move {
             let block = match bounce.for_nic.get() {
                 Some(block) => block.clone(),
                 None => {
-                    let bounce = bounce.clone();
-                    offload(move || {
-                        Ok(bounce
-                            .for_nic
-                            .get_or_init(|| device.describe_for_nic(&bounce.address))
-                            .clone())
-                    })
-                    .await?
+                    let (bounce, address) = (bounce.clone(), bounce.address);
+                    let describe = move || device.describe_for_nic(&address);
+                    offload(move || Ok(bounce.for_nic.get_or_init(describe).clone())).await?
                 }
             };
             Ok(NicBuffer { block: block.map_err(io::Error::other)?, range, lease: bounce })

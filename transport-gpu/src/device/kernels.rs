@@ -67,8 +67,7 @@ pub(crate) struct Function(usize);
 pub(crate) struct Kernel {
     pub can_overflow: bool,
     function: Function,
-    element_size: usize,
-    partial_size: usize,
+    modules: &'static Modules,
 }
 
 #[derive(Default)]
@@ -95,15 +94,11 @@ impl Kernels {
     }
 
     fn load(&self, operator: &'static str, element: &'static str) -> io::Result<Kernel> {
-        let &Modules { element_size, partial_size, folds, .. } = modules_of(element)?;
+        let modules = modules_of(element)?;
         let can_overflow = matches!(operator, "Sum" | "Prod") && element.starts_with(['i', 'u']);
         let name = format!("fold_{}", operator.trim_start_matches("Bit").to_lowercase());
-        let kernel = Kernel {
-            can_overflow,
-            function: self.function((element, false), folds, &name)?,
-            element_size,
-            partial_size,
-        };
+        let function = self.function((element, false), modules.folds, &name)?;
+        let kernel = Kernel { can_overflow, function, modules };
         self.ready.lock().insert((operator, element), kernel);
         Ok(kernel)
     }
@@ -166,9 +161,8 @@ impl Kernel {
         fold: Fold<'_>,
         mut overflow: u64,
     ) -> io::Result<()> {
-        let len = |is_partial| {
-            fold.count * if is_partial { self.partial_size } else { self.element_size }
-        };
+        let Modules { element_size, partial_size, .. } = *self.modules;
+        let len = |is_partial| fold.count * if is_partial { partial_size } else { element_size };
         assert!(fold.out.len() == len(!fold.finishes));
         let mut sources = [0u64; MOST_SOURCES];
         for (index, source) in fold.sources.iter().enumerate() {
@@ -189,7 +183,7 @@ impl Kernel {
             ptr::from_mut(&mut ranks).cast(),
             ptr::from_mut(&mut overflow).cast(),
         ];
-        let per_thread = (BYTES_PER_LOAD / self.element_size).max(1);
+        let per_thread = (BYTES_PER_LOAD / element_size).max(1);
         // SAFETY: these are the kernel's parameters, and it touches only the ranges checked above.
         unsafe {
             self.function.launch(
