@@ -46,10 +46,10 @@ pub(crate) fn discard_unserved(group: &Arc<Group>) {
 pub(super) type Caller = (usize, u64);
 
 pub(super) struct Mailbox {
-    service: Service,
+    pub service: Service,
     account: Mutex<Account>,
     /// Set once the name is free again.
-    retired: SetOnce<()>,
+    pub retired: SetOnce<()>,
 }
 
 #[derive(Default)]
@@ -91,12 +91,8 @@ impl Mailbox {
         Cause::new(kind, group.engine().rank(), message)
     }
 
-    pub fn stop_cause(&self) -> Cause {
-        self.service.stop_cause()
-    }
-
     pub fn refuse_callers(&self) {
-        self.service.stop_replying(&self.stop_cause());
+        self.service.stop_replying(&self.service.stop_cause());
     }
 
     pub fn is_handling(&self, caller: Caller) -> bool {
@@ -105,10 +101,6 @@ impl Mailbox {
 
     pub fn restarts(&self) -> usize {
         self.account.lock().restarts
-    }
-
-    pub async fn until_retired(&self) {
-        self.retired.wait().await;
     }
 
     /// The first `tell` that was refused. The caller answers for all that go unhandled.
@@ -196,10 +188,10 @@ impl Mailbox {
             match envelope::open_request(&bytes) {
                 (NO_REPLY, Some(message)) => self.handle_tell(actor, from, message).await,
                 (tag, _) if is_stopping => {
-                    self.answer((from, tag), Err(self.stop_cause())).send_now()
+                    self.answer((from, tag), Err(self.service.stop_cause())).send_now()
                 }
                 (tag, None) => {
-                    self.service.seal(&self.stop_cause());
+                    self.service.seal(&self.service.stop_cause());
                     self.account.lock().stopper = Some((from, tag));
                 }
                 (tag, Some(message)) => self.handle_ask(actor, (from, tag), message).await,
@@ -297,7 +289,7 @@ impl Mailbox {
         if mem::replace(&mut self.account.lock().is_retired, true) {
             return;
         }
-        self.service.retire(&self.stop_cause());
+        self.service.retire(&self.service.stop_cause());
         let account = &mut *self.account.lock();
         if let (unhandled @ 1.., false) = (account.unhandled, account.is_reported) {
             let what = format_args!(

@@ -134,9 +134,9 @@ impl<A> Running<A> {
             return (None, Err(error));
         }
         let ended = self.outcome.as_mut().expect("only the drop takes it").await;
-        self.mailbox.until_retired().await;
+        self.mailbox.retired.wait().await;
         let unhandled = self.mailbox.take_over_reporting();
-        match ended.unwrap_or_else(|_| Err(self.mailbox.stop_cause())) {
+        match ended.unwrap_or_else(|_| Err(self.mailbox.service.stop_cause())) {
             Ok(actor) => (Some(actor), unhandled.map_or(Ok(()), |cause| Err(group.error(cause)))),
             Err(cause) => (None, Err(group.error(cause))),
         }
