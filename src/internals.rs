@@ -18,7 +18,7 @@ pub fn tuned(comm: &Comm, tuning: Tuning) -> Comm {
 /// A duplicate whose collectives take each rank to be on that host. Its links are as they were.
 pub async fn on_hosts(comm: &Comm, host_of_each: &[u32]) -> crate::Result<Comm> {
     let duplicate = rankwire_collectives::Operation::Duplicate;
-    let (mut collective, pending) = comm.begin_group(duplicate, 0, Ok(()))?;
+    let (mut collective, pending) = comm.begin_group::<usize>(duplicate, 0, Ok(()))?;
     let outcome = collective.barrier().await;
     collective.end(outcome)?;
     let group = pending.finish_on_hosts(&comm.group, host_of_each.to_vec());

@@ -1,5 +1,6 @@
 //! Making groups from groups.
 
+use bytemuck::Pod;
 use rankwire_base::error::Cause;
 use rankwire_collectives::{Collective, Operation};
 use rankwire_core::group::PendingGroup;
@@ -36,7 +37,7 @@ impl Comm {
     /// ```
     #[track_caller]
     pub fn split(&self, color: usize, key: usize) -> impl Future<Output = Result<Comm>> + Send {
-        let begun = self.begin_group(Operation::Split, color, Ok(()));
+        let begun = self.begin_group::<usize>(Operation::Split, color, Ok(()));
         async move {
             let (mut collective, pending) = begun?;
             let all = compare(&mut collective, &[color, key], |_, _| Ok(())).await?;
@@ -63,7 +64,7 @@ impl Comm {
     /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     #[track_caller]
     pub fn duplicate(&self) -> impl Future<Output = Result<Comm>> + Send {
-        let begun = self.begin_group(Operation::Duplicate, 0, Ok(()));
+        let begun = self.begin_group::<usize>(Operation::Duplicate, 0, Ok(()));
         async move {
             let (mut collective, pending) = begun?;
             compare(&mut collective, &[], |_, _| Ok(())).await?;
@@ -72,13 +73,13 @@ impl Comm {
     }
 
     #[track_caller]
-    pub(crate) fn begin_group(
+    pub(crate) fn begin_group<T: Pod>(
         &self,
         operation: Operation,
         color: usize,
         checked: Checked,
     ) -> Result<(Collective, PendingGroup)> {
-        let collective = self.begin_on::<usize>(operation, false, checked)?;
+        let collective = self.begin_on::<T>(operation, false, checked)?;
         let pending = PendingGroup::new(collective.call(), color as u64);
         Ok((collective, pending))
     }

@@ -27,15 +27,8 @@ impl Indices {
         narrow.map_or(Self::Wide(list), Self::Narrow)
     }
 
-    pub fn pack<T: Copy>(&self, array: &[T], packed: &mut [T]) {
-        self.pack_from(0, array, packed);
-    }
-
-    pub fn unpack<T: Copy>(&self, packed: &[T], array: &mut [T]) {
-        self.unpack_from(0, packed, array);
-    }
-
-    fn pack_from<T: Copy>(&self, start: usize, array: &[T], packed: &mut [T]) {
+    /// Fills `packed` with the elements at the indices from number `start` on.
+    pub fn pack<T: Copy>(&self, start: usize, array: &[T], packed: &mut [T]) {
         match self {
             Self::Run(run) => packed.copy_from_slice(&array[run.start + start..][..packed.len()]),
             Self::Narrow(list) => packed
@@ -48,7 +41,7 @@ impl Indices {
         }
     }
 
-    fn unpack_from<T: Copy>(&self, start: usize, packed: &[T], array: &mut [T]) {
+    pub fn unpack<T: Copy>(&self, start: usize, packed: &[T], array: &mut [T]) {
         match self {
             Self::Run(run) => array[run.start + start..][..packed.len()].copy_from_slice(packed),
             Self::Narrow(list) => packed
@@ -73,10 +66,10 @@ impl Indices {
         let (mut start, mut has_overflowed) = (0, false);
         for &len in steps {
             let (totals, terms) = (&mut spare[..len], packed.split_off(..len).unwrap_or_default());
-            self.pack_from(start, array, totals);
+            self.pack(start, array, totals);
             has_overflowed |=
                 reduction.accumulate(bytemuck::cast_slice_mut(totals), bytemuck::cast_slice(terms));
-            self.unpack_from(start, totals, array);
+            self.unpack(start, totals, array);
             start += len;
         }
         has_overflowed

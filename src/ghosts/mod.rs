@@ -13,10 +13,7 @@ use rankwire_core::{
     group::{Call, Work},
 };
 
-use self::{
-    indices::Indices,
-    transfer::{Direction, Neighbour, Transfer},
-};
+use self::transfer::{Direction, Neighbour, Transfer};
 use crate::{
     Avg, Comm, DataMut, Error, ErrorKind, HostData, Operator, Pending, Result,
     data::{bytes, bytes_mut},
@@ -41,8 +38,6 @@ use crate::{
 pub struct Ghosts<T: Pod + Send + Sync> {
     comm: Comm,
     neighbours: Arc<[Neighbour]>,
-    /// By neighbour.
-    parts: Vec<Part>,
     /// The number of ghosts.
     count: usize,
     /// The highest index that is needed of this rank, and who needs it.
@@ -52,12 +47,6 @@ pub struct Ghosts<T: Pod + Send + Sync> {
     transfer: Option<Transfer<T>>,
     /// There, with the neighbour whose elements are void.
     started: Option<Pending<(Transfer<T>, Option<usize>)>>,
-}
-
-struct Part {
-    owned: Indices,
-    steps: Vec<usize>,
-    ghosts: Indices,
 }
 
 /// A [fill](Ghosts::fill) that is under way. If it is dropped, its ghosts are thrown away.
@@ -89,12 +78,8 @@ impl<T: Pod + Send + Sync> Ghosts<T> {
         &mut self,
         owned: &(impl HostData<Element = T> + ?Sized),
     ) -> Result<GhostExchange<'_, T>> {
-        let exchange = self.begin(
-            &"fill",
-            Direction::Fill,
-            self.check_owned(bytes(owned)),
-            Location::caller(),
-        )?;
+        let owned = self.check_owned(bytes(owned));
+        let exchange = self.begin(&"fill", Direction::Fill, owned, Location::caller())?;
         match exchange.0.transfer.as_mut().and_then(|it| it.try_send().then_some(it)) {
             Some(transfer) => transfer.call.suspend(),
             None => exchange.0.started = exchange.0.hand_over(),
@@ -122,31 +107,21 @@ impl<T: Pod + Send + Sync> Ghosts<T> {
                 true => Err("Avg needs the number of terms. Reduce with Sum, and divide".into()),
                 false => Ok(()),
             });
-        let (ghosts, owned, site) = (
-            self.check_ghosts(bytes(ghosts)),
-            self.check_owned(bytes_mut(owned)),
-            Location::caller(),
-        );
+        let ghosts = self.check_ghosts(bytes(ghosts));
+        let (owned, site) = (self.check_owned(bytes_mut(owned)), Location::caller());
         let packed = applies.and(owned.as_ref().map_err(String::clone)).and(ghosts);
         let begun = self.begin(&"reduce", Direction::Reduce, packed, site);
         async move {
             let exchange = begun?;
             exchange.0.complete().await?;
-            let Ghosts { transfer, parts, spare, .. } = &mut *exchange.0;
-            let (transfer, owned) = (
-                transfer.as_ref().expect("it has completed"),
-                bytemuck::cast_slice_mut(owned.unwrap_or_default()),
-            );
-            let (reduction, mut has_overflowed) =
-                (O::reduction(&op).expect("it was checked"), false);
-            for (part, neighbour) in parts.iter().zip(&*transfer.neighbours) {
-                has_overflowed |= part.owned.reduce(
-                    &part.steps,
-                    &transfer.owned[neighbour.owned.clone()],
-                    owned,
-                    reduction,
-                    spare,
-                );
+            let Ghosts { transfer, spare, .. } = &mut *exchange.0;
+            let transfer = transfer.as_ref().expect("it has completed");
+            let owned = bytemuck::cast_slice_mut(owned.unwrap_or_default());
+            let reduction = O::reduction(&op).expect("it was checked");
+            let mut has_overflowed = false;
+            for it in &*transfer.neighbours {
+                let terms = &transfer.owned[it.owned.clone()];
+                has_overflowed |= it.wanted.reduce(&it.steps, terms, owned, reduction, spare);
             }
             if has_overflowed {
                 let message = format!(
@@ -205,13 +180,11 @@ impl<T: Pod + Send + Sync> Ghosts<T> {
                 return Err(self.refusal(name, site, &reason));
             }
         };
-        for (part, neighbour) in self.parts.iter().zip(&*self.neighbours) {
+        for it in &*self.neighbours {
             match direction {
-                Direction::Fill => {
-                    part.owned.pack(array, &mut transfer.owned[neighbour.owned.clone()])
-                }
+                Direction::Fill => it.wanted.pack(0, array, &mut transfer.owned[it.owned.clone()]),
                 Direction::Reduce => {
-                    part.ghosts.pack(array, &mut transfer.ghosts[neighbour.ghosts.clone()])
+                    it.places.pack(0, array, &mut transfer.ghosts[it.ghosts.clone()])
                 }
             }
         }
@@ -290,8 +263,8 @@ impl<T: Pod + Send + Sync> GhostExchange<'_, T> {
         self.0.complete().await?;
         let (transfer, ghosts) =
             (self.0.transfer.as_ref().expect("it has completed"), bytemuck::cast_slice_mut(ghosts));
-        for (part, neighbour) in self.0.parts.iter().zip(&*transfer.neighbours) {
-            part.ghosts.unpack(&transfer.ghosts[neighbour.ghosts.clone()], ghosts);
+        for it in &*transfer.neighbours {
+            it.places.unpack(0, &transfer.ghosts[it.ghosts.clone()], ghosts);
         }
         Ok(())
     }

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use bytemuck::Pod;
 use rankwire_collectives::Operation;
-use rankwire_core::group::PendingGroup;
 
 use super::{
-    Ghosts, Part,
+    Ghosts,
     indices::{Indices, STEP, steps},
     transfer::Neighbour,
 };
@@ -61,10 +60,7 @@ impl Comm {
             )),
             _ => Ok(()),
         };
-        let begun = self.begin_on::<T>(Operation::Ghosts, false, checked).map(|collective| {
-            let pending = PendingGroup::new(collective.call(), 0);
-            (collective, pending)
-        });
+        let begun = self.begin_group::<T>(Operation::Ghosts, 0, checked);
         async move {
             let (mut collective, pending) = begun?;
             let parts = Vec::from_iter(
@@ -85,22 +81,23 @@ impl<T: Pod + Send + Sync> Ghosts<T> {
         let highest =
             by_rank.iter().filter_map(|(&rank, it)| Some((*it.wanted.iter().max()?, rank))).max();
         let longest = by_rank.values().map(|it| it.wanted.len()).max().unwrap_or(0);
-        let (mut neighbours, mut parts, mut ends) = (Vec::new(), Vec::new(), (0, 0));
+        let (mut neighbours, mut ends) = (Vec::new(), (0, 0));
         for (rank, Lists { places, wanted, .. }) in by_rank {
             let (owned, ghosts) = (ends.0..ends.0 + wanted.len(), ends.1..ends.1 + places.len());
             ends = (owned.end, ghosts.end);
-            neighbours.push(Neighbour { rank, owned, ghosts });
-            parts.push(Part {
+            neighbours.push(Neighbour {
+                rank,
+                owned,
+                ghosts,
                 steps: steps(&wanted),
-                owned: Indices::new(wanted),
-                ghosts: Indices::new(places),
+                wanted: Indices::new(wanted),
+                places: Indices::new(places),
             });
         }
         let spare = bytemuck::zeroed_vec(longest.min(STEP));
         Self {
             comm,
             neighbours: neighbours.into(),
-            parts,
             count,
             highest,
             spare,

@@ -9,6 +9,7 @@ use bytemuck::Pod;
 use rankwire_base::error::Cause;
 use rankwire_core::group::{Call, DEFAULT_WINDOW, Outcome};
 
+use super::indices::Indices;
 use crate::ErrorKind;
 
 /// What goes to each neighbour before the rank turns to receiving.
@@ -30,6 +31,10 @@ pub(super) struct Neighbour {
     pub rank: usize,
     pub owned: Range<usize>,
     pub ghosts: Range<usize>,
+    /// Where the elements of those ranges lie in the caller's `owned` and `ghosts`.
+    pub wanted: Indices,
+    pub places: Indices,
+    pub steps: Vec<usize>,
 }
 
 /// One exchange after another. Its steps may be dropped, and then go on where they stopped.
@@ -131,10 +136,9 @@ impl<T: Pod> Transfer<T> {
 
 #[cold]
 fn other_direction(call: &Call, peer: usize, own: Direction) -> Box<Cause> {
-    let (group, [ours, theirs]) = (
-        call.group(),
-        if own == Direction::Fill { ["fills", "reduces"] } else { ["reduces", "fills"] },
-    );
+    let group = call.group();
+    let [ours, theirs] =
+        if own == Direction::Fill { ["fills", "reduces"] } else { ["reduces", "fills"] };
     let message = format!(
         "the ranks disagree on the plan's exchange number {}: {} {ours} the ghosts at {}, and {} {theirs} them",
         call.sequence() + 1,

@@ -52,7 +52,7 @@ impl Comm {
     ) -> impl Future<Output = Result<Grid<D>>> + Send {
         let chosen = layout::choose(dims, self.size());
         let layout = Layout { dims: *chosen.as_ref().unwrap_or(&dims), periodic };
-        let begun = self.begin_group(Operation::Grid, 0, chosen.map(drop));
+        let begun = self.begin_group::<usize>(Operation::Grid, 0, chosen.map(drop));
         async move {
             let (mut collective, pending) = begun?;
             let own = [layout.dims, periodic.map(usize::from)].concat();
@@ -169,7 +169,7 @@ impl<const D: usize> Grid<D> {
         } else {
             Err(format!("axis {axis} is out of range: the grid has {D}"))
         };
-        let begun = comm.begin_group(Operation::Line, at(0), checked);
+        let begun = comm.begin_group::<usize>(Operation::Line, at(0), checked);
         async move {
             let (mut collective, pending) = begun?;
             compare(&mut collective, &[axis], |collective, all| {

@@ -24,7 +24,6 @@ const DEPTH: usize = 8;
 
 pub(super) struct Client {
     service: Service,
-
     /// The requests that write and have their place in the order, and how many of those are
     /// known to have taken effect.
     posted: AtomicU64,
@@ -39,7 +38,6 @@ impl Client {
     pub fn new(comm: &Comm, rank: usize) -> Result<Self> {
         Ok(Self {
             service: Service::find(&comm.group, rank, SERVICE, comm.terms.deadline)?,
-
             posted: 0.into(),
             flushed: 0.into(),
             sending: 0.into(),
@@ -58,10 +56,8 @@ impl Client {
     pub async fn write(&self, offset: usize, bytes: &[u8], fold: Option<Fold>) -> Outcome {
         let mut message = Vec::new();
         for (offset, chunk) in (offset..).step_by(CHUNK).zip(bytes.chunks(CHUNK)) {
-            let request =
-                fold.map_or(Request::Put { offset }, |fold| Request::Accumulate { offset, fold });
             message.clear();
-            message.extend_from_slice(&request.encode(0));
+            message.extend_from_slice(&Request::Write { offset, fold }.encode(0));
             message.extend_from_slice(chunk);
             let sending = self.send(&message);
             // Counted after it has its place, so that a flush which counts it comes behind it.
@@ -89,7 +85,8 @@ impl Client {
     pub async fn update(
         &self,
         offset: usize,
-        (operand, update): (&[u8], Update),
+        operand: &[u8],
+        update: Update,
         before: &mut [u8],
         site: Site,
     ) -> Outcome {

@@ -87,14 +87,14 @@ impl<T: Pod + Send + Sync> Window<T, DeviceMemory> {
 }
 
 impl DeviceMemory {
-    async fn perform(&self, task: Task) -> Result<Vec<u8>, String> {
-        let (reply, outcome) = oneshot::channel();
-        let _ = self.tasks.send((task, reply));
-        outcome.await.map_err(|_| "this rank has left the job")?.map_err(|error| error.to_string())
-    }
-
-    fn step(&self, task: Task) -> Step<'_> {
-        Box::pin(async { self.perform(task).await.map(drop) })
+    /// Has `task` done, and copies the bytes that it gives to `out`.
+    fn perform<'a>(&'a self, task: Task, out: &'a mut [u8]) -> Step<'a> {
+        Box::pin(async move {
+            let (reply, outcome) = oneshot::channel();
+            let _ = self.tasks.send((task, reply));
+            let outcome = outcome.await.map_err(|_| "this rank has left the job")?;
+            outcome.map(|bytes| out.copy_from_slice(&bytes)).map_err(|error| error.to_string())
+        })
     }
 }
 
@@ -102,22 +102,15 @@ impl Storage for DeviceMemory {
     fn set_open(&self, open: bool) -> Step<'_> {
         // SAFETY: the window is being opened, so no view of it is left, and `serve` keeps the memory.
         let buffer = || unsafe { CudaBuffer::writing(&mut *self.memory.0.get(), Tenure::Owned) };
-        self.step(if open { Task::Open(buffer()) } else { Task::Close })
+        self.perform(if open { Task::Open(buffer()) } else { Task::Close }, &mut [])
     }
 
     fn read<'a>(&'a self, offset: usize, destination: &'a mut [u8]) -> Step<'a> {
-        Box::pin(async move {
-            let range = offset..offset.saturating_add(destination.len());
-            self.perform(Task::Read(range)).await.map(|bytes| destination.copy_from_slice(&bytes))
-        })
+        self.perform(Task::Read(offset..offset.saturating_add(destination.len())), destination)
     }
 
-    fn write<'a>(&'a self, offset: usize, bytes: &'a [u8]) -> Step<'a> {
-        self.step(Task::Write(offset, bytes.to_vec(), None))
-    }
-
-    fn accumulate<'a>(&'a self, offset: usize, bytes: &'a [u8], fold: Fold) -> Step<'a> {
-        self.step(Task::Write(offset, bytes.to_vec(), Some(fold)))
+    fn write<'a>(&'a self, offset: usize, bytes: &'a [u8], fold: Option<Fold>) -> Step<'a> {
+        self.perform(Task::Write(offset, bytes.to_vec(), fold), &mut [])
     }
 
     fn update<'a>(
@@ -127,11 +120,7 @@ impl Storage for DeviceMemory {
         update: Update,
         before: &'a mut [u8],
     ) -> Step<'a> {
-        Box::pin(async move {
-            self.perform(Task::Update(offset, operand.to_vec(), update))
-                .await
-                .map(|bytes| before.copy_from_slice(&bytes))
-        })
+        self.perform(Task::Update(offset, operand.to_vec(), update), before)
     }
 
     fn exposed(&self) -> Option<Arc<dyn WindowMemory>> {

@@ -4,16 +4,16 @@ use std::{fmt, panic::Location};
 
 use bytemuck::Pod;
 use futures_util::TryFutureExt;
-use rankwire_collectives::{Collective, Operation};
-use rankwire_core::{activity::Name, group::Outcome};
+use rankwire_collectives::Operation;
+use rankwire_core::activity::Name;
 
 use super::{
     HostMemory, Recovered, Window,
-    member::{Access, Member},
+    member::Access,
     storage::{Fold, Update},
 };
 use crate::{
-    Avg, Data, DataMut, Error, Numeric, Op, Result, Sum,
+    Avg, Data, DataMut, Numeric, Op, Result, Sum,
     comm::run,
     data::{source, target},
     op::sealed::Reduces,
@@ -43,24 +43,14 @@ use crate::{
 /// Dropping an epoch without [`close`](Self::close) drops the window, and is `Closed` for the others.
 /// So an access is sure to have taken effect only once a fence has given `Ok`.
 #[must_use = "close it to get the window back"]
-pub struct Epoch<T, S = HostMemory>(Window<T, S>);
+pub struct Epoch<T, S = HostMemory>(pub(super) Window<T, S>);
 
 #[track_caller]
 fn access(name: Name, rank: usize, offset: usize) -> Access {
     Access { name, site: Location::caller(), rank, offset }
 }
 
-/// Ends once all that any rank began before it has taken effect.
-async fn synchronize(member: &Member, collective: &mut Collective) -> Outcome {
-    member.settle(collective.call().site()).await?;
-    collective.barrier().await
-}
-
 impl<T: Pod + Send + Sync, S: Send + Sync> Epoch<T, S> {
-    pub(super) fn new(window: Window<T, S>) -> Self {
-        Self(window)
-    }
-
     /// Writes `src` to the window of `rank`, from `offset` on.
     ///
     /// The [rules for accesses](Self#accesses) give its errors and cancel safety.
@@ -177,7 +167,7 @@ impl<T: Pod + Send + Sync, S: Send + Sync> Epoch<T, S> {
     pub fn fence(&mut self) -> impl Future<Output = Result<()>> + Send {
         let member = &self.0.member;
         let begun = member.comm.begin_on::<T>(Operation::Fence, false, Ok(()));
-        run!(begun, |collective| synchronize(member, collective).await)
+        run!(begun, |collective| member.synchronize(collective).await)
     }
 
     /// Ends the epoch with a [`fence`](Self::fence), and gives local access back.
@@ -190,7 +180,7 @@ impl<T: Pod + Send + Sync, S: Send + Sync> Epoch<T, S> {
     /// If it is dropped, the window is gone too, and its group breaks as for any collective.
     #[track_caller]
     pub fn close(self) -> impl Future<Output = Result<Window<T, S>>> + Send {
-        self.try_close().map_err(|(_, error)| error)
+        self.0.try_turn(Operation::Close).map_err(|(_, error)| error)
     }
 
     /// Like [`close`](Self::close), but its error holds this rank's elements.
@@ -198,28 +188,9 @@ impl<T: Pod + Send + Sync, S: Send + Sync> Epoch<T, S> {
     pub fn close_or_recover(
         self,
     ) -> impl Future<Output = Result<Window<T, S>, Recovered<T>>> + Send {
-        self.try_close().or_else(async |(window, error)| Err(window.recover(error).await))
-    }
-
-    #[track_caller]
-    fn try_close(self) -> impl Future<Output = Result<Window<T, S>, (Window<T, S>, Error)>> + Send {
-        // A dropped call has to break the group before the window closes it.
-        let mut parts = (self.0.member.comm.begin_on::<T>(Operation::Close, false, Ok(())), self.0);
-        async move {
-            let (begun, window) = &mut parts;
-            let closing = async {
-                let collective = begun.as_mut().map_err(|error| error.clone())?;
-                let outcome = match synchronize(&window.member, collective).await {
-                    Ok(()) => window.member.set_open(false).await,
-                    failed => failed,
-                };
-                collective.end(outcome)
-            };
-            match closing.await {
-                Ok(()) => Ok(parts.1),
-                Err(error) => Err((parts.1, error)),
-            }
-        }
+        self.0
+            .try_turn(Operation::Close)
+            .or_else(async |(window, error)| Err(window.recover(error).await))
     }
 }
 

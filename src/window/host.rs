@@ -87,16 +87,15 @@ impl Storage for HostMemory {
         self.within(offset, len, |start| unsafe { copy(start, out, len) })
     }
 
-    fn write<'a>(&'a self, offset: usize, bytes: &'a [u8]) -> Step<'a> {
+    fn write<'a>(&'a self, offset: usize, bytes: &'a [u8], fold: Option<Fold>) -> Step<'a> {
+        if let Some(fold) = fold {
+            let _alone = self.accumulating.lock();
+            return self.fold(offset, bytes, fold);
+        }
         // SAFETY: as in `read`.
         self.within(offset, bytes.len(), |start| unsafe {
             copy(bytes.as_ptr(), start, bytes.len())
         })
-    }
-
-    fn accumulate<'a>(&'a self, offset: usize, bytes: &'a [u8], fold: Fold) -> Step<'a> {
-        let _alone = self.accumulating.lock();
-        self.fold(offset, bytes, fold)
     }
 
     fn update<'a>(
@@ -112,7 +111,7 @@ impl Storage for HostMemory {
         match (read, update, operand.strip_prefix(&*before)) {
             (Some(Err(reason)), ..) => Box::pin(ready(Err(reason))),
             (_, Update::Fold(fold), _) => self.fold(offset, operand, fold),
-            (_, Update::CompareExchange, new) => self.write(offset, new.unwrap_or_default()),
+            (_, Update::CompareExchange, new) => self.write(offset, new.unwrap_or_default(), None),
         }
     }
 
@@ -144,7 +143,7 @@ mod tests {
     #[test]
     fn a_request_that_is_late_or_out_of_range_touches_nothing() {
         let storage = HostMemory::zeroed::<u8>(4).unwrap();
-        let write = |offset, bytes| block_on(storage.write(offset, bytes)).is_ok();
+        let write = |offset, bytes| block_on(storage.write(offset, bytes, None)).is_ok();
         assert!(!write(0, &[9]));
         block_on(storage.set_open(true)).unwrap();
         assert!(write(2, &[1, 2]) && !write(3, &[9, 9]) && !write(usize::MAX, &[9]));

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use bytemuck::Pod;
 use futures_util::future::try_join_all;
 use rankwire_base::error::{Cause, invalid};
+use rankwire_collectives::Collective;
 use rankwire_core::{
     activity::{Name, Site},
     group::{Call, Group, Outcome},
@@ -15,7 +16,7 @@ use super::{
     remote::Remote,
     request::CHUNK,
     server,
-    storage::{Fold, Storage, Update},
+    storage::{Fold, Step, Storage, Update},
 };
 use crate::{Comm, Error, ErrorKind, Result};
 
@@ -76,7 +77,7 @@ impl Member {
         let (remote, offset) = self.locate(access, bytes.len())?;
         let outcome = match (remote, fold) {
             (Some(remote), None) => remote.put(offset, bytes, access.site).await,
-            (Some(remote), Some(fold)) => remote.accumulate(offset, bytes, fold).await,
+            (Some(remote), Some(_)) => remote.client.write(offset, bytes, fold).await,
             (None, _) => self.write_here(offset, bytes, fold).await,
         };
         outcome.map_err(|cause| self.fail(access, *cause))
@@ -103,32 +104,28 @@ impl Member {
         let mut before = vec![0; size_of::<T>()];
         let outcome = match self.locate(access, before.len())? {
             (Some(remote), offset) => {
-                remote.update(offset, (operand, update), &mut before, access.site).await
+                remote.client.update(offset, operand, update, &mut before, access.site).await
             }
-            (None, offset) => self.update_here(offset, operand, update, &mut before).await,
+            (None, offset) => {
+                let before = &mut before[..];
+                self.step_here(operand.len(), || {
+                    self.storage.update(offset, operand, update, before)
+                })
+                .await
+            }
         };
         outcome
             .map(|()| bytemuck::pod_read_unaligned(&before))
             .map_err(|cause| self.fail(access, *cause))
     }
 
-    async fn update_here(
-        &self,
-        offset: usize,
-        operand: &[u8],
-        update: Update,
-        before: &mut [u8],
-    ) -> Outcome {
-        self.group().approach(self.comm.rank(), operand.len()).await?;
-        let updating = self.storage.update(offset, operand, update, before);
-        updating.await.map_err(|reason| server::failure(self.group(), &reason))
-    }
-
-    /// Ends once none of this rank's accesses can still take effect. None may be polled again.
-    pub async fn settle(&self, site: Site) -> Outcome {
-        let remotes = self.remotes.iter().filter_map(OnceLock::get);
+    /// Ends once all that any rank began before it has taken effect. No access may be polled again.
+    pub async fn synchronize(&self, collective: &mut Collective) -> Outcome {
+        let (site, remotes) =
+            (collective.call().site(), self.remotes.iter().filter_map(OnceLock::get));
         let settling: Vec<_> = remotes.map(|remote| remote.settle(site)).collect();
-        try_join_all(settling).await.map(drop)
+        try_join_all(settling).await?;
+        collective.barrier().await
     }
 
     /// Checks an access of `bytes`. Gives the peer, if it needs one, and the offset in bytes.
@@ -155,23 +152,22 @@ impl Member {
         Ok((Some(self.remotes[rank].get_or_init(|| Box::new(remote))), offset))
     }
 
+    /// Takes a `step` on `len` bytes of this rank's own storage.
+    async fn step_here<'a>(&self, len: usize, step: impl FnOnce() -> Step<'a>) -> Outcome {
+        self.group().approach(self.comm.rank(), len).await?;
+        step().await.map_err(|reason| server::failure(self.group(), &reason))
+    }
+
     async fn write_here(&self, offset: usize, bytes: &[u8], fold: Option<Fold>) -> Outcome {
         for (offset, chunk) in (offset..).step_by(CHUNK).zip(bytes.chunks(CHUNK)) {
-            self.group().approach(self.comm.rank(), chunk.len()).await?;
-            let writing = match fold {
-                Some(fold) => self.storage.accumulate(offset, chunk, fold),
-                None => self.storage.write(offset, chunk),
-            };
-            writing.await.map_err(|reason| server::failure(self.group(), &reason))?;
+            self.step_here(chunk.len(), || self.storage.write(offset, chunk, fold)).await?;
         }
         Ok(())
     }
 
     pub async fn read_here(&self, offset: usize, destination: &mut [u8]) -> Outcome {
         for (offset, chunk) in (offset..).step_by(CHUNK).zip(destination.chunks_mut(CHUNK)) {
-            self.group().approach(self.comm.rank(), chunk.len()).await?;
-            let reading = self.storage.read(offset, chunk);
-            reading.await.map_err(|reason| server::failure(self.group(), &reason))?;
+            self.step_here(chunk.len(), || self.storage.read(offset, chunk)).await?;
         }
         Ok(())
     }

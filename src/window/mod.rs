@@ -29,7 +29,6 @@ pub use epoch::Epoch;
 use futures_util::TryFutureExt;
 pub use host::HostMemory;
 use rankwire_collectives::Operation;
-use rankwire_core::group::PendingGroup;
 pub use recovery::Recovered;
 
 use self::{member::Member, storage::Storage};
@@ -79,12 +78,10 @@ impl Comm {
         len: usize,
     ) -> impl Future<Output = Result<Window<T, S>>> + Send {
         let checked = storage.as_ref().map(drop).map_err(String::clone);
-        let begun = self.begin_on::<T>(Operation::Window, false, checked).map(|collective| {
-            let pending = PendingGroup::new(collective.call(), 0);
-            (collective, pending, Arc::new(storage.expect("it was checked")))
-        });
+        let begun = self.begin_group::<T>(Operation::Window, 0, checked);
+        let begun = begun.map(|begun| (begun, Arc::new(storage.expect("it was checked"))));
         async move {
-            let (mut collective, pending, storage) = begun?;
+            let ((mut collective, pending), storage) = begun?;
             let lens = compare(&mut collective, &[len], |_, _| Ok(())).await?;
             let member = Member::new(self.copy(pending), storage.clone(), size_of::<T>(), lens)?;
             Ok(Window { member, storage, element: PhantomData })
@@ -111,31 +108,43 @@ impl<T: Pod + Send + Sync, S: Send + Sync> Window<T, S> {
     /// use [`open_or_recover`](Self::open_or_recover).
     #[track_caller]
     pub fn open(self) -> impl Future<Output = Result<Epoch<T, S>>> + Send {
-        self.try_open().map_err(|(_, error)| error)
+        self.try_turn(Operation::Open).map_ok(Epoch).map_err(|(_, error)| error)
     }
 
     /// Like [`open`](Self::open), but its error holds this rank's elements.
     #[track_caller]
     pub fn open_or_recover(self) -> impl Future<Output = Result<Epoch<T, S>, Recovered<T>>> + Send {
-        self.try_open().or_else(async |(window, error)| Err(window.recover(error).await))
+        self.try_turn(Operation::Open)
+            .map_ok(Epoch)
+            .or_else(async |(window, error)| Err(window.recover(error).await))
     }
 
+    /// Opens or closes it, as `operation` says.
     #[track_caller]
-    fn try_open(self) -> impl Future<Output = Result<Epoch<T, S>, (Self, Error)>> + Send {
+    fn try_turn(
+        self,
+        operation: Operation,
+    ) -> impl Future<Output = Result<Self, (Self, Error)>> + Send {
         // A dropped call has to break the group before the window closes it.
-        let mut parts = (self.member.comm.begin_on::<T>(Operation::Open, false, Ok(())), self);
+        let mut parts = (self.member.comm.begin_on::<T>(operation, false, Ok(())), self);
         async move {
-            let (begun, window) = &mut parts;
-            let opening = async {
+            let (begun, Window { member, .. }) = &mut parts;
+            let turning = async {
                 let collective = begun.as_mut().map_err(|error| error.clone())?;
-                let outcome = match window.member.set_open(true).await {
-                    Ok(()) => collective.barrier().await,
-                    failed => failed,
+                let steps = async {
+                    if operation == Operation::Open {
+                        member.set_open(true).await?;
+                        collective.barrier().await
+                    } else {
+                        member.synchronize(collective).await?;
+                        member.set_open(false).await
+                    }
                 };
+                let outcome = steps.await;
                 collective.end(outcome)
             };
-            match opening.await {
-                Ok(()) => Ok(Epoch::new(parts.1)),
+            match turning.await {
+                Ok(()) => Ok(parts.1),
                 Err(error) => Err((parts.1, error)),
             }
         }

@@ -15,10 +15,7 @@ use rankwire_base::{error::Cause, log};
 use rankwire_core::{activity::Site, group::Outcome};
 use rankwire_transport_api::{BoxFuture, remote::RemoteMemory};
 
-use super::{
-    client::Client,
-    storage::{Fold, Update},
-};
+use super::client::Client;
 use crate::ErrorKind;
 
 /// It only ever moves down this list.
@@ -32,7 +29,7 @@ enum Way {
 }
 
 pub(super) struct Remote {
-    client: Client,
+    pub client: Client,
     /// The window's length in bytes.
     len: usize,
     way: Mutex<Way>,
@@ -61,20 +58,6 @@ impl Remote {
             }
         }
         self.client.read(offset, destination, site).await
-    }
-
-    pub async fn accumulate(&self, offset: usize, bytes: &[u8], fold: Fold) -> Outcome {
-        self.client.write(offset, bytes, Some(fold)).await
-    }
-
-    pub async fn update(
-        &self,
-        offset: usize,
-        change: (&[u8], Update),
-        before: &mut [u8],
-        site: Site,
-    ) -> Outcome {
-        self.client.update(offset, change, before, site).await
     }
 
     /// Ends once nothing that this rank has begun can still reach the peer's window.

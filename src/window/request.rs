@@ -17,10 +17,8 @@ type Words = [u64; 4];
 /// Offsets and lengths are in bytes. A rank's requests are served in order.
 #[derive(Clone, Copy)]
 pub(super) enum Request {
-    /// Writes the payload, with no reply.
-    Put { offset: usize },
-    /// Folds the payload in, with no reply.
-    Accumulate { offset: usize, fold: Fold },
+    /// Writes the payload, or folds it in, with no reply.
+    Write { offset: usize, fold: Option<Fold> },
     /// Changes one element by the payload, and replies with what it was.
     Update { offset: usize, update: Update },
     /// Replies with the bytes.
@@ -37,8 +35,8 @@ impl Request {
     pub fn encode(self, tag: u64) -> [u8; HEADER] {
         let word = |fold: Fold| (fold.operator as usize) << 8 | fold.element as usize;
         let (kind, offset, detail) = match self {
-            Self::Put { offset } => (0, offset, 0),
-            Self::Accumulate { offset, fold } => (1, offset, word(fold)),
+            Self::Write { offset, fold: None } => (0, offset, 0),
+            Self::Write { offset, fold: Some(fold) } => (1, offset, word(fold)),
             Self::Get { offset, len } => (2, offset, len),
             Self::Expose => (3, 0, 0),
             Self::Revoke => (4, 0, 0),
@@ -60,8 +58,8 @@ impl Request {
             Some(Fold { operator: operator.wrapping(element), element })
         };
         let request = match kind {
-            0 => Self::Put { offset },
-            1 => Self::Accumulate { offset, fold: fold()? },
+            0 => Self::Write { offset, fold: None },
+            1 => Self::Write { offset, fold: Some(fold()?) },
             2 if detail <= CHUNK => Self::Get { offset, len: detail },
             3 => Self::Expose,
             4 => Self::Revoke,

@@ -63,7 +63,7 @@ impl Server {
                 .ok_or_else(|| format!("rank {from} sent a malformed request"))?;
             let mut reply = tag.to_le_bytes().to_vec();
             self.serve(from, request, payload, &mut reply).await?;
-            if !matches!(request, Request::Put { .. } | Request::Accumulate { .. }) {
+            if !matches!(request, Request::Write { .. }) {
                 replying = self.service.reply(from, reply);
             }
         }
@@ -78,10 +78,7 @@ impl Server {
     ) -> Result<(), String> {
         let Self { group, storage, keys, .. } = self;
         match request {
-            Request::Put { offset } => storage.write(offset, payload).await?,
-            Request::Accumulate { offset, fold } => {
-                storage.accumulate(offset, payload, fold).await?;
-            }
+            Request::Write { offset, fold } => storage.write(offset, payload, fold).await?,
             Request::Update { offset, update } => {
                 reply.resize(TAG + update.element_size(payload), 0);
                 storage.update(offset, payload, update, &mut reply[TAG..]).await?;

@@ -40,12 +40,10 @@ pub(crate) trait Storage: Send + Sync + 'static {
 
     fn read<'a>(&'a self, offset: usize, destination: &'a mut [u8]) -> Step<'a>;
 
-    fn write<'a>(&'a self, offset: usize, bytes: &'a [u8]) -> Step<'a>;
+    /// With a `fold`, it accumulates: no other such call comes between the read and the write of an element.
+    fn write<'a>(&'a self, offset: usize, bytes: &'a [u8], fold: Option<Fold>) -> Step<'a>;
 
-    /// No other `accumulate` comes between the read and the write of an element.
-    fn accumulate<'a>(&'a self, offset: usize, bytes: &'a [u8], fold: Fold) -> Step<'a>;
-
-    /// Changes one element, and copies what it was to `before`. It is atomic as `accumulate` is, and with that.
+    /// Changes one element, and copies what it was to `before`. It is atomic as accumulating is, and with that.
     fn update<'a>(
         &'a self,
         offset: usize,
