@@ -6,7 +6,7 @@ use bytes::{Bytes, BytesMut};
 use self::sealed::{Readable, Writable};
 use crate::{
     Buffer,
-    place::{OnHost, Source, Target, Tenure},
+    place::{Extent, OnHost, Source, Target, Tenure},
 };
 
 /// Elements that a call reads: [`HostData`], or with the `cuda` feature a cudarc slice or view.
@@ -59,15 +59,22 @@ pub(crate) mod sealed {
         type Place: Place;
 
         /// Empty on a device.
-        fn bytes(this: &Self) -> &[u8];
+        fn bytes(_this: &Self) -> &[u8] {
+            &[]
+        }
 
         fn place(this: &Self, tenure: Tenure) -> Self::Place;
     }
 
     pub trait Writable: Readable {
-        fn bytes_mut(this: &mut Self) -> &mut [u8];
+        fn bytes_mut(_this: &mut Self) -> &mut [u8] {
+            &mut []
+        }
 
-        fn place_mut(this: &mut Self, tenure: Tenure) -> Self::Place;
+        #[inline]
+        fn place_mut(this: &mut Self, tenure: Tenure) -> Self::Place {
+            Self::place(this, tenure)
+        }
     }
 }
 
@@ -103,6 +110,10 @@ pub(crate) struct Placed<B: Data>(B::Place);
 impl<B: Data> Placed<B> {
     pub fn to_read(data: &B) -> Self {
         Self(B::place(data, Tenure::Owned))
+    }
+
+    pub fn extent<'a>(&self, data: &'a B) -> Extent<'a> {
+        Extent::new(B::bytes(data), &self.0)
     }
 
     pub fn source<'a>(&'a self, data: &'a B) -> Source<'a, &'a B::Place> {
@@ -157,11 +168,6 @@ macro_rules! writable {
             #[inline]
             fn bytes_mut(this: &mut Self) -> &mut [u8] {
                 bytemuck::cast_slice_mut(&mut this[..])
-            }
-
-            #[inline]
-            fn place_mut(_: &mut Self, _: Tenure) -> OnHost {
-                OnHost
             }
         }
     )*};

@@ -107,19 +107,22 @@ impl<T: Pod + Send + Sync> sealed::Carried<Vec<T>> for [T] {
     }
 }
 
-/// Receives bytes as they are.
+/// Receives into new memory, such as a `Vec`.
 #[derive(Default)]
-pub(crate) struct Raw(Encoded);
+pub(crate) struct Fresh<S>(S);
 
-impl Destination for Raw {
-    type Output = Encoded;
+/// Receives bytes as they are.
+pub(crate) type Raw = Fresh<Encoded>;
+
+impl<S: ReceiveBuffer + Default + Send> Destination for Fresh<S> {
+    type Output = S;
 
     #[inline]
     fn room(&mut self) -> &mut impl ReceiveBuffer {
         &mut self.0
     }
 
-    fn finish(&mut self, _: usize) -> Result<Encoded, String> {
+    fn finish(&mut self, _: usize) -> Result<S, String> {
         Ok(std::mem::take(&mut self.0))
     }
 }
@@ -141,21 +144,6 @@ impl<T: Serialize + DeserializeOwned + 'static> Destination for Decoded<'_, T> {
     #[inline(always)]
     fn finish(&mut self, _: usize) -> Result<T, String> {
         decode(self.group, &self.raw.0)
-    }
-}
-
-/// Receives into a new `Vec`.
-struct Fresh<T>(Vec<T>);
-
-impl<T: Pod + Send> Destination for Fresh<T> {
-    type Output = Vec<T>;
-
-    fn room(&mut self) -> &mut impl ReceiveBuffer {
-        &mut self.0
-    }
-
-    fn finish(&mut self, _: usize) -> Result<Vec<T>, String> {
-        Ok(std::mem::take(&mut self.0))
     }
 }
 

@@ -9,7 +9,10 @@ use crate::{Result, buffer::is_shared, message::Borrowed};
 pub use rankwire_transport_api::device::Tenure;
 /// What a call needs of a buffer beyond its bytes on the host.
 pub trait Locate: Send + Sync {
-    fn device(&self) -> Option<&dyn DeviceBuffer>;
+    #[inline(always)]
+    fn device(&self) -> Option<&dyn DeviceBuffer> {
+        None
+    }
 
     /// Why no call can take the buffer. It then shows no bytes.
     #[inline(always)]
@@ -19,8 +22,10 @@ pub trait Locate: Send + Sync {
 }
 
 /// That, and the channel calls, whose futures differ in type.
-pub trait Place: Locate + 'static {
-    fn into_device(self) -> Option<Box<dyn DeviceBuffer>>;
+pub trait Place: Locate + Sized + 'static {
+    fn into_device(self) -> Option<Box<dyn DeviceBuffer>> {
+        None
+    }
 
     fn send<'a>(
         self,
@@ -52,18 +57,9 @@ impl<P: Locate> Locate for &P {
 
 pub struct OnHost;
 
-impl Locate for OnHost {
-    #[inline(always)]
-    fn device(&self) -> Option<&dyn DeviceBuffer> {
-        None
-    }
-}
+impl Locate for OnHost {}
 
 impl Place for OnHost {
-    fn into_device(self) -> Option<Box<dyn DeviceBuffer>> {
-        None
-    }
-
     #[inline(always)]
     #[track_caller]
     fn send<'a>(
@@ -111,9 +107,15 @@ pub(crate) struct Extent<'a> {
 
 impl<'a> Extent<'a> {
     #[inline(always)]
-    fn new(on_host: &'a [u8], place: &impl Locate) -> Self {
+    pub fn new(on_host: &'a [u8], place: &impl Locate) -> Self {
         let len = place.device().map_or(on_host.len(), |buffer| buffer.range().len());
         Self { len, on_host, refusal: place.refusal() }
+    }
+
+    /// Its number of elements.
+    #[inline]
+    pub fn count<T>(self) -> usize {
+        self.len / size_of::<T>().max(1)
     }
 
     /// Fails if no call can take the buffer. Every call must ask before it looks at the length.

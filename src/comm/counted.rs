@@ -27,11 +27,6 @@ macro_rules! counted {
     }};
 }
 
-#[inline]
-fn count<T>(buffer: Extent<'_>) -> usize {
-    buffer.len / size_of::<T>().max(1)
-}
-
 /// These follow the [rules for collectives](Comm#collectives), which give their errors and cancel safety.
 ///
 /// Counts are in elements, one for each rank. A buffer holds its blocks end to end in rank order, and nothing
@@ -45,7 +40,7 @@ impl Comm {
         (list, counts): (&str, &[usize]),
     ) -> Checked {
         buffer.check().and(self.check_one_per_rank(list, counts.len()))?;
-        match (count::<T>(buffer), counts.iter().map(|&count| count as u128).sum()) {
+        match (buffer.count::<T>(), counts.iter().map(|&count| count as u128).sum()) {
             (has, sum) if has as u128 == sum => Ok(()),
             (has, sum) => Err(format!(
                 "`{name}` has {has} elements, and must have {sum}, the sum of `{list}`"
@@ -60,7 +55,7 @@ impl Comm {
             return Ok(());
         }
         self.check_one_per_rank("counts", counts.len())?;
-        match (count::<T>(buffer), counts[self.rank()]) {
+        match (buffer.count::<T>(), counts[self.rank()]) {
             (has, own) if has == own => Ok(()),
             (has, own) => Err(format!(
                 "`{name}` has {has} elements, and must have {own}, this rank's entry in `counts`"
@@ -132,14 +127,9 @@ impl Comm {
     {
         let (mut lent, returned) = lend((src, dst));
         let (input, output) = (Placed::to_read(&lent.0), Placed::to_write(&mut lent.1));
-        let (src, dst) = (input.source(&lent.0), output.source(&lent.1));
-        let bytes = src.extent().len.max(dst.extent().len);
-        let begun = self.begin_alltoallv::<S::Element>(
-            src.extent(),
-            send_counts,
-            dst.extent(),
-            receive_counts,
-        );
+        let (src, dst) = (input.extent(&lent.0), output.extent(&lent.1));
+        let bytes = src.len.max(dst.len);
+        let begun = self.begin_alltoallv::<S::Element>(src, send_counts, dst, receive_counts);
         let mut layout = Layout::new(send_counts, receive_counts, size_of::<S::Element>());
         let running = run!(begun, |collective| {
             let (src, dst) = &mut *lent;
@@ -163,14 +153,13 @@ impl Comm {
         let checked = self
             .check_counts::<T>(("dst", dst.extent()), ("counts", counts))
             .and(self.check_own::<T>(("src", src.extent()), counts));
-        run!(
-            self.begin_on::<T>(Operation::AllgathervInto, src.extent().is_shared(), checked),
-            |collective| {
-                let mut layout = Layout::new(&[count::<T>(src.extent())], counts, size_of::<T>())
-                    .agreeing_on(counts);
-                counted!(collective, Flow::Allgather, layout, src => dst, [true; 2])
-            }
-        )
+        let begun =
+            self.begin_on::<T>(Operation::AllgathervInto, src.extent().is_shared(), checked);
+        run!(begun, |collective| {
+            let mut layout = Layout::new(&[src.extent().count::<T>()], counts, size_of::<T>())
+                .agreeing_on(counts);
+            counted!(collective, Flow::Allgather, layout, src => dst, [true; 2])
+        })
     }
 
     /// An [`allgather`](Self::allgather) of equal blocks, of which this rank's is in its place in `buf` already.
@@ -182,25 +171,17 @@ impl Comm {
         buf: &mut B,
     ) -> impl Future<Output = Result<()>> + Send {
         let (mut buf, size) = (target(buf), self.size());
-        let checked = buf.extent().check().and(match count::<B::Element>(buf.extent()) {
-            len if len.is_multiple_of(size) => Ok(()),
-            len => Err(format!("`buf` has {len} elements, and must have a multiple of {size}: one block for each rank")),
-        });
-        run!(
-            self.begin_on::<B::Element>(
-                Operation::AllgatherInPlace,
-                buf.extent().is_shared(),
-                checked
-            ),
-            |collective| {
-                let mut layout = Layout::in_place((self.rank(), size), buf.extent().len / size);
-                if buf.needs_device() {
-                    collective.counted_on_device(Flow::Allgather, &mut layout, buf.in_place()).await
-                } else {
-                    collective.counted(Flow::Allgather, &mut layout, None, buf.bytes).await
-                }
+        let checked = self.check_divisible::<B::Element>("buf", buf.extent());
+        let shared = buf.extent().is_shared();
+        let begun = self.begin_on::<B::Element>(Operation::AllgatherInPlace, shared, checked);
+        run!(begun, |collective| {
+            let mut layout = Layout::in_place((self.rank(), size), buf.extent().len / size);
+            if buf.needs_device() {
+                collective.counted_on_device(Flow::Allgather, &mut layout, buf.in_place()).await
+            } else {
+                collective.counted(Flow::Allgather, &mut layout, None, buf.bytes).await
             }
-        )
+        })
     }
 
     /// Leaves in rank `r`'s `dst` the reduction of block `r` of every rank's `src`, which has `counts[r]` elements.
@@ -221,7 +202,7 @@ impl Comm {
         run!(
             self.begin_reduction(Operation::ReduceScatterv, &op, src.extent().is_shared(), checked),
             |collective| {
-                let mut layout = Layout::new(counts, &[count::<T>(dst.extent())], size_of::<T>())
+                let mut layout = Layout::new(counts, &[dst.extent().count::<T>()], size_of::<T>())
                     .agreeing_on(counts);
                 counted!(collective, Flow::ReduceScatter(accepted(&op)), layout, src => dst, [true; 2])
             }
@@ -267,7 +248,7 @@ impl Comm {
             self.begin_on::<T>(Operation::GathervInto, src.extent().is_shared(), checked),
             |collective| {
                 let written = if is_root { counts } else { &[] };
-                let mut layout = Layout::new(&[count::<T>(src.extent())], written, size_of::<T>())
+                let mut layout = Layout::new(&[src.extent().count::<T>()], written, size_of::<T>())
                     .agreeing_on(counts);
                 counted!(collective, Flow::Gather(root), layout, src => dst, [true, is_root])
             }
@@ -294,18 +275,12 @@ impl Comm {
             ("dst", dst.extent()),
             counts,
         );
-        run!(
-            self.begin_on::<T>(
-                Operation::ScattervInto,
-                !is_root || src.extent().is_shared(),
-                checked
-            ),
-            |collective| {
-                let read = if is_root { counts } else { &[] };
-                let mut layout = Layout::new(read, &[count::<T>(dst.extent())], size_of::<T>())
-                    .agreeing_on(counts);
-                counted!(collective, Flow::Scatter(root), layout, src => dst, [is_root, true])
-            }
-        )
+        let shared = !is_root || src.extent().is_shared();
+        run!(self.begin_on::<T>(Operation::ScattervInto, shared, checked), |collective| {
+            let read = if is_root { counts } else { &[] };
+            let mut layout =
+                Layout::new(read, &[dst.extent().count::<T>()], size_of::<T>()).agreeing_on(counts);
+            counted!(collective, Flow::Scatter(root), layout, src => dst, [is_root, true])
+        })
     }
 }

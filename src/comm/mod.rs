@@ -10,7 +10,7 @@ mod scalars;
 mod uneven;
 mod values;
 
-use std::{fmt, panic::Location, sync::Arc};
+use std::{fmt, io, panic::Location, sync::Arc};
 
 use bytemuck::Pod;
 use rankwire_collectives::{Collective, Element, Operation, Tuning};
@@ -155,6 +155,11 @@ impl Comm {
         self.begin(operation, Element::of::<T>(), shared, no_empty_elements::<T>().and(checked))
     }
 
+    #[cold]
+    pub(crate) fn device_failure(&self, error: &io::Error) -> Error {
+        self.group.error(self.group.engine().devices().failure(error))
+    }
+
     #[inline]
     pub(crate) fn check_root(&self, root: usize) -> Checked {
         if root < self.size() { Ok(()) } else { Err(self.group.out_of_range("root", root)) }
@@ -171,7 +176,7 @@ impl Comm {
         if Some(all.len) == block.len.checked_mul(self.size()) {
             return Ok(());
         }
-        let ((has, each), size) = (counts::<T>(all, block), self.size());
+        let (has, each, size) = (all.count::<T>(), block.count::<T>(), self.size());
         Err(format!(
             "`{name}` has {has} elements, and must have {}: {each} for each of {size} ranks",
             each.saturating_mul(size)
@@ -194,12 +199,18 @@ impl Comm {
     }
 
     pub(crate) fn check_alltoall<T>(&self, src: Extent<'_>, dst: Extent<'_>) -> Checked {
-        src.check()?;
-        let (count, size) = (counts::<T>(src, dst).0, self.size());
+        self.check_divisible::<T>("src", src)?;
+        check_same_length::<T>(src, dst)
+    }
+
+    /// Checks that the buffer called `name` can be cut into equal blocks, one for each rank.
+    fn check_divisible<T>(&self, name: &str, buffer: Extent<'_>) -> Checked {
+        buffer.check()?;
+        let (count, size) = (buffer.count::<T>(), self.size());
         match count % size {
-            0 => check_same_length::<T>(src, dst),
+            0 => Ok(()),
             _ => Err(format!(
-                "`src` has {count} elements, and must have a multiple of {size}: one block for each rank"
+                "`{name}` has {count} elements, and must have a multiple of {size}: one block for each rank"
             )),
         }
     }
@@ -214,14 +225,9 @@ impl Comm {
     }
 }
 
-fn counts<T>(first: Extent<'_>, second: Extent<'_>) -> (usize, usize) {
-    let element = size_of::<T>().max(1);
-    (first.len / element, second.len / element)
-}
-
 pub(crate) fn check_same_length<T>(src: Extent<'_>, dst: Extent<'_>) -> Checked {
     src.check().and(dst.check())?;
-    match counts::<T>(src, dst) {
+    match (src.count::<T>(), dst.count::<T>()) {
         (src, dst) if src == dst => Ok(()),
         (src, dst) => Err(format!("`dst` has {dst} elements, and must have {src}, as `src` does")),
     }

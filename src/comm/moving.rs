@@ -57,8 +57,7 @@ impl Comm {
     pub fn start_broadcast<B: DataMut + 'static>(&self, buf: B, root: usize) -> Pending<B> {
         let (mut lent, returned) = lend(buf);
         let placed = Placed::to_write(&mut *lent);
-        let source = placed.source(&lent);
-        let extent = source.extent();
+        let extent = placed.extent(&lent);
         let (bytes, begun) = (extent.len, self.begin_broadcast::<B::Element>(extent, root));
         let running = run!(begun, |collective| {
             let mut buf = placed.target(&mut lent);
@@ -102,11 +101,8 @@ impl Comm {
     {
         let (mut lent, returned) = lend((src, dst));
         let (input, output) = (Placed::to_read(&lent.0), Placed::to_write(&mut lent.1));
-        let bytes = output.source(&lent.1).extent().len;
-        let begun = self.begin_allgather::<S::Element>(
-            input.source(&lent.0).extent(),
-            output.source(&lent.1).extent(),
-        );
+        let (src, dst) = (input.extent(&lent.0), output.extent(&lent.1));
+        let (bytes, begun) = (dst.len, self.begin_allgather::<S::Element>(src, dst));
         let running = run!(begun, |collective| {
             let (src, dst) = &mut *lent;
             let (src, mut dst) = (input.source(src), output.target(dst));
@@ -162,6 +158,13 @@ impl Comm {
         })
     }
 
+    #[track_caller]
+    #[inline(always)]
+    fn begin_alltoall<T: Pod>(&self, src: Extent<'_>, dst: Extent<'_>) -> Result<Collective> {
+        let checked = self.check_alltoall::<T>(src, dst);
+        self.begin_on::<T>(Operation::Alltoall, src.is_shared(), checked)
+    }
+
     /// Copies block `r` of rank `s`'s `src` to block `s` of rank `r`'s `dst`.
     ///
     /// The two have the same length, which is a multiple of the group's size.
@@ -174,13 +177,9 @@ impl Comm {
         dst: &mut (impl DataMut<Element = T> + ?Sized),
     ) -> impl Future<Output = Result<()>> + Send {
         let (src, mut dst) = (source(src), target(dst));
-        let checked = self.check_alltoall::<T>(src.extent(), dst.extent());
-        run!(
-            self.begin_on::<T>(Operation::Alltoall, src.extent().is_shared(), checked),
-            |collective| {
-                anywhere!(collective, Flow::Alltoall, src => dst, collective.alltoall(src.bytes, dst.bytes))
-            }
-        )
+        run!(self.begin_alltoall::<T>(src.extent(), dst.extent()), |collective| {
+            anywhere!(collective, Flow::Alltoall, src => dst, collective.alltoall(src.bytes, dst.bytes))
+        })
     }
 
     /// Starts an [`alltoall`](Self::alltoall) that advances while the caller computes.
@@ -194,11 +193,8 @@ impl Comm {
     {
         let (mut lent, returned) = lend((src, dst));
         let (input, output) = (Placed::to_read(&lent.0), Placed::to_write(&mut lent.1));
-        let (src, dst) = (input.source(&lent.0), output.source(&lent.1));
-        let (bytes, checked) =
-            (src.extent().len, self.check_alltoall::<S::Element>(src.extent(), dst.extent()));
-        let begun =
-            self.begin_on::<S::Element>(Operation::Alltoall, src.extent().is_shared(), checked);
+        let (src, dst) = (input.extent(&lent.0), output.extent(&lent.1));
+        let (bytes, begun) = (src.len, self.begin_alltoall::<S::Element>(src, dst));
         let running = run!(begun, |collective| {
             let (src, dst) = &mut *lent;
             let (src, mut dst) = (input.source(src), output.target(dst));

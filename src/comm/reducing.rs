@@ -147,8 +147,7 @@ impl Comm {
     ) -> Pending<B> {
         let (mut lent, returned) = lend(buf);
         let placed = Placed::to_write(&mut *lent);
-        let source = placed.source(&lent);
-        let extent = source.extent();
+        let extent = placed.extent(&lent);
         let (bytes, shared) = (extent.len, extent.is_shared());
         let begun = self.begin_reduction(Operation::Allreduce, &op, shared, extent.check());
         let is_built_in = !matches!(Reduces::reduction(&op), Ok(Reduction::Custom(_)));
@@ -176,23 +175,16 @@ impl Comm {
     ) -> impl Future<Output = Result<()>> + Send {
         let mut buf = target(buf);
         let shared = buf.extent().is_shared();
-        run!(
-            self.begin_reduction(
-                Operation::Reduce,
-                &op,
-                shared,
-                buf.extent().check().and(self.check_root(root))
-            ),
-            |collective| {
-                let reduction = accepted(&op);
-                anywhere!(
-                    collective,
-                    Flow::Reduce(reduction, root),
-                    buf,
-                    collective.reduce(buf.bytes, reduction, root)
-                )
-            }
-        )
+        let checked = buf.extent().check().and(self.check_root(root));
+        run!(self.begin_reduction(Operation::Reduce, &op, shared, checked), |collective| {
+            let reduction = accepted(&op);
+            anywhere!(
+                collective,
+                Flow::Reduce(reduction, root),
+                buf,
+                collective.reduce(buf.bytes, reduction, root)
+            )
+        })
     }
 
     #[track_caller]
@@ -246,12 +238,8 @@ impl Comm {
     {
         let (mut lent, returned) = lend((src, dst));
         let (input, output) = (Placed::to_read(&lent.0), Placed::to_write(&mut lent.1));
-        let bytes = input.source(&lent.0).extent().len;
-        let begun = self.begin_reduce_scatter(
-            input.source(&lent.0).extent(),
-            output.source(&lent.1).extent(),
-            &op,
-        );
+        let (src, dst) = (input.extent(&lent.0), output.extent(&lent.1));
+        let (bytes, begun) = (src.len, self.begin_reduce_scatter(src, dst, &op));
         let is_built_in = !matches!(Reduces::reduction(&op), Ok(Reduction::Custom(_)));
         let running = run!(begun, |collective| {
             let (src, dst) = &mut *lent;

@@ -111,8 +111,9 @@ impl<T: Pod + Send + Sync> Halo<T> {
                 }
                 (spare, Some(array)) => {
                     let packer = array.packer(&plan.packing.layout(size_of::<T>(), plan.len, of));
-                    *spare =
-                        Some(Packed::Device(packer.map_err(|error| plan.device_failure(error))?));
+                    *spare = Some(Packed::Device(
+                        packer.map_err(|error| plan.comm.device_failure(&error))?,
+                    ));
                     self.capacity = of;
                 }
             }
@@ -123,7 +124,7 @@ impl<T: Pod + Send + Sync> Halo<T> {
                 (Some(Packed::Device(packer)), Some(array)) if packer.suits(array) => plan
                     .packing
                     .pack_on_device(&mut **packer, array, field)
-                    .map_err(|error| plan.device_failure(error))?,
+                    .map_err(|error| plan.comm.device_failure(&error))?,
                 _ => return Err(elsewhere()),
             }
             // cudarc notes a use of the slice here, so its other streams wait for the kernel.
@@ -178,7 +179,7 @@ impl<T: Pod + Send + Sync> Exchange<'_, T> {
                 (Packed::Device(packer), Some(array)) => plan
                     .packing
                     .unpack_on_device(&mut **packer, array, field)
-                    .map_err(|error| plan.device_failure(error))?,
+                    .map_err(|error| plan.comm.device_failure(&error))?,
                 _ => return Err(elsewhere()),
             }
             // As in `start`.

@@ -1,6 +1,6 @@
 //! Sending and receiving a halo's packed cells.
 
-use std::{io, ops::Range, sync::OnceLock};
+use std::{ops::Range, sync::OnceLock};
 
 use bytemuck::Pod;
 use futures_util::future::{join, join_all};
@@ -137,10 +137,5 @@ impl<T: Pod + Send + Sync> Plan<T> {
             };
             group.error(Cause::new(kind, group.members()[peer], message))
         })
-    }
-
-    #[cold]
-    pub fn device_failure(&self, error: io::Error) -> Error {
-        self.comm.group.error(self.comm.group.engine().devices().failure(&error))
     }
 }

@@ -306,19 +306,14 @@ impl OnStream {
             }
         };
         let (has_schedule, reduction) = (schedule.is_some(), collective.kernel_names(flow));
-        let (ticket, buffers) =
-            match queue.kernels.enqueue(&self.stream, Enqueued { buffers, reduction, schedule }) {
-                Ok(enqueued) => enqueued,
-                Err(error) => {
-                    return collective.end(Err(self
-                        .comm
-                        .group
-                        .engine()
-                        .devices()
-                        .failure(&error)
-                        .into()));
-                }
-            };
+        let enqueued = Enqueued { buffers, reduction, schedule };
+        let (ticket, buffers) = match queue.kernels.enqueue(&self.stream, enqueued) {
+            Ok(enqueued) => enqueued,
+            Err(error) => {
+                let cause = self.comm.group.engine().devices().failure(&error);
+                return collective.end(Err(cause.into()));
+            }
+        };
         let driven = match flow.reduction() {
             Some(Reduction::Custom(_)) => Driven::Apart,
             _ if has_schedule && ticket.is_mapped() => Driven::AtLeisure,

@@ -7,7 +7,7 @@ use rankwire_core::channel::{RawReceiver, RawSender};
 use rankwire_transport_api::device::{DeviceBuffer, Tenure};
 use rankwire_transport_gpu::Enqueued;
 
-use super::{OnStream, collectives::ON_HOST, device_failure};
+use super::{OnStream, collectives::ON_HOST};
 use crate::{
     Data, DataMut, ErrorKind, Receiver, Result, Sender, cuda::enqueued::Driven, message::Borrowed,
     place::Locate,
@@ -95,7 +95,7 @@ impl OnStream {
         let enqueued = queue
             .kernels
             .enqueue(&self.stream, Enqueued { buffers: &buffers, reduction: None, schedule: None });
-        let (ticket, mut buffers) = enqueued.map_err(|error| device_failure(&self.comm, &error))?;
+        let (ticket, mut buffers) = enqueued.map_err(|error| self.comm.device_failure(&error))?;
         let mut last = || Box::new(buffers.pop().expect("each half has a buffer"));
         // No closures, which would hide the program's line from errors.
         let (mut receiving, mut sending) = (None, None);

@@ -11,7 +11,7 @@ use rankwire_transport_gpu::{
 };
 
 use super::enqueued::Calls;
-use crate::{Comm, Error, Result};
+use crate::{Comm, Result};
 
 /// A group whose calls are enqueued on a CUDA stream, from [`Comm::on_stream`]. Clones are cheap.
 ///
@@ -75,14 +75,9 @@ impl Comm {
 
     fn on(&self, stream: ProgramStream) -> Result<OnStream> {
         self.group.check_process()?;
-        let calls =
-            Calls::of(&self.group, &stream).map_err(|error| device_failure(self, &error))?;
+        let calls = Calls::of(&self.group, &stream).map_err(|error| self.device_failure(&error))?;
         Ok(OnStream { comm: self.clone(), stream, calls })
     }
-}
-
-fn device_failure(comm: &Comm, error: &std::io::Error) -> Error {
-    comm.group.error(comm.group.engine().devices().failure(error))
 }
 
 impl OnStream {
