@@ -7,6 +7,7 @@ use futures_util::future::Either;
 use ndarray::{ArrayBase, ArrayRef, Dimension};
 use rankwire_base::error::invalid;
 use rankwire_core::channel::{RawReceiver, RawSender};
+use rankwire_transport_api::device::DeviceBuffer;
 
 use crate::{
     Data, DataMut, HostData, Result,
@@ -23,12 +24,20 @@ pub struct InArray {
 }
 
 impl Locate for InArray {
+    fn device(&self) -> Option<&dyn DeviceBuffer> {
+        None
+    }
+
     fn refusal(&self) -> Option<&'static str> {
         (!self.is_standard).then_some(NOT_STANDARD)
     }
 }
 
 impl Place for InArray {
+    fn into_device(self) -> Option<Box<dyn DeviceBuffer>> {
+        None
+    }
+
     #[track_caller]
     fn send<'a>(
         self,
@@ -85,6 +94,10 @@ macro_rules! arrays {
         impl<T: Pod, D: Dimension, $($writes)*> Writable for $type {
             fn bytes_mut(this: &mut Self) -> &mut [u8] {
                 bytemuck::cast_slice_mut(this.as_slice_mut().unwrap_or_default())
+            }
+
+            fn place_mut(this: &mut Self, tenure: Tenure) -> InArray {
+                Self::place(this, tenure)
             }
         }
     )*};

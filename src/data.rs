@@ -59,22 +59,15 @@ pub(crate) mod sealed {
         type Place: Place;
 
         /// Empty on a device.
-        fn bytes(_this: &Self) -> &[u8] {
-            &[]
-        }
+        fn bytes(this: &Self) -> &[u8];
 
         fn place(this: &Self, tenure: Tenure) -> Self::Place;
     }
 
     pub trait Writable: Readable {
-        fn bytes_mut(_this: &mut Self) -> &mut [u8] {
-            &mut []
-        }
+        fn bytes_mut(this: &mut Self) -> &mut [u8];
 
-        #[inline]
-        fn place_mut(this: &mut Self, tenure: Tenure) -> Self::Place {
-            Self::place(this, tenure)
-        }
+        fn place_mut(this: &mut Self, tenure: Tenure) -> Self::Place;
     }
 }
 
@@ -168,6 +161,11 @@ macro_rules! writable {
             #[inline]
             fn bytes_mut(this: &mut Self) -> &mut [u8] {
                 bytemuck::cast_slice_mut(&mut this[..])
+            }
+
+            #[inline]
+            fn place_mut(_: &mut Self, _: Tenure) -> OnHost {
+                OnHost
             }
         }
     )*};

@@ -9,10 +9,7 @@ use crate::{Result, buffer::is_shared, message::Borrowed};
 pub use rankwire_transport_api::device::Tenure;
 /// What a call needs of a buffer beyond its bytes on the host.
 pub trait Locate: Send + Sync {
-    #[inline(always)]
-    fn device(&self) -> Option<&dyn DeviceBuffer> {
-        None
-    }
+    fn device(&self) -> Option<&dyn DeviceBuffer>;
 
     /// Why no call can take the buffer. It then shows no bytes.
     #[inline(always)]
@@ -22,10 +19,8 @@ pub trait Locate: Send + Sync {
 }
 
 /// That, and the channel calls, whose futures differ in type.
-pub trait Place: Locate + Sized + 'static {
-    fn into_device(self) -> Option<Box<dyn DeviceBuffer>> {
-        None
-    }
+pub trait Place: Locate + 'static {
+    fn into_device(self) -> Option<Box<dyn DeviceBuffer>>;
 
     fn send<'a>(
         self,
@@ -57,9 +52,18 @@ impl<P: Locate> Locate for &P {
 
 pub struct OnHost;
 
-impl Locate for OnHost {}
+impl Locate for OnHost {
+    #[inline(always)]
+    fn device(&self) -> Option<&dyn DeviceBuffer> {
+        None
+    }
+}
 
 impl Place for OnHost {
+    fn into_device(self) -> Option<Box<dyn DeviceBuffer>> {
+        None
+    }
+
     #[inline(always)]
     #[track_caller]
     fn send<'a>(

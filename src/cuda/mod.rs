@@ -113,6 +113,10 @@ macro_rules! readable {
         impl<T: Pod> Readable for $type {
             type Place = CudaBuffer;
 
+            fn bytes(_: &Self) -> &[u8] {
+                &[]
+            }
+
             fn place(this: &Self, tenure: Tenure) -> CudaBuffer {
                 // SAFETY: every call's future borrows or owns the slice, as it says in `tenure`.
                 unsafe { CudaBuffer::reading(this, tenure) }
@@ -126,6 +130,10 @@ macro_rules! writable {
         impl<T: Pod + Send + Sync> DataMut for $type {}
 
         impl<T: Pod> Writable for $type {
+            fn bytes_mut(_: &mut Self) -> &mut [u8] {
+                &mut []
+            }
+
             fn place_mut(this: &mut Self, tenure: Tenure) -> CudaBuffer {
                 // SAFETY: as for `place`, and any bytes are a valid `T`.
                 unsafe { CudaBuffer::writing(this, tenure) }
