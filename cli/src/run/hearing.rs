@@ -47,7 +47,7 @@ fn follow(from: &mut impl BufRead, size: usize, tell: &impl Fn(News)) -> Result<
         match link::read::<Event>(from) {
             // Something that the shell has left running may hold the stream open.
             Some(Event::Finished) => return Ok(()),
-            Some(event) if event.ranks().all(|rank| rank < size) => tell(News::Event(event)),
+            Some(event) if event.rank().is_none_or(|rank| rank < size) => tell(News::Event(event)),
             None if from.fill_buf().is_ok_and(<[u8]>::is_empty) => return Ok(()),
             _ => {
                 return Err("something other than rankwire writes to the connection. \

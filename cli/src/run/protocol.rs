@@ -128,15 +128,15 @@ pub enum Event {
 }
 
 impl Event {
-    /// The ranks that it names.
-    pub fn ranks(&self) -> impl Iterator<Item = usize> {
-        let (rank, blames) = match self {
-            Self::Output(output) => (Some(output.rank), &[][..]),
-            Self::Listens { rank, .. } => (Some(*rank), &[][..]),
-            Self::Exited(exit) => (Some(exit.rank), &exit.blames[..]),
-            _ => (None, &[][..]),
-        };
-        rank.into_iter().chain(blames.iter().copied())
+    /// The rank that it is about, which lies within the job's size. The world ranks that it names need not.
+    pub fn rank(&self) -> Option<usize> {
+        match self {
+            Self::Output(Output { rank, .. })
+            | Self::Listens { rank, .. }
+            | Self::Held { rank, .. }
+            | Self::Exited(Exit { rank, .. }) => Some(*rank),
+            _ => None,
+        }
     }
 }
 

@@ -90,3 +90,35 @@ fn a_replacement_that_is_never_let_in_does_not_hold_the_job_up() {
     let job = Launch::test_as_ranks("-n 3 --respawn 5", name).run().expect_code(0);
     assert!(job.notices()[0].contains("rank 0 exited with status 3"), "{}", job.stderr);
 }
+
+#[test]
+fn a_rank_that_fails_because_of_a_replacement_names_its_place() {
+    let name = "run::respawn::a_rank_that_fails_because_of_a_replacement_names_its_place";
+    if env::var_os("RANKWIRE_LAUNCHER").is_some() {
+        let work = async {
+            let mut world = rankwire::init().await?;
+            if !world.is_newcomer() {
+                world.agree(true).await?;
+                if world.rank() == 2 {
+                    process::exit(3);
+                }
+                world.agree(false).await?;
+                world = world.shrink().await?;
+                while world.newcomers().await? == 0 {
+                    thread::sleep(Duration::from_millis(10));
+                }
+                world = world.grow(1).await?;
+            }
+            world.agree(true).await?;
+            if world.rank() == 2 {
+                process::exit(4);
+            }
+            world.barrier().await
+        };
+        process::exit(rankwire::block_on(work).is_err().into());
+    }
+    let job = Launch::test_as_ranks("-n 3 --respawn 1", name).run();
+    let count = |text| job.notices().iter().filter(|it| it.contains(text)).count();
+    assert_eq!(count("exited with status 1"), 2, "{}", job.stderr);
+    assert!(count("after a call failed because of rank 2") > 0, "{}", job.stderr);
+}
