@@ -165,7 +165,8 @@ fn wake(mut slot: MutexGuard<'_, Slot>) {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        if !self.0.has_ended() {
+        let has_ended = self.0.slot.lock().has_ended;
+        if !has_ended {
             wake(self.0.end(Ok(Err(error(ErrorKind::Closed, "this rank has left the job")))));
         }
     }
