@@ -6,6 +6,7 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
 };
 
+use if_addrs::Interface;
 use rankwire_base::{
     error::{ErrorKind, Result, error, invalid},
     fork, os,
@@ -19,6 +20,21 @@ use socket2::{Domain, Socket, Type};
 /// Fails with `AddrInUse` while a job on this host has reserved `port`, or is about to bind it.
 pub(crate) fn lock_port(port: u16) -> io::Result<Box<dyn Send + Sync>> {
     os::lock_name(&format!("rankwire-port-{port}"))
+}
+
+/// A bound socket that forked children do not keep.
+pub(crate) fn bind_socket(address: SocketAddr, reuse: bool) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    fork::close_in_children(&socket);
+    // This shares the port with the launcher's reservation, but never with another listener.
+    if reuse {
+        os::reuse_address(&socket)?;
+    }
+    socket.bind(&address.into())?;
+    Ok(socket)
 }
 
 const BACKLOG: i32 = 4096;
@@ -48,18 +64,9 @@ impl Listener {
     }
 
     fn bind(address: SocketAddr, reuse: bool) -> io::Result<Self> {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-        if address.is_ipv6() {
-            socket.set_only_v6(false)?;
-        }
-        // This shares the port with the launcher's reservation, but never with another listener.
-        if reuse {
-            os::reuse_address(&socket)?;
-        }
+        let socket = bind_socket(address, reuse)?;
         socket.set_nonblocking(true)?;
-        socket.bind(&address.into())?;
         socket.listen(BACKLOG)?;
-        fork::close_in_children(&socket);
         Ok(Self(socket.into()))
     }
 
@@ -77,41 +84,34 @@ impl Listener {
     }
 
     pub(super) fn open(settings: &Settings, root: &Root) -> Result<Self> {
-        let (listener, place, remedy) = match settings.ports.clone() {
-            _ if settings.rank == 0 => (
-                Self::bind_for(root, root.port, true),
-                format!("port {}", root.port),
-                "Choose another in RANKWIRE_ROOT",
-            ),
-            None => {
-                (Self::bind_for(root, 0, false), "any port".to_owned(), "Check this host's network")
-            }
-            Some(range) => {
-                // A port that is only lingering is the last resort. The lock spares other jobs' roots.
-                let ports = range.clone().filter(|&port| port != root.port);
-                let pass = |reuse| {
-                    ports.clone().map(move |port| {
-                        let _lock = lock_port(port)?;
-                        Self::bind_for(root, port, reuse)
-                    })
-                };
-                let mut attempts = pass(false).chain(pass(true));
-                let found = attempts.find(|attempt| !matches!(attempt, Err(error) if error.kind() == io::ErrorKind::AddrInUse));
-                let place = format!("a port from {} to {}", range.start(), range.end());
-                (
-                    found.unwrap_or_else(|| Err(io::ErrorKind::AddrInUse.into())),
-                    place,
-                    "Widen RANKWIRE_PORTS",
-                )
-            }
+        let failure = |cause: io::Error, place: &str, remedy: &str| {
+            let message =
+                format!("rank {} cannot listen on {place}: {cause}. {remedy}", settings.rank);
+            error(ErrorKind::Join, message)
         };
-        let rank = settings.rank;
-        listener.map_err(|cause| {
-            error(
-                ErrorKind::Join,
-                format!("rank {rank} cannot listen on {place}: {cause}. {remedy}"),
-            )
-        })
+        if settings.rank == 0 {
+            let place = format!("port {}", root.port);
+            return Self::bind_for(root, root.port, true)
+                .map_err(|cause| failure(cause, &place, "Choose another in RANKWIRE_ROOT"));
+        }
+        let Some(range) = &settings.ports else {
+            return Self::bind_for(root, 0, false)
+                .map_err(|cause| failure(cause, "any port", "Check this host's network"));
+        };
+        // A port that is only lingering is the last resort. The lock spares other jobs' roots.
+        let ports = range.clone().filter(|&port| port != root.port);
+        let pass = |reuse| {
+            ports.clone().map(move |port| {
+                let _lock = lock_port(port)?;
+                Self::bind_for(root, port, reuse)
+            })
+        };
+        let is_taken = |error: &io::Error| error.kind() == io::ErrorKind::AddrInUse;
+        let found = pass(false).chain(pass(true)).find(|it| !it.as_ref().is_err_and(is_taken));
+        let place = format!("a port from {} to {}", range.start(), range.end());
+        found
+            .unwrap_or_else(|| Err(io::ErrorKind::AddrInUse.into()))
+            .map_err(|cause| failure(cause, &place, "Widen RANKWIRE_PORTS"))
     }
 
     pub(super) fn into_tokio(self) -> io::Result<tokio::net::TcpListener> {
@@ -119,40 +119,40 @@ impl Listener {
     }
 }
 
-/// The addresses at which other hosts may reach this one.
-pub(super) fn advertised(settings: &Settings, root: &Root) -> Result<Vec<IpAddr>> {
-    if root.is_loopback() {
-        return Ok(Vec::new());
+/// This host as the roster describes it. A job that stays here needs no address of it.
+pub(super) fn own_host(settings: &Settings, root: Option<&Root>) -> Result<Host> {
+    let (mut identity, mut addresses) = (os::host_identity(), Vec::new());
+    if root.is_some_and(|root| !root.is_loopback()) {
+        let all = if_addrs::get_if_addrs()?;
+        addresses = advertised(&all, |interface| settings.allows_interface(interface))?;
+        identity += &fingerprint(&all);
     }
-    let all = if_addrs::get_if_addrs()?;
-    let is_allowed = |interface: &&if_addrs::Interface| settings.allows_interface(interface);
-    if !all.iter().any(|interface| is_allowed(&interface)) {
-        let present: Vec<_> = all
-            .iter()
-            .map(|interface| format!("{} ({})", interface.name, interface.ip()))
-            .collect();
-        return Err(invalid(format!(
-            "RANKWIRE_INTERFACES matches none of this host's: {}",
-            present.join(", ")
-        )));
+    Ok(Host { name: os::host_name(), identity, addresses, system: os::System::OWN })
+}
+
+/// The addresses at which other hosts may reach this one.
+pub(crate) fn advertised(
+    all: &[Interface],
+    is_allowed: impl Fn(&Interface) -> bool,
+) -> Result<Vec<IpAddr>> {
+    if !all.iter().any(&is_allowed) {
+        let names = all.iter().map(|interface| format!("{} ({})", interface.name, interface.ip()));
+        let names = names.collect::<Vec<_>>().join(", ");
+        return Err(invalid(format!("RANKWIRE_INTERFACES matches none of this host's: {names}")));
     }
     // An IPv6 link-local address means nothing without the caller's own interface.
     let usable = |ip: &IpAddr| {
         !ip.is_loopback() && !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
     };
-    Ok(all.iter().filter(is_allowed).map(if_addrs::Interface::ip).filter(usable).collect())
+    Ok(all.iter().filter(|it| is_allowed(it)).map(Interface::ip).filter(usable).collect())
 }
 
 /// Tells apart hosts that are otherwise alike: clones of one running machine, or those without `/proc`.
-pub(super) fn fingerprint(root: &Root) -> Result<String> {
-    if root.is_loopback() {
-        return Ok(String::new());
-    }
-    let all = if_addrs::get_if_addrs()?;
+fn fingerprint(all: &[Interface]) -> String {
     // Link-local addresses come and go with containers.
     let lasting = all.iter().filter(|interface| !interface.is_link_local());
-    let sorted: BTreeSet<_> = lasting.map(if_addrs::Interface::ip).collect();
-    Ok(format!("/{:.16x}", Sha256::digest(codec::to_bytes(&sorted))))
+    let sorted: BTreeSet<_> = lasting.map(Interface::ip).collect();
+    format!("/{:.16x}", Sha256::digest(codec::to_bytes(&sorted)))
 }
 
 /// Where to call a listener on `host`. From that host itself, its loopback address will do.

@@ -20,6 +20,7 @@ pub(crate) fn open(settings: &Settings, digits: &str) -> io::Result<String> {
     let key = key(settings)?;
     let text = hex::decode(digits).ok().and_then(|bytes| noise::decrypt_alone(&key, &bytes).ok());
     text.and_then(|text| String::from_utf8(text).ok()).ok_or_else(|| {
-        io::Error::other(format!("this rank and rank 0 have different secrets. {}", secret::REMEDY))
+        let remedy = secret::remedy();
+        io::Error::other(format!("this rank and rank 0 have different secrets. {remedy}"))
     })
 }

@@ -83,7 +83,7 @@ impl fmt::Display for Refusal {
             }
             Self::Release => write!(formatter, "the other end has another handshake. {REBUILD}"),
             Self::Secret => {
-                write!(formatter, "the two ends have different secrets. {}", secret::REMEDY)
+                write!(formatter, "the two ends have different secrets. {}", secret::remedy())
             }
             Self::Job { theirs, ours } => write!(
                 formatter,

@@ -24,7 +24,7 @@ use rankwire_base::{
     log, os,
     settings::{Encryption, Settings, Variables},
 };
-use rankwire_transport_api::link::Transport;
+use rankwire_transport_api::{copy::force_string_copy, link::Transport};
 use tokio::sync::oneshot;
 
 use self::{handshake::Credentials, sockets::Sockets};
@@ -37,17 +37,13 @@ use crate::{
 };
 
 pub use addresses::Listener;
-pub(crate) use addresses::lock_port;
+pub(crate) use addresses::{advertised, bind_socket, lock_port};
 
 pub use observer::observe;
-pub use secret::per_user_file as secret_file;
+pub use secret::{generate as fresh_secret, per_user_file as secret_file};
+
 /// Descriptors left for the program itself, when the limit has to be raised.
 const SPARE_DESCRIPTORS: u64 = 1024;
-
-/// A random secret, as text.
-pub fn fresh_secret() -> Result<String> {
-    Ok(secret::generate()?)
-}
 
 /// Joins the job that `variables` describe, and returns the group of all its ranks.
 ///
@@ -106,20 +102,14 @@ async fn start(
         rank: if is_newcomer { handshake::NEWCOMER } else { settings.rank },
         encrypts: settings.encrypt != Encryption::Off,
     };
-    settings
-        .forced
-        .string_copy
-        .into_iter()
-        .for_each(rankwire_transport_api::copy::force_string_copy);
-    let shares_memory = transports.iter().any(|transport| {
-        transport.name() == "shm" && negotiate::is_allowed(&settings, &**transport)
-    });
+    if let Some(forced) = settings.forced.string_copy {
+        force_string_copy(forced);
+    }
+    let usable = || transports.iter().filter(|it| negotiate::is_allowed(&settings, &***it));
+    let shares_memory = usable().any(|transport| transport.name() == "shm");
     let is_on_one_host = settings.root.as_ref().is_some_and(|root| root.is_loopback());
     if is_newcomer || settings.size > 1 && !(shares_memory && is_on_one_host) {
-        let usable =
-            transports.iter().filter(|transport| negotiate::is_allowed(&settings, &***transport));
-        for work in Vec::from_iter(usable.filter_map(|transport| transport.preparation(&settings)))
-        {
+        for work in Vec::from_iter(usable().filter_map(|it| it.preparation(&settings))) {
             // A failure shows again in the setup, which explains it.
             let _ = tokio::task::spawn_blocking(work).await;
         }

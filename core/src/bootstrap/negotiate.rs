@@ -111,15 +111,9 @@ pub(super) async fn negotiate(
                         true => Protection::Encrypted,
                         false => Protection::Clear,
                     };
-                    return Ok(Ok((
-                        link,
-                        Choice {
-                            transport: transport.name(),
-                            protection,
-                            is_resumable: transport.is_resumable(),
-                            rejected,
-                        },
-                    )));
+                    let (transport, is_resumable) = (transport.name(), transport.is_resumable());
+                    let choice = Choice { transport, protection, is_resumable, rejected };
+                    return Ok(Ok((link, choice)));
                 };
                 drop(setup);
                 account_for(failed, &mut conversation, pair, &**transport).await?

@@ -5,10 +5,8 @@ use std::{io, time::Duration};
 use rankwire_base::{
     clock,
     error::{ErrorKind, Result, error},
-    os,
-    settings::{Root, Settings, parse},
+    settings::{Settings, parse},
 };
-use rankwire_transport_api::roster::Host;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{net::TcpListener, time};
 
@@ -74,17 +72,17 @@ pub(super) async fn apply(
         while absent < members.len() {
             let root = members[0].clone();
             // A new listener each time, so that members who were told of the last find it gone.
-            let (listener, newcomer) = introduce(settings, &root, shares_memory)?;
+            let listener = Listener::open(settings, &root)?;
+            let host = addresses::own_host(settings, Some(&root))?;
+            let newcomer = Newcomer { host, listener: listener.address()?, shares_memory };
             let waiting = async {
                 let mut conversation = reach(&root, credentials).await?;
                 conversation.say(&Request::Grow(newcomer, root.is_loopback())).await?;
                 let Receipt { job, alternatives } = hear(&mut conversation, settings).await?;
                 members.truncate(1);
                 members.extend(alternatives.iter().filter_map(|address| parse::root(address).ok()));
-                (state, has_met) = (
-                    format!("it has waited at {root}, and the members have not called `grow`"),
-                    true,
-                );
+                state = format!("it has waited at {root}, and the members have not called `grow`");
+                has_met = true;
                 loop {
                     if let Some(welcome) = hear(&mut conversation, settings).await? {
                         return Ok((welcome, job));
@@ -94,11 +92,8 @@ pub(super) async fn apply(
             match waiting.await {
                 Ok((welcome, job)) => return Ok((welcome, job, listener.into_tokio()?)),
                 Err(Refusal::Io(cause)) => {
-                    absent = if has_met && cause.kind() == io::ErrorKind::ConnectionRefused {
-                        absent + 1
-                    } else {
-                        0
-                    };
+                    let is_gone = has_met && cause.kind() == io::ErrorKind::ConnectionRefused;
+                    absent = if is_gone { absent + 1 } else { 0 };
                     state = format!("the member at {root} has not answered ({cause})");
                 }
                 // The port of a member that has died may be another program's by now.
@@ -122,23 +117,5 @@ async fn hear<T: DeserializeOwned>(
     sponsor: &mut Conversation,
     settings: &Settings,
 ) -> io::Result<T> {
-    let hearing = clock::timeout(settings.peer_timeout + HEARTBEAT, sponsor.hear());
-    hearing.await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
-}
-
-fn introduce(
-    settings: &Settings,
-    root: &Root,
-    shares_memory: bool,
-) -> Result<(Listener, Newcomer)> {
-    let listener = Listener::open(settings, root)?;
-    let identity = os::host_identity() + &addresses::fingerprint(root)?;
-    let host = Host {
-        name: os::host_name(),
-        identity,
-        addresses: addresses::advertised(settings, root)?,
-        system: os::System::OWN,
-    };
-    let newcomer = Newcomer { host, listener: listener.address()?, shares_memory };
-    Ok((listener, newcomer))
+    clock::timeout(settings.peer_timeout + HEARTBEAT, sponsor.hear()).await?
 }

@@ -9,13 +9,9 @@ use futures_util::{
 use rankwire_base::{
     clock,
     error::{ErrorKind, Result, error, invalid},
-    os,
     settings::{Root, Settings},
 };
-use rankwire_transport_api::{
-    os::connect,
-    roster::{Host, Roster},
-};
+use rankwire_transport_api::{os::connect, roster::Roster};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::net::TcpListener;
 
@@ -34,13 +30,8 @@ pub(super) async fn meet(
     shares_memory: bool,
     listener: Option<Listener>,
 ) -> Result<(Roster, Option<TcpListener>)> {
-    let mut host = Host {
-        name: os::host_name(),
-        identity: os::host_identity(),
-        addresses: Vec::new(),
-        system: os::System::OWN,
-    };
     if settings.size == 1 {
+        let host = addresses::own_host(settings, None)?;
         let own = Application::new(settings, host, ([127, 0, 0, 1], 0).into(), shares_memory);
         return Ok((own.alone()?, None));
     }
@@ -48,8 +39,7 @@ pub(super) async fn meet(
         invalid("RANKWIRE_ROOT is not set: give every rank the host:port where rank 0 listens, or start the job with `rankwire run`")
     })?;
     let listener = listener.map_or_else(|| Listener::open(settings, root), Ok)?;
-    host.addresses = addresses::advertised(settings, root)?;
-    host.identity += &addresses::fingerprint(root)?;
+    let host = addresses::own_host(settings, Some(root))?;
     let own = Application::new(settings, host, listener.address()?, shares_memory);
     let listener = listener.into_tokio()?;
     let roster = {

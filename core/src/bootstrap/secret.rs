@@ -1,7 +1,7 @@
 //! The job's secret: from the settings, or from a file that only the user can read.
 
 use std::{
-    env, fmt, fs,
+    env, fs,
     io::{self, Write},
     path::{Path, PathBuf},
 };
@@ -13,19 +13,12 @@ use rankwire_base::{
 };
 
 /// What to check when two ranks' secrets differ.
-pub(super) const REMEDY: Remedy = Remedy;
-
-pub(super) struct Remedy;
-
-impl fmt::Display for Remedy {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let file = per_user_file().unwrap_or_else(|| "~/.config/rankwire/secret".into());
-        write!(
-            formatter,
-            "Give every rank the same RANKWIRE_SECRET, or leave it unset and copy {} to every host",
-            file.display()
-        )
-    }
+pub(super) fn remedy() -> String {
+    let file = per_user_file().unwrap_or_else(|| "~/.config/rankwire/secret".into());
+    format!(
+        "Give every rank the same RANKWIRE_SECRET, or leave it unset and copy {} to every host",
+        file.display()
+    )
 }
 
 /// Where the secret is kept when no variable gives one.
@@ -41,7 +34,8 @@ pub(super) fn random<const N: usize>() -> io::Result<[u8; N]> {
     Ok(bytes)
 }
 
-pub(super) fn generate() -> io::Result<String> {
+/// A random secret, as text.
+pub fn generate() -> io::Result<String> {
     Ok(hex::encode(random::<32>()?))
 }
 

@@ -13,15 +13,14 @@ use std::{
 };
 
 use rankwire_base::{
-    error::{ErrorKind, Result, error, invalid},
-    fork,
-    os::{self, System},
+    error::{ErrorKind, Result, error},
+    os::System,
     settings::{Interface, Root, Variables, parse},
 };
 use serde::{Deserialize, Serialize};
-use socket2::{Domain, Socket, Type};
+use socket2::Socket;
 
-use crate::bootstrap::lock_port;
+use crate::bootstrap::{advertised, bind_socket, lock_port};
 
 /// Some PMI servers store no longer value.
 const LONGEST_ROOT: usize = 250;
@@ -97,25 +96,18 @@ impl RootPort {
 fn outer_addresses(variables: &Variables) -> Result<Vec<IpAddr>> {
     let allowed = variables.get("INTERFACES", parse::interfaces)?;
     let present = if_addrs::get_if_addrs()?;
-    let is_allowed = |interface: &&if_addrs::Interface| {
+    // Without any interface, binding fails and names the remedy.
+    if present.is_empty() && allowed.is_none() {
+        return Ok(Vec::new());
+    }
+    let mut addresses = advertised(&present, |interface| {
         allowed.as_ref().is_none_or(|allowed| {
             allowed.iter().any(|entry| match entry {
                 Interface::Named(name) => *name == interface.name,
                 Interface::Subnet(subnet) => subnet.contains(&interface.ip()),
             })
         })
-    };
-    let mut addresses: Vec<_> =
-        present.iter().filter(is_allowed).map(if_addrs::Interface::ip).collect();
-    if addresses.is_empty() && allowed.is_some() {
-        let names =
-            present.iter().map(|interface| format!("{} ({})", interface.name, interface.ip()));
-        let names = names.collect::<Vec<_>>().join(", ");
-        return Err(invalid(format!("RANKWIRE_INTERFACES matches none of this host's: {names}")));
-    }
-    addresses.retain(|ip| {
-        !ip.is_loopback() && !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
-    });
+    })?;
     addresses.sort_by_key(IpAddr::is_ipv6);
     Ok(addresses)
 }
@@ -136,9 +128,10 @@ impl Claim {
             Scope::Host => [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
             Scope::Network => [Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()],
         };
-        let socket = bind((preferred, port).into()).or_else(|error| match error.kind() {
+        let bind = |ip| bind_socket(SocketAddr::new(ip, port), true);
+        let socket = bind(preferred).or_else(|error| match error.kind() {
             io::ErrorKind::AddrInUse => Err(error),
-            _ => bind((other, port).into()).map_err(|_| error),
+            _ => bind(other).map_err(|_| error),
         })?;
         let address = socket.local_addr()?.as_socket().ok_or(io::ErrorKind::AddrNotAvailable)?;
         Ok(Self { address, socket, lock })
@@ -149,15 +142,4 @@ impl Claim {
         self.socket.set_nonblocking(true)?;
         Ok(self.socket.try_clone()?.into())
     }
-}
-
-fn bind(address: SocketAddr) -> io::Result<Socket> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    if address.is_ipv6() {
-        socket.set_only_v6(false)?;
-    }
-    fork::close_in_children(&socket);
-    os::reuse_address(&socket)?;
-    socket.bind(&address.into())?;
-    Ok(socket)
 }

@@ -83,10 +83,8 @@ impl Network for Sockets {
                 let picks = engine.rank() < peer;
                 let early_claim =
                     if picks { Some(engine.claim(peer).ok_or_else(crossed)?) } else { None };
-                conversation
-                    .say(&Request::Link { instance: self.roster.instance, is_renewal })
-                    .await
-                    .map_err(interrupted)?;
+                let request = Request::Link { instance: self.roster.instance, is_renewal };
+                conversation.say(&request).await.map_err(interrupted)?;
                 match conversation.hear().await.map_err(interrupted)? {
                     Reply::Proceed => {}
                     Reply::Crossed => return Err(crossed()),
@@ -180,14 +178,8 @@ impl Sockets {
                 self.run_errand(engine, errand, conversation, peer).await
             }
             Request::Grow(applicant, on_loopback) => {
-                newcomer::sponsor(
-                    engine,
-                    &self.credentials.job,
-                    conversation,
-                    applicant,
-                    on_loopback,
-                )
-                .await
+                let job = &self.credentials.job;
+                newcomer::sponsor(engine, job, conversation, applicant, on_loopback).await
             }
             request => self.answer(engine, request, conversation, peer, Side::Listener).await,
         }?)

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::sync::{mpsc, oneshot};
 
-use super::Sockets;
+use super::{Sockets, interrupted};
 use crate::{
     bootstrap::{
         conversation::Conversation,
@@ -111,7 +111,7 @@ impl Sockets {
         }
         let mut conversation = self.call(rank, &self.race()).await?;
         let request = Request::Relay { instance: self.roster.instance, errand };
-        let said = conversation.say(&request).await;
-        said.map(|()| conversation).map_err(|error| DialError::Interrupted(error.to_string()))
+        conversation.say(&request).await.map_err(interrupted)?;
+        Ok(conversation)
     }
 }
