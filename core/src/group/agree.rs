@@ -93,11 +93,8 @@ impl Group {
         terms: Terms,
         site: Site,
     ) -> impl Future<Output = Result<bool>> + Send + use<> {
-        let (activity, start, group) = (
-            self.engine.activity(&"agree", site, terms.deadline),
-            self.engine.stopwatch(),
-            self.clone(),
-        );
+        let activity = self.engine.activity(&"agree", site, terms.deadline);
+        let (start, group) = (self.engine.stopwatch(), self.clone());
         let ballot = Ballot::cast(self, activity, Vote { ok, shrinks: false, shuns: None }, drop);
         let agreeing = async move { Ok(ballot?.0.verdict(terms.allows_minority).await?.ok) };
         agreeing.inspect(move |_| group.engine.record(start, group.id(), activity))
@@ -116,14 +113,11 @@ impl Group {
             .or_else(|| gone.find(|cause| cause.kind != ErrorKind::Closed))
             // The news of a loss may have come through a sub-group first.
             .or_else(|| {
-                self.engine
-                    .with_descendants(&self.communicator)
-                    .iter()
-                    .filter_map(|it| it.failure(u64::MAX))
-                    .find(|cause| {
-                        cause.kind == ErrorKind::PeerLost
-                            && cause.origin.is_some_and(|rank| self.rank_of(rank).is_some())
-                    })
+                let groups = self.engine.with_descendants(&self.communicator);
+                groups.iter().filter_map(|it| it.failure(u64::MAX)).find(|cause| {
+                    cause.kind == ErrorKind::PeerLost
+                        && cause.origin.is_some_and(|rank| self.rank_of(rank).is_some())
+                })
             });
         failure.unwrap_or_else(|| {
             let message = format!(
@@ -141,11 +135,8 @@ impl Group {
         terms: Terms,
         site: Site,
     ) -> impl Future<Output = Result<Arc<Self>>> + Send + use<> {
-        let (activity, start, group) = (
-            self.engine.activity(&"shrink", site, terms.deadline),
-            self.engine.stopwatch(),
-            self.clone(),
-        );
+        let activity = self.engine.activity(&"shrink", site, terms.deadline);
+        let (start, group) = (self.engine.stopwatch(), self.clone());
         let vote = move |group: &Arc<Self>| {
             let vote = Vote { ok: false, shrinks: true, shuns: group.unreachable_member() };
             Ballot::cast(group, activity, vote, |round| PendingGroup::of_survivors(group, round))
@@ -195,13 +186,11 @@ impl Group {
         let is_whole_job = self.is_whole_job.swap(false, Relaxed);
         successor.is_whole_job.store(is_whole_job, Relaxed);
         if is_whole_job && has_quorum && successor.rank == 0 {
-            let is_dropped = |&&peer: &&usize| {
-                successor.rank_of(peer).is_none() && self.engine.has_given_up(peer)
-            };
-            self.members
-                .iter()
-                .filter(is_dropped)
-                .for_each(|&peer| self.engine.report_dropped(peer));
+            for &peer in self.members.iter() {
+                if successor.rank_of(peer).is_none() && self.engine.has_given_up(peer) {
+                    self.engine.report_dropped(peer);
+                }
+            }
         }
     }
 

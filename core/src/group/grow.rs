@@ -14,7 +14,7 @@ use rankwire_base::{
 use rankwire_transport_api::roster::{Host, Member};
 use serde::{Deserialize, Serialize};
 
-use super::{Group, Terms, agree::Ballot, pending::PendingGroup};
+use super::{Group, Terms, agree::Ballot, pending::PendingGroup, tables_of};
 use crate::{
     activity::Site,
     communicator::WORLD,
@@ -64,17 +64,18 @@ impl Group {
                 .err()
                 .unwrap_or_else(|| self.failure(activity, self.reason_to_recover("grow", site))));
         };
-        let (old, mut members) = (self.voters(verdict), self.voters(verdict));
+        let mut members = self.voters(verdict);
+        let old = members.len();
         members.extend(added.iter().map(|(rank, _)| rank));
         let grown = self.make(pending, members);
         self.hand_job_to(&grown, verdict.has_quorum);
         if added.is_empty() {
             return Ok(grown);
         }
-        added.iter().for_each(|(rank, newcomer)| {
-            self.engine.welcome(newcomer, *rank, grown.id(), &grown.members, old.len())
-        });
-        grown.settle(old.len(), terms, site).await
+        for (rank, newcomer) in &added {
+            self.engine.welcome(newcomer, *rank, grown.id(), &grown.members, old);
+        }
+        grown.settle(old, terms, site).await
     }
 
     /// Adds the newcomers to the roster, and returns each with its world rank.
@@ -161,8 +162,9 @@ impl Group {
         let communicator = engine.add_communicator(group, WORLD, true);
         engine.communicator(WORLD).into_iter().for_each(|world| engine.close_group(&world));
         engine.merge(ledger);
-        let first =
-            Self::new(engine, communicator, members.partition_point(|&it| it < rank), members);
+        let own = members.partition_point(|&it| it < rank);
+        let tables = tables_of(&engine, members, None);
+        let first = Self::new(engine, communicator, own, tables);
 
         first.settle(old, Terms::default(), std::panic::Location::caller())
     }

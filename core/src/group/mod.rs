@@ -41,6 +41,17 @@ pub type Outcome<T = ()> = Result<T, Box<Cause>>;
 /// The fields of a [`Group`] that depend only on its members.
 type Tables = (Arc<[usize]>, Arc<[(usize, usize)]>, Arc<[Vec<usize>]>, Placement);
 
+/// Only tests give `host_of_each`, which stands in for the roster's hosts.
+fn tables_of(engine: &Engine, members: Vec<usize>, host_of_each: Option<Vec<u32>>) -> Tables {
+    let details = members.iter().map(|&member| &engine.roster().members[member]);
+    let host_of_each = host_of_each.unwrap_or_else(|| details.clone().map(|it| it.host).collect());
+    let hosts = placement::ranks_by_host(host_of_each.into_iter());
+    let placement = Placement::new(&hosts, details);
+    let mut by_world_rank: Vec<_> = members.iter().copied().zip(0..).collect();
+    by_world_rank.sort_unstable();
+    (members.into(), by_world_rank.into(), hosts.into(), placement)
+}
+
 /// This rank's membership of a group. Dropping it closes the group.
 pub struct Group {
     pub(crate) engine: Arc<Engine>,
@@ -68,45 +79,13 @@ impl Group {
     pub fn world(engine: Arc<Engine>) -> Arc<Self> {
         let (rank, size) = (engine.rank(), engine.roster().members.len());
         let world = engine.communicator(WORLD).expect("the world is open until it is dropped");
-        let world = Self::new(engine, world, rank, (0..size).collect());
+        let tables = tables_of(&engine, (0..size).collect(), None);
+        let world = Self::new(engine, world, rank, tables);
         world.is_whole_job.store(true, Relaxed);
         world
     }
 
     fn new(
-        engine: Arc<Engine>,
-        communicator: Arc<Communicator>,
-        rank: usize,
-        members: Vec<usize>,
-    ) -> Arc<Self> {
-        let hosts = members.iter().map(|&member| engine.roster().members[member].host).collect();
-        Self::on_hosts(engine, communicator, rank, members, hosts)
-    }
-
-    fn on_hosts(
-        engine: Arc<Engine>,
-        communicator: Arc<Communicator>,
-        rank: usize,
-        members: Vec<usize>,
-        host_of_each: Vec<u32>,
-    ) -> Arc<Self> {
-        let hosts = placement::ranks_by_host(host_of_each.into_iter());
-        let details = members.iter().map(|&member| &engine.roster().members[member]);
-        let placement = Placement::new(&hosts, details);
-        let mut by_world_rank: Vec<_> = members.iter().copied().zip(0..).collect();
-        by_world_rank.sort_unstable();
-        let tables = (members.into(), by_world_rank.into(), hosts.into(), placement);
-        Self::with_tables(engine, communicator, rank, tables)
-    }
-
-    /// Another group of the same members. It shares the tables, which grow with their number.
-    fn copy(&self, communicator: Arc<Communicator>) -> Arc<Self> {
-        let tables =
-            (self.members.clone(), self.by_world_rank.clone(), self.hosts.clone(), self.placement);
-        Self::with_tables(self.engine.clone(), communicator, self.rank, tables)
-    }
-
-    fn with_tables(
         engine: Arc<Engine>,
         communicator: Arc<Communicator>,
         rank: usize,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Call, Group};
+use super::{Call, Group, Tables, tables_of};
 use crate::{
     communicator::Communicator,
     engine::Engine,
@@ -34,31 +34,33 @@ impl PendingGroup {
     }
 
     fn named(parent: &Group, number: u64, name: &[u8], replaces: bool) -> Self {
-        let communicator = parent.engine.add_communicator(
-            derive_context(parent.id(), number, name),
-            parent.id(),
-            replaces,
-        );
+        let context = derive_context(parent.id(), number, name);
+        let communicator = parent.engine.add_communicator(context, parent.id(), replaces);
         Self { engine: parent.engine.clone(), communicator: Some(communicator), maker: None }
     }
 
     /// Makes the group of these world ranks, in which this one is number `rank`.
-    pub fn finish(mut self, rank: usize, members: Vec<usize>) -> Arc<Group> {
-        let communicator = self.communicator.take().expect("only finishing takes it");
-        Group::new(self.engine.clone(), communicator, rank, members)
+    pub fn finish(self, rank: usize, members: Vec<usize>) -> Arc<Group> {
+        let tables = tables_of(&self.engine, members, None);
+        self.finish_with(rank, tables)
     }
 
-    /// Makes a group with the members of `group`.
-    pub fn finish_like(mut self, group: &Group) -> Arc<Group> {
-        group.copy(self.communicator.take().expect("only finishing takes it"))
+    /// Makes a group with the members of `group`. It shares the tables, which grow with their number.
+    pub fn finish_like(self, group: &Group) -> Arc<Group> {
+        let Group { rank, members, by_world_rank, hosts, placement, .. } = group;
+        self.finish_with(*rank, (members.clone(), by_world_rank.clone(), hosts.clone(), *placement))
     }
 
     /// For tests: makes a copy of `group` whose collectives take each member to be on that host.
-    pub fn finish_on_hosts(mut self, group: &Group, host_of_each: Vec<u32>) -> Arc<Group> {
+    pub fn finish_on_hosts(self, group: &Group, host_of_each: Vec<u32>) -> Arc<Group> {
         assert_eq!(host_of_each.len(), group.size());
+        let tables = tables_of(&self.engine, group.members().to_vec(), Some(host_of_each));
+        self.finish_with(group.rank, tables)
+    }
+
+    fn finish_with(mut self, rank: usize, tables: Tables) -> Arc<Group> {
         let communicator = self.communicator.take().expect("only finishing takes it");
-        let members = group.members().to_vec();
-        Group::on_hosts(self.engine.clone(), communicator, group.rank(), members, host_of_each)
+        Group::new(self.engine.clone(), communicator, rank, tables)
     }
 }
 

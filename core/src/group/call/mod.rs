@@ -524,11 +524,8 @@ impl Pipes {
     fn put_small(&self, group: &Group, index: usize, bytes: &[u8], sink: &mut impl Sink) -> usize {
         let len = sink.put(bytes.into());
         if len < bytes.len() {
-            self.keep(
-                group,
-                index,
-                Fragment { offset: self.cursors[index].received, bytes: bytes.to_vec() },
-            );
+            let offset = self.cursors[index].received;
+            self.keep(group, index, Fragment { offset, bytes: bytes.to_vec() });
         }
         len
     }
@@ -541,11 +538,8 @@ impl Pipes {
         sink: &mut impl Sink,
     ) -> usize {
         let received = self.cursors[index].received;
-        let len = sink.put(
-            Span::from(&fragment.bytes[..])
-                .skip((received - fragment.offset) as usize)
-                .take(sink.wanted()),
-        );
+        let unread = Span::from(&fragment.bytes[..]).skip((received - fragment.offset) as usize);
+        let len = sink.put(unread.take(sink.wanted()));
         if fragment.end() > received + len as u64 {
             self.keep(group, index, fragment);
         } else {
@@ -556,12 +550,8 @@ impl Pipes {
 
     #[cold]
     fn keep(&self, group: &Group, index: usize, fragment: Fragment) {
-        group.communicator.store_fragment(
-            self.sequence,
-            group.members[self.cursors[index].member],
-            fragment,
-            false,
-        );
+        let peer = group.members[self.cursors[index].member];
+        group.communicator.store_fragment(self.sequence, peer, fragment, false);
     }
 
     #[inline]
@@ -612,12 +602,8 @@ impl Pipes {
             self.hand_backlogs_over(group);
         }
         let Cursor { member, sent, received, .. } = self.cursors[index];
-        match group.communicator.block(
-            self.sequence,
-            (group.members[member], sent + received),
-            attempt,
-            can_go_on,
-        ) {
+        let blocked_on = (group.members[member], sent + received);
+        match group.communicator.block(self.sequence, blocked_on, attempt, can_go_on) {
             Ok(step) => step.map(Ok),
             Err(cause) => Step::Done(Err(cause.into())),
         }
