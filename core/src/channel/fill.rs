@@ -118,11 +118,8 @@ impl<'a> Filling<'a> {
                 Next::Read(part) => self.read(&part).await?,
                 Next::Finish(sums) => return self.finish(&sums).await.map(|()| true),
                 Next::Abandon => {
-                    self.room.mark_overwritten(if self.spill.is_some() {
-                        0
-                    } else {
-                        self.written.max(self.touched)
-                    });
+                    let reached = self.written.max(self.touched);
+                    self.room.mark_overwritten(if self.spill.is_some() { 0 } else { reached });
                     self.sequence = None;
                     return Ok(false);
                 }
@@ -140,11 +137,8 @@ impl<'a> Filling<'a> {
     }
 
     fn with_message<T>(&self, change: impl FnOnce(&mut Message) -> T) -> Option<T> {
-        self.endpoint
-            .lock(self.peer)
-            .matching
-            .message(self.endpoint.context, self.sequence?)
-            .map(change)
+        let mut peer = self.endpoint.lock(self.peer);
+        peer.matching.message(self.endpoint.context, self.sequence?).map(change)
     }
 
     fn advance(&mut self, attempt: &mut Attempt<'_>) -> Step<Result<Next, Cause>> {
@@ -177,14 +171,9 @@ impl<'a> Filling<'a> {
                 return Step::Moved;
             }
             _ => {
-                let has_moved = self.take_frames(&mut peer, sequence, attempt);
+                let step = Step::moved_if(self.take_frames(&mut peer, sequence, attempt));
                 drop(peer);
-                return endpoint.unless_given_up(
-                    Step::moved_if(has_moved),
-                    &activity,
-                    Some(self.peer),
-                    false,
-                );
+                return endpoint.unless_given_up(step, &activity, Some(self.peer), false);
             }
         };
         turn.activity.idle_beats = 0;
@@ -237,16 +226,12 @@ impl<'a> Filling<'a> {
         if let Some((Queues { receiving, .. }, _)) =
             peer.matching.find(context).filter(|_| read > 0)
         {
-            receiving
-                .messages
-                .get(sequence)
-                .into_iter()
-                .for_each(|message| message.arrived += read);
-            receiving
-                .receives
-                .get(self.ticket)
-                .into_iter()
-                .for_each(|turn| turn.activity.idle_beats = 0);
+            if let Some(message) = receiving.messages.get(sequence) {
+                message.arrived += read;
+            }
+            if let Some(turn) = receiving.receives.get(self.ticket) {
+                turn.activity.idle_beats = 0;
+            }
         }
         let failure = outcome.and_then(Result::err).map(Err);
         (read > 0 && failure.is_none())
@@ -298,14 +283,10 @@ impl<'a> Filling<'a> {
         let mut peer = endpoint.lock(peer);
         match peer.matching.message(endpoint.context, sequence) {
             Some(message @ Message { stage: Stage::Requested(_), .. }) if is_read => {
-                (message.stage, self.written) = (Stage::Read(part.range.end), part.range.end);
-                peer.matching.out.notify(
-                    Kind::Read,
-                    endpoint.context,
-                    sequence,
-                    part.range.end as u64,
-                );
-                peer.connection.bytes_read += (part.range.end - start) as u64;
+                let end = part.range.end;
+                (message.stage, self.written) = (Stage::Read(end), end);
+                peer.matching.out.notify(Kind::Read, endpoint.context, sequence, end as u64);
+                peer.connection.bytes_read += (end - start) as u64;
             }
             _ => peer.matching.clear_to_send(endpoint.context, sequence),
         }
@@ -362,28 +343,22 @@ impl<'a> Filling<'a> {
     async fn finish(&mut self, sums: &[u64]) -> Result<(), Cause> {
         let mut bad = None;
         for (chunk, &sum) in verified::chunks_of(self.len).zip(sums) {
-            let found = match self.host_bytes() {
-                Some(bytes) => checksum(&bytes[chunk.clone()]),
-                None => {
-                    let outcome = Box::pin(
-                        self.device
-                            .as_mut()
-                            .expect("it is not on the host")
-                            .checksum(chunk.clone()),
-                    )
-                    .await;
+            let found = match (&mut self.spill, &mut self.device) {
+                (None, Some(device)) => {
+                    let outcome = Box::pin(device.checksum(chunk.clone())).await;
                     self.check(outcome)?
                 }
+                (Some(spill), _) => checksum(&spill.room()[chunk.clone()]),
+                (None, None) => checksum(&self.room.bytes()[chunk.clone()]),
             };
             bad = bad.or((found != sum).then_some(chunk.start));
         }
         if let Some(device) = &mut self.device {
             let spill = self.spill.as_mut().map(|it| (0, &it.room()[..self.len]));
             let uploading = async {
-                let outcome = if spill.is_some() {
-                    device.write(Vec::from_iter(spill)).await?
-                } else {
-                    Ok(())
+                let outcome = match spill {
+                    Some(run) => device.write(vec![run]).await?,
+                    None => Ok(()),
                 };
                 device.finish().await.map(|()| outcome)
             };
@@ -398,12 +373,8 @@ impl<'a> Filling<'a> {
         if self.device.is_some() {
             return Err(engine.devices().corruption(self.peer, true, offset));
         }
-        let message = verified::misread(
-            engine.roster(),
-            engine.transport_to(self.peer),
-            [engine.rank(), self.peer],
-            offset,
-        );
+        let (transport, ends) = (engine.transport_to(self.peer), [engine.rank(), self.peer]);
+        let message = verified::misread(engine.roster(), transport, ends, offset);
         Err(Cause::new(ErrorKind::Transport, self.peer, message))
     }
 
@@ -469,11 +440,8 @@ impl Drop for Filling<'_> {
                     "a receive was dropped halfway through a message from {}, which could not be kept: {error}",
                     engine.roster().describe(self.peer)
                 );
-                return self.discard(Some(Cause::new(
-                    ErrorKind::Transport,
-                    engine.rank(),
-                    message,
-                )));
+                let cause = Cause::new(ErrorKind::Transport, engine.rank(), message);
+                return self.discard(Some(cause));
             }
         };
         let matching = &mut self.endpoint.lock(self.peer).matching;

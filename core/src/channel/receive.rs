@@ -87,7 +87,38 @@ impl RawReceiver {
         &self,
         from: Option<usize>,
     ) -> impl Future<Output = Result<(usize, usize)>> + Send {
-        probe(&self.0, from)
+        let (endpoint, site) = (&*self.0, Location::caller());
+        let mut receiving = Receiving::post(endpoint, from, &"probe", site);
+        async move {
+            let (group, mut room, mut has_moved_on) = (&endpoint.group, NoRoom, false);
+            from.map(|rank| group.check_rank(rank)).transpose()?;
+            loop {
+                let searching =
+                    group.engine.wait(|attempt| receiving.search(attempt, &mut room, true));
+                let claim = match searching.await {
+                    Found::Matched(claim) => *claim,
+                    Found::Failed(cause) => return Err(endpoint.failure("probe", *cause)),
+                    Found::Received(_) => unreachable!("there was no room for it"),
+                };
+                let Matched { peer, sequence, len, .. } = claim;
+                // As for a receive that is dropped, this gives the message back.
+                drop(Filling::new(endpoint, claim, CLAIMANT, &mut room));
+                if from.is_none() {
+                    let mut shared = endpoint.channel.lock();
+                    // A receive that named this sender has served it, so the others come first.
+                    let earlier = shared.probed.replace((peer, sequence));
+                    if earlier.is_some_and(|it| it.0 == peer && it.1 != sequence) && !has_moved_on {
+                        drop((shared, receiving));
+                        (receiving, has_moved_on) =
+                            (Receiving::post(endpoint, from, &"probe", site), true);
+                        continue;
+                    }
+                    shared.next_source =
+                        shared.sources.iter().position(|&it| it == peer).unwrap_or(0);
+                }
+                return Ok((group.rank_of(peer).unwrap_or(peer), len));
+            }
+        }
     }
 
     /// Like [`receive_to`](Self::receive_to), for a future of its own, which keeps the channel open.
@@ -101,45 +132,6 @@ impl RawReceiver {
         self.0.receivers.fetch_add(1, Relaxed);
         let open = Self(self.0.clone());
         receive(self.0.clone(), Some(from), destination, buffer, |_, message| (open, message).1)
-    }
-}
-
-/// The sender and the length in bytes of the next message, which stays queued.
-#[track_caller]
-fn probe(
-    endpoint: &Endpoint,
-    from: Option<usize>,
-) -> impl Future<Output = Result<(usize, usize)>> + Send {
-    let site = Location::caller();
-    let mut receiving = Receiving::post(endpoint, from, &"probe", site);
-    async move {
-        let (group, mut room, mut has_moved_on) = (&endpoint.group, NoRoom, false);
-        from.map(|rank| group.check_rank(rank)).transpose()?;
-        loop {
-            let claim =
-                match group.engine.wait(|attempt| receiving.search(attempt, &mut room, true)).await
-                {
-                    Found::Matched(claim) => *claim,
-                    Found::Failed(cause) => return Err(endpoint.failure("probe", *cause)),
-                    Found::Received(_) => unreachable!("there was no room for it"),
-                };
-            let Matched { peer, sequence, len, .. } = claim;
-            // As for a receive that is dropped, this gives the message back.
-            drop(Filling::new(endpoint, claim, CLAIMANT, &mut room));
-            if from.is_none() {
-                let mut shared = endpoint.channel.lock();
-                // A receive that named this sender has served it, so the others come first.
-                let earlier = shared.probed.replace((peer, sequence));
-                if earlier.is_some_and(|it| it.0 == peer && it.1 != sequence) && !has_moved_on {
-                    drop((shared, receiving));
-                    (receiving, has_moved_on) =
-                        (Receiving::post(endpoint, from, &"probe", site), true);
-                    continue;
-                }
-                shared.next_source = shared.sources.iter().position(|&it| it == peer).unwrap_or(0);
-            }
-            return Ok((group.rank_of(peer).unwrap_or(peer), len));
-        }
     }
 }
 
@@ -198,7 +190,7 @@ fn receive<E: Deref<Target = Endpoint> + Clone + Send, D: Destination, T>(
 }
 
 /// Holds a receive's place, until it is done or dropped.
-struct Receiving<E: Deref<Target = Endpoint>> {
+struct Receiving<E: Deref<Target = Endpoint> + Clone> {
     endpoint: E,
     activity: Activity,
     /// Its ticket among the wildcards. It is in their queue unless it is `posted`.
@@ -240,10 +232,8 @@ impl<E: Deref<Target = Endpoint> + Clone> Receiving<E> {
                 let ticket = peer.matching.new_number();
                 let (queues, _) =
                     peer.matching.open(channel).filter(|(it, _)| !it.receiving.is_closed)?;
-                queues
-                    .receiving
-                    .receives
-                    .push(ticket, Turn::new(activity, channel.wildcards_called()));
+                let turn = Turn::new(activity, channel.wildcards_called());
+                queues.receiving.receives.push(ticket, turn);
                 Some((peer.rank(), ticket))
             },
         );
@@ -323,11 +313,9 @@ impl<E: Deref<Target = Endpoint> + Clone> Receiving<E> {
         }
         shared.wildcards.get(ticket).into_iter().for_each(|turn| attempt.register(&mut turn.waker));
         let (is_sealed, first) = (shared.is_sealed, shared.next_source);
-        let sources = SmallVec::<[usize; 8]>::from_slice(if channel.first_wildcard() == ticket {
-            &shared.sources
-        } else {
-            &[]
-        });
+        let is_first = channel.first_wildcard() == ticket;
+        let sources =
+            SmallVec::<[usize; 8]>::from_slice(if is_first { &shared.sources } else { &[] });
         drop(shared);
         if let Some(cause) = endpoint.unreported_loss() {
             return failed(cause);
@@ -421,9 +409,7 @@ impl<E: Deref<Target = Endpoint> + Clone> Receiving<E> {
             Ok(is_filled.then_some((peer, len)))
         })
     }
-}
 
-impl<E: Deref<Target = Endpoint>> Receiving<E> {
     #[inline(always)]
     fn leave(&mut self) {
         match (self.posted.take(), self.wildcard.take()) {
@@ -436,7 +422,7 @@ impl<E: Deref<Target = Endpoint>> Receiving<E> {
     }
 }
 
-impl<E: Deref<Target = Endpoint>> Drop for Receiving<E> {
+impl<E: Deref<Target = Endpoint> + Clone> Drop for Receiving<E> {
     #[inline]
     fn drop(&mut self) {
         self.leave();
@@ -580,12 +566,8 @@ impl Endpoint {
             return Step::Done(Found::Received(len));
         }
         first.is_claimed = true;
-        Step::Done(Found::Matched(Box::new(Matched {
-            peer: rank,
-            sequence,
-            len,
-            partial: first.partial.take(),
-        })))
+        let partial = first.partial.take();
+        Step::Done(Found::Matched(Box::new(Matched { peer: rank, sequence, len, partial })))
     }
 
     /// The error for a message from `peer` that the receiver's type cannot hold.

@@ -206,11 +206,8 @@ impl PendingSend {
                 Transfer { endpoint, send: self, source: Source::Host(&[]), begun: None };
             let outcome = transfer.run(region).await;
             transfer.leave(outcome.is_ok());
-            endpoint.engine().record(
-                transfer.send.start,
-                endpoint.group.id(),
-                transfer.send.activity,
-            );
+            let PendingSend { start, activity, .. } = *transfer.send;
+            endpoint.engine().record(start, endpoint.group.id(), activity);
             outcome.map_err(|cause| endpoint.failure("send", cause))
         })
     }
@@ -365,23 +362,17 @@ impl<'a> Transfer<'a> {
                 } else {
                     Vec::new()
                 };
+                let header = Header::new(Kind::Confirm, endpoint.context, sequence, 0);
                 let mut peer = endpoint.lock(self.send.peer);
-                peer.matching.out.post(
-                    Header::new(Kind::Confirm, endpoint.context, sequence, 0),
-                    bytemuck::cast_slice(&sums).to_vec(),
-                );
+                peer.matching.out.post(header, bytemuck::cast_slice(&sums).to_vec());
                 self.send.leave(endpoint, &mut peer, true);
                 return Ok(true);
             }
-            let (start, part) =
-                (end as u64, Box::pin(self.source.part(end)).await.map_err(failed)?);
+            let header = Header::new(Kind::NextPart, endpoint.context, sequence, end as u64);
+            let part = Box::pin(self.source.part(end)).await.map_err(failed)?;
             end = part.as_ref().map_or(0, |part| part.range.end);
-            let header = Header::new(Kind::NextPart, endpoint.context, sequence, start);
-            endpoint
-                .lock(self.send.peer)
-                .matching
-                .out
-                .post(header, part.map_or(Vec::new(), |part| part.encode()));
+            let payload = part.map_or(Vec::new(), |part| part.encode());
+            endpoint.lock(self.send.peer).matching.out.post(header, payload);
         }
     }
 
@@ -402,10 +393,9 @@ fn announce(
     may_expose: bool,
 ) -> Step<Announced> {
     let context = endpoint.context;
-    peer.matching
-        .find(context)
-        .into_iter()
-        .for_each(|(queues, out)| queues.introduce(&endpoint.signature, out));
+    if let Some((queues, out)) = peer.matching.find(context) {
+        queues.introduce(&endpoint.signature, out);
+    }
     let expose = |link: &mut dyn Link| {
         link.prefers_remote_read(bytes).then(|| link.expose(Exposed::Bytes(bytes)))?
     };
@@ -437,36 +427,25 @@ fn announce(
     let begun = announced
         .as_ref()
         .map(|(Announced::Eager(sequence, _) | Announced::Requested(sequence, _))| *sequence);
-    if let Some(sending) = peer
-        .matching
-        .queues
-        .get_mut(&context)
-        .map(|it| &mut it.sending)
-        .filter(|it| !it.sends.is_empty())
+    if let Some(Queues { sending, .. }) = peer.matching.queues.get_mut(&context)
+        && !sending.sends.is_empty()
     {
         sending.in_flight = begun;
     } else if let Some(sequence) = begun {
         // The group was closed meanwhile, by a thread that knew nothing of this message.
         peer.matching.out.notify(Kind::Abort, context, sequence, 0);
     }
-    announced.map_or_else(
-        || {
-            peer.wait_for_room(attempt);
-            Step::Blocked
-        },
-        Step::Done,
-    )
+    if announced.is_none() {
+        peer.wait_for_room(attempt);
+    }
+    announced.map_or(Step::Blocked, Step::Done)
 }
 
 /// The receiver's next word on the message in flight.
 fn answer(endpoint: &Endpoint, send: PendingSend) -> impl Future<Output = Result<Answer, Cause>> {
     in_turn(endpoint, send, |peer, attempt| {
-        match peer
-            .matching
-            .queues
-            .get_mut(&endpoint.context)
-            .and_then(|it| it.sending.answer.take())
-        {
+        let queues = peer.matching.queues.get_mut(&endpoint.context);
+        match queues.and_then(|it| it.sending.answer.take()) {
             Some(answer) => {
                 note_progress(peer, endpoint.context);
                 Step::Done(answer)

@@ -182,14 +182,10 @@ impl Service {
                 return Step::Done(Ok(()));
             };
             queues.introduce(&endpoint.signature, out);
-            let number = match queues.sending.acknowledged_by {
-                Some(number) => number,
-                None => peer.sync(),
-            };
-            peer.matching
-                .find(endpoint.context)
-                .into_iter()
-                .for_each(|(it, _)| it.sending.acknowledged_by = Some(number));
+            let number = queues.sending.acknowledged_by.unwrap_or_else(|| peer.sync());
+            if let Some((queues, _)) = peer.matching.find(endpoint.context) {
+                queues.sending.acknowledged_by = Some(number);
+            }
             engine.peers.get(self.peer()).note_interest();
             if peer.is_synced(number, attempt) {
                 Step::Done(Ok(()))
@@ -204,20 +200,16 @@ impl Service {
 
     /// Makes the tag of a request, before that is sent.
     pub fn expect_reply(&self) -> Due<'_> {
-        let matching = &mut self.replies.0.lock(self.peer()).matching;
+        let endpoint = &*self.replies.0;
+        let matching = &mut endpoint.lock(self.peer()).matching;
         let tag = matching.new_number();
-        if let Some((queues, _)) =
-            matching.open(&self.replies.0.channel).filter(|(it, _)| !it.receiving.is_closed)
+        if let Some((queues, _)) = matching.open(&endpoint.channel)
+            && !queues.receiving.is_closed
         {
             queues.receiving.replies.insert(tag, Reply::Due(None));
         }
-        let expires = self
-            .replies
-            .0
-            .engine()
-            .activity(&"ask", Location::caller(), self.replies.0.deadline)
-            .expires;
-        Due { service: self, tag, expires }
+        let activity = endpoint.engine().activity(&"ask", Location::caller(), endpoint.deadline);
+        Due { service: self, tag, expires: activity.expires }
     }
 }
 

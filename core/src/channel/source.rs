@@ -34,12 +34,8 @@ pub(super) struct OnDevice<'a> {
 
 impl<'a> Source<'a> {
     pub async fn on_device(buffer: &'a dyn DeviceBuffer, verify: bool) -> io::Result<Self> {
-        Ok(Self::Device(Box::new(OnDevice {
-            buffer,
-            workspace: buffer.lease().await?,
-            verify,
-            bounce: None,
-        })))
+        let workspace = buffer.lease().await?;
+        Ok(Self::Device(Box::new(OnDevice { buffer, workspace, verify, bounce: None })))
     }
 
     #[inline]
@@ -141,11 +137,8 @@ impl OnDevice<'_> {
     fn load_part(&mut self, start: usize) -> io::Result<()> {
         let (part, offset) = (self.run(start, BOUNCED_PART), start % (2 * BOUNCED_PART));
         if let Some((bounce, _)) = self.bounce.filter(|_| !part.is_empty()) {
-            self.workspace.copy(
-                DeviceStream::Out,
-                bounce.part(offset..offset + part.len()),
-                part,
-            )?;
+            let slot = bounce.part(offset..offset + part.len());
+            self.workspace.copy(DeviceStream::Out, slot, part)?;
         }
         self.workspace.submit()
     }

@@ -101,14 +101,8 @@ pub(super) struct DeviceTarget<'a> {
 
 impl<'a> DeviceTarget<'a> {
     pub async fn new(buffer: &'a dyn DeviceBuffer, verify: bool) -> io::Result<Self> {
-        Ok(Self {
-            buffer,
-            workspace: buffer.lease().await?,
-            verify,
-            staging: 0,
-            staged: 0,
-            landing: None,
-        })
+        let workspace = buffer.lease().await?;
+        Ok(Self { buffer, workspace, verify, staging: 0, staged: 0, landing: None })
     }
 
     /// Copies a part from the device of `peer`. Returns whether its key could be opened.
@@ -128,11 +122,8 @@ impl<'a> DeviceTarget<'a> {
                 .map(|all| all.part(from)),
         };
         let Some(remote) = remote else { return Ok(false) };
-        self.workspace.copy(
-            DeviceStream::In,
-            self.buffer.range().part(part.range.clone()),
-            remote,
-        )?;
+        let local = self.buffer.range().part(part.range.clone());
+        self.workspace.copy(DeviceStream::In, local, remote)?;
         self.finish().await.map(|()| true)
     }
 
@@ -153,14 +144,10 @@ impl<'a> DeviceTarget<'a> {
             };
             self.landing = engine.devices().note_nics(peer, reserving.await);
         }
-        let (landing, read) = (
-            self.landing.as_ref()?,
-            NicRead { peer, key: part.key, offset: part.offset, to: 0..len },
-        );
-        engine
-            .read_by_nics(&mut *self.workspace, landing, &[read])
-            .await
-            .then(|| landing.range.part(0..len))
+        let landing = self.landing.as_ref()?;
+        let read = NicRead { peer, key: part.key, offset: part.offset, to: 0..len };
+        let has_landed = engine.read_by_nics(&mut *self.workspace, landing, &[read]).await;
+        has_landed.then(|| landing.range.part(0..len))
     }
 
     /// Starts to upload these runs, each at its offset. Those that follow one another go as one.

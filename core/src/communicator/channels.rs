@@ -137,12 +137,8 @@ impl Communicator {
                 if let Some((Queues { sending, .. }, _)) =
                     channel.partner.and_then(|it| locked.matching.find(it))
                 {
-                    (
-                        sending.is_closed,
-                        sending.wants_end,
-                        sending.is_introduced,
-                        sending.rejected,
-                    ) = Default::default();
+                    (sending.is_closed, sending.wants_end) = (false, false);
+                    (sending.is_introduced, sending.rejected) = (false, None);
                 }
             }
             Ok(())
@@ -246,12 +242,9 @@ impl Communicator {
     pub fn wake_channels(&self) {
         for channel in self.channels() {
             for peer in Self::peers_of(&channel, |_| {}) {
-                self.peers
-                    .lock(peer)
-                    .matching
-                    .find(channel.context)
-                    .into_iter()
-                    .for_each(|(queues, out)| queues.wake_all(out));
+                if let Some((queues, out)) = self.peers.lock(peer).matching.find(channel.context) {
+                    queues.wake_all(out);
+                }
             }
             channel.wake_wildcards().into_iter().for_each(Waker::wake);
         }
@@ -321,11 +314,9 @@ impl Communicator {
     /// What the callers of this rank's actor hear once it has stopped in the usual way.
     pub fn stop_cause(&self, name: &str) -> Cause {
         let own = self.peers.rank;
-        Cause::new(
-            ErrorKind::Closed,
-            own,
-            format!("the actor {name:?} of {} has stopped", self.peers.roster.describe(own)),
-        )
+        let message =
+            format!("the actor {name:?} of {} has stopped", self.peers.roster.describe(own));
+        Cause::new(ErrorKind::Closed, own, message)
     }
 
     pub fn seal(&self, mailbox: &Channel, cause: &Cause) {

@@ -112,10 +112,8 @@ impl Communicator {
             if Self::expects(state, sequence) {
                 let pipe = state.pipe(sequence, peer);
                 pipe.has_overflowed |= has_overflowed;
-                pipe.fragments.insert(
-                    pipe.fragments.partition_point(|it| it.offset < fragment.offset),
-                    fragment,
-                );
+                let index = pipe.fragments.partition_point(|it| it.offset < fragment.offset);
+                pipe.fragments.insert(index, fragment);
                 self.unexpected_fragments.fetch_add(1, Relaxed);
                 state.wake_call(sequence);
             }
@@ -241,11 +239,9 @@ impl Communicator {
                 && !ahead.sent.contains_key(&sequence)
             {
                 if ahead.total + cost(len) > limit {
-                    state
-                        .calls
-                        .get(sequence)
-                        .into_iter()
-                        .for_each(|call| attempt.register(&mut call.waker));
+                    if let Some(call) = state.calls.get(sequence) {
+                        attempt.register(&mut call.waker);
+                    }
                     ahead.held.insert(sequence);
                     self.ask_about_held(ahead, peer);
                     return false;

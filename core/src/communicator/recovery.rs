@@ -131,10 +131,10 @@ impl Communicator {
     fn advance_round(&self, state: &mut State, round: u64) {
         let Some(mut progress) = state.recovery.rounds.remove(&round) else { return };
         progress.advance(&mut View { communicator: self, state, round });
-        if progress.decided.is_some() {
-            state
-                .woken
-                .extend(state.recovery.awaited.get_mut(&round).and_then(|turn| turn.waker.take()));
+        if progress.decided.is_some()
+            && let Some(turn) = state.recovery.awaited.get_mut(&round)
+        {
+            state.woken.extend(turn.waker.take());
         }
         state.recovery.rounds.insert(round, progress);
         state.recovery.forget_if_old(round);
@@ -164,10 +164,9 @@ impl Communicator {
             let round = recovery.next_round;
             recovery.awaited.insert(round, Turn::new(activity, 0));
             recovery.next_round += 1;
-            round
-                .checked_sub(DECISIONS_KEPT)
-                .into_iter()
-                .for_each(|old| recovery.forget_if_old(old));
+            if let Some(old) = round.checked_sub(DECISIONS_KEPT) {
+                recovery.forget_if_old(old);
+            }
             Ok(round)
         })
     }
@@ -186,18 +185,15 @@ impl Communicator {
         attempt: &Attempt<'_>,
     ) -> Result<Result<Verdict, Option<usize>>, Cause> {
         self.try_with(|State { recovery, members, .. }| {
-            recovery
-                .awaited
-                .get_mut(&round)
-                .into_iter()
-                .for_each(|turn| attempt.register(&mut turn.waker));
-            let (expiry, round) = (recovery.expired.get(&round), recovery.rounds.get(&round));
-            if let Some(cause) = expiry.filter(|_| round.is_none_or(|it| it.decided.is_none())) {
-                return Err(cause.clone());
+            if let Some(turn) = recovery.awaited.get_mut(&round) {
+                attempt.register(&mut turn.waker);
             }
-            Ok(round
-                .and_then(|it| it.decided.clone())
-                .ok_or_else(|| Some(members[round?.waits_for?])))
+            let progress = recovery.rounds.get(&round);
+            match (progress.and_then(|it| it.decided.clone()), recovery.expired.get(&round)) {
+                (Some(verdict), _) => Ok(Ok(verdict)),
+                (None, Some(cause)) => Err(cause.clone()),
+                (None, None) => Ok(Err(progress.and_then(|it| Some(members[it.waits_for?])))),
+            }
         })
     }
 
@@ -215,15 +211,12 @@ impl Communicator {
 
     /// Whether this rank has voted no, and has waited so many `beats` for the others' votes.
     pub fn has_objected_for(&self, beats: u32) -> bool {
-        let has_objected =
-            self.with(|State { recovery: Recovery { awaited, rounds, .. }, .. }| {
-                let mut long = awaited.iter().filter(|(_, turn)| turn.activity.idle_beats >= beats);
-                long.any(|(round, _)| {
-                    rounds
-                        .get(round)
-                        .is_some_and(|it| it.decided.is_none() && it.own.is_some_and(|own| !own.ok))
-                })
-            });
+        let objects = |it: &Round| it.decided.is_none() && it.own.is_some_and(|own| !own.ok);
+        let has_objected = self.with(|State { recovery, .. }| {
+            recovery.awaited.iter().any(|(round, turn)| {
+                turn.activity.idle_beats >= beats && recovery.rounds.get(round).is_some_and(objects)
+            })
+        });
         has_objected == Some(true)
     }
 
