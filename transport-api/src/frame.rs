@@ -1,6 +1,6 @@
 //! The fixed part of what ranks say to each other over a link.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{Contiguous, Pod, Zeroable};
 
 /// A link sends and shows a payload of up to this many bytes in one piece.
 pub const WHOLE_FRAME: usize = 4096;
@@ -20,7 +20,7 @@ pub struct Header {
 }
 
 /// What a frame says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Contiguous)]
 #[repr(u8)]
 pub enum Kind {
     /// A collective's bytes, at offset `value` of its pipe.
@@ -54,6 +54,7 @@ pub enum Kind {
     /// Between the two ends of a link that outlives its connections. The context says which note it is.
     Resume,
 }
+
 impl Header {
     /// `sequence` numbers a group's collectives, or the messages to one peer.
     #[inline]
@@ -64,25 +65,7 @@ impl Header {
     /// `None` if the frame is malformed.
     #[inline]
     pub fn kind(&self) -> Option<Kind> {
-        use Kind::*;
-        const KINDS: [Kind; 15] = [
-            Pipe,
-            Taken,
-            Eager,
-            More,
-            RequestToSend,
-            ClearToSend,
-            Data,
-            Read,
-            Confirm,
-            Abort,
-            Credit,
-            Control,
-            NextPart,
-            Aborted,
-            Resume,
-        ];
-        KINDS.get(usize::from(self.tag as u8)).copied()
+        Kind::from_integer(self.tag as u8)
     }
 
     /// The collective or the message that it belongs to.
