@@ -3,7 +3,7 @@
 use std::{io, net::TcpStream, task::Waker};
 
 use rankwire_transport_api::{
-    alarm::Alarm,
+    alarm::{Alarm, Watch},
     frame::{Header, WHOLE_FRAME},
     link::{Arrival, Link, Sent},
     noise::RECORD,
@@ -21,8 +21,13 @@ use crate::{
 pub struct TcpLink {
     stream: Stream,
     reader: Reader,
-    writer: Writer,
-    alarm: Alarm<TcpStream>,
+    /// The rest of a frame that the socket took only part of. Its owner may not be polled again.
+    held: Vec<u8>,
+    written: usize,
+    burst: Burst,
+    /// For ends that cannot acknowledge on request, where a burst would wait for a delayed acknowledgement.
+    pub shuns_bursts: bool,
+    alarm: Alarm,
     /// Who is owed a wake-up for the next frame.
     armed: Option<Waker>,
 }
@@ -34,28 +39,71 @@ impl TcpLink {
             armed: None,
             stream,
             reader: Reader::new(),
-            writer: Writer::default(),
+            held: Vec::new(),
+            written: 0,
+            burst: Burst::default(),
+            shuns_bursts: false,
         }
-    }
-
-    /// For ends that cannot acknowledge on request, where a burst would wait for a delayed acknowledgement.
-    pub fn without_bursts(mut self) -> Self {
-        self.writer.shuns_bursts = true;
-        self
     }
 }
 
+/// The longest payload whose frame ends with a full segment. A short one would cost as much.
+fn whole_segments(socket: &TcpStream) -> usize {
+    let segment = crate::os::segment_size(socket).map_or(1, |len| len as usize);
+    LARGEST_PAYLOAD - (PADDED + LARGEST_PAYLOAD) % segment.clamp(1, 1 << 16)
+}
+
 impl Link for TcpLink {
+    /// Writes straight from the caller's memory.
     fn send(&mut self, header: Header, prefix: &[u8], body: &[u8]) -> Sent {
-        self.writer.send(&mut self.stream, header, prefix, body)
+        if !self.flush() {
+            return Sent::Full;
+        }
+        let body = match prefix.len() + body.len() {
+            ..=LARGEST_PAYLOAD => body,
+            _ if self.stream.is_encrypted() => {
+                &body[..(LARGEST_PAYLOAD - prefix.len()) / RECORD * RECORD]
+            }
+            _ => &body[..whole_segments(self.stream.socket()) - prefix.len()],
+        };
+        let len = prefix.len() + body.len();
+        let is_in_burst =
+            self.burst.admits(self.stream.socket(), len <= WHOLE_FRAME && !self.shuns_bursts);
+        let preamble = Preamble::new(header, len).in_burst(is_in_burst);
+        let mut padded = [0; PADDED];
+        padded[..PREAMBLE].copy_from_slice(bytemuck::bytes_of(&preamble));
+        let parts = [&padded[..lead(len)], prefix, body];
+        let mut written = self.stream.write(parts);
+        if written == lead(len) + len && self.stream.held() == 0 {
+            self.burst.count(self.stream.socket(), is_in_burst);
+            return Sent::Accepted(body.len());
+        }
+        self.burst.end(self.stream.socket());
+        if written == 0 {
+            return Sent::Full;
+        }
+        for part in parts {
+            let skipped = written.min(part.len());
+            self.held.extend_from_slice(&part[skipped..]);
+            written -= skipped;
+        }
+        Sent::Held(body.len())
     }
 
+    #[inline]
     fn flush(&mut self) -> bool {
-        self.writer.flush(&mut self.stream)
+        if !self.held.is_empty() {
+            self.written += self.stream.write([&self.held[self.written..], &[], &[]]);
+            if self.written == self.held.len() {
+                self.held.clear();
+                self.written = 0;
+            }
+        }
+        self.held.is_empty() && self.stream.flush()
     }
 
     fn peek(&mut self) -> io::Result<Option<Arrival>> {
-        self.writer.burst.end(self.stream.socket());
+        self.burst.end(self.stream.socket());
         let arrival = self.reader.peek(&mut self.stream)?;
         // A read can empty the socket before the alarm sees it, and leave later frames buffered.
         if let Some(waker) = self.armed.take_if(|_| arrival.is_some()) {
@@ -81,7 +129,7 @@ impl Link for TcpLink {
             waker.wake_by_ref();
         } else {
             self.armed = Some(waker.clone());
-            self.alarm.set(waker, room);
+            self.alarm.set(waker, Watch { bytes: true, room });
         }
     }
 
@@ -101,72 +149,5 @@ impl Link for TcpLink {
 
     fn rails(&self) -> Vec<String> {
         self.stream.socket().local_addr().iter().map(|address| device_of(address.ip())).collect()
-    }
-}
-
-/// Writes frames straight from the caller's memory.
-#[derive(Default)]
-struct Writer {
-    /// The rest of a frame that the socket took only part of. Its owner may not be polled again.
-    held: Vec<u8>,
-    written: usize,
-    burst: Burst,
-    shuns_bursts: bool,
-}
-
-/// The longest payload whose frame ends with a full segment. A short one would cost as much.
-fn whole_segments(socket: &TcpStream) -> usize {
-    let segment = crate::os::segment_size(socket).map_or(1, |len| len as usize);
-    LARGEST_PAYLOAD - (PADDED + LARGEST_PAYLOAD) % segment.clamp(1, 1 << 16)
-}
-
-impl Writer {
-    fn send(&mut self, stream: &mut Stream, header: Header, prefix: &[u8], body: &[u8]) -> Sent {
-        if !self.flush(stream) {
-            return Sent::Full;
-        }
-        let body = match prefix.len() + body.len() {
-            ..=LARGEST_PAYLOAD => body,
-            _ if stream.is_encrypted() => {
-                &body[..(LARGEST_PAYLOAD - prefix.len()) / RECORD * RECORD]
-            }
-            _ => &body[..whole_segments(stream.socket()) - prefix.len()],
-        };
-        let is_in_burst = self.burst.admits(
-            stream.socket(),
-            prefix.len() + body.len() <= WHOLE_FRAME && !self.shuns_bursts,
-        );
-        let preamble = Preamble::new(header, prefix.len() + body.len()).in_burst(is_in_burst);
-        let mut padded = [0; PADDED];
-        padded[..PREAMBLE].copy_from_slice(bytemuck::bytes_of(&preamble));
-        let parts = [&padded[..lead(prefix.len() + body.len())], prefix, body];
-        let len = parts[0].len() + prefix.len() + body.len();
-        let mut written = stream.write(parts);
-        if written == len && stream.held() == 0 {
-            self.burst.count(stream.socket(), is_in_burst);
-            return Sent::Accepted(body.len());
-        }
-        self.burst.end(stream.socket());
-        if written == 0 {
-            return Sent::Full;
-        }
-        for part in parts {
-            let skipped = written.min(part.len());
-            self.held.extend_from_slice(&part[skipped..]);
-            written -= skipped;
-        }
-        Sent::Held(body.len())
-    }
-
-    #[inline]
-    fn flush(&mut self, stream: &mut Stream) -> bool {
-        if !self.held.is_empty() {
-            self.written += stream.write([&self.held[self.written..], &[], &[]]);
-            if self.written == self.held.len() {
-                self.held.clear();
-                self.written = 0;
-            }
-        }
-        self.held.is_empty() && stream.flush()
     }
 }

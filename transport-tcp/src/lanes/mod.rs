@@ -13,6 +13,7 @@ use std::{io, task::Waker, time::Instant};
 
 use bytemuck::{Pod, Zeroable};
 use rankwire_transport_api::{
+    alarm::Watch,
     frame::Header,
     link::{Arrival, Link, Sent},
     span::Span,
@@ -36,13 +37,6 @@ const STRIPE: usize = 128 << 10;
 struct Label {
     preamble: Preamble,
     place: Position,
-}
-
-/// What to be woken for on one lane.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Watch {
-    pub bytes: bool,
-    pub room: bool,
 }
 
 /// The streams under a link. No method blocks.

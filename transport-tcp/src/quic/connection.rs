@@ -3,9 +3,9 @@
 use std::{io, net::IpAddr, task::Waker, time::Instant};
 
 use quinn_proto::{Dir, Event, ReadError, StreamEvent, StreamId, Transmit};
+use rankwire_transport_api::alarm::Watch;
 
 use super::{reassembly::Reassembly, socket::Socket};
-use crate::lanes::Watch;
 
 /// The most bytes in flight to one peer: 10 Gbit/s over a round trip of 25 ms.
 pub const LARGEST_WINDOW: u32 = 32 << 20;
@@ -83,10 +83,6 @@ impl Connection {
         StreamId::new(self.inner.side(), Dir::Uni, lane as u64)
     }
 
-    fn lane_of(&mut self, stream: StreamId) -> &mut Watch {
-        &mut self.ready[(stream.index() as usize).min(LANES - 1)]
-    }
-
     /// Twice what is in flight keeps the path busy. More would only take memory.
     fn send_buffer(&self) -> u64 {
         let window = self.inner.congestion_state().window();
@@ -94,6 +90,7 @@ impl Connection {
     }
 
     pub fn take_events(&mut self) {
+        let lane_of = |stream: StreamId| (stream.index() as usize).min(LANES - 1);
         self.inner.set_send_window(self.send_buffer());
         while let Some(event) = self.inner.poll() {
             match event {
@@ -102,10 +99,8 @@ impl Connection {
                 Event::Stream(StreamEvent::Opened { .. }) => {
                     (0..LANES).for_each(|lane| self.take_chunks(lane))
                 }
-                Event::Stream(StreamEvent::Readable { id }) => {
-                    self.take_chunks((id.index() as usize).min(LANES - 1))
-                }
-                Event::Stream(StreamEvent::Writable { id }) => self.lane_of(id).room = true,
+                Event::Stream(StreamEvent::Readable { id }) => self.take_chunks(lane_of(id)),
+                Event::Stream(StreamEvent::Writable { id }) => self.ready[lane_of(id)].room = true,
                 _ => {}
             }
         }

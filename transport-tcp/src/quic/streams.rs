@@ -13,18 +13,17 @@ use std::{
 
 use parking_lot::Mutex;
 use quinn_proto::ConnectionHandle;
-use rankwire_transport_api::{alarm::register, frame::WHOLE_FRAME};
+use rankwire_transport_api::{
+    alarm::{Watch, register},
+    frame::WHOLE_FRAME,
+};
 use tokio::io::Interest;
 
 use super::{
     connection::{BULK, LANES, URGENT},
     endpoint::Endpoint,
 };
-use crate::{
-    interfaces::device_of,
-    lanes::{Carrier, Watch},
-    task::Task,
-};
+use crate::{interfaces::device_of, lanes::Carrier, task::Task};
 
 /// Bounds the search for a dead peer's last packets, which others may keep coming behind.
 const LAST_PUMPS: usize = 64;

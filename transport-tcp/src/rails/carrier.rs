@@ -1,72 +1,34 @@
 //! A pair's connections as the lanes of one link.
 
-use std::{
-    io,
-    net::TcpStream,
-    task::{Context, Waker},
-};
+use std::{io, task::Waker};
 
 use rankwire_transport_api::{
-    alarm::{Registration, register},
+    alarm::{Alarm, Watch},
     stream::Stream,
 };
-use tokio::{io::Interest, runtime::Handle};
 
 use super::balance::Balance;
-use crate::{
-    interfaces::device_of,
-    lanes::{Carrier, Watch},
-    os,
-};
+use crate::{interfaces::device_of, lanes::Carrier, os};
 
 struct Rail {
     stream: Stream,
-    /// Only while the link is armed, or every packet would wake the progress thread.
-    registration: Option<(Registration<TcpStream>, Watch)>,
+    /// Set only while the link is armed, or every packet would wake the progress thread.
+    alarm: Alarm,
 }
 
 pub struct Rails {
     rails: Vec<Rail>,
     balance: Balance,
-    runtime: Handle,
 }
 
 impl Rails {
     /// The two ends must list their connections in the same order.
     pub fn new(streams: Vec<Stream>) -> Self {
+        let rail = |stream: Stream| Rail { alarm: Alarm::new(stream.socket().clone()), stream };
         Self {
             balance: Balance::new(streams.len()),
-            rails: streams.into_iter().map(|stream| Rail { stream, registration: None }).collect(),
-            runtime: Handle::current(),
+            rails: streams.into_iter().map(rail).collect(),
         }
-    }
-}
-
-impl Rail {
-    fn arm(&mut self, waker: &Waker, wanted: Watch) {
-        if wanted.bytes && self.stream.has_buffered() {
-            return waker.wake_by_ref();
-        }
-        let set = self.registration.as_ref().map_or(Watch::default(), |(_, set)| *set);
-        let watch = Watch { bytes: set.bytes || wanted.bytes, room: set.room || wanted.room };
-        let interest = match watch {
-            _ if watch == set => return,
-            Watch { room: false, .. } => Interest::READABLE,
-            Watch { bytes: false, .. } => Interest::WRITABLE,
-            _ => Interest::READABLE | Interest::WRITABLE,
-        };
-        self.registration = None;
-        // If the kernel has no room for the registration, the caller's retries stand in for it.
-        let Ok(socket) = register(self.stream.socket().clone(), interest) else {
-            return waker.wake_by_ref();
-        };
-        let context = &mut Context::from_waker(waker);
-        if watch.bytes && socket.poll_read_ready(context).is_ready()
-            || watch.room && socket.poll_write_ready(context).is_ready()
-        {
-            waker.wake_by_ref();
-        }
-        self.registration = Some((socket, watch));
     }
 }
 
@@ -110,12 +72,16 @@ impl Carrier for Rails {
     }
 
     fn arm(&mut self, waker: &Waker, watch: impl Fn(usize) -> Watch) {
-        let _inside = self.runtime.enter();
-        self.rails.iter_mut().enumerate().for_each(|(lane, rail)| rail.arm(waker, watch(lane)));
+        for (lane, rail) in self.rails.iter_mut().enumerate() {
+            match watch(lane) {
+                Watch { bytes: true, .. } if rail.stream.has_buffered() => waker.wake_by_ref(),
+                wanted => rail.alarm.set(waker, wanted),
+            }
+        }
     }
 
     fn disarm(&mut self) {
-        self.rails.iter_mut().for_each(|rail| rail.registration = None);
+        self.rails.iter_mut().for_each(|rail| rail.alarm.clear());
     }
 
     fn rails(&self) -> Vec<String> {

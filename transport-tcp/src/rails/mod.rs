@@ -215,15 +215,10 @@ impl Setup for TcpSetup {
 
     fn finish(self: Box<Self>, stream: Stream) -> io::Result<Box<dyn Link>> {
         if self.chosen.is_empty() {
-            let (link, systems) = (
-                TcpLink::new(stream),
-                [System::OWN, self.pair.roster.host_of(self.pair.peer).system],
-            );
-            return Ok(Box::new(if systems == [System::Linux; 2] {
-                link
-            } else {
-                link.without_bursts()
-            }));
+            let systems = [System::OWN, self.pair.roster.host_of(self.pair.peer).system];
+            let mut link = TcpLink::new(stream);
+            link.shuns_bursts = systems != [System::Linux; 2];
+            return Ok(Box::new(link));
         }
         let encrypts = self.pair.encrypts;
         let further = self
