@@ -8,7 +8,7 @@ use crate::{
     mapping::Mapping,
     note::Note,
     os::{self, MEMORY, SOCKET, Socket},
-    setup::segment_len,
+    setup::{random, segment_len},
 };
 
 pub fn findings() -> Vec<Finding> {
@@ -36,7 +36,7 @@ pub fn findings() -> Vec<Finding> {
 }
 
 fn pass(file: &os::File) -> io::Result<()> {
-    let (listener, name) = Socket::listen(getrandom::u64().map_err(io::Error::other)?)?;
+    let (listener, name) = Socket::listen(random()?)?;
     let caller = Socket::connect(name)?;
     caller.send(Note::new(Note::SETUP, 0), &[file])?;
     let callee = listener.accept()?;

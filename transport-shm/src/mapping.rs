@@ -24,7 +24,7 @@ impl Mapping {
     pub fn create(name: &str, len: usize) -> io::Result<(Self, File)> {
         let file = os::new_file(name, len)?;
         os::reserve(&file, 0, len)?;
-        Ok((Self::open(&file, len, true)?, file))
+        Ok((Self::open_at(&file, 0, len, true)?, file))
     }
 
     /// New zeroed memory that no peer can map.
@@ -32,19 +32,10 @@ impl Mapping {
         Region::private(len).map(|(start, region)| Self { start, len, writable: true, region })
     }
 
-    /// Maps the first `len` bytes of a file that a peer created.
-    pub fn open(file: &File, len: usize, writable: bool) -> io::Result<Self> {
-        Self::open_at(file, 0, len, writable)
-    }
-
     /// Maps `len` bytes from `offset` on.
     pub fn open_at(file: &File, offset: u64, len: usize, writable: bool) -> io::Result<Self> {
-        Region::map(file, offset, len, writable).map(|(start, region)| Self {
-            start,
-            len,
-            writable,
-            region,
-        })
+        let (start, region) = Region::map(file, offset, len, writable)?;
+        Ok(Self { start, len, writable, region })
     }
 
     /// Huge pages make a pass over the memory faster.

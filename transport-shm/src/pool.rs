@@ -49,6 +49,11 @@ struct Borrower {
 }
 
 impl Borrower {
+    /// How far its reader has reported to be.
+    fn head(&self) -> u64 {
+        self.ring.load(Word::Head, Ordering::Acquire)
+    }
+
     fn reclaim(&mut self, head: u64, free: &mut Vec<usize>) {
         while let Some((_, chunk)) = self.chunks.pop_front_if(|(position, _)| *position < head) {
             free.push(chunk);
@@ -103,7 +108,7 @@ impl Account {
         let Ledger { free, borrowers, .. } = &mut *self.pool.ledger.lock();
         if free.is_empty() {
             borrowers.retain(|_, other| {
-                other.reclaim(other.ring.load(Word::Head, Ordering::Acquire), free);
+                other.reclaim(other.head(), free);
                 !(other.closed && other.chunks.is_empty())
             });
         }
@@ -130,14 +135,7 @@ impl Account {
         let Ledger { free, borrowers, .. } = &mut *self.pool.ledger.lock();
         if let Some(own) = borrowers.get_mut(&self.id) {
             own.closed = true;
-            own.reclaim(
-                if reader_is_gone {
-                    u64::MAX
-                } else {
-                    own.ring.load(Word::Head, Ordering::Acquire)
-                },
-                free,
-            );
+            own.reclaim(if reader_is_gone { u64::MAX } else { own.head() }, free);
             if own.chunks.is_empty() {
                 borrowers.remove(&self.id);
             }

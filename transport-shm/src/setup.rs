@@ -48,7 +48,7 @@ pub fn segment_len(ranks: usize) -> usize {
     RINGS_END + bounce::count_for(ranks) * CHUNK
 }
 
-fn random() -> io::Result<u64> {
+pub fn random() -> io::Result<u64> {
     getrandom::u64().map_err(io::Error::other)
 }
 
@@ -167,7 +167,7 @@ impl ShmSetup {
                 break (socket, files);
             }
         };
-        let segment = Mapping::open(&file, self.segment_len, true)?;
+        let segment = Mapping::open_at(&file, 0, self.segment_len, true)?;
         self.give(&socket, &[&self.pool()?.file]).await?;
         self.assemble(socket, segment, peer_pool, heard, true)
     }
@@ -192,7 +192,7 @@ impl ShmSetup {
             return Err(io::Error::other("the segment is not the one that the other end mapped"));
         }
         let pool_len = POOL.min(len_of(&peer_pool)?);
-        let peer_pool = Mapping::open(&peer_pool, pool_len, false)?;
+        let peer_pool = Mapping::open_at(&peer_pool, 0, pool_len, false)?;
         let segment = Arc::new(segment);
         let [first, second] = Direction::both(&segment);
         let bounce_buffers = BounceBuffers::new(segment, RINGS_END, dialed);
