@@ -21,7 +21,7 @@ pub struct Adapter {
     windows: Mutex<Vec<Weak<WindowRegistration>>>,
     pub pool: Registration,
     pub nic: Box<dyn Nic>,
-    _pool: Arc<Pool>,
+    pub chunks: Arc<Pool>,
 }
 
 /// A window's memory as one NIC knows it. All links on that NIC share it.
@@ -33,16 +33,10 @@ pub struct WindowRegistration {
 }
 
 impl Adapter {
-    pub fn new(nic: Box<dyn Nic>, pool: Arc<Pool>) -> io::Result<Self> {
+    pub fn new(nic: Box<dyn Nic>, chunks: Arc<Pool>) -> io::Result<Self> {
         // SAFETY: pages are reached only through raw pointers.
-        let registration = unsafe { nic.register(Memory::of(&pool.pages), Access::LocalWrite) }?;
-        Ok(Self {
-            blocks: Mutex::default(),
-            windows: Mutex::default(),
-            pool: registration,
-            nic,
-            _pool: pool,
-        })
+        let pool = unsafe { nic.register(Memory::of(&chunks.pages), Access::LocalWrite) }?;
+        Ok(Self { blocks: Mutex::default(), windows: Mutex::default(), pool, nic, chunks })
     }
 
     /// The entry for `memory`, which need not be registered yet.

@@ -144,14 +144,28 @@ pub struct Work {
     pub hold: Option<Arc<dyn Hold>>,
 }
 
-#[derive(Clone)]
 pub enum Completion {
     /// The work with this signal is done, and all before it.
     Done(u64),
     /// The peer wrote `len` bytes. These come in the order of its writes.
-    Told { word: u32, len: usize },
-    /// The rail is broken. `refused` is the signal of the work that the peer denied, if it did.
-    Failed { reason: String, refused: Option<u64> },
+    Told {
+        word: u32,
+        len: usize,
+    },
+    Failed(Breakdown),
+}
+
+/// Why a rail stopped.
+pub struct Breakdown {
+    pub reason: String,
+    /// The signal of the work that the peer denied, if it did.
+    pub refused: Option<u64>,
+}
+
+impl From<io::Error> for Breakdown {
+    fn from(error: io::Error) -> Self {
+        Self { reason: error.to_string(), refused: None }
+    }
 }
 
 /// One end of a rail. Once it is dropped, nothing more is written to the rings.

@@ -28,11 +28,6 @@ pub fn is_exempt() -> bool {
     effective.is_some_and(|bits| bits & IPC_LOCK != 0)
 }
 
-/// Why libibverbs could not list the devices, if it is the usual reason.
-pub fn reason_for_no_devices(error: &io::Error) -> Option<&'static str> {
-    (error.raw_os_error()? == libc::ENOSYS).then_some("the kernel has no RDMA device")
-}
-
 pub fn set_nonblocking(file: impl AsFd) -> io::Result<()> {
     Ok(rustix::io::ioctl_fionbio(file, true)?)
 }

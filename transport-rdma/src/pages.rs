@@ -41,17 +41,19 @@ impl Pages {
         unsafe { Span::from_raw(self.at(offset, len), len) }
     }
 
-    /// Copies `bytes` to `offset`. The protocol must give the caller that range to itself.
+    /// A copy of the value at `offset`.
     #[inline]
-    pub fn write(&self, offset: usize, bytes: &[u8]) {
-        // SAFETY: the range is mapped and writable, and no reference to it exists.
-        unsafe { copy(bytes.as_ptr(), self.at(offset, bytes.len()), bytes.len()) }
+    pub fn read<T: bytemuck::Pod>(&self, offset: usize) -> T {
+        let mut value = T::zeroed();
+        self.span(offset, size_of::<T>()).copy_to(bytemuck::bytes_of_mut(&mut value));
+        value
     }
 
-    /// Likewise, from other memory that a device reaches.
+    /// Copies `bytes` to `offset`. The protocol must give the caller that range to itself.
     #[inline]
-    pub fn write_span(&self, offset: usize, bytes: Span<'_>) {
-        // SAFETY: as above, and a span is readable.
+    pub fn write<'a>(&self, offset: usize, bytes: impl Into<Span<'a>>) {
+        let bytes = bytes.into();
+        // SAFETY: the range is mapped and writable, and no reference to it exists. A span is readable.
         unsafe { copy(bytes.as_ptr(), self.at(offset, bytes.len()), bytes.len()) }
     }
 }

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rankwire_transport_api::settings::Settings;
+use rankwire_transport_api::{link::Pair, settings::Settings};
 
 use crate::{
     adapter::Adapter,
@@ -16,13 +16,18 @@ use crate::{
     host::Way,
     nic::{Access, Memory, Path, RECEIVE_DEPTH, Registration, Verb, Work, patience},
     pages::Pages,
-    pool::{Pool, SINK},
+    pool::SINK,
     ports::{Gid, Port},
     rail::Rail,
 };
 
 /// Two full packets, so that a path with a smaller MTU than its ends fails now.
 const PROBE: usize = 8192;
+
+/// A stray packet of an earlier connection with the same numbers must not fit.
+pub fn nonce(pair: &Pair) -> u32 {
+    bytemuck::pod_read_unaligned(&pair.key[..4])
+}
 
 pub struct PortPair {
     // Declared in the order in which they must end.
@@ -95,20 +100,19 @@ impl PortPair {
     pub fn probe(
         &self,
         rail: &mut Rail,
-        pool: &Arc<Pool>,
         counters: &Counters,
         settings: &Settings,
     ) -> Result<(), String> {
         let ((remote_address, remote_key), start) = (self.their_rings(), Instant::now());
         let work = Work {
             verb: Verb::Read,
-            address: pool.pages.address(SINK, PROBE),
+            address: self.adapter.chunks.pages.address(SINK, PROBE),
             len: PROBE,
             local_key: self.adapter.pool.local_key,
             remote_address,
             remote_key,
             signal: None,
-            hold: Some(pool.clone()),
+            hold: Some(self.adapter.chunks.clone()),
         };
         // SAFETY: nothing reads that part of the pool.
         unsafe { rail.post(&mut [work], counters) }

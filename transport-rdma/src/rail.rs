@@ -4,7 +4,7 @@ use std::io;
 
 use crate::{
     counters::{Count, Counters},
-    nic::{Completion, Queue, RECEIVE_DEPTH, SEND_DEPTH, Verb, Work},
+    nic::{Breakdown, Completion, Queue, RECEIVE_DEPTH, SEND_DEPTH, Verb, Work},
     pairing::MOST_RAILS,
 };
 
@@ -48,19 +48,6 @@ pub struct Tally {
     writes_seen: u8,
     writes_reported: u8,
     to_repost: usize,
-}
-
-/// Why a rail stopped.
-pub struct Breakdown {
-    pub reason: String,
-    /// The number of the work that the peer denied.
-    pub refused: Option<u64>,
-}
-
-impl From<io::Error> for Breakdown {
-    fn from(error: io::Error) -> Self {
-        Self { reason: error.to_string(), refused: None }
-    }
 }
 
 impl Rail {
@@ -142,9 +129,7 @@ impl Rail {
                 counters.add(Count::ReceiveCompletions, 1);
                 told(word, len);
             }
-            Completion::Failed { reason, refused } => {
-                breakdown = Some(Breakdown { reason, refused });
-            }
+            Completion::Failed(failure) => breakdown = Some(failure),
         });
         if let Some(breakdown) = breakdown {
             return Err(breakdown);

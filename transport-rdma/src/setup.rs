@@ -17,13 +17,13 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::task;
 
 use crate::{
-    connection::{Connection, Parts},
+    connection::Connection,
     host::{Host, Seat},
     limits,
     link::RdmaLink,
     pages::Pages,
     pairing::{self, MOST_RAILS, Pairing},
-    port_pair::PortPair,
+    port_pair::{PortPair, nonce},
     ports::Port,
     rail::Rail,
     ring::{Shape, malformed},
@@ -107,29 +107,13 @@ impl Setup for RdmaSetup {
                 format!("{here} and {there} use only some of their RDMA ports: {reason}. {remedy}"),
             );
         }
-        let connection = Connection::new(Parts {
-            rails: ports
-                .into_iter()
-                .zip(rails)
-                .filter_map(|(ports, rail)| Some((ports?, rail.ok())))
-                .collect(),
-            rings,
-            shape: Shape::for_job(pair.roster.first_size),
-            pool: host.pool()?,
-            side: Side::new(stream, seat.bell.clone())?,
-            seat,
-            ranks,
-            leads,
-            nonce: nonce(&pair),
-            settings: pair.settings.clone(),
-        });
+        let rails =
+            ports.into_iter().zip(rails).filter_map(|(ports, rail)| Some((ports?, rail.ok())));
+        let rails = rails.collect();
+        let (pool, side) = (host.pool()?, Side::new(stream, seat.bell.clone())?);
+        let connection = Connection::new(rails, rings, pool, side, seat, ranks, &pair);
         Ok(Box::new(RdmaLink::new(connection, pair.roster.members[rank].is_crowded())))
     }
-}
-
-/// A stray packet of an earlier connection with the same numbers must not fit.
-fn nonce(pair: &Pair) -> u32 {
-    bytemuck::pod_read_unaligned(&pair.key[..4])
 }
 
 impl Attempt {
@@ -170,11 +154,8 @@ impl Attempt {
             _ => self.accept(decode(heard)?),
         }
         if turn < 5 {
-            let (host, pool, settings) =
-                (self.host.clone(), self.host.pool()?, self.pair.settings.clone());
-            self.side_by_side(move |_, ports, rail| {
-                ports.probe(rail, &pool, &host.counters, &settings)
-            });
+            let (host, settings) = (self.host.clone(), self.pair.settings.clone());
+            self.side_by_side(move |_, ports, rail| ports.probe(rail, &host.counters, &settings));
         }
         Ok(codec::to_bytes(&self.verdicts()?))
     }
@@ -197,31 +178,19 @@ impl Attempt {
         }
         let (rings, seat) =
             (Arc::new(Pages::new(Shape::for_job(ranks).memory())?), self.host.seat()?);
+        let (their_host, need) =
+            (self.pair.roster.members[self.pair.peer].host, limits::need(ranks, self.plan.len()));
         let open = |pairing: &Pairing| {
             let [ours, theirs] = self.sides(pairing.ports);
-            let (ours, their_host) =
-                (&usable[self.ours[ours]], self.pair.roster.members[self.pair.peer].host);
+            let (ours, gids) = (&usable[self.ours[ours]], self.sides(pairing.gids));
             let opening = self.host.adapter(ours).and_then(|adapter| {
                 let both = [ours.port.clone(), self.theirs[theirs].clone()];
-                let ports = PortPair::new(
-                    adapter,
-                    rings.clone(),
-                    both,
-                    self.sides(pairing.gids),
-                    their_host,
-                )?;
+                let ports = PortPair::new(adapter, rings.clone(), both, gids, their_host)?;
                 Ok((ports.open(&seat.bell)?, Arc::new(ports)))
             });
-            match opening {
+            match opening.map_err(|error| limits::explain(error, need)) {
                 Ok((rail, ports)) => (Ok(rail), Some(ports)),
-                Err(error) => (
-                    Err(format!(
-                        "{}: {}",
-                        ours.port.name,
-                        limits::explain(error, limits::need(ranks, self.plan.len()))
-                    )),
-                    None,
-                ),
+                Err(error) => (Err(format!("{}: {error}", ours.port.name)), None),
             }
         };
         (self.rails, self.ports) = self.plan.iter().map(open).collect();

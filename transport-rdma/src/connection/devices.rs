@@ -94,10 +94,8 @@ impl Connection {
             }));
             Transfer { rails, landing, ..Transfer::new(Verb::Read, place, to.len()) }
         };
-        let usable = Vec::from_iter(
-            self.among(rails)
-                .filter(|&index| self.rails[index].as_ref().is_some_and(|it| it.is_usable)),
-        );
+        let usable = self.usable_rails().map(|(index, _)| index);
+        let usable = Vec::from_iter(usable.filter(|index| rails & 1 << index != 0));
         Ok(match from {
             _ if usable.is_empty() => return Err(io::Error::other("no RDMA port reaches it")),
             None => usable

@@ -7,8 +7,8 @@ use std::{
 
 use super::{Connection, sending::Lent, transfer::Stage};
 use crate::{
+    nic::Breakdown,
     pairing::MOST_RAILS,
-    rail::Breakdown,
     ring::{CELL, Word, cells_of, malformed},
     side::Note,
 };

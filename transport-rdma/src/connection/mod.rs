@@ -17,7 +17,10 @@ mod windows;
 
 use std::{collections::VecDeque, io, sync::Arc, task::Waker, time::Duration};
 
-use rankwire_transport_api::{link::Arrival, settings::Settings};
+use rankwire_transport_api::{
+    link::{Arrival, Pair},
+    settings::Settings,
+};
 use tokio::runtime::Handle;
 
 use self::{sending::Lent, transfer::Transfer, windows::Windows};
@@ -25,7 +28,7 @@ use crate::{
     host::Seat,
     pages::Pages,
     pool::Pool,
-    port_pair::PortPair,
+    port_pair::{PortPair, nonce},
     rail::Rail,
     ring::{CELL, Credit, Inbox, Outbox, Shape, Word, malformed},
     side::Side,
@@ -39,23 +42,6 @@ pub use self::{
 const DEPTH: usize = 16;
 /// An idle rail is polled only this often, since it can only bring news of a failure.
 const SWEEP_EVERY: u8 = 64;
-
-/// What a setup hands over.
-pub struct Parts {
-    /// In the same order at both ends.
-    pub rails: Vec<(Arc<PortPair>, Option<Rail>)>,
-    pub rings: Arc<Pages>,
-    pub shape: Shape,
-    pub pool: Arc<Pool>,
-    pub seat: Seat,
-    pub side: Side,
-    /// This rank and the peer, as messages name them.
-    pub ranks: [String; 2],
-    /// Whether this end is the one that reports a failed rail, and tries it again.
-    pub leads: bool,
-    pub nonce: u32,
-    pub settings: Arc<Settings>,
-}
 
 pub struct Connection {
     // Declared first, so that the devices stop before any memory is given back.
@@ -89,7 +75,9 @@ pub struct Connection {
     end: Option<io::Error>,
     pool: Arc<Pool>,
     seat: Seat,
+    /// This rank and the peer, as messages name them.
     ranks: [String; 2],
+    /// Whether this end is the one that reports a failed rail, and tries it again.
     leads: bool,
     nonce: u32,
     settings: Arc<Settings>,
@@ -97,9 +85,15 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Call this on the progress thread.
+    /// Call this on the progress thread. The `rails` are in the same order at both ends.
     pub fn new(
-        Parts { rails, rings, shape, pool, seat, side, ranks, leads, nonce, settings }: Parts,
+        rails: Vec<(Arc<PortPair>, Option<Rail>)>,
+        rings: Arc<Pages>,
+        pool: Arc<Pool>,
+        side: Side,
+        seat: Seat,
+        ranks: [String; 2],
+        pair: &Pair,
     ) -> Self {
         let (ports, mut rails): (_, Vec<_>) = rails.into_iter().unzip();
         rails.iter_mut().flatten().for_each(|rail| rail.is_usable = true);
@@ -112,7 +106,7 @@ impl Connection {
             until_sweep: 0,
             failures: Default::default(),
             rings,
-            shape,
+            shape: Shape::for_job(pair.roster.first_size),
             outbox: Outbox::default(),
             inbox: Inbox::default(),
             head: None,
@@ -128,9 +122,9 @@ impl Connection {
             pool,
             seat,
             ranks,
-            leads,
-            nonce,
-            settings,
+            leads: pair.settings.rank < pair.peer,
+            nonce: nonce(pair),
+            settings: pair.settings.clone(),
             runtime: Handle::current(),
         };
         connection.tend_closed_rails();
@@ -282,14 +276,15 @@ impl Connection {
         !self.side.is_cut_off()
     }
 
+    fn usable_rails(&self) -> impl Iterator<Item = (usize, &Rail)> {
+        let open =
+            self.rails.iter().enumerate().filter_map(|(index, rail)| Some((index, rail.as_ref()?)));
+        open.filter(|(_, rail)| rail.is_usable)
+    }
+
     pub fn rail_names(&self) -> Vec<String> {
         let mut names = Vec::new();
-        for (ports, _) in self
-            .ports
-            .iter()
-            .zip(&self.rails)
-            .filter(|(_, rail)| rail.as_ref().is_some_and(|it| it.is_usable))
-        {
+        for ports in self.usable_rails().map(|(index, _)| &self.ports[index]) {
             if !names.contains(&ports.ports[0].name) {
                 names.push(ports.ports[0].name.clone());
             }

@@ -19,16 +19,15 @@ pub struct Reads {
     pub consumed: u64,
     /// Those that have been read, with none missing before them.
     pub done: u64,
-    pub queued: u64,
     reported: u64,
 }
 
 impl Reads {
-    /// The sender hears in batches, and at once when there is nothing left to read.
+    /// The sender hears in batches, and at once when there is nothing left to read of the `unconsumed` ones.
     #[inline]
-    pub fn are_due(&self) -> bool {
-        let unreported = self.done - self.reported;
-        unreported > 0 && (self.done == self.queued || unreported >= DEPTH as u64 / 4)
+    pub fn are_due(&self, unconsumed: usize) -> bool {
+        let (unreported, queued) = (self.done - self.reported, self.consumed + unconsumed as u64);
+        unreported > 0 && (self.done == queued || unreported >= DEPTH as u64 / 4)
     }
 
     #[inline]
@@ -39,17 +38,10 @@ impl Reads {
 }
 
 impl Connection {
-    #[inline]
-    fn read<T: bytemuck::Pod>(&self, offset: usize) -> T {
-        let mut value = T::zeroed();
-        self.rings.span(offset, size_of::<T>()).copy_to(bytemuck::bytes_of_mut(&mut value));
-        value
-    }
-
     /// The record at `position`, which must lie before `end`.
     #[inline]
     fn record(&self, position: u64, end: u64) -> io::Result<Preamble> {
-        let preamble: Preamble = self.read(self.shape.inbox(position));
+        let preamble: Preamble = self.rings.read(self.shape.inbox(position));
         if preamble.is_valid(self.shape) && position + preamble.stride() as u64 <= end {
             Ok(preamble)
         } else {
@@ -66,9 +58,9 @@ impl Connection {
         while self.inbox.scanned < self.inbox.arrived {
             let preamble = self.record(self.inbox.scanned, self.inbox.arrived)?;
             if preamble.mark == REMOTE {
-                let place: RemoteAddress = self.read(self.shape.inbox(self.inbox.scanned) + CELL);
+                let place: RemoteAddress =
+                    self.rings.read(self.shape.inbox(self.inbox.scanned) + CELL);
                 self.fetches.push_back(Transfer::new(Verb::Read, place, preamble.len as usize));
-                self.reads.queued += 1;
             }
             self.inbox.scanned += preamble.stride() as u64;
         }

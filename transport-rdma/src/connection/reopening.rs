@@ -142,16 +142,10 @@ impl Connection {
 
     pub(super) fn on_reopening(&mut self, note: Note, address: Vec<u8>) -> io::Result<()> {
         let index = note.number as usize;
-        let ports = self
-            .ports
-            .get(index)
-            .ok_or_else(|| malformed("news of a rail that the link never had"))?
-            .clone();
-        let (host, settings, nonce) = (
-            self.seat.host.clone(),
-            self.settings.clone(),
-            self.nonce.wrapping_add((note.position as u32) << 12),
-        );
+        let unknown = || malformed("news of a rail that the link never had");
+        let ports = self.ports.get(index).ok_or_else(unknown)?.clone();
+        let (host, settings) = (self.seat.host.clone(), self.settings.clone());
+        let nonce = self.nonce.wrapping_add((note.position as u32) << 12);
         let is_current = (note.position, index) == (self.reopening.attempt, self.reopening.rail);
         match (note.kind, std::mem::take(&mut self.reopening.stage)) {
             (Note::OFFER, _) if !self.leads && self.rails[index].is_none() => {
@@ -166,10 +160,9 @@ impl Connection {
                 self.give_attempt_up()
             }
             (Note::ANSWER, Stage::Waiting(mut rail)) if is_current => {
-                let pool = self.pool.clone();
                 self.work_apart(Note::READY, move || {
                     ports.connect(&mut rail, &address, nonce, &settings).ok()?;
-                    ports.probe(&mut rail, &pool, &host.counters, &settings).ok().map(|()| rail)
+                    ports.probe(&mut rail, &host.counters, &settings).ok().map(|()| rail)
                 });
             }
             (Note::READY, stage) if is_current => {
@@ -181,13 +174,7 @@ impl Connection {
                 self.say_step(Note::GO, &[]);
             }
             (Note::GO, Stage::Paused) if is_current => {
-                let least_busy = self
-                    .rails
-                    .iter()
-                    .flatten()
-                    .filter(|it| it.is_usable)
-                    .map(|it| it.tally.busy)
-                    .min();
+                let least_busy = self.usable_rails().map(|(_, rail)| rail.tally.busy).min();
                 if let Some(rail) = &mut self.rails[index] {
                     (rail.is_usable, rail.tally.busy) = (true, least_busy.unwrap_or(0));
                     self.carrier.get_or_insert(index);

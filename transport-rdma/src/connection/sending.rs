@@ -267,7 +267,7 @@ impl Connection {
     #[inline]
     fn owes_credit(&self) -> bool {
         (self.inbox.consumed - self.inbox.reported) as usize >= self.shape.size / 4
-            || self.reads.are_due()
+            || self.reads.are_due(self.fetches.len())
             || self.failures.lost_credit
     }
 

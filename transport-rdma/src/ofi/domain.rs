@@ -100,11 +100,6 @@ pub struct Domain {
     reaches_devices: bool,
 }
 
-struct Region {
-    _region: Object<sys::FidMr>,
-    _domain: Arc<Domain>,
-}
-
 impl Domain {
     pub fn open(info: Arc<Info>) -> io::Result<Self> {
         // SAFETY: each object is used only once it has been opened, and each call is given what its manual asks for.
@@ -218,7 +213,8 @@ impl Domain {
                 local_key: region.get().mem_desc.expose_provenance() as u64,
                 remote_key: region.get().key,
                 origin: if mode & sys::MR_VIRT_ADDR == 0 { start } else { 0 },
-                _region: Box::new(Region { _region: region, _domain: self.clone() }),
+                // In the order in which they must end.
+                _region: Box::new((region, self.clone())),
             })
         }
     }

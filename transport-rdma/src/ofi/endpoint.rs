@@ -152,22 +152,12 @@ impl Endpoint {
             context,
             data: 0,
         };
+        let (call, post, flags) = match work.verb {
+            Verb::Read => ("fi_readmsg", endpoint.rma.readmsg, sys::COMPLETION),
+            _ => ("fi_writemsg", endpoint.rma.writemsg, sys::COMPLETION | sys::DELIVERY_COMPLETE),
+        };
         // SAFETY: the caller vouches for it. Without `FI_ASYNC_IOV`, the lists are needed only during the call.
-        unsafe {
-            match work.verb {
-                Verb::Read => {
-                    taken("fi_readmsg", (endpoint.rma.readmsg)(fid, &message, sys::COMPLETION))
-                }
-                _ => taken(
-                    "fi_writemsg",
-                    (endpoint.rma.writemsg)(
-                        fid,
-                        &message,
-                        sys::COMPLETION | sys::DELIVERY_COMPLETE,
-                    ),
-                ),
-            }
-        }
+        taken(call, unsafe { post(fid, &message, flags) })
     }
 
     /// This also drives the provider, which may do nothing otherwise.

@@ -67,7 +67,7 @@ impl Outlet {
         let ((pages, offset), local) =
             (self.slots.locate(slot), self.slots.local(slot, HEADER + len));
         pages.write(offset, bytemuck::bytes_of(&header));
-        pages.write_span(offset + HEADER, stream.rings.span(from, len));
+        pages.write(offset + HEADER, stream.rings.span(from, len));
         // SAFETY: the slot and the context are kept until the send completes.
         let mut send = |context| unsafe { self.endpoint.send(local, peer, context) };
         let outcome = if is_injected {
@@ -278,8 +278,8 @@ impl Multiplexer {
         if !(HEADER..=SLOT).contains(&len) {
             return;
         }
-        let ((pages, offset), mut header) = (self.outlet.slots.locate(slot), Header::default());
-        pages.span(offset, HEADER).copy_to(bytemuck::bytes_of_mut(&mut header));
+        let (pages, offset) = self.outlet.slots.locate(slot);
+        let header: Header = pages.read(offset);
         let Some(stream) = self.streams.get_mut(&header.tag) else { return };
         if let Err(error) = stream.receive(header, pages.span(offset, len).skip(HEADER)) {
             stream.fail(error.to_string(), None);

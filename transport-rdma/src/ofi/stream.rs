@@ -15,7 +15,7 @@ use rankwire_transport_api::span::Span;
 
 use crate::{
     bell::Bell,
-    nic::{Completion, Work},
+    nic::{Breakdown, Completion, Work},
     pages::Pages,
     ring::malformed,
 };
@@ -149,7 +149,7 @@ impl Stream {
             return Err(malformed("a message that fits no place in the ring"));
         }
         // The sender has credit for that place, so the bytes need not wait for their turn.
-        self.rings.write_span(header.offset as usize, bytes);
+        self.rings.write(header.offset as usize, bytes);
         let mut next = Some(header);
         if lead > 0 {
             self.early.insert(header.sequence, header);
@@ -177,7 +177,7 @@ impl Stream {
     #[cold]
     pub fn fail(&mut self, reason: String, refused: Option<u64>) {
         if !std::mem::replace(&mut self.has_failed, true) {
-            self.news.push(Completion::Failed { reason, refused });
+            self.news.push(Completion::Failed(Breakdown { reason, refused }));
         }
     }
 

@@ -18,7 +18,7 @@ use super::{channel::Channel, checked, created, device::Device, sys};
 use crate::{
     bell::Bell,
     nic::{
-        self, Access, Completion, Memory, Nic, Path, Queue, RECEIVE_DEPTH, Registration,
+        self, Access, Breakdown, Completion, Memory, Nic, Path, Queue, RECEIVE_DEPTH, Registration,
         SEND_DEPTH, Verb, Work, patience,
     },
     pages::Pages,
@@ -156,12 +156,12 @@ impl QueuePair {
                     }
                 }
                 sys::WC_SUCCESS => Completion::Done((*entry).wr_id),
-                status => Completion::Failed {
+                status => Completion::Failed(Breakdown {
                     reason: CStr::from_ptr((self.verbs().wc_status_str)(status))
                         .to_string_lossy()
                         .into(),
                     refused: (status == sys::WC_REM_ACCESS_ERR).then(|| (*entry).wr_id),
-                },
+                }),
             }
         }
     }
@@ -286,10 +286,7 @@ impl Queue for QueuePair {
                 )
             };
             let Ok(count) = usize::try_from(count) else {
-                return take(Completion::Failed {
-                    reason: "ibv_poll_cq failed".into(),
-                    refused: None,
-                });
+                return take(Completion::Failed(io::Error::other("ibv_poll_cq failed").into()));
             };
             // SAFETY: the call has filled these entries in.
             entries[..count].iter().for_each(|entry| take(unsafe { self.read(entry.as_ptr()) }));

@@ -49,9 +49,14 @@ pub fn survey(settings: &Settings) -> Survey {
         };
         match device {
             None => survey.others.push(Finding::fact(&name, LEFT_OUT)),
-            Some(Ok(device)) => (1..=device.ports).for_each(|number| {
-                add_port(&mut survey, &device, number, is_wanted(number).then_some(settings))
-            }),
+            Some(Ok(device)) => {
+                for number in 1..=device.ports {
+                    match examine(&device, number, is_wanted(number), settings) {
+                        Ok(usable) => survey.usable.push(usable),
+                        Err(finding) => survey.others.push(finding),
+                    }
+                }
+            }
             Some(Err(error)) => {
                 let remedy = if error.kind() == io::ErrorKind::Unsupported {
                     "For EFA, build with the `ofi` feature. Or leave rdma out of RANKWIRE_TRANSPORTS, or name other devices in RANKWIRE_RDMA_DEVICES"
@@ -74,8 +79,10 @@ fn explain_absence(survey: &mut Survey, error: Option<io::Error>, settings: &Set
     let detail = match &error {
         None => "libibverbs finds no device".to_owned(),
         Some(error) if error.raw_os_error().is_none() => error.to_string(),
-        Some(error) => crate::os::reason_for_no_devices(error)
-            .map_or_else(|| format!("libibverbs cannot list devices: {error}"), String::from),
+        Some(error) if error.raw_os_error() == Some(libc::ENOSYS) => {
+            "the kernel has no RDMA device".to_owned()
+        }
+        Some(error) => format!("libibverbs cannot list devices: {error}"),
     };
     let in_kernel = fs::read_dir(SYSFS).is_ok_and(|mut entries| entries.next().is_some());
     survey.is_bare = !in_kernel && settings.rdma_devices.is_empty();
@@ -90,67 +97,55 @@ fn explain_absence(survey: &mut Survey, error: Option<io::Error>, settings: &Set
     });
 }
 
-/// Without `settings`, the port is not wanted.
-fn add_port(survey: &mut Survey, device: &Arc<Device>, number: u8, settings: Option<&Settings>) {
+/// The port, or why it is left out.
+fn examine(
+    device: &Arc<Device>,
+    number: u8,
+    is_wanted: bool,
+    settings: &Settings,
+) -> Result<Usable, Finding> {
     let name = format!("{}:{number}", device.name);
-    let Some(settings) = settings else {
-        return survey.others.push(Finding::fact(&name, LEFT_OUT));
+    if !is_wanted {
+        return Err(Finding::fact(name, LEFT_OUT));
+    }
+    let problem = |detail: String, remedy: &str| {
+        let remedy = format!("{remedy}, or name other ports in RANKWIRE_RDMA_DEVICES");
+        Finding::problem(&name, detail, remedy)
     };
-    let (detail, remedy) = match device.port(number) {
-        Err(error) => (error.to_string(), "Look for its driver in the kernel's log"),
-        Ok(state) if state.state != sys::PORT_ACTIVE => {
-            (DOWN.into(), "Check its cable, and its interface or subnet manager")
-        }
-        Ok(state) if (state.max_msg_sz as usize) < CHUNK => (
-            format!("its largest message has only {} bytes", state.max_msg_sz),
-            "Update its firmware",
-        ),
-        Ok(state) => {
-            let keys = Vec::from_iter(
-                (0..state.pkey_tbl_len).map(|index| device.partition_key(number, index)),
-            );
-            match (
-                describe(device, number, &state, settings),
-                choose_partition(&keys, settings.rdma_pkey),
-                settings.rdma_gid_index,
-            ) {
-                (port, _, Some(index)) if port.gids.is_empty() => {
-                    (format!("it has no GID {index}"), "Change RANKWIRE_RDMA_GID_INDEX")
-                }
-                (port, ..) if port.gids.is_empty() => {
-                    ("it has no GID here".into(), "Give its interface an IP address")
-                }
-                (_, None, _) => {
-                    let keys = Vec::from_iter(
-                        keys.iter()
-                            .filter(|&key| key & !FULL_MEMBER != 0)
-                            .map(|key| format!("{key:#06x}")),
-                    );
-                    (
-                        format!("its partition keys are [{}]", keys.join(", ")),
-                        "Name one of them in RANKWIRE_RDMA_PKEY",
-                    )
-                }
-                (port, Some(partition), _) => {
-                    let detail = format!(
-                        "{}, up to {} connections",
-                        detail(&port, keys[partition]),
-                        device.most_connections
-                    );
-                    return survey.usable.push(Usable {
-                        device: device.clone(),
-                        port: Port { partition: partition as u16, ..port },
-                        detail,
-                    });
-                }
+    let state = device
+        .port(number)
+        .map_err(|error| problem(error.to_string(), "Look for its driver in the kernel's log"))?;
+    if state.state != sys::PORT_ACTIVE {
+        return Err(problem(DOWN.into(), "Check its cable, and its interface or subnet manager"));
+    }
+    if (state.max_msg_sz as usize) < CHUNK {
+        let detail = format!("its largest message has only {} bytes", state.max_msg_sz);
+        return Err(problem(detail, "Update its firmware"));
+    }
+    let keys =
+        Vec::from_iter((0..state.pkey_tbl_len).map(|index| device.partition_key(number, index)));
+    let port = describe(device, number, &state, settings);
+    if port.gids.is_empty() {
+        return Err(match settings.rdma_gid_index {
+            Some(index) => {
+                problem(format!("it has no GID {index}"), "Change RANKWIRE_RDMA_GID_INDEX")
             }
-        }
+            None => problem("it has no GID here".into(), "Give its interface an IP address"),
+        });
+    }
+    let Some(partition) = choose_partition(&keys, settings.rdma_pkey) else {
+        let keys = keys.iter().filter(|&key| key & !FULL_MEMBER != 0);
+        let keys = Vec::from_iter(keys.map(|key| format!("{key:#06x}")));
+        let detail = format!("its partition keys are [{}]", keys.join(", "));
+        return Err(problem(detail, "Name one of them in RANKWIRE_RDMA_PKEY"));
     };
-    survey.others.push(Finding::problem(
-        &name,
+    let most = device.most_connections;
+    let detail = format!("{}, up to {most} connections", detail(&port, keys[partition]));
+    Ok(Usable {
+        device: device.clone(),
+        port: Port { partition: partition as u16, ..port },
         detail,
-        format!("{remedy}, or name other ports in RANKWIRE_RDMA_DEVICES"),
-    ));
+    })
 }
 
 /// As UCX does: the first key of a full member, since two limited ones cannot talk, and else the first of any.
