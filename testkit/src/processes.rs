@@ -10,6 +10,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rankwire_base::settings::Variables;
+use rankwire_core::launchers::{RootPort, Scope};
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
@@ -30,17 +32,18 @@ impl Ending {
     }
 }
 
-/// A root address on `loopback`, and what keeps its port from others where the system can.
-pub fn reserve_port(loopback: IpAddr) -> (SocketAddr, Option<Socket>) {
+/// A root address on `loopback`, and what keeps its port from others.
+pub fn reserve_port(loopback: IpAddr) -> (SocketAddr, Box<dyn Send + Sync>) {
+    if !cfg!(target_os = "linux") {
+        let port = RootPort::reserve(&Variables::default(), Scope::Host).unwrap();
+        return (SocketAddr::new(loopback, port.root().port), Box::new(port));
+    }
     let any_port = SocketAddr::new(loopback, 0);
     let reservation = Socket::new(Domain::for_address(any_port), Type::STREAM, None).unwrap();
     rankwire_base::os::reuse_address(&reservation).unwrap();
     reservation.bind(&any_port.into()).expect("the tests need 127.0.0.1 and ::1");
     // Bound and never listening: Linux gives the port to nobody else, yet rank 0 can bind it.
-    (
-        reservation.local_addr().unwrap().as_socket().unwrap(),
-        cfg!(target_os = "linux").then_some(reservation),
-    )
+    (reservation.local_addr().unwrap().as_socket().unwrap(), Box::new(reservation))
 }
 
 /// How many times slower than a real machine this one is said to be, as an emulated guest is.
@@ -62,7 +65,7 @@ fn stretched(name: &str, value: &str) -> String {
 /// Processes are numbered in the order of their start. If the test fails, all their output is shown.
 pub struct Processes {
     size: usize,
-    reservation: (SocketAddr, Option<Socket>),
+    reservation: (SocketAddr, Box<dyn Send + Sync>),
     folder: TempDir,
     children: Vec<Child>,
     deadline: Instant,
