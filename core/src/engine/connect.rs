@@ -2,10 +2,7 @@
 
 use std::{mem, sync::Arc, time::Duration};
 
-use rankwire_base::{
-    clock,
-    error::{Cause, ErrorKind},
-};
+use rankwire_base::error::{Cause, ErrorKind};
 use rankwire_transport_api::link::Link;
 use tokio::time::{self, Instant};
 
@@ -99,21 +96,20 @@ impl Engine {
         // The last try's failure, and when the peer was there to answer it.
         let mut trouble = (None, SILENT.to_owned());
         let limit = self.peer_timeout + self.peer_timeout / 8;
-        while clock::timeout(limit, self.keep_dialing(&*network, peer, &mut trouble)).await.is_err()
-        {
-            if !self.is_debugging(Some(peer)) {
-                let (kind, reason) = match trouble {
-                    (Some(at), ref reason) if at.elapsed() < self.peer_timeout / 2 => {
-                        (ErrorKind::Transport, &**reason)
-                    }
-                    (Some(_), _) => (ErrorKind::PeerLost, SILENT),
-                    (None, ref reason) => (ErrorKind::PeerLost, &**reason),
-                };
-                self.membership.lock().beats_after_silence = 2 * self.beats.timeout;
-                // Only this rank gives it up, since a firewall between the two looks the same.
-                return self.fail_pair(peer, kind, reason);
-            }
+        let dialing = self.keep_dialing(&*network, peer, &mut trouble);
+        if self.within(limit, Some(peer), dialing).await.is_ok() {
+            return;
         }
+        let (kind, reason) = match trouble {
+            (Some(at), ref reason) if at.elapsed() < self.peer_timeout / 2 => {
+                (ErrorKind::Transport, &**reason)
+            }
+            (Some(_), _) => (ErrorKind::PeerLost, SILENT),
+            (None, ref reason) => (ErrorKind::PeerLost, &**reason),
+        };
+        self.membership.lock().beats_after_silence = 2 * self.beats.timeout;
+        // Only this rank gives it up, since a firewall between the two looks the same.
+        self.fail_pair(peer, kind, reason);
     }
 
     async fn keep_dialing(

@@ -88,18 +88,28 @@ impl Engine {
         }
     }
 
-    /// Gives `waiting` the peer timeout, again and again while a rank is being debugged.
+    /// Gives `waiting` the time `span`, again and again while `peer`, or else any rank, is being debugged.
+    pub(crate) async fn within<T>(
+        &self,
+        span: Duration,
+        peer: Option<usize>,
+        waiting: impl Future<Output = T>,
+    ) -> io::Result<T> {
+        let mut waiting = pin!(waiting);
+        loop {
+            let was_debugging = self.is_debugging(peer);
+            match clock::timeout(span, &mut waiting).await {
+                Err(_) if was_debugging || self.is_debugging(peer) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
     pub(super) async fn within_peer_timeout<T>(
         &self,
         waiting: impl Future<Output = T>,
     ) -> Option<T> {
-        let mut waiting = pin!(waiting);
-        loop {
-            match clock::timeout(self.peer_timeout, &mut waiting).await {
-                Err(_) if self.is_debugging(None) => {}
-                outcome => return outcome.ok(),
-            }
-        }
+        self.within(self.peer_timeout, None, waiting).await.ok()
     }
 
     /// Finds out whether it is the rank that is silent, or only the connection to it.

@@ -41,21 +41,31 @@ fn job(options: &str) -> Launch {
     })
 }
 
-#[test]
-#[ignore = "needs gdb"]
-fn a_rank_waits_at_gdbs_prompt_before_and_after_it_joins() {
+/// Rank 1 waits at the prompt before it joins, and again once `command` has made gdb print `stopped`.
+fn stop_under_gdb(command: &str, stopped: &str) {
     let launch = job("--wrap 1=gdb --stdin 1").write("go", "");
     let mut job =
         launch.with(|it| it.stdin(Stdio::piped()).env("RANKWIRE_JOIN_TIMEOUT", "1s")).start();
     let mut keys = job.child.stdin.take().unwrap();
-    for (awaited, typed) in
-        [("(gdb) ", "break place_to_stop\nrun\n"), ("hit Breakpoint 1", "continue\nquit\n")]
-    {
+    let start = format!("{command}\nrun\n");
+    for (awaited, typed) in [("(gdb) ", &*start), (stopped, "delete 1\ncontinue\nquit\n")] {
         wait_until(awaited, || fs::read_to_string(job.path("stdout")).unwrap().contains(awaited));
         std::thread::sleep(AT_THE_PROMPT);
         keys.write_all(typed.as_bytes()).unwrap();
     }
     assert_eq!(job.finish().expect_code(0).text().matches("sum 3").count(), 3);
+}
+
+#[test]
+#[ignore = "needs gdb"]
+fn a_rank_waits_at_gdbs_prompt_before_and_after_it_joins() {
+    stop_under_gdb("break place_to_stop", "hit Breakpoint 1");
+}
+
+#[test]
+#[ignore = "needs gdb"]
+fn a_rank_waits_at_gdbs_prompt_in_the_last_turn_of_a_links_setup() {
+    stop_under_gdb("catch syscall process_vm_readv", "hit Catchpoint 1");
 }
 
 #[test]

@@ -97,7 +97,8 @@ impl Network for Sockets {
                 let claim = early_claim.or_else(|| engine.claim(peer)).ok_or_else(crossed)?;
                 self.link(engine, claim, peer, conversation, side).await.map_err(interrupted)
             };
-            clock::timeout(self.timeout, linking).await.map_err(interrupted)?
+            // A debugged peer goes on to finish its end, and would take a closed link for this rank's end.
+            engine.within(self.timeout, Some(peer), linking).await.map_err(interrupted)?
         })
     }
 
@@ -247,7 +248,7 @@ impl Sockets {
             };
             conversation.say(&reply).await
         };
-        clock::timeout(self.timeout, answering).await?
+        engine.within(self.timeout, Some(peer), answering).await?
     }
 
     async fn link(
