@@ -84,6 +84,8 @@ fn a_rank_that_has_left_is_named_and_the_rest_go_on() {
     job(3, |world| {
         let (model, variables) = Model::seeded(0)?;
         let mut replicas = DataParallel::new(world, &variables)?;
+        // An early `shrink` would fail the broadcasts that a slow rank is still in.
+        assert!(rankwire::block_on(world.agree(true))?);
         if world.rank() == 1 {
             return Ok(());
         }
