@@ -100,7 +100,7 @@ fn hosts_that_are_cut_off_are_lost_after_the_peer_timeout() {
         let lost = error.rank().unwrap();
         assert!(!beside.contains(&lost), "{error}");
         assert_says(&error, &[&format!("rank {lost} on host{}", PLACEMENT[lost])]);
-        let survivors = world.shrink().await?;
+        let survivors = world.allowing_minority().shrink().await?;
         assert_eq!(members_of(&survivors), beside);
         check_traffic(&survivors).await
     });
