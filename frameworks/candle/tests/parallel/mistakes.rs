@@ -51,6 +51,8 @@ fn a_model_that_is_built_too_late_is_refused() {
             replicas.overlapped(DType::F32, &Device::Cpu).get(1, "late"),
             "no parameter \"late\"",
         );
+        // The refusal would fail the broadcasts that a slow rank is still in.
+        rankwire::block_on(world.barrier())?;
         if world.rank() == 1 {
             builder(&variables).get(1, "late")?;
         }
