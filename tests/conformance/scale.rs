@@ -19,9 +19,15 @@ fn own_memory() -> usize {
     memory_status("RssAnon:") + segments.sum::<usize>()
 }
 
+/// Joins. What the process has until then grows with the test binary, and is not the library's.
+async fn join() -> Result<(Comm, usize)> {
+    let before = own_memory();
+    Ok((rankwire::init().await?, before))
+}
+
 /// Prints this rank's figures while every link is still open, and leaves.
-async fn report_and_close(world: Comm) -> Result<()> {
-    println!("figures {} {}", own_memory(), sockets_of(std::process::id()));
+async fn report_and_close(world: Comm, before: usize) -> Result<()> {
+    println!("figures {} {}", own_memory() - before, sockets_of(std::process::id()));
     world.barrier().await?;
     world.close().await
 }
@@ -51,13 +57,13 @@ fn figures(size: usize, wrapper: &[&str]) -> [usize; 2] {
 #[ignore = "starts 256 processes"]
 fn a_rank_needs_little_memory_and_logarithmically_many_sockets() {
     as_rank(async {
-        let world = rankwire::init().await?;
+        let (world, before) = join().await?;
         for len in [1, 64 * KIB] {
             let mut sums = vec![1u32; len];
             world.allreduce(&mut sums, Sum).await?;
             assert!(sums.iter().all(|&sum| sum as usize == world.size()));
         }
-        report_and_close(world).await
+        report_and_close(world, before).await
     });
     for size in [8usize, 64, 256] {
         let begun = Instant::now();
@@ -76,7 +82,7 @@ fn a_rank_needs_little_memory_and_logarithmically_many_sockets() {
 /// Its blocks are too long to travel by way of other ranks, so every pair is linked.
 async fn alltoall() -> Result<()> {
     const BLOCK: usize = 8 * KIB;
-    let world = rankwire::init().await?;
+    let (world, before) = join().await?;
     let (rank, size) = (world.rank(), world.size());
     let sent: Vec<_> = (0..size).flat_map(|to| pattern(BLOCK, rank * size + to)).collect();
     let mut received = vec![0; sent.len()];
@@ -85,7 +91,7 @@ async fn alltoall() -> Result<()> {
         assert_pattern(block, BLOCK, from * size + rank);
     }
     drop((sent, received));
-    report_and_close(world).await
+    report_and_close(world, before).await
 }
 
 #[test]
