@@ -11,10 +11,7 @@ mod unix;
 #[cfg(windows)]
 mod windows;
 
-use std::{
-    io::{self, Write},
-    sync::Once,
-};
+use std::io::{self, Write};
 
 #[cfg(unix)]
 pub use self::unix::*;
@@ -25,9 +22,7 @@ pub use self::{cores::*, linux::*, seccomp::*};
 
 /// Ends this process with no chance to clean up.
 pub fn die() -> ! {
-    // On Windows, two threads that do this at once may end each other halfway.
-    static DYING: Once = Once::new();
-    DYING.call_once(|| signal(std::process::id(), SIGKILL));
+    signal(std::process::id(), SIGKILL);
     unreachable!("SIGKILL cannot be survived")
 }
 
