@@ -2,11 +2,12 @@
 
 use bytemuck::Pod;
 use bytes::{Bytes, BytesMut};
+use rankwire_transport_api::device::{Region, RegionMut};
 
 use self::sealed::{Readable, Writable};
 use crate::{
     Buffer,
-    place::{Extent, OnHost, Source, Target, Tenure},
+    place::{Extent, Locate, OnHost, Source, Target, Tenure},
 };
 
 /// Elements that a call reads: [`HostData`], or with the `cuda` feature a cudarc slice or view.
@@ -109,8 +110,8 @@ impl<B: Data> Placed<B> {
         Extent::new(B::bytes(data), &self.0)
     }
 
-    pub fn source<'a>(&'a self, data: &'a B) -> Source<'a, &'a B::Place> {
-        Source { bytes: B::bytes(data), place: &self.0 }
+    pub fn region<'a>(&'a self, data: &'a B) -> Region<'a> {
+        self.0.device().map_or(Region::Host(B::bytes(data)), Region::Device)
     }
 }
 
@@ -119,8 +120,8 @@ impl<B: DataMut> Placed<B> {
         Self(B::place_mut(data, Tenure::Owned))
     }
 
-    pub fn target<'a>(&'a self, data: &'a mut B) -> Target<'a, &'a B::Place> {
-        Target { bytes: B::bytes_mut(data), place: &self.0 }
+    pub fn region_mut<'a>(&'a self, data: &'a mut B) -> RegionMut<'a> {
+        self.0.device().map_or(RegionMut::Host(B::bytes_mut(data)), RegionMut::Device)
     }
 }
 

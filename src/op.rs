@@ -99,7 +99,11 @@ pub(crate) mod sealed {
         fn rankwire_axes(_shape: &mut Vec<usize>) {}
     }
 
-    pub trait Reduces<T> {
+    pub trait Reduces<T>: Send + Sync {
+        /// Whether it runs none of the program's code.
+        #[doc(hidden)]
+        const IS_BUILT_IN: bool = true;
+
         /// An error says why the operator does not apply.
         #[doc(hidden)]
         fn reduction(this: &Self) -> Result<Reduction<'_>, String>;
@@ -203,6 +207,18 @@ impl<T: Numeric> sealed::Reduces<T> for Op {
     }
 }
 
+/// Stands for the operator in a call that has none.
+impl<T: Pod> sealed::Reduces<T> for Reduction<'static> {
+    #[inline]
+    fn element() -> Element {
+        Element::of::<T>()
+    }
+
+    fn reduction(this: &Self) -> Result<Reduction<'_>, String> {
+        Ok(*this)
+    }
+}
+
 /// An operator made of a function, by [`from_fn`].
 #[derive(Clone, Copy)]
 pub struct FromFn<T, F>(Custom<T, F>);
@@ -228,6 +244,8 @@ pub fn from_fn<T: Pod, F: Fn(T, T) -> T + Send + Sync>(function: F) -> FromFn<T,
 impl<T: Pod, F: Fn(T, T) -> T + Send + Sync> Operator<T> for FromFn<T, F> {}
 
 impl<T: Pod, F: Fn(T, T) -> T + Send + Sync> sealed::Reduces<T> for FromFn<T, F> {
+    const IS_BUILT_IN: bool = false;
+
     fn element() -> Element {
         Element::of::<T>()
     }

@@ -1,6 +1,5 @@
 //! Whether a buffer is on the host or on a device. Its type tells, so the host's calls pay nothing.
 
-use rankwire_collectives::Operands;
 use rankwire_core::channel::{RawReceiver, RawSender};
 use rankwire_transport_api::device::{DeviceBuffer, Region, RegionMut};
 
@@ -36,18 +35,6 @@ pub trait Place: Locate + 'static {
         bytes: &'a mut [u8],
         element: usize,
     ) -> impl Future<Output = Result<usize>> + Send + 'a;
-}
-
-impl<P: Locate> Locate for &P {
-    #[inline(always)]
-    fn device(&self) -> Option<&dyn DeviceBuffer> {
-        P::device(self)
-    }
-
-    #[inline(always)]
-    fn refusal(&self) -> Option<&'static str> {
-        P::refusal(self)
-    }
 }
 
 pub struct OnHost;
@@ -147,18 +134,9 @@ impl<P: Locate> Source<'_, P> {
         Extent::new(self.bytes, &self.place)
     }
 
+    #[inline(always)]
     pub fn region(&self) -> Region<'_> {
         self.place.device().map_or(Region::Host(self.bytes), Region::Device)
-    }
-
-    /// Whether this or `target` is on a device.
-    #[inline(always)]
-    pub fn needs_device(&self, target: &Target<'_, impl Locate>) -> bool {
-        self.place.device().is_some() || target.needs_device()
-    }
-
-    pub fn and<'a>(&'a self, target: &'a mut Target<'_, impl Locate>) -> Operands<'a> {
-        Operands::new(self.region(), target.region())
     }
 }
 
@@ -168,16 +146,8 @@ impl<P: Locate> Target<'_, P> {
         Extent::new(self.bytes, &self.place)
     }
 
+    #[inline(always)]
     pub fn region(&mut self) -> RegionMut<'_> {
         self.place.device().map_or(RegionMut::Host(self.bytes), RegionMut::Device)
-    }
-
-    #[inline(always)]
-    pub fn needs_device(&self) -> bool {
-        self.place.device().is_some()
-    }
-
-    pub fn in_place(&mut self) -> Operands<'_> {
-        Operands::in_place(vec![self.region()])
     }
 }

@@ -11,6 +11,8 @@ mod counted;
 mod description;
 mod device;
 mod doubling;
+mod flow;
+mod host;
 mod inline;
 pub mod kernel;
 mod layout;
@@ -26,7 +28,8 @@ mod split;
 mod uneven;
 
 pub use description::{Element, Operation};
-pub use device::{Flow, Operands};
+pub use device::Operands;
+pub use flow::{Flow, Pattern};
 pub use layout::Layout;
 pub use plan::Tuning;
 use rankwire_base::error::Error;

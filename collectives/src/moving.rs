@@ -1,14 +1,8 @@
-//! The collectives that move blocks of one length.
+//! Moving blocks once the ranks have agreed on them.
 
 use rankwire_transport_api::copy::FillFrom;
 
-use crate::{
-    Algorithm, Collective, Flow, Operands, Outcome,
-    inline::{Blocks, FromRoot, Nothing, Swap},
-    scratch::Scratch,
-    select::Task,
-    split,
-};
+use crate::{Algorithm, Collective, Outcome, inline::Nothing, select::Task, split};
 
 impl Collective {
     /// Returns once every rank has called it.
@@ -17,122 +11,23 @@ impl Collective {
         self.preflight(&mut Nothing).await
     }
 
-    /// Leaves the root's `bytes` in every rank's.
-    pub async fn broadcast(&mut self, bytes: &mut [u8], root: usize) -> Outcome {
-        (self.description.len, self.description.root) = (bytes.len() as u64, root as u16);
-        self.spread(bytes, root, false).await
-    }
-
-    /// Leaves every rank's `input` in every rank's `output`.
-    pub async fn allgather(&mut self, input: &[u8], output: &mut [u8]) -> Outcome {
-        self.description.len = input.len() as u64;
-        self.collect(input, output).await
-    }
-
-    /// Leaves every rank's `input` in the root's `output`.
-    pub async fn gather(&mut self, input: &[u8], output: &mut [u8], root: usize) -> Outcome {
-        let ((rank, size), len) = (self.place(), input.len());
-        (self.description.len, self.description.root) = (len as u64, root as u16);
-        if self.piggybacks(Task::Gather, len.saturating_mul(size), None) {
-            let mut spare = Scratch::new(if rank == root { 0 } else { size * len });
-            let all = if rank == root { output } else { &mut spare };
-            return self.collect_inline(input, all).await;
-        }
-        self.preflight_for(Task::Gather, len.saturating_mul(size)).await?;
-        if self.meets_device {
-            let operands = Operands::on_host(Some(input), output);
-            return self.in_stages(Flow::Gather(root), operands).await;
-        }
-        let mut blocks =
-            split::slices(output, (0..size).map(|_| if rank == root { len } else { 0 }));
-        self.gather_blocks(input, &mut blocks, root, len * size).await
-    }
-
-    /// Leaves in each rank's `output` its block of the root's `input`.
-    pub async fn scatter(&mut self, input: &[u8], output: &mut [u8], root: usize) -> Outcome {
-        let ((rank, size), len) = (self.place(), output.len());
-        (self.description.len, self.description.root) = (len as u64, root as u16);
-        if self.piggybacks(Task::Scatter, len.saturating_mul(size), None) {
-            let mut all =
-                if rank == root { Scratch::copy_of(input) } else { Scratch::new(size * len) };
-            self.preflight(&mut FromRoot { bytes: &mut all, root, rank }).await?;
-            output.fill_from(&all[rank * len..][..len]);
-            return Ok(());
-        }
-        self.preflight_for(Task::Scatter, len.saturating_mul(size)).await?;
-        if self.meets_device {
-            let operands = Operands::on_host(Some(input), output);
-            return self.in_stages(Flow::Scatter(root), operands).await;
-        }
-        let blocks: Vec<_> = (0..size)
-            .map(|to| if rank == root { &input[to * len..][..len] } else { &[] })
-            .collect();
-        self.scatter_blocks(&blocks, output, root, len * size).await
-    }
-
-    /// Leaves block `r` of rank `s`'s `input` in block `s` of rank `r`'s `output`.
-    pub async fn alltoall(&mut self, input: &[u8], output: &mut [u8]) -> Outcome {
-        self.description.len = input.len() as u64;
-        let (rank, half) = (self.call.rank(), input.len() / 2);
-        if self.piggybacks(Task::Alltoall, input.len(), None) {
-            let [own, other] = [rank, 1 - rank].map(|block| block * half..(block + 1) * half);
-            output[own.clone()].fill_from(&input[own]);
-            let (outgoing, incoming) = (&input[other.clone()], &mut output[other]);
-            return self.preflight(&mut Swap { outgoing, incoming }).await;
-        }
-        self.preflight_for(Task::Alltoall, input.len()).await?;
-        if self.meets_device {
-            return self.in_stages(Flow::Alltoall, Operands::on_host(Some(input), output)).await;
-        }
-        self.transpose(input, output).await
-    }
-
-    /// A broadcast. Unless the ranks have `agreed` already, it includes the preflight.
-    pub(crate) async fn spread(&mut self, bytes: &mut [u8], root: usize, agreed: bool) -> Outcome {
-        let ((rank, size), len) = (self.place(), bytes.len());
-        if self.piggybacks(Task::Broadcast, len, None) {
-            return self.preflight(&mut FromRoot { bytes, root, rank }).await;
-        }
-        if !agreed {
-            self.preflight_for(Task::Broadcast, len).await?;
-        }
-        if self.meets_device {
-            return self.in_stages(Flow::Broadcast(root), Operands::on_host(None, bytes)).await;
-        }
-        let algorithm = self.select(Task::Broadcast, len, None);
-        match algorithm {
-            Algorithm::Hierarchical => {
-                return Box::pin(self.broadcast_hierarchical(bytes, root)).await;
+    /// A broadcast.
+    pub(crate) async fn spread(&mut self, bytes: &mut [u8], root: usize) -> Outcome {
+        let (rank, size) = self.place();
+        match self.select(Task::Broadcast, bytes.len(), None) {
+            Algorithm::Hierarchical => Box::pin(self.broadcast_hierarchical(bytes, root)).await,
+            Algorithm::Tree => self.broadcast_tree(bytes, root).await,
+            algorithm if rank == root => {
+                self.exchange(&vec![&*bytes; size], &mut only(size, root, &mut [][..]), algorithm)
+                    .await
             }
-            Algorithm::Tree => return Box::pin(self.broadcast_tree(bytes, root)).await,
-            _ => {}
+            algorithm => {
+                self.exchange(&vec![&[][..]; size], &mut only(size, root, bytes), algorithm).await
+            }
         }
-        let (sent, received): (&[u8], &mut [u8]) =
-            if rank == root { (bytes, &mut []) } else { (&[], bytes) };
-        let mut incoming = only(size, root, received);
-        Box::pin(self.exchange(&vec![sent; size], &mut incoming, algorithm)).await
     }
 
-    /// An allgather, with the preflight.
-    pub(crate) async fn collect(&mut self, input: &[u8], output: &mut [u8]) -> Outcome {
-        if self.piggybacks(Task::Allgather, output.len(), None) {
-            return self.collect_inline(input, output).await;
-        }
-        self.preflight_for(Task::Allgather, output.len()).await?;
-        if self.meets_device {
-            return self.in_stages(Flow::Allgather, Operands::on_host(Some(input), output)).await;
-        }
-        let mut blocks = split::slices(output, (0..self.call.size()).map(|_| input.len()));
-        Box::pin(self.allgather_blocks(Some(input), &mut blocks)).await
-    }
-
-    async fn collect_inline(&mut self, input: &[u8], output: &mut [u8]) -> Outcome {
-        let len = input.len();
-        output[self.call.rank() * len..][..len].fill_from(input);
-        self.preflight(&mut Blocks { bytes: output, start: |rank| rank * len }).await
-    }
-
-    /// An all-to-all, after the preflight.
+    /// An all-to-all.
     pub(crate) async fn transpose(&mut self, input: &[u8], output: &mut [u8]) -> Outcome {
         let size = self.call.size();
         let algorithm = self.select(Task::Alltoall, input.len(), None);

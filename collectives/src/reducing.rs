@@ -9,7 +9,7 @@ use rankwire_transport_api::{copy::FillFrom, device::RegionMut, span::Span};
 use crate::{
     Algorithm, Buffers, Collective, Flow, Operands, Outcome, Reduction,
     algorithm::memory::{Slice, SliceMut},
-    inline::{Nothing, Prefix, Total},
+    inline::{Prefix, Total},
     moving::only,
     reduction::Side,
     scratch::Scratch,
@@ -18,19 +18,27 @@ use crate::{
 };
 
 impl Collective {
-    #[inline]
-    pub(crate) fn describe_reduction(&mut self, len: usize, reduction: Reduction<'_>) {
-        (self.description.len, self.element_size) = (len as u64, reduction.element_size());
-        self.description.set_operator(reduction);
-        if reduction.operator().is_none() {
-            self.call.note_users_code();
+    /// Notes what the ranks must agree on.
+    #[inline(always)]
+    pub(crate) fn describe(&mut self, flow: Flow<'_>, len: usize) {
+        self.description.len = len as u64;
+        flow.root().inspect(|&root| self.description.root = root as u16);
+        if let Some(reduction) = flow.reduction() {
+            self.element_size = reduction.element_size();
+            self.description.set_operator(reduction);
+            if reduction.operator().is_none() {
+                self.call.note_users_code();
+            }
         }
     }
 
     /// Where `reduction` is to note an overflow, if it can have one.
     #[inline]
-    pub(crate) fn overflow_of(&mut self, reduction: Reduction<'_>) -> Option<Arc<Overflow>> {
-        reduction.can_overflow().then(|| self.call.overflow())
+    pub(crate) fn overflow_of(
+        &mut self,
+        reduction: Option<Reduction<'_>>,
+    ) -> Option<Arc<Overflow>> {
+        reduction?.can_overflow().then(|| self.call.overflow())
     }
 
     /// The partial results for `elements`.
@@ -59,8 +67,8 @@ impl Collective {
         reduction: Reduction<'_>,
     ) -> Outcome {
         let ((rank, size), len) = (self.place(), buffers.output.len());
-        self.describe_reduction(len, reduction);
-        let overflow = self.overflow_of(reduction);
+        self.describe(Flow::Allreduce(reduction), len);
+        let overflow = self.overflow_of(Some(reduction));
         let reduction = reduction.noting(overflow.as_deref());
 
         if reduction.widens() || !self.piggybacks(Task::Allreduce, len, Some(reduction)) {
@@ -149,8 +157,8 @@ impl Collective {
         reduction: Reduction<'_>,
     ) -> Outcome {
         let mut left = self.describe_parts(parts.iter().map(|part| part.len()));
-        self.describe_reduction(left, reduction);
-        let overflow = self.overflow_of(reduction);
+        self.describe(Flow::Allreduce(reduction), left);
+        let overflow = self.overflow_of(Some(reduction));
         let reduction = reduction.noting(overflow.as_deref());
         let piggybacks = left <= self.plan.stage(self.element_size)
             && self.piggybacks(Task::Allreduce, left, Some(reduction));
@@ -211,32 +219,7 @@ impl Collective {
         self.reduce_scatter_pairwise(shares, output, reduction).await
     }
 
-    /// Leaves in `output` the reduction of this rank's block of `input` over all ranks.
-    pub async fn reduce_scatter(
-        &mut self,
-        input: &[u8],
-        output: &mut [u8],
-        reduction: Reduction<'_>,
-    ) -> Outcome {
-        let ((rank, size), len) = (self.place(), output.len());
-        self.describe_reduction(len, reduction);
-        let overflow = self.overflow_of(reduction);
-        let reduction = reduction.noting(overflow.as_deref());
-        if self.piggybacks(Task::ReduceScatter, input.len(), Some(reduction)) {
-            let (total, len) = (self.total(input, reduction).await?, reduction.widened(len));
-            reduction.finish(output, Some(total[rank * len..][..len].into()), size);
-            return Ok(());
-        }
-        self.preflight_for(Task::ReduceScatter, input.len()).await?;
-        if self.meets_device {
-            let operands = Operands::on_host(Some(input), output);
-            return self.in_stages(Flow::ReduceScatter(reduction), operands).await;
-        }
-        let shares: Vec<_> = (0..size).map(|owner| &input[owner * len..][..len]).collect();
-        self.reduce_scatter_blocks(&shares, output, reduction).await
-    }
-
-    /// The same after the preflight, with a block of any length for each rank.
+    /// Leaves in `output` the reduction of `shares[rank]` over all ranks.
     pub(crate) async fn reduce_scatter_blocks(
         &mut self,
         shares: &[&[u8]],
@@ -252,30 +235,13 @@ impl Collective {
     }
 
     /// Leaves the reduction over all ranks in the root's `bytes`. Every rank does a share of it.
-    pub async fn reduce(
+    pub(crate) async fn reduce(
         &mut self,
         bytes: &mut [u8],
         reduction: Reduction<'_>,
         root: usize,
     ) -> Outcome {
         let ((rank, size), element) = (self.place(), self.element_size);
-        self.describe_reduction(bytes.len(), reduction);
-        self.description.root = root as u16;
-        let overflow = self.overflow_of(reduction);
-        let reduction = reduction.noting(overflow.as_deref());
-
-        if self.piggybacks(Task::Reduce, bytes.len(), Some(reduction)) {
-            let total = self.total(bytes, reduction).await?;
-            if rank == root {
-                reduction.finish(bytes, Some(total[..].into()), size);
-            }
-            return Ok(());
-        }
-        self.preflight_for(Task::Reduce, bytes.len()).await?;
-        if self.meets_device {
-            let operands = Operands::on_host(None, bytes);
-            return self.in_stages(Flow::Reduce(reduction, root), operands).await;
-        }
         let algorithm = self.select(Task::Reduce, bytes.len(), Some(reduction));
         if algorithm == Algorithm::Hierarchical {
             return Box::pin(self.reduce_hierarchical(bytes, reduction, root)).await;
@@ -296,29 +262,13 @@ impl Collective {
     }
 
     /// Leaves in `bytes` the reduction over the ranks before this one, and if `inclusive`, this one.
-    pub async fn scan(
+    pub(crate) async fn scan_inline(
         &mut self,
         bytes: &mut [u8],
         reduction: Reduction<'_>,
         inclusive: bool,
     ) -> Outcome {
         let (rank, size) = self.place();
-        self.describe_reduction(bytes.len(), reduction);
-        let overflow = self.overflow_of(reduction);
-        let reduction = reduction.noting(overflow.as_deref());
-        if !inclusive && rank + 1 == size && reduction.can_overflow() {
-            // These are in no result, so they must not make one overflow.
-            reduction.identity(bytes);
-        }
-        if !self.piggybacks(Task::Scan, bytes.len(), Some(reduction)) {
-            self.preflight(&mut Nothing).await?;
-            if self.meets_device {
-                let operands = Operands::on_host(None, bytes);
-                return self.in_stages(Flow::Scan { reduction, inclusive }, operands).await;
-            }
-            self.select(Task::Scan, bytes.len(), Some(reduction));
-            return self.scan_chain(bytes, reduction, inclusive).await;
-        }
         let [mut own, mut total, mut before] = [(); 3].map(|()| Self::widened(bytes, reduction));
         let mut through = Scratch::new(self.plan.doubling().most_followers() * own.len());
         through.chunks_mut(own.len().max(1)).for_each(|part| part.fill_from(&own));

@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 use rankwire_core::group::DEFAULT_WINDOW;
 
-use crate::{Algorithm, Collective, Outcome, select::Task};
+use crate::{Algorithm, Collective, Flow, Outcome, select::Task};
 
 /// What goes to each neighbour before the rank turns to receiving.
 const CHUNK: usize = DEFAULT_WINDOW / 8;
@@ -39,7 +39,8 @@ impl Collective {
         }
         let (mut told, mut heard) = (vec![usize::MAX; size], vec![0usize; size]);
         parts.iter().for_each(|(to, part)| told[*to] = part.len());
-        self.alltoall(bytemuck::cast_slice(&told), bytemuck::cast_slice_mut(&mut heard)).await?;
+        let incoming = bytemuck::cast_slice_mut(&mut heard);
+        self.on_host(Flow::Alltoall, Some(bytemuck::cast_slice(&told)), incoming).await?;
         Ok(heard.into_iter().enumerate().filter(|&(_, len)| len != usize::MAX).collect())
     }
 

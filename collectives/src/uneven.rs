@@ -5,7 +5,7 @@ use rankwire_base::error::{Cause, ErrorKind};
 use rankwire_transport_api::copy::FillFrom;
 
 use crate::{
-    Algorithm, Collective, Outcome,
+    Algorithm, Collective, Flow, Outcome,
     inline::{Blocks, FromRoot},
     scratch::Scratch,
     select::Task,
@@ -25,6 +25,12 @@ fn as_bytes<T: Pod>(blocks: &mut [Vec<T>]) -> Vec<&mut [u8]> {
 }
 
 impl Collective {
+    /// Leaves every rank's `own` words in every rank's `all`.
+    pub async fn allgather<T: Pod>(&mut self, own: &[T], all: &mut [T]) -> Outcome {
+        let (own, all) = (bytemuck::cast_slice(own), bytemuck::cast_slice_mut(all));
+        self.on_host(Flow::Allgather, Some(own), all).await
+    }
+
     pub(crate) fn allocate<T: Pod>(&self, len: usize) -> Outcome<Vec<T>> {
         bytemuck::try_zeroed_vec(len / size_of::<T>()).map_err(|()| {
             let group = self.call.group();
@@ -49,7 +55,7 @@ impl Collective {
         let (rank, size) = self.place();
         self.description.root = root.unwrap_or(0) as u16;
         let mut lens = vec![0usize; size];
-        self.collect(bytemuck::bytes_of(&own.len()), bytemuck::cast_slice_mut(&mut lens)).await?;
+        self.allgather(&[own.len()], &mut lens).await?;
         let (starts, keeps) = (starts(&lens), root.is_none_or(|root| root == rank));
 
         if self.piggybacks(Task::Allgather, starts[size], None) {
@@ -77,9 +83,8 @@ impl Collective {
         root: usize,
     ) -> Outcome<Vec<T>> {
         let (rank, size) = self.place();
-        self.description.root = root as u16;
         let mut lens: Vec<_> = blocks.iter().map(|block| block.len()).collect();
-        self.spread(bytemuck::cast_slice_mut(&mut lens), root, false).await?;
+        self.on_host(Flow::Broadcast(root), None, bytemuck::cast_slice_mut(&mut lens)).await?;
         let starts = starts(&lens);
 
         if self.piggybacks(Task::Scatter, starts[size], None) {
@@ -95,13 +100,15 @@ impl Collective {
 
     /// The root's `bytes`, whose length the others do not know.
     pub async fn broadcast_uneven(&mut self, mut bytes: Vec<u8>, root: usize) -> Outcome<Vec<u8>> {
-        self.description.root = root as u16;
         let mut len = bytes.len();
-        self.spread(bytemuck::bytes_of_mut(&mut len), root, false).await?;
+        self.on_host(Flow::Broadcast(root), None, bytemuck::bytes_of_mut(&mut len)).await?;
         if self.call.rank() != root {
             bytes = self.allocate(len)?;
         }
-        self.spread(&mut bytes, root, true).await?;
+        match self.piggybacks(Task::Broadcast, len, None) {
+            true => self.in_preflight(Flow::Broadcast(root), &[], &mut bytes).await?,
+            false => self.spread(&mut bytes, root).await?,
+        }
         Ok(bytes)
     }
 

@@ -2,10 +2,14 @@
 
 use bytemuck::Pod;
 use rankwire_collectives::{Collective, Flow, Layout, Operands, Operation};
-use rankwire_core::group::Work;
+use rankwire_core::group::{Outcome, Work};
 use rankwire_transport_api::device::{Region, RegionMut};
 
-use super::{Checked, Comm, reducing::accepted, run};
+use super::{
+    Checked, Comm,
+    buffers::{accepted, used},
+    run,
+};
 use crate::{
     Data, DataMut, Operator, Pending, Result,
     data::{Placed, source, target},
@@ -13,18 +17,23 @@ use crate::{
     place::Extent,
 };
 
-/// The outcome of `flow` on the blocks of `layout`. `used` tells whether this rank reads `src`, and writes `dst`.
-macro_rules! counted {
-    ($collective:ident, $flow:expr, $layout:ident, $src:ident => $dst:ident, $used:expr) => {{
-        let [reads, writes]: [bool; 2] = $used;
-        if $src.needs_device(&$dst) {
-            let src = if reads { $src.region() } else { Region::Host(&[]) };
-            let dst = if writes { $dst.region() } else { RegionMut::Host(&mut []) };
-            $collective.counted_on_device($flow, &mut $layout, Operands::new(src, dst)).await
-        } else {
-            $collective.counted($flow, &mut $layout, Some($src.bytes), $dst.bytes).await
+/// Runs `flow` on the blocks of `layout`.
+#[inline(always)]
+async fn counted(
+    collective: &mut Collective,
+    flow: Flow<'_>,
+    mut layout: Layout,
+    src: Region<'_>,
+    dst: RegionMut<'_>,
+) -> Outcome {
+    match used(&flow, collective.call().rank(), src, dst) {
+        (Region::Host(src), RegionMut::Host(dst)) => {
+            collective.counted(flow, &mut layout, Some(src), dst).await
         }
-    }};
+        (src, dst) => {
+            collective.counted_on_device(flow, &mut layout, Operands::new(Some(src), dst)).await
+        }
+    }
 }
 
 /// These follow the [rules for collectives](Comm#collectives), which give their errors and cancel safety.
@@ -101,13 +110,12 @@ impl Comm {
         receive_counts: &[usize],
     ) -> impl Future<Output = Result<()>> + Send {
         let (src, mut dst) = (source(src), target(dst));
-        run!(
-            self.begin_alltoallv::<T>(src.extent(), send_counts, dst.extent(), receive_counts),
-            |collective| {
-                let mut layout = Layout::new(send_counts, receive_counts, size_of::<T>());
-                counted!(collective, Flow::Alltoall, layout, src => dst, [true; 2])
-            }
-        )
+        let begun =
+            self.begin_alltoallv::<T>(src.extent(), send_counts, dst.extent(), receive_counts);
+        run!(begun, |collective| {
+            let layout = Layout::new(send_counts, receive_counts, size_of::<T>());
+            counted(collective, Flow::Alltoall, layout, src.region(), dst.region()).await
+        })
     }
 
     /// Starts an [`alltoallv_into`](Self::alltoallv_into) that advances while the caller computes.
@@ -130,11 +138,11 @@ impl Comm {
         let (src, dst) = (input.extent(&lent.0), output.extent(&lent.1));
         let bytes = src.len.max(dst.len);
         let begun = self.begin_alltoallv::<S::Element>(src, send_counts, dst, receive_counts);
-        let mut layout = Layout::new(send_counts, receive_counts, size_of::<S::Element>());
+        let layout = Layout::new(send_counts, receive_counts, size_of::<S::Element>());
         let running = run!(begun, |collective| {
             let (src, dst) = &mut *lent;
-            let (src, mut dst) = (input.source(src), output.target(dst));
-            counted!(collective, Flow::Alltoall, layout, src => dst, [true; 2])
+            counted(collective, Flow::Alltoall, layout, input.region(src), output.region_mut(dst))
+                .await
         });
         Pending::start(&self.group, Work::Other, bytes, returned, running)
     }
@@ -156,9 +164,9 @@ impl Comm {
         let begun =
             self.begin_on::<T>(Operation::AllgathervInto, src.extent().is_shared(), checked);
         run!(begun, |collective| {
-            let mut layout = Layout::new(&[src.extent().count::<T>()], counts, size_of::<T>())
+            let layout = Layout::new(&[src.extent().count::<T>()], counts, size_of::<T>())
                 .agreeing_on(counts);
-            counted!(collective, Flow::Allgather, layout, src => dst, [true; 2])
+            counted(collective, Flow::Allgather, layout, src.region(), dst.region()).await
         })
     }
 
@@ -176,10 +184,15 @@ impl Comm {
         let begun = self.begin_on::<B::Element>(Operation::AllgatherInPlace, shared, checked);
         run!(begun, |collective| {
             let mut layout = Layout::in_place((self.rank(), size), buf.extent().len / size);
-            if buf.needs_device() {
-                collective.counted_on_device(Flow::Allgather, &mut layout, buf.in_place()).await
-            } else {
-                collective.counted(Flow::Allgather, &mut layout, None, buf.bytes).await
+            match buf.region() {
+                RegionMut::Host(buf) => {
+                    collective.counted(Flow::Allgather, &mut layout, None, buf).await
+                }
+                buf => {
+                    collective
+                        .counted_on_device(Flow::Allgather, &mut layout, Operands::new(None, buf))
+                        .await
+                }
             }
         })
     }
@@ -199,14 +212,20 @@ impl Comm {
         let checked = self
             .check_counts::<T>(("src", src.extent()), ("counts", counts))
             .and(self.check_own::<T>(("dst", dst.extent()), counts));
-        run!(
-            self.begin_reduction(Operation::ReduceScatterv, &op, src.extent().is_shared(), checked),
-            |collective| {
-                let mut layout = Layout::new(counts, &[dst.extent().count::<T>()], size_of::<T>())
-                    .agreeing_on(counts);
-                counted!(collective, Flow::ReduceScatter(accepted(&op)), layout, src => dst, [true; 2])
-            }
-        )
+        let begun =
+            self.begin_reduction(Operation::ReduceScatterv, &op, src.extent().is_shared(), checked);
+        run!(begun, |collective| {
+            let layout = Layout::new(counts, &[dst.extent().count::<T>()], size_of::<T>())
+                .agreeing_on(counts);
+            counted(
+                collective,
+                Flow::ReduceScatter(accepted(&op)),
+                layout,
+                src.region(),
+                dst.region(),
+            )
+            .await
+        })
     }
 
     /// Checks the `root`, there the buffer with `all` blocks, and everywhere the rank's `own`.
@@ -238,21 +257,15 @@ impl Comm {
         root: usize,
     ) -> impl Future<Output = Result<()>> + Send {
         let (src, mut dst, is_root) = (source(src), target(dst), self.rank() == root);
-        let checked = self.check_rooted_counts::<T>(
-            root,
-            ("dst", dst.extent()),
-            ("src", src.extent()),
-            counts,
-        );
-        run!(
-            self.begin_on::<T>(Operation::GathervInto, src.extent().is_shared(), checked),
-            |collective| {
-                let written = if is_root { counts } else { &[] };
-                let mut layout = Layout::new(&[src.extent().count::<T>()], written, size_of::<T>())
-                    .agreeing_on(counts);
-                counted!(collective, Flow::Gather(root), layout, src => dst, [true, is_root])
-            }
-        )
+        let (all, own) = (("dst", dst.extent()), ("src", src.extent()));
+        let checked = self.check_rooted_counts::<T>(root, all, own, counts);
+        let begun = self.begin_on::<T>(Operation::GathervInto, src.extent().is_shared(), checked);
+        run!(begun, |collective| {
+            let written = if is_root { counts } else { &[] };
+            let layout = Layout::new(&[src.extent().count::<T>()], written, size_of::<T>())
+                .agreeing_on(counts);
+            counted(collective, Flow::Gather(root), layout, src.region(), dst.region()).await
+        })
     }
 
     /// Fills rank `r`'s `dst` with block `r` of the `root`'s `src`, which has `counts[r]` elements.
@@ -269,18 +282,14 @@ impl Comm {
         root: usize,
     ) -> impl Future<Output = Result<()>> + Send {
         let (src, mut dst, is_root) = (source(src), target(dst), self.rank() == root);
-        let checked = self.check_rooted_counts::<T>(
-            root,
-            ("src", src.extent()),
-            ("dst", dst.extent()),
-            counts,
-        );
+        let (all, own) = (("src", src.extent()), ("dst", dst.extent()));
+        let checked = self.check_rooted_counts::<T>(root, all, own, counts);
         let shared = !is_root || src.extent().is_shared();
         run!(self.begin_on::<T>(Operation::ScattervInto, shared, checked), |collective| {
             let read = if is_root { counts } else { &[] };
-            let mut layout =
+            let layout =
                 Layout::new(read, &[dst.extent().count::<T>()], size_of::<T>()).agreeing_on(counts);
-            counted!(collective, Flow::Scatter(root), layout, src => dst, [is_root, true])
+            counted(collective, Flow::Scatter(root), layout, src.region(), dst.region()).await
         })
     }
 }

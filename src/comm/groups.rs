@@ -15,8 +15,7 @@ pub(crate) async fn compare(
     check: impl FnOnce(&Collective, &[usize]) -> Result<(), Cause>,
 ) -> Result<Vec<usize>> {
     let mut all = vec![0; words.len() * collective.call().size()];
-    let outcome =
-        collective.allgather(bytemuck::cast_slice(words), bytemuck::cast_slice_mut(&mut all)).await;
+    let outcome = collective.allgather(words, &mut all).await;
     let outcome = outcome.and_then(|()| Ok(check(collective, &all)?));
     collective.end(outcome).map(|()| all)
 }

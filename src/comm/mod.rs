@@ -1,5 +1,6 @@
 //! A group of ranks. Its collectives are in the modules below, by family.
 
+pub(crate) mod buffers;
 mod counted;
 pub(crate) mod groups;
 mod growth;
@@ -139,7 +140,7 @@ impl Comm {
     }
 
     #[track_caller]
-    fn refuse(&self, operation: Operation, reason: &str) -> Error {
+    pub(crate) fn refuse(&self, operation: Operation, reason: &str) -> Error {
         self.group.refuse(operation.name(), Location::caller(), reason)
     }
 
@@ -165,44 +166,6 @@ impl Comm {
         if root < self.size() { Ok(()) } else { Err(self.group.out_of_range("root", root)) }
     }
 
-    /// Checks that the buffer called `name` holds one `block` for each rank.
-    pub(crate) fn check_blocks<T>(
-        &self,
-        name: &str,
-        all: Extent<'_>,
-        block: Extent<'_>,
-    ) -> Checked {
-        all.check().and(block.check())?;
-        if Some(all.len) == block.len.checked_mul(self.size()) {
-            return Ok(());
-        }
-        let (has, each, size) = (all.count::<T>(), block.count::<T>(), self.size());
-        Err(format!(
-            "`{name}` has {has} elements, and must have {}: {each} for each of {size} ranks",
-            each.saturating_mul(size)
-        ))
-    }
-
-    /// Checks the `root`, and there the blocks.
-    pub(crate) fn check_rooted<T>(
-        &self,
-        root: usize,
-        name: &str,
-        all: Extent<'_>,
-        block: Extent<'_>,
-    ) -> Checked {
-        if self.rank() == root {
-            self.check_blocks::<T>(name, all, block)
-        } else {
-            block.check().and(self.check_root(root))
-        }
-    }
-
-    pub(crate) fn check_alltoall<T>(&self, src: Extent<'_>, dst: Extent<'_>) -> Checked {
-        self.check_divisible::<T>("src", src)?;
-        check_same_length::<T>(src, dst)
-    }
-
     /// Checks that the buffer called `name` can be cut into equal blocks, one for each rank.
     fn check_divisible<T>(&self, name: &str, buffer: Extent<'_>) -> Checked {
         buffer.check()?;
@@ -225,14 +188,6 @@ impl Comm {
     }
 }
 
-pub(crate) fn check_same_length<T>(src: Extent<'_>, dst: Extent<'_>) -> Checked {
-    src.check().and(dst.check())?;
-    match (src.count::<T>(), dst.count::<T>()) {
-        (src, dst) if src == dst => Ok(()),
-        (src, dst) => Err(format!("`dst` has {dst} elements, and must have {src}, as `src` does")),
-    }
-}
-
 /// The future of a collective: `run!(begun, |collective| outcome)`.
 macro_rules! run {
     ($begun:expr, |$collective:ident| $outcome:expr) => {{
@@ -246,25 +201,6 @@ macro_rules! run {
     }};
 }
 pub(crate) use run;
-
-/// The outcome of a collective on these buffers: `on_host` if they are all there.
-macro_rules! anywhere {
-    ($collective:ident, $flow:expr, $buf:ident, $on_host:expr) => {
-        if $buf.needs_device() {
-            $collective.on_device($flow, $buf.in_place()).await
-        } else {
-            $on_host.await
-        }
-    };
-    ($collective:ident, $flow:expr, $src:ident => $dst:ident, $on_host:expr) => {
-        if $src.needs_device(&$dst) {
-            $collective.on_device($flow, $src.and(&mut $dst)).await
-        } else {
-            $on_host.await
-        }
-    };
-}
-use anywhere;
 
 impl fmt::Debug for Comm {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,23 +1,16 @@
 //! The collectives that reduce.
 
 use bytemuck::Pod;
-use rankwire_collectives::{Buffers, Collective, Flow, Operands, Operation, Reduction};
+use rankwire_collectives::{Buffers, Collective, Flow, Operands, Operation, Pattern};
+use rankwire_transport_api::device::RegionMut;
 
-use super::{Checked, Comm, anywhere, check_same_length, run};
+use super::{Checked, Comm, buffers::accepted, run};
 use crate::{
     Data, DataMut, Operator, Pending, Result,
-    data::{Placed, source, target},
+    data::target,
     message::no_empty_elements,
-    op::sealed::Reduces,
-    pending::lend,
-    place::{Extent, Target},
+    place::{Locate, Target},
 };
-
-/// The reduction of an operator that [`Comm::begin_reduction`] has accepted.
-#[inline]
-pub(super) fn accepted<T, O: Operator<T>>(op: &O) -> Reduction<'_> {
-    Reduces::<T>::reduction(op).expect("the operator was checked")
-}
 
 /// These follow the [rules for collectives](Comm#collectives), which give their errors and cancel
 /// safety, and the [numeric promises](crate::op).
@@ -31,12 +24,8 @@ impl Comm {
         shared: bool,
         checked: Checked,
     ) -> Result<Collective> {
-        self.begin(
-            operation,
-            O::element(),
-            shared,
-            no_empty_elements::<T>().and(O::check(op)).and(checked),
-        )
+        let checked = no_empty_elements::<T>().and(O::check(op)).and(checked);
+        self.begin(operation, O::element(), shared, checked)
     }
 
     /// Replaces each element of `buf` with its reduction over all ranks.
@@ -58,21 +47,20 @@ impl Comm {
         buf: &mut B,
         op: impl Operator<B::Element>,
     ) -> impl Future<Output = Result<()>> + Send {
-        let mut buf = target(buf);
-        let begun = self.begin_reduction(
-            Operation::Allreduce,
-            &op,
-            buf.extent().is_shared(),
-            buf.extent().check(),
-        );
-        run!(begun, |collective| {
+        let buf = target(buf);
+        let (shared, checked) = (buf.extent().is_shared(), buf.extent().check());
+        run!(self.begin_reduction(Operation::Allreduce, &op, shared, checked), |collective| {
             let reduction = accepted(&op);
-            anywhere!(
-                collective,
-                Flow::Allreduce(reduction),
-                buf,
-                collective.allreduce(Buffers { input: None, output: buf.bytes }, reduction)
-            )
+            match buf.place.device().map(RegionMut::Device) {
+                None => {
+                    collective
+                        .allreduce(Buffers { input: None, output: buf.bytes }, reduction)
+                        .await
+                }
+                Some(buf) => {
+                    collective.on_device(Flow::Allreduce(reduction), Operands::new(None, buf)).await
+                }
+            }
         })
     }
 
@@ -86,14 +74,7 @@ impl Comm {
         dst: &mut (impl DataMut<Element = T> + ?Sized),
         op: impl Operator<T>,
     ) -> impl Future<Output = Result<()>> + Send {
-        let (src, mut dst) = (source(src), target(dst));
-        let shared = src.extent().is_shared() && dst.extent().is_shared();
-        let checked = check_same_length::<T>(src.extent(), dst.extent());
-        run!(self.begin_reduction(Operation::Allreduce, &op, shared, checked), |collective| {
-            let reduction = accepted(&op);
-            anywhere!(collective, Flow::Allreduce(reduction), src => dst,
-                collective.allreduce(Buffers { input: Some(src.bytes), output: dst.bytes }, reduction))
-        })
+        self.between(Operation::Allreduce, Pattern::Allreduce(op), src, dst)
     }
 
     /// Allreduces several buffers as one, so that small ones share their messages.
@@ -118,7 +99,7 @@ impl Comm {
         let shared = parts.iter().all(|part| part.extent().is_shared());
         let checked = parts.iter().try_for_each(|part| part.extent().check());
         let begun = self.begin_reduction(Operation::AllreduceMany, &op, shared, checked);
-        run!(begun, |collective| if parts.iter().any(Target::needs_device) {
+        run!(begun, |collective| if parts.iter().any(|it| it.place.device().is_some()) {
             let operands = Operands::in_place(parts.iter_mut().map(Target::region).collect());
             collective.on_device(Flow::Allreduce(accepted(&op)), operands).await
         } else {
@@ -145,22 +126,7 @@ impl Comm {
         buf: B,
         op: impl Operator<B::Element> + 'static,
     ) -> Pending<B> {
-        let (mut lent, returned) = lend(buf);
-        let placed = Placed::to_write(&mut *lent);
-        let extent = placed.extent(&lent);
-        let (bytes, shared) = (extent.len, extent.is_shared());
-        let begun = self.begin_reduction(Operation::Allreduce, &op, shared, extent.check());
-        let is_built_in = !matches!(Reduces::reduction(&op), Ok(Reduction::Custom(_)));
-        let running = run!(begun, |collective| {
-            let (mut buf, reduction) = (placed.target(&mut lent), accepted(&op));
-            anywhere!(
-                collective,
-                Flow::Allreduce(reduction),
-                buf,
-                collective.allreduce(Buffers { input: None, output: buf.bytes }, reduction)
-            )
-        });
-        Pending::reduce(&self.group, is_built_in, bytes, returned, running)
+        self.start_in_place(Operation::Allreduce, Pattern::Allreduce(op), buf)
     }
 
     /// Replaces each element of the `root`'s `buf` with its reduction. The others' stay as they are.
@@ -173,33 +139,7 @@ impl Comm {
         op: impl Operator<B::Element>,
         root: usize,
     ) -> impl Future<Output = Result<()>> + Send {
-        let mut buf = target(buf);
-        let shared = buf.extent().is_shared();
-        let checked = buf.extent().check().and(self.check_root(root));
-        run!(self.begin_reduction(Operation::Reduce, &op, shared, checked), |collective| {
-            let reduction = accepted(&op);
-            anywhere!(
-                collective,
-                Flow::Reduce(reduction, root),
-                buf,
-                collective.reduce(buf.bytes, reduction, root)
-            )
-        })
-    }
-
-    #[track_caller]
-    fn begin_reduce_scatter<T: Pod>(
-        &self,
-        src: Extent<'_>,
-        dst: Extent<'_>,
-        op: &impl Operator<T>,
-    ) -> Result<Collective> {
-        self.begin_reduction(
-            Operation::ReduceScatter,
-            op,
-            src.is_shared(),
-            self.check_blocks::<T>("src", src, dst),
-        )
+        self.in_place(Operation::Reduce, Pattern::Reduce(op, root), buf)
     }
 
     /// Leaves in rank `r`'s `dst` the reduction of block `r` of every rank's `src`.
@@ -214,12 +154,7 @@ impl Comm {
         dst: &mut (impl DataMut<Element = T> + ?Sized),
         op: impl Operator<T>,
     ) -> impl Future<Output = Result<()>> + Send {
-        let (src, mut dst) = (source(src), target(dst));
-        run!(self.begin_reduce_scatter(src.extent(), dst.extent(), &op), |collective| {
-            let reduction = accepted(&op);
-            anywhere!(collective, Flow::ReduceScatter(reduction), src => dst,
-                collective.reduce_scatter(src.bytes, dst.bytes, reduction))
-        })
+        self.between(Operation::ReduceScatter, Pattern::ReduceScatter(op), src, dst)
     }
 
     /// Starts a [`reduce_scatter`](Self::reduce_scatter) that advances while the caller computes.
@@ -236,18 +171,7 @@ impl Comm {
         S: Data + 'static,
         D: DataMut<Element = S::Element> + 'static,
     {
-        let (mut lent, returned) = lend((src, dst));
-        let (input, output) = (Placed::to_read(&lent.0), Placed::to_write(&mut lent.1));
-        let (src, dst) = (input.extent(&lent.0), output.extent(&lent.1));
-        let (bytes, begun) = (src.len, self.begin_reduce_scatter(src, dst, &op));
-        let is_built_in = !matches!(Reduces::reduction(&op), Ok(Reduction::Custom(_)));
-        let running = run!(begun, |collective| {
-            let (src, dst) = &mut *lent;
-            let (src, mut dst, reduction) = (input.source(src), output.target(dst), accepted(&op));
-            anywhere!(collective, Flow::ReduceScatter(reduction), src => dst,
-                collective.reduce_scatter(src.bytes, dst.bytes, reduction))
-        });
-        Pending::reduce(&self.group, is_built_in, bytes, returned, running)
+        self.start_between(Operation::ReduceScatter, Pattern::ReduceScatter(op), src, dst)
     }
 
     /// Replaces each element of `buf` with its reduction over the ranks up to and including this one.
@@ -259,7 +183,7 @@ impl Comm {
         buf: &mut B,
         op: impl Operator<B::Element>,
     ) -> impl Future<Output = Result<()>> + Send {
-        self.scan_as(Operation::Scan, buf, op)
+        self.in_place(Operation::Scan, Pattern::Scan { reduction: op, inclusive: true }, buf)
     }
 
     /// Replaces each element of `buf` with its reduction over the ranks before this one.
@@ -274,25 +198,7 @@ impl Comm {
         buf: &mut B,
         op: impl Operator<B::Element>,
     ) -> impl Future<Output = Result<()>> + Send {
-        self.scan_as(Operation::ExclusiveScan, buf, op)
-    }
-
-    #[track_caller]
-    fn scan_as<B: DataMut + ?Sized>(
-        &self,
-        operation: Operation,
-        buf: &mut B,
-        op: impl Operator<B::Element>,
-    ) -> impl Future<Output = Result<()>> + Send {
-        let (mut buf, inclusive) = (target(buf), operation == Operation::Scan);
-        run!(self.begin_reduction(operation, &op, false, buf.extent().check()), |collective| {
-            let reduction = accepted(&op);
-            anywhere!(
-                collective,
-                Flow::Scan { reduction, inclusive },
-                buf,
-                collective.scan(buf.bytes, reduction, inclusive)
-            )
-        })
+        let pattern = Pattern::Scan { reduction: op, inclusive: false };
+        self.in_place(Operation::ExclusiveScan, pattern, buf)
     }
 }

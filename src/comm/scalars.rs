@@ -3,9 +3,9 @@
 use std::cmp::Ordering;
 
 use bytemuck::Pod;
-use rankwire_collectives::{Buffers, Custom, Operation, Reduction};
+use rankwire_collectives::{Buffers, Custom, Flow, Operation, Reduction};
 
-use super::{Comm, reducing::accepted, run};
+use super::{Comm, buffers::accepted, run};
 use crate::{Max, Min, Number, Op, Operator, Result};
 
 /// The bytes of a number of any type, and a rank.
@@ -74,11 +74,9 @@ impl Comm {
         op: impl Operator<T>,
     ) -> impl Future<Output = Result<T>> + Send {
         run!(self.begin_reduction(operation, &op, false, Ok(())), |collective| {
-            let bytes = bytemuck::bytes_of_mut(&mut value);
-            collective
-                .scan(bytes, accepted(&op), operation == Operation::Scan)
-                .await
-                .map(|()| value)
+            let flow =
+                Flow::Scan { reduction: accepted(&op), inclusive: operation == Operation::Scan };
+            collective.on_host(flow, None, bytemuck::bytes_of_mut(&mut value)).await.map(|()| value)
         })
     }
 

@@ -67,7 +67,7 @@ impl Collective {
         piggybacks: bool,
     ) -> Outcome {
         let (rank, size) = self.place();
-        let overflow = flow.reduction().and_then(|reduction| self.overflow_of(reduction));
+        let overflow = self.overflow_of(flow.reduction());
         let flow = flow.noting(overflow.as_deref());
         match (flow, input) {
             _ if !piggybacks => {}
@@ -100,14 +100,12 @@ impl Collective {
     #[inline]
     pub(crate) fn describe_counts(&mut self, flow: Flow<'_>, layout: &Layout) -> bool {
         let (rank, size) = self.place();
-        self.description.root = flow.root().unwrap_or(0) as u16;
+        // Where only some ranks have the counts, the summary compares them.
+        let is_common = matches!(flow, Flow::Allgather | Flow::ReduceScatter(_));
+        self.describe(flow, if is_common { layout.fingerprint as usize } else { 0 });
         match flow {
-            Flow::Allgather => {
-                self.description.len = layout.fingerprint;
-                self.piggybacks(Task::Allgather, total(&layout.written), None)
-            }
+            Flow::Allgather => self.piggybacks(Task::Allgather, total(&layout.written), None),
             Flow::ReduceScatter(reduction) => {
-                self.describe_reduction(layout.fingerprint as usize, reduction);
                 self.piggybacks(Task::ReduceScatter, total(&layout.read), Some(reduction))
             }
             Flow::Alltoall if size == 2 => {
@@ -149,15 +147,15 @@ impl Collective {
                 self.reduce_scatter_blocks(&inputs, outputs[0], reduction).await
             }
             // Short blocks travel padded, so that the root needs no link to each rank.
-            Flow::Gather(root) if self.piggybacks(Task::Gather, len, None) => {
+            Flow::Gather(_) if self.piggybacks(Task::Gather, len, None) => {
                 let mut all = Scratch::new(longest * outputs.len());
-                self.gather(&padded(&inputs, longest, 1), &mut all, root).await?;
+                self.in_preflight(flow, &padded(&inputs, longest, 1), &mut all).await?;
                 unpad(&all, longest, &mut outputs);
                 Ok(())
             }
-            Flow::Scatter(root) if self.piggybacks(Task::Scatter, len, None) => {
+            Flow::Scatter(_) if self.piggybacks(Task::Scatter, len, None) => {
                 let mut own = Scratch::new(longest);
-                self.scatter(&padded(&inputs, longest, inputs.len()), &mut own, root).await?;
+                self.in_preflight(flow, &padded(&inputs, longest, inputs.len()), &mut own).await?;
                 unpad(&own, longest, &mut outputs);
                 Ok(())
             }

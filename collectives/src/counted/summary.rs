@@ -4,9 +4,7 @@ use std::ops::Range;
 
 use rankwire_base::error::{Cause, ErrorKind};
 
-use crate::{
-    Collective, Custom, Flow, Layout, Outcome, Reduction, inline::Total, layout::hash, select::Task,
-};
+use crate::{Collective, Custom, Flow, Layout, Outcome, Reduction, inline::Total, layout::hash};
 
 /// Each block is added by its sender and subtracted by its receiver, so this comes to 0.
 const BALANCE: usize = 0;
@@ -38,13 +36,7 @@ impl Collective {
         is_on_device: bool,
     ) -> Outcome<bool> {
         let (rank, size) = self.place();
-        let (task, is_pairwise) = match flow {
-            Flow::Allgather => (Task::Allgather, false),
-            Flow::ReduceScatter(_) => (Task::ReduceScatter, false),
-            Flow::Gather(_) => (Task::Gather, true),
-            Flow::Scatter(_) => (Task::Scatter, true),
-            _ => (Task::Alltoall, true),
-        };
+        let is_pairwise = !matches!(flow, Flow::Allgather | Flow::ReduceScatter(_));
         let with_peer = |peer| {
             let sent = hash(rank, peer, layout.sent(flow, peer));
             sent.wrapping_sub(hash(peer, rank, layout.received(flow, peer)))
@@ -52,7 +44,7 @@ impl Collective {
         let balance =
             (0..if is_pairwise { size } else { 0 }).map(with_peer).fold(0, u64::wrapping_add);
         let longest = layout.read.iter().chain(&layout.written).map(Range::len).max().unwrap_or(0);
-        if self.facts(task, longest.saturating_mul(size), None).this_host_reads_faster() {
+        if self.facts(flow.task(), longest.saturating_mul(size), None).this_host_reads_faster() {
             self.description.prefer_reading();
         }
         let mut words = [

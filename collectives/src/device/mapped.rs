@@ -8,12 +8,11 @@ use std::{io, ops::Range};
 use rankwire_transport_api::{device::DeviceRange, remote::RemoteKey};
 
 use super::{
-    flow::Flow,
     operands::{Cut, Operands, Side, Staging},
     reserving::Reach,
 };
 use crate::{
-    Collective, Outcome,
+    Collective, Flow, Outcome,
     algorithm::{
         landing::ALIGNMENT,
         memory::{Device, Slice, SliceMut},

@@ -4,7 +4,6 @@
 //! usual algorithms can reach it: device memory that the peers can [map](mapped), or else
 //! [host memory](staged).
 
-mod flow;
 mod mapped;
 mod operands;
 mod reserving;
@@ -15,11 +14,11 @@ use rankwire_transport_api::BoxFuture;
 
 use self::operands::{Side, Staging};
 use crate::{
-    Algorithm, Collective, Layout, Operation, Outcome, Reduction,
+    Algorithm, Collective, Flow, Layout, Operation, Outcome, Reduction,
     select::{Choice, LARGEST_INLINE, Task},
 };
 
-pub use self::{flow::Flow, operands::Operands};
+pub use self::operands::Operands;
 impl Collective {
     /// Runs `flow` on buffers of which some are on a device. An unused one must be empty.
     pub fn on_device<'a>(
@@ -37,7 +36,7 @@ impl Collective {
             if is_small && visits_host {
                 return self.through_host(flow, None, operands).await;
             }
-            self.describe(flow, &operands);
+            self.describe_operands(flow, &operands);
             if self.preflight_without_payload().await? {
                 self.through_host(flow, None, operands).await
             } else {
@@ -60,21 +59,19 @@ impl Collective {
                     _ => self.through_host(flow, Some(layout), operands).await,
                 };
             }
-            flow.reduction().and_then(|reduction| self.overflow_of(reduction));
+            self.overflow_of(flow.reduction());
             let agreed = self.agree_on_counts(flow, layout, true).await;
             self.showing_counts(agreed.map(drop), layout)?;
             self.in_stages(flow, operands.cut_by(layout)).await
         })
     }
 
-    fn describe(&mut self, flow: Flow<'_>, operands: &Operands<'_>) {
+    fn describe_operands(&mut self, flow: Flow<'_>, operands: &Operands<'_>) {
         let len = flow.described_len(operands.size(Side::Input), operands.size(Side::Output));
-        (self.description.len, self.description.root) =
-            (len as u64, flow.root().unwrap_or(0) as u16);
+        self.describe(flow, len);
         if self.description.operation() == Some(Operation::AllreduceMany) {
             self.describe_parts(operands.regions(Side::Output).into_iter().map(|part| part.size()));
         }
-        flow.reduction().into_iter().for_each(|reduction| self.description.set_operator(reduction));
     }
 
     /// What follows the preflight, on every rank of such a call.
@@ -88,7 +85,7 @@ impl Collective {
             let len = longest.unwrap_or(self.description.len as usize);
             let block = longest.unwrap_or(flow.block_len(len, size));
             let facts = self.facts(Task::OnDevices, len, flow.reduction());
-            let overflow = flow.reduction().and_then(|reduction| self.overflow_of(reduction));
+            let overflow = self.overflow_of(flow.reduction());
             let flow = flow.noting(overflow.as_deref());
             let mut staging = Staging::new(self.checked(operands.lease().await)?);
             self.meets_device = false;

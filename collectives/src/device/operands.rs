@@ -30,9 +30,9 @@ pub(super) enum Side {
 type Run = (usize, Range<usize>, usize);
 
 impl<'a> Operands<'a> {
-    /// Reads `input`, and writes `output`.
-    pub fn new(input: Region<'a>, output: RegionMut<'a>) -> Self {
-        Self { input: Some(input), outputs: vec![output], layout: None }
+    /// Reads `input`, and writes `output`. Without the former, it works in place.
+    pub fn new(input: Option<Region<'a>>, output: RegionMut<'a>) -> Self {
+        Self { input, outputs: vec![output], layout: None }
     }
 
     /// Reads and writes the concatenation of `buffers`.
@@ -41,11 +41,7 @@ impl<'a> Operands<'a> {
     }
 
     pub(crate) fn on_host(input: Option<&'a [u8]>, output: &'a mut [u8]) -> Self {
-        Self {
-            input: input.map(Region::Host),
-            outputs: vec![RegionMut::Host(output)],
-            layout: None,
-        }
+        Self::new(input.map(Region::Host), RegionMut::Host(output))
     }
 
     pub(crate) fn cut_by(self, layout: &'a Layout) -> Self {

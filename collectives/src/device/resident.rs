@@ -73,12 +73,12 @@ impl Collective {
         if !self.has_schedule(flow) {
             return self.on_device(flow, operands).await;
         }
-        self.describe(flow, &operands);
+        self.describe_operands(flow, &operands);
         self.preflight_without_payload().await?;
         if !resident.is_mapped() && !self.map_rings(&operands, resident).await? {
             return self.in_stages(flow, operands).await;
         }
-        let overflow = flow.reduction().and_then(|reduction| self.overflow_of(reduction));
+        let overflow = self.overflow_of(flow.reduction());
         let mut running = resident.run();
         let ending = poll_fn(|context| match running.as_mut().poll(context) {
             Poll::Pending => {

@@ -1,12 +1,8 @@
 //! Running the host's collective on copies of device buffers.
 
-use super::{
-    flow::Flow,
-    operands::{Cut, Operands, Side, Staging},
-};
+use super::operands::{Cut, Operands, Side, Staging};
 use crate::{
-    Algorithm, Buffers, Collective, Layout, Operation, Outcome, inline::Swap, scratch::Scratch,
-    split,
+    Algorithm, Collective, Flow, Layout, Operation, Outcome, inline::Swap, scratch::Scratch, split,
 };
 
 /// One stage comes from the device and one goes back to it, while the one between them is worked on.
@@ -136,28 +132,5 @@ impl Collective {
             }
         }
         Ok(())
-    }
-
-    /// Without an `input`, it works in place.
-    async fn on_host(
-        &mut self,
-        flow: Flow<'_>,
-        input: Option<&[u8]>,
-        output: &mut [u8],
-    ) -> Outcome {
-        let source = input.unwrap_or_default();
-        match flow {
-            Flow::Allreduce(reduction) => {
-                self.allreduce(Buffers { input, output }, reduction).await
-            }
-            Flow::Reduce(reduction, root) => self.reduce(output, reduction, root).await,
-            Flow::ReduceScatter(reduction) => self.reduce_scatter(source, output, reduction).await,
-            Flow::Scan { reduction, inclusive } => self.scan(output, reduction, inclusive).await,
-            Flow::Broadcast(root) => self.broadcast(output, root).await,
-            Flow::Allgather => self.allgather(source, output).await,
-            Flow::Gather(root) => self.gather(source, output, root).await,
-            Flow::Scatter(root) => self.scatter(source, output, root).await,
-            Flow::Alltoall => self.alltoall(source, output).await,
-        }
     }
 }

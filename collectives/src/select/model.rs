@@ -194,6 +194,7 @@ impl Facts {
         self.may_read()
             && self.may_copy()
             && match self.task {
+                Task::Scan => false,
                 _ if self.is_shared => !has_quick_string_copy(),
                 // Each byte is used once, and every core is busy either way.
                 Task::Gather | Task::Scatter | Task::Alltoall => kernel_copy_cost() < 1.0,

@@ -1,9 +1,7 @@
 //! Enqueueing the fixed-length collectives.
 
-#![expect(clippy::redundant_closure, reason = "a variant is a function for only one lifetime")]
-
 use bytemuck::Pod;
-use rankwire_collectives::{Element, Flow, Operands, Operation, Reduction};
+use rankwire_collectives::{Flow, Operands, Operation, Pattern};
 use rankwire_transport_api::device::{
     DeviceBuffer, DeviceRange, Region, RegionMut, Resident, Tenure,
 };
@@ -12,49 +10,14 @@ use rankwire_transport_gpu::Enqueued;
 use super::OnStream;
 use crate::{
     Data, DataMut, Operator, Result,
-    comm::{Checked, check_same_length},
+    comm::buffers::accepted,
     cuda::enqueued::Driven,
-    message::no_empty_elements,
     op::sealed::Reduces,
     place::{Extent, Locate},
 };
 
 #[cfg(doc)]
 use crate::Comm;
-/// Gives a call's flow, which may borrow an operator that it holds.
-trait Call<T>: Send + Sync + 'static {
-    fn flow(&self) -> Result<Flow<'_>, String>;
-
-    fn element(&self) -> Element;
-}
-
-struct Reducing<O, F>(O, F);
-
-fn reducing<O, F: Fn(Reduction<'_>) -> Flow<'_>>(op: O, flow: F) -> Reducing<O, F> {
-    Reducing(op, flow)
-}
-
-impl<T, O: Operator<T> + 'static, F: Fn(Reduction<'_>) -> Flow<'_> + Send + Sync + 'static> Call<T>
-    for Reducing<O, F>
-{
-    fn flow(&self) -> Result<Flow<'_>, String> {
-        Reduces::reduction(&self.0).map(&self.1)
-    }
-
-    fn element(&self) -> Element {
-        O::element()
-    }
-}
-
-impl<T: Pod> Call<T> for Flow<'static> {
-    fn flow(&self) -> Result<Flow<'_>, String> {
-        Ok(*self)
-    }
-
-    fn element(&self) -> Element {
-        Element::of::<T>()
-    }
-}
 
 pub(super) const ON_HOST: &str = "a call on a stream takes buffers on its device, and one is on the host. Await the call instead";
 
@@ -67,8 +30,7 @@ impl OnStream {
         buf: &mut B,
         op: impl Operator<B::Element> + 'static,
     ) -> Result<()> {
-        let call = reducing(op, |reduction| Flow::Allreduce(reduction));
-        self.in_place(Operation::Allreduce, &mut [buf], Ok(()), call)
+        self.in_place(Operation::Allreduce, Pattern::Allreduce(op), &mut [buf])
     }
 
     /// Enqueues an [`allreduce_into`](Comm::allreduce_into).
@@ -79,13 +41,7 @@ impl OnStream {
         dst: &mut (impl DataMut<Element = T> + ?Sized),
         op: impl Operator<T> + 'static,
     ) -> Result<()> {
-        self.between(
-            Operation::Allreduce,
-            (src, dst),
-            [true; 2],
-            |src, dst| check_same_length::<T>(src, dst),
-            reducing(op, |reduction| Flow::Allreduce(reduction)),
-        )
+        self.between(Operation::Allreduce, Pattern::Allreduce(op), src, dst)
     }
 
     /// Enqueues an [`allreduce_many`](Comm::allreduce_many).
@@ -95,8 +51,7 @@ impl OnStream {
         bufs: &mut [B],
         op: impl Operator<B::Element> + 'static,
     ) -> Result<()> {
-        let call = reducing(op, |reduction| Flow::Allreduce(reduction));
-        self.in_place(Operation::AllreduceMany, &mut Vec::from_iter(bufs), Ok(()), call)
+        self.in_place(Operation::AllreduceMany, Pattern::Allreduce(op), &mut Vec::from_iter(bufs))
     }
 
     /// Enqueues a [`reduce`](Comm::reduce).
@@ -107,8 +62,7 @@ impl OnStream {
         op: impl Operator<B::Element> + 'static,
         root: usize,
     ) -> Result<()> {
-        let call = reducing(op, move |reduction| Flow::Reduce(reduction, root));
-        self.in_place(Operation::Reduce, &mut [buf], self.comm.check_root(root), call)
+        self.in_place(Operation::Reduce, Pattern::Reduce(op, root), &mut [buf])
     }
 
     /// Enqueues a [`reduce_scatter`](Comm::reduce_scatter).
@@ -119,13 +73,7 @@ impl OnStream {
         dst: &mut (impl DataMut<Element = T> + ?Sized),
         op: impl Operator<T> + 'static,
     ) -> Result<()> {
-        self.between(
-            Operation::ReduceScatter,
-            (src, dst),
-            [true; 2],
-            |src, dst| self.comm.check_blocks::<T>("src", src, dst),
-            reducing(op, |reduction| Flow::ReduceScatter(reduction)),
-        )
+        self.between(Operation::ReduceScatter, Pattern::ReduceScatter(op), src, dst)
     }
 
     /// Enqueues a [`scan`](Comm::scan).
@@ -135,8 +83,8 @@ impl OnStream {
         buf: &mut B,
         op: impl Operator<B::Element> + 'static,
     ) -> Result<()> {
-        let call = reducing(op, move |reduction| Flow::Scan { reduction, inclusive: true });
-        self.in_place(Operation::Scan, &mut [buf], Ok(()), call)
+        let pattern = Pattern::Scan { reduction: op, inclusive: true };
+        self.in_place(Operation::Scan, pattern, &mut [buf])
     }
 
     /// Enqueues an [`exclusive_scan`](Comm::exclusive_scan).
@@ -146,19 +94,14 @@ impl OnStream {
         buf: &mut B,
         op: impl Operator<B::Element> + 'static,
     ) -> Result<()> {
-        let call = reducing(op, move |reduction| Flow::Scan { reduction, inclusive: false });
-        self.in_place(Operation::ExclusiveScan, &mut [buf], Ok(()), call)
+        let pattern = Pattern::Scan { reduction: op, inclusive: false };
+        self.in_place(Operation::ExclusiveScan, pattern, &mut [buf])
     }
 
     /// Enqueues a [`broadcast`](Comm::broadcast).
     #[track_caller]
     pub fn broadcast<B: DataMut + ?Sized>(&self, buf: &mut B, root: usize) -> Result<()> {
-        self.in_place(
-            Operation::Broadcast,
-            &mut [buf],
-            self.comm.check_root(root),
-            Flow::Broadcast(root),
-        )
+        self.in_place(Operation::Broadcast, Flow::Broadcast(root), &mut [buf])
     }
 
     /// Enqueues an [`allgather`](Comm::allgather).
@@ -168,13 +111,7 @@ impl OnStream {
         src: &(impl Data<Element = T> + ?Sized),
         dst: &mut (impl DataMut<Element = T> + ?Sized),
     ) -> Result<()> {
-        self.between(
-            Operation::Allgather,
-            (src, dst),
-            [true; 2],
-            |src, dst| self.comm.check_blocks::<T>("dst", dst, src),
-            Flow::Allgather,
-        )
+        self.between(Operation::Allgather, Flow::Allgather, src, dst)
     }
 
     /// Enqueues a [`gather`](Comm::gather).
@@ -185,13 +122,7 @@ impl OnStream {
         dst: &mut (impl DataMut<Element = T> + ?Sized),
         root: usize,
     ) -> Result<()> {
-        self.between(
-            Operation::Gather,
-            (src, dst),
-            [true, self.comm.rank() == root],
-            |src, dst| self.comm.check_rooted::<T>(root, "dst", dst, src),
-            Flow::Gather(root),
-        )
+        self.between(Operation::Gather, Flow::Gather(root), src, dst)
     }
 
     /// Enqueues a [`scatter`](Comm::scatter).
@@ -202,13 +133,7 @@ impl OnStream {
         dst: &mut (impl DataMut<Element = T> + ?Sized),
         root: usize,
     ) -> Result<()> {
-        self.between(
-            Operation::Scatter,
-            (src, dst),
-            [self.comm.rank() == root, true],
-            |src, dst| self.comm.check_rooted::<T>(root, "src", src, dst),
-            Flow::Scatter(root),
-        )
+        self.between(Operation::Scatter, Flow::Scatter(root), src, dst)
     }
 
     /// Enqueues an [`alltoall`](Comm::alltoall).
@@ -218,90 +143,74 @@ impl OnStream {
         src: &(impl Data<Element = T> + ?Sized),
         dst: &mut (impl DataMut<Element = T> + ?Sized),
     ) -> Result<()> {
-        self.between(
-            Operation::Alltoall,
-            (src, dst),
-            [true; 2],
-            |src, dst| self.comm.check_alltoall::<T>(src, dst),
-            Flow::Alltoall,
-        )
+        self.between(Operation::Alltoall, Flow::Alltoall, src, dst)
     }
 
     #[track_caller]
     fn in_place<B: DataMut + ?Sized>(
         &self,
         operation: Operation,
+        pattern: Pattern<impl Reduces<B::Element> + 'static>,
         bufs: &mut [&mut B],
-        checked: Checked,
-        call: impl Call<B::Element>,
     ) -> Result<()> {
         let mut place_all =
             || Vec::from_iter(bufs.iter_mut().map(|buf| B::place_mut(buf, Tenure::Enqueued)));
         let places = place_all();
-        let buffers: Option<Vec<_>> = places.iter().map(Locate::device).collect();
-        let checked = checked.and(buffers.as_ref().map(drop).ok_or_else(|| ON_HOST.into()));
-        self.enqueue(operation, (&buffers.unwrap_or_default(), None), checked, call)?;
+        self.enqueue(operation, pattern, places.iter().map(Locate::device).collect(), None)?;
         // cudarc notes a use of each slice here, so its other streams wait for the kernel.
         drop(place_all());
         Ok(())
     }
 
-    /// `used` tells whether this rank reads `src`, and writes `dst`.
     #[track_caller]
     fn between<S: Data + ?Sized, D: DataMut + ?Sized>(
         &self,
         operation: Operation,
-        (src, dst): (&S, &mut D),
-        used: [bool; 2],
-        check: impl FnOnce(Extent<'_>, Extent<'_>) -> Checked,
-        call: impl Call<S::Element>,
+        pattern: Pattern<impl Reduces<S::Element> + 'static>,
+        src: &S,
+        dst: &mut D,
     ) -> Result<()> {
+        let used = pattern.uses(self.comm.rank());
         let mut place_both = || {
-            (
-                used[0].then(|| S::place(src, Tenure::Enqueued)),
-                used[1].then(|| D::place_mut(dst, Tenure::Enqueued)),
-            )
+            let input = used[0].then(|| S::place(src, Tenure::Enqueued));
+            (input, used[1].then(|| D::place_mut(dst, Tenure::Enqueued)))
         };
         let (input, output) = place_both();
-        let both = [input.as_ref().map(Locate::device), output.as_ref().map(Locate::device)];
-        let buffers: Option<Vec<_>> = both.into_iter().flatten().collect();
-        let [input, output] = both.map(|buffer| Extent::on_device(buffer.flatten()));
-        let checked = if buffers.is_some() { check(input, output) } else { Err(ON_HOST.into()) };
-        self.enqueue(operation, (&buffers.unwrap_or_default(), Some(used)), checked, call)?;
+        let both = input.iter().map(Locate::device).chain(output.iter().map(Locate::device));
+        self.enqueue(operation, pattern, both.collect(), Some(used))?;
         // As in `in_place`.
         drop(place_both());
         Ok(())
     }
 
     /// The buffers are the input and the output, as far as they are `used`. Without that, each is worked on in place.
+    ///
+    /// There are none if one is on the host.
     #[track_caller]
-    fn enqueue<T: Pod>(
+    fn enqueue<T: Pod, O: Reduces<T> + 'static>(
         &self,
         operation: Operation,
-        (buffers, used): (&[&dyn DeviceBuffer], Option<[bool; 2]>),
-        checked: Checked,
-        call: impl Call<T>,
+        pattern: Pattern<O>,
+        buffers: Option<Vec<&dyn DeviceBuffer>>,
+        used: Option<[bool; 2]>,
     ) -> Result<()> {
         self.comm.group.check_process()?;
         let queue = &mut *self.calls.queue.lock();
-        let checked = checked.and_then(|()| call.flow().map(drop));
-        let checked = checked.and(if buffers.is_empty() {
-            Err("there is no buffer to enqueue it for".into())
-        } else {
-            Ok(())
-        });
-        let mut collective = self.comm.begin(
-            operation,
-            call.element(),
-            false,
-            no_empty_elements::<T>().and(checked),
-        )?;
-        let flow = call.flow().expect("it was checked");
+        let buffers = match buffers.as_deref() {
+            None => return Err(self.comm.refuse(operation, ON_HOST)),
+            Some([]) => {
+                return Err(self.comm.refuse(operation, "there is no buffer to enqueue it for"));
+            }
+            Some(buffers) => buffers,
+        };
+        let both = input_and_output(buffers, used.unwrap_or_default());
+        let extents = both.map(|buffer| Extent::on_device(buffer.copied()));
+        let mut collective = self.comm.begin_pattern(operation, &pattern, extents)?;
+        let flow = pattern.map(accepted);
         let schedule = match used {
             None => collective.schedule(flow, buffers.iter().map(|buffer| [buffer.range(); 2])),
-            Some(used) => {
-                let ranges = input_and_output(buffers, used)
-                    .map(|it| it.map_or(DeviceRange::EMPTY, |it| it.range()));
+            Some(_) => {
+                let ranges = both.map(|it| it.map_or(DeviceRange::EMPTY, |it| it.range()));
                 collective.schedule(flow, [ranges].into_iter())
             }
         };
@@ -314,10 +223,10 @@ impl OnStream {
                 return collective.end(Err(cause.into()));
             }
         };
-        let driven = match flow.reduction() {
-            Some(Reduction::Custom(_)) => Driven::Apart,
-            _ if has_schedule && ticket.is_mapped() => Driven::AtLeisure,
-            _ => Driven::AtOnce,
+        let driven = match has_schedule && ticket.is_mapped() {
+            _ if !O::IS_BUILT_IN => Driven::Apart,
+            true => Driven::AtLeisure,
+            false => Driven::AtOnce,
         };
         let resident = ticket.clone();
         self.calls.start(queue, (&self.comm.group, &self.stream), (ticket, driven), async move {
@@ -326,13 +235,11 @@ impl OnStream {
                     buffers.iter().map(|buffer| RegionMut::Device(buffer)).collect(),
                 ),
                 Some([input, output]) => Operands::new(
-                    input.map_or(Region::Host(&[]), |it| Region::Device(it)),
+                    Some(input.map_or(Region::Host(&[]), |it| Region::Device(it))),
                     output.map_or(RegionMut::Host(&mut []), |it| RegionMut::Device(it)),
                 ),
             };
-            let outcome = collective
-                .on_stream(call.flow().expect("it was checked"), operands, &*resident)
-                .await;
+            let outcome = collective.on_stream(pattern.map(accepted), operands, &*resident).await;
             collective.end(outcome)
         });
         Ok(())

@@ -278,9 +278,7 @@ impl<const D: usize> Checkpoint<D> {
         let token = getrandom::u64().expect("joining the job took random numbers too");
         let own = [&self.shape[..], &[fingerprint(name.bytes()) as usize, token as usize]].concat();
         let mut all = vec![0usize; own.len() * self.collective.call().size()];
-        self.collective
-            .allgather(bytemuck::cast_slice(&own), bytemuck::cast_slice_mut(&mut all))
-            .await?;
+        self.collective.allgather(&own, &mut all).await?;
         let of_each = |words: Range<usize>| all.chunks(own.len()).map(move |it| &it[words.clone()]);
         check_agreement(&self.collective, "array", of_each(0..D), |shape| {
             format!("the shape {shape:?}")

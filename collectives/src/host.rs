@@ -1,0 +1,148 @@
+//! The course of a collective on blocks of one length: the preflight, with the payload if that is short, and
+//! else an algorithm. An allreduce has a [course of its own](Collective::allreduce), for speed.
+
+use rankwire_transport_api::{
+    copy::FillFrom,
+    device::{Region, RegionMut},
+};
+
+use crate::{
+    Buffers, Collective, Flow, Operands, Outcome,
+    inline::{Blocks, FromRoot, Swap},
+    scratch::Scratch,
+    split,
+};
+
+impl Collective {
+    /// Runs `flow` on buffers that lie anywhere. Without an `input`, it works in place. An unused one must be empty.
+    #[inline]
+    pub async fn run(
+        &mut self,
+        flow: Flow<'_>,
+        input: Option<Region<'_>>,
+        output: RegionMut<'_>,
+    ) -> Outcome {
+        match (input, output) {
+            (None, RegionMut::Host(output)) => self.on_host(flow, None, output).await,
+            (Some(Region::Host(input)), RegionMut::Host(output)) => {
+                self.on_host(flow, Some(input), output).await
+            }
+            (input, output) => self.on_device(flow, Operands::new(input, output)).await,
+        }
+    }
+
+    /// Likewise, in this rank's host memory.
+    pub async fn on_host(
+        &mut self,
+        flow: Flow<'_>,
+        input: Option<&[u8]>,
+        output: &mut [u8],
+    ) -> Outcome {
+        if let Flow::Allreduce(reduction) = flow {
+            return self.allreduce(Buffers { input, output }, reduction).await;
+        }
+        let ((rank, size), source) = (self.place(), input.unwrap_or_default());
+        let len = flow.described_len(source.len(), output.len());
+        self.describe(flow, len);
+        let overflow = self.overflow_of(flow.reduction());
+        let flow = flow.noting(overflow.as_deref());
+        if let Flow::Scan { reduction, inclusive: false } = flow
+            && rank + 1 == size
+            && reduction.can_overflow()
+        {
+            // These are in no result, so they must not make one overflow.
+            reduction.identity(output);
+        }
+        let block = flow.block_len(len, size);
+        let all = block.saturating_mul(flow.most_blocks(size));
+        if self.piggybacks(flow.task(), all, flow.reduction()) {
+            return self.in_preflight(flow, source, output).await;
+        }
+        self.preflight_for(flow.task(), all).await?;
+        if self.meets_device {
+            return self.in_stages(flow, Operands::on_host(input, output)).await;
+        }
+        // Boxed, so that the future of a small call stays small.
+        Box::pin(self.after_preflight(flow, source, output, block)).await
+    }
+
+    /// Has the payload piggyback.
+    pub(crate) async fn in_preflight(
+        &mut self,
+        flow: Flow<'_>,
+        input: &[u8],
+        output: &mut [u8],
+    ) -> Outcome {
+        let (rank, size) = self.place();
+        match flow {
+            Flow::Broadcast(root) => {
+                self.preflight(&mut FromRoot { bytes: output, root, rank }).await?
+            }
+            Flow::Allgather | Flow::Gather(_) => {
+                let len = input.len();
+                let mut spare = Scratch::new(size * len - output.len());
+                let bytes = if output.is_empty() { &mut spare } else { output };
+                bytes[rank * len..][..len].fill_from(input);
+                self.preflight(&mut Blocks { bytes, start: |rank| rank * len }).await?
+            }
+            Flow::Scatter(root) => {
+                let mut all = Scratch::new(size * output.len());
+                all[..input.len()].fill_from(input);
+                self.preflight(&mut FromRoot { bytes: &mut all, root, rank }).await?;
+                output.fill_from(&all[rank * output.len()..][..output.len()]);
+            }
+            Flow::Alltoall => {
+                let half = input.len() / 2;
+                let [own, other] = [rank, 1 - rank].map(|block| block * half..(block + 1) * half);
+                output[own.clone()].fill_from(&input[own]);
+                let (outgoing, incoming) = (&input[other.clone()], &mut output[other]);
+                self.preflight(&mut Swap { outgoing, incoming }).await?
+            }
+            Flow::ReduceScatter(reduction) => {
+                let (total, len) =
+                    (self.total(input, reduction).await?, reduction.widened(output.len()));
+                reduction.finish(output, Some(total[rank * len..][..len].into()), size);
+            }
+            Flow::Allreduce(reduction) | Flow::Reduce(reduction, _) => {
+                let total = self.total(output, reduction).await?;
+                if flow.root().is_none_or(|root| root == rank) {
+                    reduction.finish(output, Some(total[..].into()), size);
+                }
+            }
+            Flow::Scan { reduction, inclusive } => {
+                self.scan_inline(output, reduction, inclusive).await?
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves a payload that does not, in blocks of `block` bytes.
+    async fn after_preflight(
+        &mut self,
+        flow: Flow<'_>,
+        input: &[u8],
+        output: &mut [u8],
+        block: usize,
+    ) -> Outcome {
+        match flow {
+            Flow::Broadcast(root) => self.spread(output, root).await,
+            Flow::Alltoall => self.transpose(input, output).await,
+            Flow::Reduce(reduction, root) => self.reduce(output, reduction, root).await,
+            Flow::Scan { reduction, inclusive } => {
+                self.select(flow.task(), block, Some(reduction));
+                self.scan_chain(output, reduction, inclusive).await
+            }
+            _ => {
+                let [read, written] = flow.blocks(self.place());
+                let inputs = (0..read).map(|index| &input[index * block..][..block]).collect();
+                self.move_blocks(
+                    flow,
+                    inputs,
+                    split::slices(output, (0..written).map(|_| block)),
+                    block,
+                )
+                .await
+            }
+        }
+    }
+}
