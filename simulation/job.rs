@@ -90,7 +90,8 @@ pub fn start_engine(cluster: &Arc<Cluster>, roster: Arc<Roster>, rank: usize) ->
         ..Settings::new(&Variables::default()).unwrap()
     };
     let network = SimulatedNetwork::new(cluster, rank);
-    let (engine, work) = Engine::start(&settings, roster, Spin::Never, network, None, None);
+    let (engine, work) =
+        Engine::start(&settings, roster, Spin::Never, network, Default::default(), None);
     cluster.spawn(rank, work);
     engine
 }

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use rankwire_codec as codec;
-use rankwire_core::bootstrap::tree::{Callers, Contact, Line, Rebuff, Venue};
+use rankwire_core::bootstrap::tree::{Callers, Contact, Line, Refusal, Venue};
 use rankwire_transport_api::link::MOST_STRANGERS;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{
@@ -131,7 +131,7 @@ pub struct Telephone {
 }
 
 impl Telephone {
-    async fn dial(&self, callee: usize) -> Result<SimulatedLine, Rebuff> {
+    async fn dial(&self, callee: usize) -> Result<SimulatedLine, Refusal> {
         let (there, back) = (unbounded_channel(), unbounded_channel());
         let mut line = self.switch.open(self.process, (there.0, back.1));
         self.switch.travel().await;
@@ -145,11 +145,11 @@ impl Telephone {
             future::pending::<()>().await;
         }
         if listener.is_none_or(|listener| listener.send(((back.0, there.1), self.rank)).is_err()) {
-            return Err(Rebuff::Absent("connection refused".into()));
+            return Err(Refusal::Io(io::ErrorKind::ConnectionRefused.into()));
         }
         match line.pipes.1.recv().await {
             Some(_) => Ok(line),
-            None => Err(Rebuff::Interrupted("connection reset".into())),
+            None => Err(Refusal::Io(io::ErrorKind::ConnectionReset.into())),
         }
     }
 }
@@ -157,7 +157,7 @@ impl Telephone {
 impl Venue for Telephone {
     type Line = SimulatedLine;
 
-    async fn call_root(&self) -> Result<SimulatedLine, Rebuff> {
+    async fn call_root(&self) -> Result<SimulatedLine, Refusal> {
         self.dial(0).await
     }
 

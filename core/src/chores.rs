@@ -7,11 +7,11 @@ use std::{
     task::{Poll, Wake, Waker},
 };
 
-use rankwire_base::{error::Cause, fork::Owner};
+use rankwire_base::fork::Owner;
+use rankwire_transport_api::BoxFuture;
 use smallvec::SmallVec;
-use tokio::sync::oneshot;
 
-use crate::{protocol::CallId, sync::Lock};
+use crate::sync::Lock;
 
 pub(crate) enum Chore {
     /// The armed link to this peer has something for us.
@@ -19,20 +19,16 @@ pub(crate) enum Chore {
     Dial(usize),
     /// The link to this peer needs a new connection.
     Redial(usize),
-    /// A collective or a round has passed its deadline.
-    Expire(CallId),
-    /// This rank is to find out who is late for it.
-    FindLate(CallId),
-    /// The origin of the cause has been left out, and is to be told so. The sender is dropped then.
-    Dismiss(Cause, oneshot::Sender<()>),
+    Run(BoxFuture<'static, ()>),
     /// A tick is wanted, and none may be due.
     Tick,
     /// The started calls are handed over.
     Adopt,
-    /// A pair has fallen back, which the job says once.
-    Warn(String),
+
     /// The last group is closed.
     Leave,
+    /// The rank has left.
+    End,
     /// The process is exiting. It waits until the sender is dropped.
     Exit(mpsc::Sender<()>),
     /// Likewise, and the started sends have ended.
@@ -42,18 +38,19 @@ pub(crate) enum Chore {
 /// A wake-up brings few, and should not allocate.
 type Batch = SmallVec<[Chore; 4]>;
 
-/// The progress thread's queue, and its waker while that is empty.
-pub(crate) struct Chores(Lock<(Batch, Option<Waker>)>);
+/// The progress thread's queue, and its waker while that is empty. `None` once the thread has ended.
+pub(crate) struct Chores(Lock<Option<(Batch, Option<Waker>)>>);
 
 impl Chores {
     pub fn new(owner: Owner) -> Arc<Self> {
-        Arc::new(Self(Lock::new(Default::default(), owner)))
+        Arc::new(Self(Lock::new(Some(Default::default()), owner)))
     }
 
     pub fn push(&self, chore: Chore) {
         let mut queue = self.0.lock();
-        queue.0.push(chore);
-        let waker = queue.1.take();
+        let Some((chores, waker)) = &mut *queue else { return drop(queue) };
+        chores.push(chore);
+        let waker = waker.take();
         drop(queue);
         waker.into_iter().for_each(Waker::wake);
     }
@@ -61,7 +58,7 @@ impl Chores {
     /// Waits for chores. Cancel safe.
     pub fn next(&self) -> impl Future<Output = Batch> {
         poll_fn(|context| {
-            let (chores, waker) = &mut *self.0.lock();
+            let Some((chores, waker)) = &mut *self.0.lock() else { return Poll::Pending };
             if chores.is_empty() {
                 *waker = Some(context.waker().clone());
                 return Poll::Pending;
@@ -70,8 +67,9 @@ impl Chores {
         })
     }
 
-    pub fn clear(&self) {
-        *self.0.lock() = Default::default();
+    /// Drops the chores that are queued, and all later ones.
+    pub fn close(&self) {
+        let _queued = self.0.lock().take();
     }
 
     /// A waker that has the link to `peer` served.

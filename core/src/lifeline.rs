@@ -15,7 +15,6 @@
 
 use std::{
     collections::BTreeSet,
-    future::pending,
     io::{self, Write},
     sync::Arc,
     time::Duration,
@@ -36,9 +35,10 @@ use tokio::{
 /// A rank that cannot reach the launcher seems never to join, so the job gets this long to form anyway.
 const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(1);
 
-/// A connection to the launcher that started this rank.
+/// A connection to the launcher that started this rank. By default there is none, and nothing is heard.
+#[derive(Default)]
 pub struct Lifeline {
-    stream: os::LocalStream,
+    stream: Option<os::LocalStream>,
     rank: usize,
     blamed: Mutex<BTreeSet<usize>>,
     heard: Arc<Heard>,
@@ -73,35 +73,34 @@ impl Lifeline {
             let (watched, heard) = (stream.try_clone()?, Arc::<Heard>::default());
             [&stream, &watched].into_iter().for_each(fork::close_in_children);
             tokio::spawn(listen(tokio::net::TcpStream::from_std(watched)?, rank, heard.clone()));
-            Ok(Self { stream, rank, blamed: Mutex::default(), heard })
+            Ok(Self { stream: Some(stream), rank, blamed: Mutex::default(), heard })
         };
         connect().inspect_err(|error| log!(DEBUG, "cannot reach the launcher: {error}")).ok()
     }
 
     /// Runs `joining`, unless it turns out to wait for a rank that has ended.
     pub(crate) async fn watch_over<T>(
-        launcher: Option<&Self>,
+        &self,
         joining: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
         let futile = async {
-            let Some(launcher) = launcher else { return pending().await };
-            let absent = *launcher.heard.absent.wait().await;
+            let absent = *self.heard.absent.wait().await;
             time::sleep(BENEFIT_OF_DOUBT).await;
-            launcher.explain_absence(absent)
+            self.explain_absence(absent)
         };
         let outcome = tokio::select! {
             biased;
             outcome = joining => outcome,
             error = futile => return Err(error),
         };
-        let Some(launcher) = launcher else { return outcome };
-        match (outcome, launcher.heard.absent.get()) {
+
+        match (outcome, self.heard.absent.get()) {
             // Those that heard of it sooner have hung up, which is only a consequence.
             (Err(error), Some(&absent)) if error.kind() == ErrorKind::Join => {
-                let absence = launcher.explain_absence(absent);
+                let absence = self.explain_absence(absent);
                 Err(rankwire_base::error::with_remark(&absence, &format!("Meanwhile, {error}")))
             }
-            (outcome, _) => outcome.inspect(|_| os::tell(&launcher.stream, b"joined\n")),
+            (outcome, _) => outcome.inspect(|_| self.tell("joined".into())),
         }
     }
 
@@ -116,17 +115,14 @@ impl Lifeline {
 
     /// Lets the launcher name the rank that failed first, whichever exits first.
     pub(crate) fn blame(&self, culprit: usize) {
-        if self.blamed.lock().insert(culprit) {
-            os::tell(&self.stream, format!("blames {culprit}\n").as_bytes());
+        if self.stream.is_some() && self.blamed.lock().insert(culprit) {
+            self.tell(format!("blames {culprit}"));
         }
     }
 
-    pub(crate) fn report_address(&self, rank: usize, address: &str) {
-        os::tell(&self.stream, format!("listens {rank} {address}\n"));
-    }
-
-    pub(crate) fn report_dropped(&self, rank: usize) {
-        os::tell(&self.stream, format!("dropped {rank}\n"));
+    /// Writes one of the rank's lines.
+    pub(crate) fn tell(&self, line: String) {
+        self.stream.as_ref().inspect(|stream| os::tell(stream, line + "\n"));
     }
 
     /// Whether a debugger may be keeping the world rank `own` and `peer`, or any peer, from hearing each other.

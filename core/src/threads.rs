@@ -2,7 +2,11 @@
 
 use std::{any::Any, cell::Cell, io, mem};
 
-use rankwire_base::{fork::Owner, log, os};
+use rankwire_base::{
+    error::{ErrorKind, Result, error},
+    fork::Owner,
+    log, os,
+};
 use tokio::{
     runtime::{self, Handle},
     sync::oneshot,
@@ -31,14 +35,16 @@ pub fn spawn_runtime(
 }
 
 /// Runs one rank's `work` on its progress thread.
-pub fn spawn_progress_thread(work: impl Future<Output = ()> + Send + 'static) -> io::Result<()> {
+pub fn spawn_progress_thread(work: impl Future<Output = ()> + Send + 'static) -> Result<()> {
     let work = async {
         IS_PROGRESS_THREAD.set(true);
         log::never_block_this_thread();
         os::sharpen_timers();
         work.await;
     };
-    spawn_runtime("rankwire", work).map(drop)
+    let failure =
+        |cause| error(ErrorKind::Join, format!("cannot start the progress thread: {cause}"));
+    spawn_runtime("rankwire", work).map(drop).map_err(failure)
 }
 
 /// A thread for the program's code that runs unpolled. It starts on first use, and ends with this.

@@ -201,7 +201,7 @@ fn two_ranks() -> Arc<Engine> {
         first_size: 2,
     };
     let settings = Settings::new(&Variables::default()).unwrap();
-    Engine::new(&settings, Arc::new(roster), Spin::Never, None, None).0
+    Engine::new(&settings, Arc::new(roster), Spin::Never, Default::default(), None).0
 }
 
 fn receive(world: &Arc<Group>, from: Option<usize>) -> rankwire_base::error::Result<Vec<u8>> {

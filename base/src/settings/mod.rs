@@ -215,11 +215,7 @@ pub struct Settings {
 impl Settings {
     /// Whether `RANKWIRE_INTERFACES` allows this address of this host.
     pub fn allows_interface(&self, interface: &if_addrs::Interface) -> bool {
-        self.interfaces.is_empty()
-            || self.interfaces.iter().any(|allowed| match allowed {
-                Interface::Named(name) => *name == interface.name,
-                Interface::Subnet(subnet) => subnet.contains(&interface.ip()),
-            })
+        Interface::allow(&self.interfaces, interface)
     }
 
     /// Checks every variable. An error names the first bad one.

@@ -73,6 +73,17 @@ pub enum Interface {
     Subnet(IpNet),
 }
 
+impl Interface {
+    /// Whether these `entries` allow an address of this host. Without any, all are.
+    pub fn allow(entries: &[Self], interface: &if_addrs::Interface) -> bool {
+        let matches = |entry: &Self| match entry {
+            Self::Named(name) => *name == interface.name,
+            Self::Subnet(subnet) => subnet.contains(&interface.ip()),
+        };
+        entries.is_empty() || entries.iter().any(matches)
+    }
+}
+
 /// One entry of `RANKWIRE_RDMA_DEVICES`.
 #[derive(Clone, Debug)]
 pub struct RdmaDevice {

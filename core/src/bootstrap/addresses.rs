@@ -10,7 +10,7 @@ use if_addrs::Interface;
 use rankwire_base::{
     error::{ErrorKind, Result, error, invalid},
     fork, os,
-    settings::{Root, Settings},
+    settings::{self, Root, Settings},
 };
 use rankwire_codec as codec;
 use rankwire_transport_api::roster::Host;
@@ -23,7 +23,7 @@ pub(crate) fn lock_port(port: u16) -> io::Result<Box<dyn Send + Sync>> {
 }
 
 /// A bound socket that forked children do not keep.
-pub(crate) fn bind_socket(address: SocketAddr, reuse: bool) -> io::Result<Socket> {
+fn bind_socket(address: SocketAddr, reuse: bool) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
@@ -37,7 +37,19 @@ pub(crate) fn bind_socket(address: SocketAddr, reuse: bool) -> io::Result<Socket
     Ok(socket)
 }
 
-const BACKLOG: i32 = 4096;
+/// Binds the first address, or the second where the host lacks that one's family.
+pub(crate) fn bind_either(choices: [IpAddr; 2], port: u16, reuse: bool) -> io::Result<Socket> {
+    bind_socket((choices[0], port).into(), reuse).or_else(|error| match error.kind() {
+        io::ErrorKind::AddrInUse => Err(error),
+        _ => bind_socket((choices[1], port).into(), reuse),
+    })
+}
+
+pub(crate) const LOOPBACK: [IpAddr; 2] =
+    [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+pub(crate) const EVERY_ADDRESS: [IpAddr; 2] =
+    [IpAddr::V6(Ipv6Addr::UNSPECIFIED), IpAddr::V4(Ipv4Addr::UNSPECIFIED)];
+pub(crate) const BACKLOG: i32 = 4096;
 
 /// A listening socket that no runtime has taken yet.
 pub struct Listener(TcpListener);
@@ -45,8 +57,7 @@ pub struct Listener(TcpListener);
 impl Listener {
     /// Listens on loopback, on a port that the kernel picks.
     pub fn on_loopback() -> io::Result<Self> {
-        Self::bind((Ipv4Addr::LOCALHOST, 0).into(), false)
-            .or_else(|_| Self::bind((Ipv6Addr::LOCALHOST, 0).into(), false))
+        Self::bind(LOOPBACK, 0, false)
     }
 
     /// The address at which ranks on this host reach it.
@@ -54,17 +65,13 @@ impl Listener {
         let mut address = self.0.local_addr()?;
         if address.ip().is_unspecified() {
             let has_ipv4 = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).is_ok();
-            address.set_ip(if has_ipv4 {
-                Ipv4Addr::LOCALHOST.into()
-            } else {
-                Ipv6Addr::LOCALHOST.into()
-            });
+            address.set_ip(LOOPBACK[usize::from(!has_ipv4)]);
         }
         Ok(address)
     }
 
-    fn bind(address: SocketAddr, reuse: bool) -> io::Result<Self> {
-        let socket = bind_socket(address, reuse)?;
+    fn bind(choices: [IpAddr; 2], port: u16, reuse: bool) -> io::Result<Self> {
+        let socket = bind_either(choices, port, reuse)?;
         socket.set_nonblocking(true)?;
         socket.listen(BACKLOG)?;
         Ok(Self(socket.into()))
@@ -72,15 +79,11 @@ impl Listener {
 
     /// Listens on `port`: on loopback alone if the root is there, else on every address.
     fn bind_for(root: &Root, port: u16, reuse: bool) -> io::Result<Self> {
-        let choices: [IpAddr; 2] = match root.host.parse() {
-            Ok(literal) if root.is_loopback() => [literal; 2],
-            _ if root.is_loopback() => [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
-            _ => [Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()],
+        let choices = match root.is_loopback() {
+            true => root.host.parse().map_or(LOOPBACK, |literal| [literal; 2]),
+            false => EVERY_ADDRESS,
         };
-        Self::bind((choices[0], port).into(), reuse).or_else(|error| match error.kind() {
-            io::ErrorKind::AddrInUse => Err(error),
-            _ => Self::bind((choices[1], port).into(), reuse),
-        })
+        Self::bind(choices, port, reuse)
     }
 
     pub(super) fn open(settings: &Settings, root: &Root) -> Result<Self> {
@@ -124,7 +127,7 @@ pub(super) fn own_host(settings: &Settings, root: Option<&Root>) -> Result<Host>
     let (mut identity, mut addresses) = (os::host_identity(), Vec::new());
     if root.is_some_and(|root| !root.is_loopback()) {
         let all = if_addrs::get_if_addrs()?;
-        addresses = advertised(&all, |interface| settings.allows_interface(interface))?;
+        addresses = advertised(&all, &settings.interfaces)?;
         identity += &fingerprint(&all);
     }
     Ok(Host { name: os::host_name(), identity, addresses, system: os::System::OWN })
@@ -133,9 +136,10 @@ pub(super) fn own_host(settings: &Settings, root: Option<&Root>) -> Result<Host>
 /// The addresses at which other hosts may reach this one.
 pub(crate) fn advertised(
     all: &[Interface],
-    is_allowed: impl Fn(&Interface) -> bool,
+    allowed: &[settings::Interface],
 ) -> Result<Vec<IpAddr>> {
-    if !all.iter().any(&is_allowed) {
+    let is_allowed = |it: &Interface| settings::Interface::allow(allowed, it);
+    if !all.iter().any(is_allowed) {
         let names = all.iter().map(|interface| format!("{} ({})", interface.name, interface.ip()));
         let names = names.collect::<Vec<_>>().join(", ");
         return Err(invalid(format!("RANKWIRE_INTERFACES matches none of this host's: {names}")));

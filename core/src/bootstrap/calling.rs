@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use rankwire_base::{clock, os};
 use rankwire_transport_api::{os::connect, roster::Roster};
 
@@ -17,8 +17,8 @@ use super::{
 };
 use crate::engine::DialError;
 
-/// What became of each address. No error means that somebody else answered.
-pub(super) type Tried = Vec<(SocketAddr, Option<io::Error>)>;
+/// What became of each address.
+pub(super) type Tried = Vec<(SocketAddr, Refusal)>;
 
 pub(super) struct Race<'a> {
     credentials: &'a Credentials,
@@ -36,23 +36,24 @@ impl<'a> Race<'a> {
         self.handshakes.load(Ordering::Relaxed) > 0
     }
 
-    /// Keeps the first connection whose far end proves to be `peer`.
-    pub async fn run(&self, peer: usize, addresses: &[SocketAddr]) -> Result<Conversation, Tried> {
-        let mut attempts = FuturesUnordered::new();
-        for &address in addresses {
-            attempts.push(async move {
-                (address, clock::timeout(self.timeout, self.attempt(address)).await)
-            });
-        }
+    /// Keeps the first connection whose far end proves to be `peer`, or else any rank.
+    pub async fn run(
+        &self,
+        peer: Option<usize>,
+        addresses: &[SocketAddr],
+    ) -> Result<Conversation, Tried> {
+        let attempt = |&address| {
+            clock::timeout(self.timeout, self.attempt(address)).map(move |it| (address, it))
+        };
+        let mut attempts: FuturesUnordered<_> = addresses.iter().map(attempt).collect();
         let mut tried = Vec::new();
         while let Some((address, outcome)) = attempts.next().await {
-            let error = match outcome {
-                Ok(Ok((conversation, rank))) if rank == peer => return Ok(conversation),
-                Ok(Err(Refusal::Io(error))) => Some(error),
-                Ok(_) => None,
-                Err(_) => Some(io::ErrorKind::TimedOut.into()),
-            };
-            tried.push((address, error));
+            match outcome.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+                Ok((conversation, rank)) if peer.is_none_or(|peer| peer == rank) => {
+                    return Ok(conversation);
+                }
+                other => tried.push((address, other.err().unwrap_or(Refusal::NotRankwire))),
+            }
         }
         Err(tried)
     }
@@ -94,17 +95,18 @@ fn is_down(addresses: &[IpAddr]) -> bool {
 pub(super) fn judge(tried: &Tried, roster: &Roster, rank: usize, peer: usize) -> DialError {
     use io::ErrorKind::*;
     let (ours, theirs) = (roster.host_of(rank), roster.host_of(peer));
-    let any = |kinds: &[io::ErrorKind]| {
-        tried.iter().any(|(_, error)| error.as_ref().is_some_and(|e| kinds.contains(&e.kind())))
+    let errors = || {
+        tried.iter().filter_map(|(_, it)| if let Refusal::Io(it) = it { Some(it) } else { None })
     };
+    let any = |kinds: &[io::ErrorKind]| errors().any(|it| kinds.contains(&it.kind()));
     // An address that this host has too, such as a container bridge's, says nothing of the peer.
-    let absent = tried.iter().any(|(address, error)| {
+    let absent = tried.iter().any(|(address, it)| {
         !ours.addresses.contains(&address.ip())
-            && error.as_ref().is_none_or(|error| error.kind() == ConnectionRefused)
+            && (it.is_absence() || !matches!(it, Refusal::Io(_)))
     });
     let results = tried.iter().map(|(address, error)| match error {
-        Some(error) => format!("{address}: {}", explain(error, roster.members.len())),
-        None => format!("{address}: another program answered"),
+        Refusal::Io(error) => format!("{address}: {}", explain(error, roster.members.len())),
+        _ => format!("{address}: another program answered"),
     });
     let results = results.collect::<Vec<_>>().join("; ");
     let remedy = match theirs.system {
@@ -123,7 +125,7 @@ pub(super) fn judge(tried: &Tried, roster: &Roster, rank: usize, peer: usize) ->
         || any(&[NetworkUnreachable, NetworkDown]) && is_down(&ours.addresses)
     {
         DialError::Silent(format!("{results}. It may be stopped, or its host down. {remedy}"))
-    } else if tried.iter().any(|(_, error)| error.as_ref().is_some_and(os::is_out_of_descriptors)) {
+    } else if errors().any(os::is_out_of_descriptors) {
         DialError::Failed(results)
     } else {
         DialError::Failed(format!(

@@ -47,24 +47,32 @@ struct Hello {
     key: Key,
 }
 
-/// Why the other end was not accepted.
+/// Why a call came to nothing, at either end.
 #[derive(Debug)]
-pub(super) enum Refusal {
+pub enum Refusal {
+    /// Another try may work.
     Io(io::Error),
+    /// The listener cannot accept, for this reason.
+    Overloaded(String),
+    /// The other end is no rank at all.
     NotRankwire,
     /// It has another handshake, so nothing shows whether it belongs to this job.
     Release,
+    /// It has another secret.
     Secret,
-    Job {
-        theirs: String,
-        ours: String,
-    },
+    /// Its job has the first of these names, and this rank's the second.
+    Job(String, String),
+    /// It has this version of the protocol.
     Version(u32),
-    /// Of these two ranks, only one has `RANKWIRE_ENCRYPT=0`.
-    Encryption {
-        with: usize,
-        without: usize,
-    },
+    /// Of these two ranks, only the second has `RANKWIRE_ENCRYPT=0`.
+    Encryption(usize, usize),
+}
+
+impl Refusal {
+    /// Whether nothing listens there.
+    pub(super) fn is_absence(&self) -> bool {
+        matches!(self, Self::Io(error) if error.kind() == io::ErrorKind::ConnectionRefused)
+    }
 }
 
 impl From<io::Error> for Refusal {
@@ -78,6 +86,7 @@ impl fmt::Display for Refusal {
         const REBUILD: &str = "Build every rank with the same release of Rankwire";
         match self {
             Self::Io(error) => error.fmt(formatter),
+            Self::Overloaded(reason) => reason.fmt(formatter),
             Self::NotRankwire => {
                 write!(formatter, "the program there does not speak Rankwire's protocol")
             }
@@ -85,7 +94,7 @@ impl fmt::Display for Refusal {
             Self::Secret => {
                 write!(formatter, "the two ends have different secrets. {}", secret::remedy())
             }
-            Self::Job { theirs, ours } => write!(
+            Self::Job(theirs, ours) => write!(
                 formatter,
                 "the other end has RANKWIRE_JOB={theirs:?} and this rank has {ours:?}, \
                  so one of them belongs to another job or an earlier attempt"
@@ -95,7 +104,7 @@ impl fmt::Display for Refusal {
                 "the other end speaks protocol version {theirs} and this rank {PROTOCOL_VERSION}. \
                  {REBUILD}"
             ),
-            Self::Encryption { with, without } => write!(
+            Self::Encryption(with, without) => write!(
                 formatter,
                 "rank {without} has RANKWIRE_ENCRYPT=0 and rank {with} does not. \
                  Give every rank the same"
@@ -179,11 +188,11 @@ async fn introduce(
     if ![rank, theirs.rank].contains(&OBSERVER) {
         let is_nameless = |hello: &Hello| hello.rank == NEWCOMER && hello.job.is_empty();
         if theirs.job != ours.job && !is_nameless(&theirs) && !is_nameless(&ours) {
-            return Err(Refusal::Job { theirs: theirs.job, ours: ours.job });
+            return Err(Refusal::Job(theirs.job, ours.job));
         }
         if theirs.encrypts != encrypts {
             let (with, without) = if encrypts { (rank, theirs.rank) } else { (theirs.rank, rank) };
-            return Err(Refusal::Encryption { with, without });
+            return Err(Refusal::Encryption(with, without));
         }
     }
     let key = if is_caller { theirs.key } else { ours.key };

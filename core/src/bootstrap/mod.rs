@@ -1,6 +1,6 @@
 //! Forming a job, and connecting its ranks over authenticated sockets.
 
-mod addresses;
+pub(crate) mod addresses;
 mod calling;
 mod conversation;
 mod crowding;
@@ -37,7 +37,6 @@ use crate::{
 };
 
 pub use addresses::Listener;
-pub(crate) use addresses::{advertised, bind_socket, lock_port};
 
 pub use observer::observe;
 pub use secret::{generate as fresh_secret, per_user_file as secret_file};
@@ -61,7 +60,7 @@ pub async fn join(
     let transports = allowed(&settings, transports)?;
 
     let (mut joined, outcome) = oneshot::channel();
-    let spawned = spawn_progress_thread(async move {
+    spawn_progress_thread(async move {
         let started = tokio::select! {
             started = start(settings, transports, listener) => started,
             () = joined.closed() => return,
@@ -78,9 +77,6 @@ pub async fn join(
             }
             Err(error) => drop(joined.send(Err(error))),
         }
-    });
-    spawned.map_err(|cause| {
-        error(ErrorKind::Join, format!("cannot start the progress thread: {cause}"))
     })?;
     outcome
         .await
@@ -92,7 +88,7 @@ async fn start(
     transports: Vec<Arc<dyn Transport>>,
     listener: Option<Listener>,
 ) -> Result<(Arc<Engine>, Option<Welcome>, impl Future<Output = ()>)> {
-    let launcher = Lifeline::connect(&settings);
+    let launcher = Lifeline::connect(&settings).unwrap_or_default();
     os::allow_descriptors(SPARE_DESCRIPTORS + 4 * settings.size as u64);
     let is_newcomer = settings.members.is_some();
     let mut recorder = if is_newcomer { None } else { Recorder::new(&settings, &os::host_name())? };
@@ -116,7 +112,7 @@ async fn start(
     }
     let (roster, listener, welcome) = if is_newcomer {
         let applying = newcomer::apply(&settings, &credentials, shares_memory);
-        let (welcome, job, listener) = Lifeline::watch_over(launcher.as_ref(), applying).await?;
+        let (welcome, job, listener) = launcher.watch_over(applying).await?;
         (settings.rank, settings.size) = (welcome.rank, welcome.roster.members.len());
         (credentials.rank, credentials.job) = (welcome.rank, job);
         os::allow_descriptors(SPARE_DESCRIPTORS + 4 * settings.size as u64);
@@ -124,11 +120,11 @@ async fn start(
         (Arc::new(welcome.roster.clone()), Some(listener), Some(welcome))
     } else {
         let meeting = rendezvous::meet(&settings, &credentials, shares_memory, listener);
-        let (roster, listener) = Lifeline::watch_over(launcher.as_ref(), meeting).await?;
+        let (roster, listener) = launcher.watch_over(meeting).await?;
         (Arc::new(roster), listener, None)
     };
-    if let Some(launcher) = launcher.as_ref().filter(|_| listener.is_some()) {
-        launcher.report_address(settings.rank, &roster.address_of(settings.rank));
+    if listener.is_some() {
+        launcher.tell(format!("listens {} {}", settings.rank, roster.address_of(settings.rank)));
     }
     let spin = if roster.members[settings.rank].is_crowded() { Spin::Yield } else { Spin::Busy };
     let timeout = settings.peer_timeout;

@@ -6,7 +6,7 @@ use rankwire_base::settings::{Encryption, Settings};
 use rankwire_transport_api::link::{Link, Pair, Setup, Transport};
 use serde::{Deserialize, Serialize};
 
-use super::conversation::Conversation;
+use super::conversation::{Conversation, Line};
 use crate::route::{Choice, Protection, Rejection};
 
 /// What one end says of a transport in its build.

@@ -12,7 +12,7 @@ use tokio::{net::TcpListener, time};
 
 use super::{
     addresses::{self, Listener},
-    conversation::Conversation,
+    conversation::{Conversation, Line},
     handshake::{Credentials, Refusal},
     rendezvous::reach,
     request::Request,

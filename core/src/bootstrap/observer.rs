@@ -9,6 +9,7 @@ use rankwire_base::{
 };
 
 use super::{
+    conversation::Line,
     handshake::{Credentials, OBSERVER, Refusal},
     rendezvous::reach,
     request::Request,
@@ -41,7 +42,7 @@ pub async fn observe(variables: &Variables) -> Result<Survey> {
     outcome.map_err(|refusal| {
         let reason = match refusal {
             Refusal::Secret => "it has another secret. Set RANKWIRE_SECRET to that of its ranks".into(),
-            Refusal::Io(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
+            _ if refusal.is_absence() => {
                 "nothing listens there. Rank 0 does, from `init` until it ends, in a job of two or more".into()
             }
             other => other.to_string(),

@@ -2,17 +2,12 @@
 
 use std::{io, pin::pin};
 
-use futures_util::{
-    StreamExt,
-    stream::{self, FuturesUnordered},
-};
+use futures_util::stream;
 use rankwire_base::{
-    clock,
     error::{ErrorKind, Result, error, invalid},
     settings::{Root, Settings},
 };
-use rankwire_transport_api::{os::connect, roster::Roster};
-use serde::{Serialize, de::DeserializeOwned};
+use rankwire_transport_api::roster::Roster;
 use tokio::net::TcpListener;
 
 use super::{
@@ -21,7 +16,7 @@ use super::{
     conversation::Conversation,
     handshake::{self, Credentials, Refusal},
     lobby::Lobby,
-    tree::{self, Application, Contact, Line, Rebuff, Venue},
+    tree::{self, Application, Contact, Venue},
 };
 
 pub(super) async fn meet(
@@ -45,8 +40,8 @@ pub(super) async fn meet(
     let roster = {
         let callers = stream::unfold(Lobby::new(&listener, credentials), |mut lobby| async move {
             let caller = match lobby.next().await {
-                Ok(admission) => admission.map_err(Rebuff::from),
-                Err(error) => Err(Rebuff::Overloaded(calling::explain(&error, settings.size))),
+                Ok(admission) => admission,
+                Err(error) => Err(Refusal::Overloaded(calling::explain(&error, settings.size))),
             };
             Some((caller, lobby))
         });
@@ -59,31 +54,6 @@ pub(super) async fn meet(
     Ok((roster, Some(listener)))
 }
 
-impl From<Refusal> for Rebuff {
-    fn from(refusal: Refusal) -> Self {
-        let reason = refusal.to_string();
-        match refusal {
-            Refusal::Io(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
-                Self::Absent(reason)
-            }
-            Refusal::Io(_) => Self::Interrupted(reason),
-            Refusal::NotRankwire => Self::Stranger(reason),
-            Refusal::Version(_) | Refusal::Encryption { .. } => Self::Conflict(reason),
-            _ => Self::Foreign(reason),
-        }
-    }
-}
-
-impl Line for Conversation {
-    async fn say(&mut self, message: &(impl Serialize + Sync)) -> io::Result<()> {
-        Conversation::say(self, message).await
-    }
-
-    async fn hear<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        Conversation::hear(self).await
-    }
-}
-
 struct Dialer<'a> {
     root: &'a Root,
     credentials: &'a Credentials,
@@ -92,31 +62,23 @@ struct Dialer<'a> {
 impl Venue for Dialer<'_> {
     type Line = Conversation;
 
-    async fn call_root(&self) -> Result<Conversation, Rebuff> {
-        Ok(reach(self.root, self.credentials).await?)
+    async fn call_root(&self) -> Result<Conversation, Refusal> {
+        reach(self.root, self.credentials).await
     }
 
     async fn call(&self, contact: &Contact) -> Option<Conversation> {
         let race = Race::new(self.credentials, handshake::TIMEOUT);
-        race.run(contact.rank, &contact.addresses).await.ok()
+        race.run(Some(contact.rank), &contact.addresses).await.ok()
     }
 }
 
 /// Tries all of the root's addresses at once.
 pub(super) async fn reach(root: &Root, credentials: &Credentials) -> Result<Conversation, Refusal> {
-    let attempt = async |address| {
-        let calling = async { handshake::call(connect(address).await?, credentials).await };
-        clock::timeout(handshake::TIMEOUT, calling).await?
-    };
-    let mut attempts: FuturesUnordered<_> =
-        root.addresses().await?.into_iter().map(attempt).collect();
-    let mut failure = Refusal::Io(io::Error::other("its name has no address"));
-    while let Some(outcome) = attempts.next().await {
-        match outcome {
-            Ok((conversation, _)) => return Ok(conversation),
-            Err(refusal) if matches!(failure, Refusal::Io(_)) => failure = refusal,
-            Err(_) => {}
-        }
-    }
-    Err(failure)
+    let (race, addresses) = (Race::new(credentials, handshake::TIMEOUT), root.addresses().await?);
+    race.run(None, &addresses).await.map_err(|tried| {
+        // What a program has answered says more than that nothing did.
+        let failure =
+            tried.into_iter().map(|(_, it)| it).max_by_key(|it| !matches!(it, Refusal::Io(_)));
+        failure.unwrap_or_else(|| io::Error::other("its name has no address").into())
+    })
 }

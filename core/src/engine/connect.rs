@@ -8,7 +8,7 @@ use tokio::time::{self, Instant};
 
 use super::{
     Engine,
-    network::{ControlReply, ControlRequest, DialError, Network},
+    network::{ControlReply, ControlRequest, DialError},
 };
 use crate::{
     peer::connection::{Connection, Renewal, Status},
@@ -92,11 +92,11 @@ impl Engine {
         self.changed.notify_waiters();
     }
 
-    pub(super) async fn dial(self: Arc<Self>, network: Arc<dyn Network>, peer: usize) {
+    pub(super) async fn dial(self: Arc<Self>, peer: usize) {
         // The last try's failure, and when the peer was there to answer it.
         let mut trouble = (None, SILENT.to_owned());
         let limit = self.peer_timeout + self.peer_timeout / 8;
-        let dialing = self.keep_dialing(&*network, peer, &mut trouble);
+        let dialing = self.keep_dialing(peer, &mut trouble);
         if self.within(limit, Some(peer), dialing).await.is_ok() {
             return;
         }
@@ -112,12 +112,7 @@ impl Engine {
         self.fail_pair(peer, kind, reason);
     }
 
-    async fn keep_dialing(
-        &self,
-        network: &dyn Network,
-        peer: usize,
-        trouble: &mut (Option<Instant>, String),
-    ) {
+    async fn keep_dialing(&self, peer: usize, trouble: &mut (Option<Instant>, String)) {
         loop {
             let is_claimed = match self.peers.lock(peer).connection.status {
                 Status::Up | Status::Gone(_) => return,
@@ -129,9 +124,9 @@ impl Engine {
                     return self.on_left(peer);
                 }
                 let begun = Instant::now();
-                match network.dial(self, peer).await {
+                match self.network().dial(self, peer).await {
                     Ok(()) => return,
-                    Err(DialError::Absent) => self.inquire(network, peer).await,
+                    Err(DialError::Absent) => self.inquire(peer).await,
                     Err(DialError::Interrupted(reason))
                         if begun.elapsed() < self.peer_timeout / 2 =>
                     {
@@ -187,13 +182,13 @@ impl Engine {
     }
 
     /// Finds out whether an absent peer left or died.
-    async fn inquire(&self, network: &dyn Network, peer: usize) {
+    async fn inquire(&self, peer: usize) {
         for other in self.ring_before(peer).take_while(|&rank| rank != self.rank()) {
             if self.is_gone(peer) {
                 break;
             }
             if !self.has_given_up(other)
-                && let Some(reply) = self.ask(network, other, || ControlRequest::Inquire).await
+                && let Some(reply) = self.ask(other, ControlRequest::Inquire).await
             {
                 let is_staying = reply.staying;
                 self.hear(reply);
@@ -202,7 +197,7 @@ impl Engine {
                 }
             }
         }
-        if self.is_walled_off(network, peer).await {
+        if self.is_walled_off(peer).await {
             let trouble = "calls between the two are refused, though other ranks reach it. \
             If a firewall is in the way, open a range of ports and name it in RANKWIRE_PORTS";
             return self.give_up_on(peer, trouble);

@@ -3,7 +3,11 @@
 //! A send or a receive knows whom it waits for. A collective may wait for a rank that only waits
 //! itself, so one member, the lowest that answers, asks all the others whether they have made the call.
 
-use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use futures_util::{StreamExt, stream};
 use rankwire_base::{clock, error::Cause};
@@ -11,12 +15,12 @@ use tokio::time;
 
 use super::{
     Engine,
-    network::{ASKED_AT_ONCE, ControlReply, ControlRequest, Network},
+    network::{ASKED_AT_ONCE, ControlReply, ControlRequest},
 };
 use crate::{
     activity::{Activity, Deadline, Name, Site},
-    chores::Chore,
     protocol::{CallId, ledger::Break},
+    survey::Wait,
 };
 
 /// A rank that takes longer to answer is late too.
@@ -68,18 +72,17 @@ impl Engine {
         for communicator in self.all_communicators() {
             communicator.wake_channels();
             let overdue = communicator.newly_overdue(self.now.load(Relaxed));
-            overdue.into_iter().for_each(|call| self.peers.chores.push(Chore::Expire(call)));
+            overdue.into_iter().for_each(|call| self.start_task(|engine| engine.expire(call)));
         }
     }
 
     /// Fails a collective or a round once it is known who is late, unless it ends first.
-    pub(super) async fn expire(&self, network: &dyn Network, call: CallId) {
+    async fn expire(self: Arc<Self>, call: CallId) {
         let Some(communicator) = self.communicator(call.group) else { return };
         for &arbiter in communicator.members().iter().filter(|&&rank| !self.is_gone(rank)) {
             let mut pause = Duration::from_millis(2);
             while communicator.is_waiting_in(call) {
-                let Some(reply) =
-                    self.ask_briefly(network, arbiter, || ControlRequest::WhoIsLate(call)).await
+                let Some(reply) = self.ask_briefly(arbiter, ControlRequest::WhoIsLate(call)).await
                 else {
                     break;
                 };
@@ -88,11 +91,8 @@ impl Engine {
                         return communicator.fail_round(call.number, cause);
                     }
                     Some(cause) => {
-                        return self.break_group(Break {
-                            group: call.group,
-                            from: call.number,
-                            cause,
-                        });
+                        let CallId { group, number: from, .. } = call;
+                        return self.break_group(Break { group, from, cause });
                     }
                     None if reply.explains => time::sleep(pause).await,
                     None => break,
@@ -104,14 +104,13 @@ impl Engine {
 
     pub(super) async fn ask_briefly(
         &self,
-        network: &dyn Network,
         peer: usize,
-        request: impl Fn() -> ControlRequest,
+        request: ControlRequest,
     ) -> Option<ControlReply> {
         if peer == self.rank() {
-            return Some(self.answer(request()));
+            return Some(self.answer(request));
         }
-        clock::timeout(PATIENCE, self.ask(network, peer, request)).await.ok()?
+        clock::timeout(PATIENCE, self.ask(peer, request)).await.ok()?
     }
 
     /// Answers [`ControlRequest::WhoIsLate`]: whether this rank looks into it, and what it has found.
@@ -124,21 +123,21 @@ impl Engine {
         if has_group {
             findings.push_front((call, None));
             findings.truncate(FINDINGS_KEPT);
-            self.peers.chores.push(Chore::FindLate(call));
+            self.start_task(|engine| engine.find_late(call));
         }
         (has_group, None)
     }
 
-    pub(super) async fn find_late(&self, network: &dyn Network, call: CallId) {
+    async fn find_late(self: Arc<Self>, call: CallId) {
         let Some(members) = self.communicator(call.group).map(|it| it.members()) else { return };
-        let first = self.late_among(network, call, members.to_vec()).await;
+        let first = self.late_among(call, members.to_vec()).await;
         // Other calls time out just now too, so a rank may only be between one and its next.
         let answered =
             Vec::from_iter(first.iter().filter_map(|(&rank, waits)| waits.as_ref().map(|_| rank)));
         if !answered.is_empty() {
             clock::sleep(SECOND_LOOK).await;
         }
-        let second = self.late_among(network, call, answered).await;
+        let second = self.late_among(call, answered).await;
         // The more plainly a rank waits for a late one, the better its excuse. Those with the worst are named.
         let excuse = |rank: &usize| {
             let Some(earlier) = first.get(rank)? else { return Some(0) };
@@ -160,23 +159,13 @@ impl Engine {
     }
 
     /// Those of `ranks` that have not made the call, each with its [`Waits`] if it has answered.
-    async fn late_among(
-        &self,
-        network: &dyn Network,
-        call: CallId,
-        ranks: Vec<usize>,
-    ) -> BTreeMap<usize, Option<Waits>> {
+    async fn late_among(&self, call: CallId, ranks: Vec<usize>) -> BTreeMap<usize, Option<Waits>> {
         let ask = async |rank| {
-            let reply = self.ask_briefly(network, rank, || ControlRequest::HasMade(call)).await;
+            let reply = self.ask_briefly(rank, ControlRequest::HasMade(call)).await;
             let is_late = !self.is_gone(rank) && reply.as_ref().is_none_or(|it| !it.is_so);
-            let waits = reply.and_then(|it| it.report).map(|report| {
-                report
-                    .waits
-                    .into_iter()
-                    .filter(|it| it.rank.is_some() || it.polled)
-                    .map(|it| it.rank)
-                    .collect()
-            });
+            let awaited = |wait: &Wait| (wait.rank.is_some() || wait.polled).then_some(wait.rank);
+            let waits =
+                reply.and_then(|it| Some(it.report?.waits.iter().filter_map(awaited).collect()));
             is_late.then_some((rank, waits))
         };
         let asking: Vec<_> =

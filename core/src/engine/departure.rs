@@ -16,7 +16,7 @@ use rankwire_base::{clock, log};
 
 use super::{
     Engine,
-    network::{ControlReply, ControlRequest, Network},
+    network::{ControlReply, ControlRequest},
 };
 use crate::{
     attempt::Step,
@@ -73,12 +73,12 @@ impl Engine {
         theirs.breaks.into_iter().for_each(|news| self.break_group(news));
     }
 
-    async fn hand_over(&self, network: &dyn Network) {
+    async fn hand_over(&self) {
         for heir in self.ring_before(self.rank()) {
             while !self.is_gone(heir) {
                 let inherited = self.membership.lock().inherited;
-                let request = || ControlRequest::HandOver(self.membership.lock().ledger.clone());
-                let Some(reply) = self.ask(network, heir, request).await else { break };
+                let request = ControlRequest::HandOver(self.membership.lock().ledger.clone());
+                let Some(reply) = self.ask(heir, request).await else { break };
                 // What this rank inherited in the meantime has to be handed on too.
                 if reply.keeps && self.membership.lock().inherited == inherited {
                     return self.membership.lock().has_handed_over = true;
@@ -94,12 +94,12 @@ impl Engine {
     }
 
     /// A rank that has not heard that it was given up would take this one's end for a death, and go on.
-    async fn dismiss_the_latest(&self, network: &dyn Network) {
+    async fn dismiss_the_latest(&self) {
         let Ledger { mut lost, ended, .. } = self.membership.lock().ledger.clone();
         lost.retain(|rank, _| {
             !ended.contains(rank) && self.peers.lock(*rank).connection.lingers > 0
         });
-        join_all(lost.into_values().map(|cause| self.dismiss(network, cause))).await;
+        join_all(lost.into_values().map(|cause| self.dismiss(cause))).await;
     }
 
     /// It is the last that `peer` hears.
@@ -114,7 +114,7 @@ impl Engine {
         out.is_open = false;
     }
 
-    pub(super) async fn leave(self: Arc<Self>, network: Arc<dyn Network>) {
+    pub(super) async fn leave(&self) {
         self.peers.is_leaving.store(true, SeqCst);
         self.peers.connected().into_iter().for_each(|peer| self.say_farewell(peer));
         if self.exclusion().is_none() {
@@ -125,10 +125,10 @@ impl Engine {
         let links_closed = self.until(|| (!self.peers.known().any(is_open)).then_some(()));
         let handing_over = async {
             self.warned().await;
-            self.hand_over(&*network).await;
+            self.hand_over().await;
         };
         let leaving = async {
-            tokio::join!(links_closed, handing_over, self.dismiss_the_latest(&*network));
+            tokio::join!(links_closed, handing_over, self.dismiss_the_latest());
             // A link that was still being made may have fallen back.
             self.warned().await;
         };
@@ -193,14 +193,14 @@ impl Engine {
     }
 
     /// Whether this rank or `peer` is done with the job, so that the caller is there for the next.
-    pub(crate) async fn is_moving_on(&self, network: &dyn Network, peer: usize) -> bool {
+    pub(crate) async fn is_moving_on(&self, peer: usize) -> bool {
         if !self.has_groups() {
             return true;
         }
         if peer == self.rank() || peer >= self.peers.size() {
             return false;
         }
-        self.is_gone(peer) || !self.is_staying(network, peer).await
+        self.is_gone(peer) || !self.is_staying(peer).await
     }
 
     /// Waits until this rank has left the job, if it begins to within `patience`. Returns whether it has.

@@ -57,7 +57,7 @@ impl Drop for Registration {
     fn drop(&mut self) {
         running().retain(|(_, chores)| !Arc::ptr_eq(chores, &self.chores));
         // A latch may have been queued just before.
-        self.chores.clear();
+        self.chores.close();
     }
 }
 

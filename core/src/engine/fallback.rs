@@ -3,19 +3,16 @@
 //! The first rank that would warn asks an arbiter whether another has. That is rank 0, or whoever
 //! has inherited its ledger.
 
-use std::{iter, mem};
+use std::{iter, mem, sync::Arc};
 
 use rankwire_base::{clock, log};
 
 use super::{
     Engine,
     membership::Membership,
-    network::{CONTROL_TIMEOUT, ControlRequest, Network},
+    network::{CONTROL_TIMEOUT, ControlRequest},
 };
-use crate::{
-    chores::Chore,
-    route::{Choice, Rejection},
-};
+use crate::route::{Choice, Rejection};
 
 impl Engine {
     /// Has the job warned of an unexpected fall-back. The pair's lower rank sees to that.
@@ -25,23 +22,23 @@ impl Engine {
         let is_first = !membership.is_warning && !membership.ledger.warned_of_fallback;
         if is_first && self.rank() < peer && !reasons.is_empty() {
             membership.is_warning = true;
-            self.peers.chores.push(Chore::Warn(format!(
+            let warning = format!(
                 "{} and {} fall back to {}: {}. Other pairs may too: `Comm::route` tells",
                 self.roster().describe(self.rank()),
                 self.roster().describe(peer),
                 choice.transport,
                 reasons.join("; ")
-            )));
+            );
+            self.start_task(|engine| engine.warn_once(warning));
         }
     }
 
-    pub(super) async fn warn_once(&self, network: &dyn Network, warning: &str) {
+    async fn warn_once(self: Arc<Self>, warning: String) {
         let asking = async {
             let arbiters = iter::once(0).chain(self.ring_before(0));
             for arbiter in arbiters.take_while(|&arbiter| arbiter != self.rank()) {
                 if !self.is_gone(arbiter)
-                    && let Some(answer) =
-                        self.ask(network, arbiter, || ControlRequest::FellBack).await
+                    && let Some(answer) = self.ask(arbiter, ControlRequest::FellBack).await
                     && (answer.keeps || !answer.explains)
                 {
                     return answer.explains;

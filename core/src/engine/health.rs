@@ -8,17 +8,16 @@
 
 use std::{io, mem, pin::pin, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
 use rankwire_base::{
     clock,
     error::{Cause, ErrorKind},
 };
-use rankwire_transport_api::BoxFuture;
+
 use tokio::time::{self, MissedTickBehavior};
 
 use super::{
     Engine,
-    network::{CONTROL_TIMEOUT, ControlRequest, DialError, Network},
+    network::{CONTROL_TIMEOUT, ControlRequest, DialError},
 };
 use crate::{
     attempt::Patience,
@@ -42,13 +41,6 @@ pub(super) struct Beats {
     pub stall: u32,
 }
 
-/// The peers to ask on a new connection.
-#[derive(Default)]
-struct Suspects {
-    silent: Vec<usize>,
-    blind: Vec<usize>,
-}
-
 impl Beats {
     pub fn new(peer_timeout: Duration, stall_warning: Duration) -> Self {
         let length = (peer_timeout / 8).min(stall_warning / 4).clamp(SHORTEST_BEAT, LONGEST_BEAT);
@@ -65,26 +57,18 @@ impl Beats {
 }
 
 impl Engine {
-    pub(super) async fn watch_health(self: Arc<Self>, network: Arc<dyn Network>) {
+    pub(super) async fn watch_health(self: Arc<Self>) {
         self.note_beat();
         let mut beat =
             time::interval_at(time::Instant::now() + self.beats.length, self.beats.length);
         beat.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut errands = FuturesUnordered::<BoxFuture<'_, ()>>::new();
         loop {
-            tokio::select! {
-                biased;
-                Some(()) = errands.next() => {}
-                _ = beat.tick() => {
-                    let (suspects, stalled) = (self.beat(), self.age_waits());
-                    errands.extend(suspects.silent.into_iter().map(|peer| Box::pin(self.probe(&*network, peer)) as _));
-                    errands.extend(suspects.blind.into_iter().map(|peer| Box::pin(self.look_for_end(&*network, peer)) as _));
-                    if stalled {
-                        errands.push(Box::pin(self.report_stall(&*network)));
-                    }
-                    self.recorder.iter().for_each(|recorder| recorder.flush());
-                }
+            beat.tick().await;
+            self.beat();
+            if self.age_waits() {
+                self.start_task(Self::report_stall);
             }
+            self.recorder.iter().for_each(|recorder| recorder.flush());
         }
     }
 
@@ -97,9 +81,9 @@ impl Engine {
     ) -> io::Result<T> {
         let mut waiting = pin!(waiting);
         loop {
-            let was_debugging = self.is_debugging(peer);
+            let was_debugging = self.lifeline.is_debugging(self.rank(), peer);
             match clock::timeout(span, &mut waiting).await {
-                Err(_) if was_debugging || self.is_debugging(peer) => {}
+                Err(_) if was_debugging || self.lifeline.is_debugging(self.rank(), peer) => {}
                 outcome => return outcome,
             }
         }
@@ -113,8 +97,8 @@ impl Engine {
     }
 
     /// Finds out whether it is the rank that is silent, or only the connection to it.
-    async fn probe(&self, network: &dyn Network, peer: usize) {
-        if self.ask(network, peer, || ControlRequest::Inquire).await.is_some() {
+    async fn probe(self: Arc<Self>, peer: usize) {
+        if self.ask(peer, ControlRequest::Inquire).await.is_some() {
             let mut locked = self.peers.lock(peer);
             if locked.connection.liveness.quiet_beats > self.beats.ping {
                 locked.connection.liveness.answers_elsewhere = true;
@@ -124,9 +108,10 @@ impl Engine {
     }
 
     /// Finds out whether the silence on a [blind](crate::peer::connection::Connection::is_blind) link is the peer's end.
-    async fn look_for_end(&self, network: &dyn Network, peer: usize) {
+    async fn look_for_end(self: Arc<Self>, peer: usize) {
+        let network = self.network();
         let asking =
-            clock::timeout(CONTROL_TIMEOUT, network.ask(self, peer, ControlRequest::Inquire));
+            clock::timeout(CONTROL_TIMEOUT, network.ask(&self, peer, ControlRequest::Inquire));
         if matches!(asking.await, Ok(Err(DialError::Absent)))
             && self.peers.lock(peer).connection.liveness.quiet_beats >= GRACE_BEATS
         {
@@ -161,7 +146,7 @@ impl Engine {
         };
     }
 
-    fn beat(&self) -> Suspects {
+    fn beat(&self) {
         self.note_beat();
         let (peers, timeout) = (&*self.peers, self.beats.timeout);
         let mut after = (1..peers.size()).map(|distance| (peers.rank + distance) % peers.size());
@@ -169,9 +154,9 @@ impl Engine {
             .find(|&peer| peers.gone(peer).is_none())
             .into_iter()
             .for_each(|next| peers.lock(next).connect());
-        let (mut suspects, mut is_cut_off) = (Suspects::default(), false);
+        let mut is_cut_off = false;
         for peer in peers.known().filter(|&peer| peer != peers.rank) {
-            let is_debugging = self.is_debugging(Some(peer));
+            let is_debugging = self.lifeline.is_debugging(self.rank(), Some(peer));
             let mut locked = peers.lock(peer);
             self.look_for_rails(&mut locked);
             let PeerState { connection, matching } = &mut *locked;
@@ -186,7 +171,7 @@ impl Engine {
             match quiet {
                 1 if connection.is_blind() => matching.out.tell(&Control::Ping),
                 1.. if quiet.is_multiple_of(GRACE_BEATS) && connection.is_blind() => {
-                    suspects.blind.push(peer)
+                    self.start_task(|engine| engine.look_for_end(peer))
                 }
                 _ => {}
             }
@@ -202,7 +187,7 @@ impl Engine {
                 Some(0) => matching.out.tell(&Control::Ping),
                 Some(unanswered) if unanswered >= timeout => self.time_out(locked),
                 Some(unanswered) if unanswered.is_multiple_of(self.beats.probe) => {
-                    suspects.silent.push(peer)
+                    self.start_task(|engine| engine.probe(peer))
                 }
                 _ => {}
             }
@@ -227,7 +212,6 @@ impl Engine {
             }
         }
         self.break_groups_with_losses();
-        suspects
     }
 
     fn time_out(&self, mut locked: Locked<'_>) {

@@ -18,10 +18,7 @@ use rankwire_base::{
 };
 use tokio::{sync::oneshot, time};
 
-use super::{
-    Engine, Newcomer, Welcome,
-    network::{ControlRequest, Network},
-};
+use super::{Engine, Newcomer, Welcome, network::ControlRequest};
 use crate::{
     communicator::Communicator,
     peer::connection::Status,
@@ -133,10 +130,9 @@ impl Engine {
     }
 
     /// Tells the origin of `cause` that it is left out. If it takes that in, it has ended its part.
-    pub(super) async fn dismiss(&self, network: &dyn Network, cause: Cause) {
+    pub(crate) async fn dismiss(&self, cause: Cause) {
         let Some(peer) = cause.origin else { return };
-        let reply =
-            self.ask_briefly(network, peer, || ControlRequest::Dismiss(cause.clone())).await;
+        let reply = self.ask_briefly(peer, ControlRequest::Dismiss(cause)).await;
         reply.into_iter().for_each(|reply| self.hear(reply));
     }
 

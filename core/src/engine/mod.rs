@@ -24,7 +24,7 @@ mod waiter;
 
 use std::{
     panic::AssertUnwindSafe,
-    sync::{Arc, atomic::AtomicU32},
+    sync::{Arc, OnceLock, Weak, atomic::AtomicU32},
     time::{Duration, Instant},
 };
 
@@ -65,6 +65,9 @@ pub use self::{
 
 /// One rank's end of a job.
 pub struct Engine {
+    this: Weak<Self>,
+    /// It ends with the progress thread's work, and so frees its ports.
+    network: OnceLock<Weak<dyn Network>>,
     pub(crate) peers: Arc<Peers>,
     /// The open groups, by context.
     communicators: RwLock<FxHashMap<u64, Arc<Communicator>>>,
@@ -91,7 +94,7 @@ pub struct Engine {
     runtime: Handle,
     /// Its sender is dropped once this rank has left the job.
     running: watch::Receiver<()>,
-    lifeline: Option<Lifeline>,
+    pub(crate) lifeline: Lifeline,
     devices: DevicePaths,
     /// Freed when memory runs out, so that there is some left to say so.
     spare_memory: Lock<Vec<u8>>,
@@ -110,7 +113,7 @@ impl Engine {
         roster: Arc<Roster>,
         spin: Spin,
         network: Arc<dyn Network>,
-        lifeline: Option<Lifeline>,
+        lifeline: Lifeline,
         recorder: Option<Recorder>,
     ) -> (Arc<Self>, impl Future<Output = ()> + Send + use<>) {
         let (engine, alive) = Self::new(settings, roster, spin, lifeline, recorder);
@@ -129,7 +132,7 @@ impl Engine {
         settings: &Settings,
         roster: Arc<Roster>,
         spin: Spin,
-        lifeline: Option<Lifeline>,
+        lifeline: Lifeline,
         recorder: Option<Recorder>,
     ) -> (Arc<Self>, watch::Sender<()>) {
         let peers = Arc::new(Peers::new(settings.rank, roster.clone(), settings.buffer));
@@ -137,7 +140,9 @@ impl Engine {
             .lock(peers.rank)
             .install(Box::new(Loopback::default()), (Choice::of("self"), Vec::new()));
         let (alive, running) = watch::channel(());
-        let engine = Self {
+        let engine = Arc::new_cyclic(|this| Self {
+            this: this.clone(),
+            network: OnceLock::new(),
             communicators: RwLock::new(
                 [(WORLD, Communicator::new(WORLD, peers.clone()))].into_iter().collect(),
             ),
@@ -163,8 +168,8 @@ impl Engine {
             operators: Worker::new("rankwire ops"),
             actors: Worker::new("rankwire actors"),
             peers,
-        };
-        (Arc::new(engine), alive)
+        });
+        (engine, alive)
     }
 
     /// This rank's number in the job.
@@ -229,27 +234,6 @@ impl Engine {
         {
             recorder.record(group, activity.operation, activity.site, start);
         }
-    }
-
-    /// Whether silence between this rank and `peer`, or any peer, may be a debugger's doing.
-    fn is_debugging(&self, peer: Option<usize>) -> bool {
-        self.lifeline.as_ref().is_some_and(|lifeline| lifeline.is_debugging(self.rank(), peer))
-    }
-
-    /// Tells the launcher that a call failed because of another rank.
-    pub(crate) fn blame(&self, culprit: usize) {
-        if let Some(lifeline) = self
-            .lifeline
-            .as_ref()
-            .filter(|_| culprit != self.rank() && !self.owner().in_forked_child())
-        {
-            lifeline.blame(culprit);
-        }
-    }
-
-    /// Tells the launcher that the job goes on without a rank that may still run.
-    pub(crate) fn report_dropped(&self, rank: usize) {
-        self.lifeline.iter().for_each(|lifeline| lifeline.report_dropped(rank));
     }
 
     /// `None` if the group is closed.

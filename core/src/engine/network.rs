@@ -1,6 +1,9 @@
 //! What an engine needs of the world beyond its links. The simulator stands in for it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use rankwire_base::{clock, error::Cause};
 use rankwire_transport_api::BoxFuture;
@@ -54,7 +57,7 @@ pub enum DialError {
 }
 
 /// A question that needs no link.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ControlRequest {
     /// The asker is leaving: keep this.
     HandOver(Ledger),
@@ -94,6 +97,10 @@ pub struct ControlReply {
 }
 
 impl Engine {
+    pub(super) fn network(&self) -> Arc<dyn Network> {
+        self.network.get().and_then(Weak::upgrade).expect("the tasks end before their network does")
+    }
+
     /// The ranks before `rank`, nearest first.
     pub(crate) fn ring_before(&self, rank: usize) -> impl Iterator<Item = usize> + use<> {
         let size = self.peers.size();
@@ -101,20 +108,15 @@ impl Engine {
     }
 
     /// Whether `peer` answers in time, and has yet to begin leaving.
-    pub(super) async fn is_staying(&self, network: &dyn Network, peer: usize) -> bool {
-        self.ask(network, peer, || ControlRequest::Inquire).await.is_some_and(|it| it.staying)
+    pub(super) async fn is_staying(&self, peer: usize) -> bool {
+        self.ask(peer, ControlRequest::Inquire).await.is_some_and(|it| it.staying)
     }
 
     /// `None` if `peer` does not answer in time.
-    pub(super) async fn ask(
-        &self,
-        network: &dyn Network,
-        peer: usize,
-        request: impl Fn() -> ControlRequest,
-    ) -> Option<ControlReply> {
+    pub(super) async fn ask(&self, peer: usize, request: ControlRequest) -> Option<ControlReply> {
         let asking = async {
             loop {
-                match network.ask(self, peer, request()).await {
+                match self.network().ask(self, peer, request.clone()).await {
                     Err(DialError::Interrupted(_)) => time::sleep(Duration::from_millis(1)).await,
                     answer => return answer.ok(),
                 }

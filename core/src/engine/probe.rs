@@ -7,7 +7,7 @@ use rankwire_base::clock;
 
 use super::{
     Engine,
-    network::{ControlReply, ControlRequest, Network},
+    network::{ControlReply, ControlRequest},
 };
 use crate::peer::connection::Status;
 
@@ -17,7 +17,7 @@ const PROBES_OF_EACH_KIND: usize = 2;
 
 impl Engine {
     /// Whether a rank on the host of `peer`, or on a third one, can still speak to it.
-    pub(super) async fn is_walled_off(&self, network: &dyn Network, peer: usize) -> bool {
+    pub(super) async fn is_walled_off(&self, peer: usize) -> bool {
         let host_of = |rank: usize| self.roster().members[rank].host;
         let is_open =
             matches!(self.peers.lock(peer).connection.status, Status::Dialing | Status::Up);
@@ -32,20 +32,16 @@ impl Engine {
                 .filter(move |&rank| (host_of(rank) == host_of(peer)) == is_near)
                 .take(PROBES_OF_EACH_KIND)
         };
-        let ask = |other| self.ask(network, other, move || ControlRequest::Reach(peer));
+        let ask = |other| self.ask(other, ControlRequest::Reach(peer));
         let answers: FuturesUnordered<_> = of_kind(true).chain(of_kind(false)).map(ask).collect();
         let any = answers.any(|answer| async { answer.is_some_and(|it| it.is_so) });
         clock::timeout(PATIENCE, any).await.unwrap_or(false)
     }
 
     /// Answers [`ControlRequest::Reach`].
-    pub(crate) async fn probe_for_another(
-        &self,
-        network: &dyn Network,
-        peer: usize,
-    ) -> ControlReply {
+    pub(crate) async fn probe_for_another(&self, peer: usize) -> ControlReply {
         let is_other = peer != self.rank() && peer < self.roster().members.len();
-        let has_reached = is_other && self.is_staying(network, peer).await;
+        let has_reached = is_other && self.is_staying(peer).await;
         ControlReply { is_so: has_reached, ..self.answer(ControlRequest::Inquire) }
     }
 }

@@ -11,7 +11,6 @@ use std::{
     time::Duration,
 };
 
-use futures_util::FutureExt;
 use rankwire_base::error::{Cause, ErrorKind};
 use tokio::{
     task::JoinSet,
@@ -30,49 +29,30 @@ const SHORTEST_TICK: Duration = Duration::from_millis(1);
 /// Each tick interrupts a rank that has one core, so they thin out while it keeps polling.
 const LONGEST_TICK: Duration = Duration::from_millis(4);
 
-struct Tasks {
-    engine: Arc<Engine>,
-    network: Arc<dyn Network>,
-    /// Each gives whether the rank has left with it.
-    running: JoinSet<bool>,
-}
-
-impl Tasks {
-    fn add<F: Future<Output = ()> + Send + 'static>(
-        &mut self,
-        task: impl FnOnce(Arc<Engine>, Arc<dyn Network>) -> F,
-    ) {
-        self.start(false, task);
-    }
-
-    fn start<F: Future<Output = ()> + Send + 'static>(
-        &mut self,
-        is_last: bool,
-        task: impl FnOnce(Arc<Engine>, Arc<dyn Network>) -> F,
-    ) {
-        let task = self.engine.clone().guard(task(self.engine.clone(), self.network.clone()));
-        self.running.spawn(self.network.supervise(Box::pin(task)).map(move |()| is_last));
-    }
-}
-
 impl Engine {
+    /// Has the progress thread run a task that needs the network. It is dropped once the rank has left.
+    pub(crate) fn start_task<F>(&self, task: impl FnOnce(Arc<Self>) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let engine = self.this.upgrade().expect("an engine lives in its `Arc`");
+        self.peers.chores.push(Chore::Run(Box::pin(engine.clone().guard(task(engine)))));
+    }
+
     pub(super) async fn run(
         self: Arc<Self>,
         network: Arc<dyn Network>,
         mut registration: exit::Registration,
     ) {
-        let mut tasks = Tasks { engine: self.clone(), network, running: JoinSet::new() };
-        tasks.add(async |engine, network| network.serve(engine).await);
-        tasks.add(Self::watch_health);
+        self.network.get_or_init(|| Arc::downgrade(&network));
+        self.start_task(|engine| network.clone().serve(engine));
+        self.start_task(Self::watch_health);
+        let (mut tasks, mut has_left) = (JoinSet::new(), false);
         let (mut period, mut next_tick) = (SHORTEST_TICK, None);
-        loop {
+        while !has_left {
             tokio::select! {
                 biased;
-                Some(has_left) = tasks.running.join_next() => {
-                    if has_left.unwrap_or(false) {
-                        break;
-                    }
-                }
+                Some(_) = tasks.join_next() => {}
                 () = time::sleep_until(next_tick.unwrap_or_else(Instant::now)), if next_tick.is_some() => {
                     self.catching_panics(|| self.tick());
                     let is_relaxed = self.parked.load(SeqCst) == 0 && !self.started.wants_ticks() && !self.peers.watched().is_empty();
@@ -81,7 +61,11 @@ impl Engine {
                 }
                 chores = self.peers.chores.next() => {
                     for chore in chores {
-                        self.take_up(chore, &mut tasks, &mut registration);
+                        match chore {
+                            Chore::Run(task) => _ = tasks.spawn(network.supervise(task)),
+                            Chore::End => has_left = true,
+                            chore => self.take_up(chore, &mut registration),
+                        }
                     }
                     // A link that is always ready must not starve the other tasks here.
                     tokio::task::coop::consume_budget().await;
@@ -93,7 +77,7 @@ impl Engine {
                 next_tick = Some(Instant::now() + period);
             }
         }
-        tasks.running.shutdown().await;
+        tasks.shutdown().await;
         let cause = Cause::new(ErrorKind::Closed, self.rank(), "this rank has left the job".into());
         for peer in self.peers.known() {
             self.end_pair(peer, cause.clone(), |status| matches!(status, Status::Up));
@@ -110,35 +94,25 @@ impl Engine {
         }
     }
 
-    fn take_up(&self, chore: Chore, tasks: &mut Tasks, registration: &mut exit::Registration) {
+    fn take_up(&self, chore: Chore, registration: &mut exit::Registration) {
         match chore {
             Chore::Serve(peer) => self.catching_panics(|| self.serve(peer)),
-            Chore::Dial(peer) => tasks.add(|engine, network| engine.dial(network, peer)),
-            Chore::Redial(peer) => tasks.add(|engine, network| engine.redial(network, peer)),
-            Chore::Expire(call) => {
-                tasks.add(async move |engine, network| engine.expire(&*network, call).await)
-            }
-            Chore::FindLate(call) => {
-                tasks.add(async move |engine, network| engine.find_late(&*network, call).await)
-            }
-            Chore::Dismiss(cause, done) => tasks.add(async move |engine, network| {
-                engine.dismiss(&*network, cause).await;
-                drop(done)
-            }),
-            Chore::Tick => {}
+            Chore::Dial(peer) => self.start_task(|engine| engine.dial(peer)),
+            Chore::Redial(peer) => self.start_task(|engine| engine.redial(peer)),
+            Chore::Tick | Chore::Run(_) | Chore::End => {}
             Chore::Adopt => self.started.review(false),
-            Chore::Warn(warning) => {
-                tasks.add(async move |engine, network| engine.warn_once(&*network, &warning).await)
-            }
-            Chore::Leave => tasks.start(true, Self::leave),
+            Chore::Leave => self.start_task(async |engine| {
+                engine.clone().guard(engine.leave()).await;
+                engine.peers.chores.push(Chore::End);
+            }),
             Chore::Exit(latch) | Chore::FinishExit(latch) if !self.has_groups() => {
                 registration.hold(latch)
             }
-            Chore::Exit(latch) => tasks.add(async |engine, _| {
+            Chore::Exit(latch) => self.start_task(async |engine| {
                 engine.finish_deliveries().await;
                 engine.peers.chores.push(Chore::FinishExit(latch));
             }),
-            Chore::FinishExit(latch) => tasks.add(async |engine, _| {
+            Chore::FinishExit(latch) => self.start_task(async |engine| {
                 engine.deliver().await;
                 engine.recorder.iter().for_each(Recorder::flush);
                 drop(latch);

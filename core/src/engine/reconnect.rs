@@ -9,10 +9,7 @@ use rankwire_base::{clock, log};
 use rankwire_transport_api::link::Link;
 use tokio::time;
 
-use super::{
-    Engine,
-    network::{DialError, Network},
-};
+use super::{Engine, network::DialError};
 use crate::{
     chores::Chore,
     peer::{
@@ -45,7 +42,7 @@ impl Engine {
     pub(super) fn ask_for_renewal(&self, peer: &mut Locked<'_>) {
         if let Some(renewal) = &mut peer.connection.renewal {
             renewal.is_wanted = true;
-            self.peers.chores.push(Chore::Redial(peer.rank()));
+            self.start_task(|engine| engine.redial(peer.rank()));
         }
     }
 
@@ -88,7 +85,7 @@ impl Engine {
         self.peers.chores.push(Chore::Serve(peer));
     }
 
-    pub(super) async fn redial(self: Arc<Self>, network: Arc<dyn Network>, peer: usize) {
+    pub(super) async fn redial(self: Arc<Self>, peer: usize) {
         if self.with_renewal(peer, |it| mem::replace(&mut it.is_dialing, true)) != Some(false) {
             return;
         }
@@ -100,10 +97,10 @@ impl Engine {
             }
             if !is_claimed {
                 let limit = LONGEST_TRY.min(self.peer_timeout / 2);
-                match clock::timeout(limit, network.dial(&self, peer)).await {
+                match clock::timeout(limit, self.network().dial(&self, peer)).await {
                     Ok(Ok(())) => continue,
                     Ok(Err(DialError::Absent)) if let Some(outage) = outage => {
-                        self.confirm_end(&*network, peer, outage).await
+                        self.confirm_end(peer, outage).await
                     }
                     _ => _ = self.with_renewal(peer, |it| it.is_wanted &= it.is_claimed),
                 }
@@ -122,7 +119,7 @@ impl Engine {
     }
 
     /// The link to `peer` has broken, and a call to it has been refused.
-    async fn confirm_end(&self, network: &dyn Network, peer: usize, outage: Outage) {
+    async fn confirm_end(&self, peer: usize, outage: Outage) {
         let is_broken = || {
             self.with_renewal(peer, |it| !it.is_claimed && it.handle.outage().is_some())
                 == Some(true)
@@ -130,7 +127,7 @@ impl Engine {
         let host_of = |rank: usize| self.roster().members[rank].host;
         if host_of(peer) != host_of(self.rank()) && !self.is_gone(peer) && is_broken() {
             let (is_walled_off, ()) =
-                tokio::join!(self.is_walled_off(network, peer), clock::sleep(TIME_TO_CALL));
+                tokio::join!(self.is_walled_off(peer), clock::sleep(TIME_TO_CALL));
             if is_walled_off {
                 return;
             }

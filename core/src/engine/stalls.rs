@@ -1,6 +1,10 @@
 //! Asking every rank what it is doing: for a stall warning, and for `rankwire status`.
 
-use std::{collections::BTreeSet, sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use futures_util::{StreamExt, stream};
 use rankwire_base::log;
@@ -9,7 +13,7 @@ use tokio::time::Instant;
 
 use super::{
     Engine,
-    network::{ASKED_AT_ONCE, ControlRequest, Network},
+    network::{ASKED_AT_ONCE, ControlRequest},
 };
 use crate::{
     activity::{Awaited, Inspector},
@@ -87,14 +91,14 @@ impl Engine {
     }
 
     /// What every rank is doing.
-    pub async fn survey(&self, network: &dyn Network) -> Survey {
+    pub async fn survey(&self) -> Survey {
         let size = self.roster().members.len();
         let known = self.membership.lock().ledger.clone();
         let ask = async |rank| {
             if rank == self.rank() || known.is_gone(rank) {
                 return None;
             }
-            self.ask(network, rank, || ControlRequest::Report).await
+            self.ask(rank, ControlRequest::Report).await
         };
         let mut answers =
             stream::iter((0..size).map(ask).collect::<Vec<_>>()).buffered(ASKED_AT_ONCE);
@@ -122,18 +126,15 @@ impl Engine {
     }
 
     /// Has the stall explained, by the one rank that the lowest rank still there picks.
-    pub(super) async fn report_stall(&self, network: &dyn Network) {
+    pub(super) async fn report_stall(self: Arc<Self>) {
         let mut chosen = None;
         for arbiter in 0..self.rank() {
             if !self.is_gone(arbiter) && chosen.is_none() {
-                chosen = self
-                    .ask(network, arbiter, || ControlRequest::Stalled)
-                    .await
-                    .map(|answer| answer.explains);
+                chosen = self.ask(arbiter, ControlRequest::Stalled).await.map(|it| it.explains);
             }
         }
         if chosen.unwrap_or_else(|| self.picks_to_explain()) {
-            let explanation = self.survey(network).await.explain();
+            let explanation = self.survey().await.explain();
             let after = self.beats.length * self.beats.stall;
             log!(
                 WARN,

@@ -16,7 +16,6 @@ use super::{Group, pending::PendingGroup};
 use crate::{
     activity::{Activity, Deadline, Site},
     attempt::Step,
-    chores::Chore,
     protocol::consensus::{Verdict, Vote},
 };
 
@@ -188,7 +187,7 @@ impl Group {
         if is_whole_job && has_quorum && successor.rank == 0 {
             for &peer in self.members.iter() {
                 if successor.rank_of(peer).is_none() && self.engine.has_given_up(peer) {
-                    self.engine.report_dropped(peer);
+                    self.engine.lifeline.tell(format!("dropped {peer}"));
                 }
             }
         }
@@ -216,7 +215,8 @@ impl Group {
             engine.hear_of_loss(cause_of(peer), false);
             if !engine.peers.has_ended(peer) {
                 let (done, dismissal) = oneshot::channel();
-                engine.peers.chores.push(Chore::Dismiss(cause_of(peer), done));
+                let cause = cause_of(peer);
+                engine.start_task(async |engine| engine.dismiss(cause).map(|()| drop(done)).await);
                 dismissals.push(dismissal);
             }
         }

@@ -186,8 +186,11 @@ impl Group {
     /// Turns a cause into the error of a call on this group.
     #[cold]
     pub fn error(&self, cause: Cause) -> Error {
-        if let Some(culprit) = cause.origin {
-            self.engine.blame(culprit);
+        if let Some(culprit) = cause.origin
+            && culprit != self.engine.rank()
+            && !self.engine.owner().in_forked_child()
+        {
+            self.engine.lifeline.blame(culprit);
         }
         cause.into_error_by(|rank| self.rank_of(rank))
     }

@@ -61,6 +61,19 @@ pub(super) enum Meeting {
     Impossible(&'static str),
 }
 
+impl Placement {
+    /// One of a launcher that tells no more.
+    fn new(
+        launcher: &'static str,
+        size_from: &'static str,
+        (rank, size): (usize, usize),
+        meeting: Meeting,
+    ) -> Self {
+        let (job, scope) = (String::new(), Scope::Network);
+        Self { launcher, size_from, rank, size, local_rank: None, job, scope, meeting }
+    }
+}
+
 impl Environment {
     /// A variable that comes with `marker`, by which a launcher was recognised.
     fn required<T: FromStr>(&self, marker: &str, name: &str) -> Result<T> {
@@ -182,16 +195,10 @@ fn torchrun(environment: &Environment) -> Result<Placement> {
             "torchrun's MASTER_ADDR or MASTER_PORT is missing. Pass them on, or set RANKWIRE_ROOT",
         ),
     };
-    Ok(Placement {
-        launcher: "torchrun",
-        size_from: "torchrun's WORLD_SIZE",
-        rank,
-        size,
-        local_rank: environment.number("LOCAL_RANK"),
-        job: format!("torchrun-{}-{restarts}", short(run)),
-        scope,
-        meeting,
-    })
+    let local_rank = environment.number("LOCAL_RANK");
+    let job = format!("torchrun-{}-{restarts}", short(run));
+    let told = Placement::new("torchrun", "torchrun's WORLD_SIZE", (rank, size), meeting);
+    Ok(Placement { local_rank, job, scope, ..told })
 }
 
 /// As Kubeflow and many scripts set them, for `init_process_group` with no torchrun.
@@ -215,16 +222,8 @@ fn torch_variables(environment: &Environment) -> Result<Placement> {
         ),
     };
     let local_rank = environment.number("LOCAL_RANK");
-    Ok(Placement {
-        launcher: "RANK and WORLD_SIZE",
-        size_from: "WORLD_SIZE",
-        rank,
-        size,
-        local_rank,
-        job: String::new(),
-        scope,
-        meeting,
-    })
+    let told = Placement::new("RANK and WORLD_SIZE", "WORLD_SIZE", (rank, size), meeting);
+    Ok(Placement { local_rank, scope, ..told })
 }
 
 fn other_launcher(
@@ -244,8 +243,7 @@ fn other_launcher(
         "the launcher of this process does not tell where rank 0 runs. \
          Set it to rank 0's host and a free port, or RANKWIRE_SIZE to 1 if each process works alone",
     );
-    let (job, scope) = (String::new(), Scope::Network);
-    Ok(Placement { launcher: marker, size_from, rank, size, local_rank: None, job, scope, meeting })
+    Ok(Placement::new(marker, size_from, (rank, size), meeting))
 }
 
 fn open_mpi(environment: &Environment) -> Result<Placement> {
@@ -265,16 +263,8 @@ fn open_mpi(environment: &Environment) -> Result<Placement> {
         ),
     };
     let local_rank = environment.number("OMPI_COMM_WORLD_LOCAL_RANK");
-    Ok(Placement {
-        launcher: "mpirun",
-        size_from: "Open MPI's OMPI_COMM_WORLD_SIZE",
-        rank,
-        size,
-        local_rank,
-        job,
-        scope,
-        meeting,
-    })
+    let told = Placement::new("mpirun", "Open MPI's OMPI_COMM_WORLD_SIZE", (rank, size), meeting);
+    Ok(Placement { local_rank, job, scope, ..told })
 }
 
 fn pmi(environment: &Environment) -> Result<Placement> {
@@ -294,16 +284,8 @@ fn pmi(environment: &Environment) -> Result<Placement> {
         true => "Slurm's PMI_SIZE",
         false => "PMI_SIZE",
     };
-    Ok(Placement {
-        launcher: "PMI",
-        size_from,
-        rank,
-        size,
-        local_rank,
-        job,
-        scope,
-        meeting: Meeting::Pmi,
-    })
+    let told = Placement::new("PMI", size_from, (rank, size), Meeting::Pmi);
+    Ok(Placement { local_rank, job, scope, ..told })
 }
 
 fn slurm_scope(environment: &Environment) -> Scope {
@@ -337,16 +319,8 @@ fn slurm(environment: &Environment) -> Result<Placement> {
             "SLURM_STEP_NODELIST is missing or unreadable. Use `srun --mpi=pmi2`, or set RANKWIRE_ROOT",
         ),
     };
-    Ok(Placement {
-        launcher: "srun",
-        size_from: "Slurm's SLURM_STEP_NUM_TASKS",
-        rank,
-        size,
-        local_rank,
-        job,
-        scope,
-        meeting,
-    })
+    let told = Placement::new("srun", "Slurm's SLURM_STEP_NUM_TASKS", (rank, size), meeting);
+    Ok(Placement { local_rank, job, scope, ..told })
 }
 
 fn kubernetes(environment: &Environment, size: Option<usize>) -> Result<Placement> {
@@ -358,19 +332,11 @@ fn kubernetes(environment: &Environment, size: Option<usize>) -> Result<Placemen
              Set RANKWIRE_SIZE to the Job's `completions`, or to 1 if each pod works alone"
         ))
     })?;
-    Ok(Placement {
-        launcher: "Kubernetes",
-        size_from: "RANKWIRE_SIZE",
-        rank,
-        size,
-        local_rank: None,
-        job: String::new(),
-        scope: Scope::Network,
-        meeting: Meeting::Impossible(
-            "Kubernetes does not tell a pod where the others run. \
-             Set it to JOB-0.SERVICE:PORT, where SERVICE is a headless Service and the pods' `subdomain`",
-        ),
-    })
+    let meeting = Meeting::Impossible(
+        "Kubernetes does not tell a pod where the others run. \
+         Set it to JOB-0.SERVICE:PORT, where SERVICE is a headless Service and the pods' `subdomain`",
+    );
+    Ok(Placement::new("Kubernetes", "RANKWIRE_SIZE", (rank, size), meeting))
 }
 
 /// The part of an id that fits in a job's name.

@@ -29,7 +29,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// How long a visitor that got an empty answer listens for another keeper.
 const SECOND_ANSWER: Duration = Duration::from_millis(50);
 const MOST_VISITORS: usize = 128;
-const BACKLOG: i32 = 4096;
+
 const LONGEST_NOTICE: u16 = 2048;
 
 type Tag = [u8; 32];
@@ -57,7 +57,7 @@ impl DiscoveryListener {
         let scope = if self.place.is_loopback() { Scope::Host } else { Scope::Network };
         let listen = |&port| {
             let claim = Claim::of(scope, port)?;
-            let listener = TcpListener::from_std(claim.listen(BACKLOG)?)?;
+            let listener = TcpListener::from_std(claim.listen()?)?;
             io::Result::Ok((claim, listener))
         };
         let mut cause = io::ErrorKind::AddrInUse.into();

@@ -107,9 +107,6 @@ async fn find_root(
             () = discovery::run(&placement, &settings, &variables, report) => {}
             _ = released => {}
         }
-    })
-    .map_err(|cause| {
-        error(ErrorKind::Join, format!("cannot start the progress thread: {cause}"))
     })?;
     let notice = found.await.unwrap_or_else(|_| {
         Err(error(ErrorKind::Join, "the progress thread ended while looking for rank 0"))

@@ -7,7 +7,7 @@
 
 use std::{
     io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
+    net::{IpAddr, SocketAddr, TcpListener},
     ops::Range,
     process,
 };
@@ -15,12 +15,14 @@ use std::{
 use rankwire_base::{
     error::{ErrorKind, Result, error},
     os::System,
-    settings::{Interface, Root, Variables, parse},
+    settings::{Root, Variables, parse},
 };
 use serde::{Deserialize, Serialize};
 use socket2::Socket;
 
-use crate::bootstrap::{advertised, bind_socket, lock_port};
+use crate::bootstrap::addresses::{
+    BACKLOG, EVERY_ADDRESS, LOOPBACK, advertised, bind_either, lock_port,
+};
 
 /// Some PMI servers store no longer value.
 const LONGEST_ROOT: usize = 250;
@@ -100,14 +102,7 @@ fn outer_addresses(variables: &Variables) -> Result<Vec<IpAddr>> {
     if present.is_empty() && allowed.is_none() {
         return Ok(Vec::new());
     }
-    let mut addresses = advertised(&present, |interface| {
-        allowed.as_ref().is_none_or(|allowed| {
-            allowed.iter().any(|entry| match entry {
-                Interface::Named(name) => *name == interface.name,
-                Interface::Subnet(subnet) => subnet.contains(&interface.ip()),
-            })
-        })
-    })?;
+    let mut addresses = advertised(&present, &allowed.unwrap_or_default())?;
     addresses.sort_by_key(IpAddr::is_ipv6);
     Ok(addresses)
 }
@@ -124,21 +119,14 @@ impl Claim {
     /// Binding without `SO_REUSEADDR` would do too, but fails for a minute after the previous job.
     pub fn of(scope: Scope, port: u16) -> io::Result<Self> {
         let lock = (port != 0).then(|| lock_port(port)).transpose()?;
-        let [preferred, other]: [IpAddr; 2] = match scope {
-            Scope::Host => [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
-            Scope::Network => [Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()],
-        };
-        let bind = |ip| bind_socket(SocketAddr::new(ip, port), true);
-        let socket = bind(preferred).or_else(|error| match error.kind() {
-            io::ErrorKind::AddrInUse => Err(error),
-            _ => bind(other).map_err(|_| error),
-        })?;
+        let socket =
+            bind_either(if scope == Scope::Host { LOOPBACK } else { EVERY_ADDRESS }, port, true)?;
         let address = socket.local_addr()?.as_socket().ok_or(io::ErrorKind::AddrNotAvailable)?;
         Ok(Self { address, socket, lock })
     }
 
-    pub fn listen(&self, backlog: i32) -> io::Result<TcpListener> {
-        self.socket.listen(backlog)?;
+    pub fn listen(&self) -> io::Result<TcpListener> {
+        self.socket.listen(BACKLOG)?;
         self.socket.set_nonblocking(true)?;
         Ok(self.socket.try_clone()?.into())
     }

@@ -18,7 +18,7 @@ use self::relay::{Relay, Urgency};
 use super::{
     addresses,
     calling::{self, Race},
-    conversation::Conversation,
+    conversation::{Conversation, Line},
     handshake::{Credentials, Refusal},
     lobby::{Admission, Lobby},
     negotiate::negotiate,
@@ -140,7 +140,7 @@ impl Sockets {
         let (rank, listener) = (self.settings.rank, self.roster.members[peer].listener);
         let is_near = self.share_a_host(rank, peer);
         let candidates = addresses::candidates(self.roster.host_of(peer), listener, is_near);
-        let called = race.run(peer, &candidates).await;
+        let called = race.run(Some(peer), &candidates).await;
         called.map_err(|tried| calling::judge(&tried, &self.roster, rank, peer))
     }
 
@@ -207,7 +207,7 @@ impl Sockets {
         let is_ours = |instance| self.is_ours(instance, peer);
         let answering = async {
             let reply = match request {
-                Request::Join(_) if engine.is_moving_on(self, peer).await => {
+                Request::Join(_) if engine.is_moving_on(peer).await => {
                     return conversation.say(&Verdict::Later).await;
                 }
                 Request::Join(_) => {
@@ -220,7 +220,7 @@ impl Sockets {
                 Request::Follow { instance } if is_ours(instance) => {
                     return conversation.say(&Verdict::Welcome((*self.roster).clone())).await;
                 }
-                Request::Survey => return conversation.say(&engine.survey(self).await).await,
+                Request::Survey => return conversation.say(&engine.survey().await).await,
                 Request::Control { instance, .. } | Request::Link { instance, .. }
                     if is_ours(instance) && engine.has_given_up(peer) =>
                 {
@@ -229,7 +229,7 @@ impl Sockets {
                 Request::Control { instance, question: ControlRequest::Reach(other) }
                     if is_ours(instance) =>
                 {
-                    Reply::ControlReply(engine.probe_for_another(self, other).await)
+                    Reply::ControlReply(engine.probe_for_another(other).await)
                 }
                 Request::Control { instance, question } if is_ours(instance) => {
                     Reply::ControlReply(engine.answer(question))

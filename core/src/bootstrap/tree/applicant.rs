@@ -8,7 +8,7 @@ use rankwire_transport_api::roster::Roster;
 use tokio::time;
 
 use super::{
-    Application, Callers, Contact, Line, Rebuff, Venue, Verdict,
+    Application, Callers, Contact, Line, Refusal, Venue, Verdict,
     followers::{Followers, News, hear_request, no_news_yet},
     timed_out,
 };
@@ -29,12 +29,11 @@ pub(super) async fn apply<V: Venue>(
         let (request, mut pause) = (Request::Join(own), Duration::from_millis(1));
         let (root, instance, parent) = loop {
             let mut root = call_root(venue, &news, true).await?;
-            match async {
+            let asking = async {
                 root.say(&request).await?;
                 root.hear().await
-            }
-            .await
-            {
+            };
+            match asking.await {
                 Ok(Verdict::Admitted { instance, parent }) => break (root, instance, parent),
                 Ok(Verdict::Later) => note(&news, "rank 0 is still in an earlier job".into()),
                 Ok(verdict) => return Ok(verdict),
@@ -89,15 +88,12 @@ async fn call_root<V: Venue>(venue: &V, news: &News, first: bool) -> Result<V::L
     loop {
         match venue.call_root().await {
             Ok(line) => return Ok(line),
-            Err(Rebuff::Absent(error)) if !first => return Err(hung_up(news, error)),
-            Err(Rebuff::Absent(error) | Rebuff::Interrupted(error) | Rebuff::Overloaded(error)) => {
-                if first {
-                    note(news, format!("rank 0 has not answered ({error})"));
-                }
+            Err(error) if error.is_absence() && !first => return Err(hung_up(news, error)),
+            Err(Refusal::Io(error)) if first => {
+                note(news, format!("rank 0 has not answered ({error})"))
             }
-            Err(Rebuff::Stranger(reason) | Rebuff::Foreign(reason) | Rebuff::Conflict(reason)) => {
-                return Err(reason);
-            }
+            Err(Refusal::Io(_)) => {}
+            Err(refusal) => return Err(refusal.to_string()),
         }
         time::sleep(pause).await;
         pause = LONGEST_RETRY.min(pause * 2);
@@ -169,7 +165,7 @@ async fn lead<L: Line, T>(
             Some(caller) = callers.next(), if listens => match caller {
                 Ok((line, rank)) => requests.push(hear_request(line, rank)),
                 // Those that it cannot take stay with rank 0.
-                Err(rebuff) => listens = !matches!(rebuff, Rebuff::Overloaded(_)),
+                Err(refusal) => listens = !matches!(refusal, Refusal::Overloaded(_)),
             },
         }
     }

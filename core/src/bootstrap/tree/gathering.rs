@@ -8,7 +8,7 @@ use rankwire_transport_api::roster::Roster;
 use tokio::time::{self, Instant};
 
 use super::{
-    Application, Callers, Line, MOST_IN_TRANSIT, Rebuff, Verdict,
+    Application, Callers, Line, MOST_IN_TRANSIT, Refusal, Verdict,
     followers::{Followers, News, hear_request, no_news_yet},
     register::Register,
     timed_out,
@@ -79,13 +79,13 @@ pub(super) async fn gather<L: Line>(
             () = time::sleep_until(pause.unwrap_or_else(Instant::now)), if pause.is_some() => pause = None,
             Some(caller) = callers.next(), if has_room && pause.is_none() => match caller {
                 Ok((line, rank)) => requests.push(hear_request(line, rank)),
-                Err(Rebuff::Overloaded(reason)) => {
+                Err(Refusal::Overloaded(reason)) => {
                     gathering.turned_away = Some(reason);
                     pause = Some(Instant::now() + OVERLOAD_PAUSE);
                 }
-                Err(Rebuff::Foreign(reason)) => gathering.on_foreigner(reason),
-                Err(Rebuff::Conflict(reason)) => gathering.refuse(format!("on rank 0, {reason}")),
-                Err(_) => {}
+                Err(Refusal::Io(_) | Refusal::NotRankwire) => {}
+                Err(conflict @ (Refusal::Version(_) | Refusal::Encryption(..))) => gathering.refuse(format!("on rank 0, {conflict}")),
+                Err(foreign) => gathering.on_foreigner(foreign.to_string()),
             },
         }
     };

@@ -19,26 +19,14 @@ use std::{io, net::SocketAddr, time::Duration};
 use futures_util::Stream;
 use rankwire_base::{os, settings::Settings};
 use rankwire_transport_api::roster::{Host, Roster};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 
-pub use super::request::Application;
+pub use super::{conversation::Line, handshake::Refusal, request::Application};
 
 /// The most children of a rank on its own host, and the most on other hosts.
 pub const FAN_OUT: usize = 8;
 /// Rank 0 takes no more callers while this many are on their way to their parents.
 pub const MOST_IN_TRANSIT: usize = 32;
-
-/// A connection between two ranks that have proved themselves to each other.
-pub trait Line: Send + 'static {
-    /// Sends one message.
-    fn say(
-        &mut self,
-        message: &(impl Serialize + Sync),
-    ) -> impl Future<Output = io::Result<()>> + Send;
-
-    /// Receives one message. Dropping the future before any of it has come loses nothing.
-    fn hear<T: DeserializeOwned>(&mut self) -> impl Future<Output = io::Result<T>> + Send;
-}
 
 /// How a joining rank calls others.
 pub trait Venue: Sync {
@@ -46,33 +34,16 @@ pub trait Venue: Sync {
     type Line: Line;
 
     /// Tries once to reach whoever listens at the root address.
-    fn call_root(&self) -> impl Future<Output = Result<Self::Line, Rebuff>> + Send;
+    fn call_root(&self) -> impl Future<Output = Result<Self::Line, Refusal>> + Send;
 
     /// Tries once to reach another applicant.
     fn call(&self, contact: &Contact) -> impl Future<Output = Option<Self::Line>> + Send;
 }
 
 /// The callers of a rank's listener, each with the rank that it claims.
-pub trait Callers<L>: Stream<Item = Result<(L, usize), Rebuff>> + Send + Unpin {}
+pub trait Callers<L>: Stream<Item = Result<(L, usize), Refusal>> + Send + Unpin {}
 
-impl<L, S: Stream<Item = Result<(L, usize), Rebuff>> + Send + Unpin> Callers<L> for S {}
-
-/// Why a call came to nothing, at either end.
-#[derive(Debug)]
-pub enum Rebuff {
-    /// Nothing listens there.
-    Absent(String),
-    /// Another try may work.
-    Interrupted(String),
-    /// The other end is no rank at all.
-    Stranger(String),
-    /// It is a rank of another job.
-    Foreign(String),
-    /// It belongs to this job, which cannot form with it.
-    Conflict(String),
-    /// The listener cannot accept.
-    Overloaded(String),
-}
+impl<L, S: Stream<Item = Result<(L, usize), Refusal>> + Send + Unpin> Callers<L> for S {}
 
 /// Where an applicant finds its parent.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -7,7 +7,10 @@ use tokio::{sync::mpsc, time};
 
 use super::{Errand, ReverseConnect};
 use crate::{
-    bootstrap::{conversation::Conversation, sockets::Sockets},
+    bootstrap::{
+        conversation::{Conversation, Line},
+        sockets::Sockets,
+    },
     engine::{DialError, Engine},
 };
 

@@ -19,7 +19,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::{Sockets, interrupted};
 use crate::{
     bootstrap::{
-        conversation::Conversation,
+        conversation::{Conversation, Line},
         request::{Errand, Request, ReverseConnect},
     },
     engine::{ControlRequest, DialError, Engine},

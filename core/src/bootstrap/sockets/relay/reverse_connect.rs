@@ -11,7 +11,7 @@ use tokio::{
 use super::{Errand, Relay, ReverseConnect};
 use crate::{
     bootstrap::{
-        conversation::Conversation,
+        conversation::{Conversation, Line},
         sockets::{Side, Sockets},
     },
     engine::{ControlReply, DialError, Engine},
