@@ -1,7 +1,6 @@
 //! The launcher's connections to the agents of all hosts.
 
 use std::collections::HashMap;
-use std::io::Write;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -9,10 +8,12 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::Instant;
 
 use super::agent::guard::Guard;
+use super::assigner::Assigner;
 use super::hearing::{self, News};
 use super::hosts::{self, Address, Host};
-use super::link::{self, Queue, Sender};
-use super::protocol::{Assignment, Event, Request};
+use super::link::{self, Sender};
+use super::printer::Printer;
+use super::protocol::{Event, Request};
 use super::sleep_until;
 use super::ssh::{Connection, Ssh};
 
@@ -29,6 +30,7 @@ const NO_THREAD: &str = "cannot start a thread; allow more processes (`ulimit -u
 pub struct Agents<'a> {
     members: Vec<Agent>,
     ssh: Option<&'a Ssh>,
+    assigner: Assigner<'a>,
     local: Option<Guard>,
     news: UnboundedReceiver<(usize, News)>,
     teller: UnboundedSender<(usize, News)>,
@@ -44,9 +46,6 @@ pub struct Agents<'a> {
 pub struct Agent {
     pub host: Host,
     pub sender: Sender<Request>,
-    /// These two wait for the greeting. A start-up file could read what came sooner, secret and all.
-    queue: Option<Queue<Request>>,
-    requests: Option<Box<dyn Write + Send>>,
     /// `None` on the launcher's own host.
     ssh: Option<Connection>,
     attempts: u32,
@@ -66,27 +65,22 @@ enum Phase {
 
 impl<'a> Agents<'a> {
     /// Nothing is started yet.
-    pub fn new(hosts: Vec<Host>, ssh: Option<&'a Ssh>) -> Self {
+    pub fn new(hosts: Vec<Host>, ssh: Option<&'a Ssh>, assigner: Assigner<'a>) -> Self {
         let ((teller, news), now) = (unbounded_channel(), Instant::now());
         let logins_at_once = LOGINS_AT_ONCE.max(hosts.len() / MOST_WAVES);
-        let agent = |host| {
-            let (sender, queue) = link::queue();
-            let (requests, ssh, attempts, machine) = Default::default();
-            Agent {
-                host,
-                sender,
-                queue: Some(queue),
-                requests,
-                ssh,
-                attempts,
-                machine,
-                phase: Phase::Waiting(now),
-            }
+        let agent = |host| Agent {
+            host,
+            sender: Sender::unconnected(),
+            ssh: None,
+            attempts: 0,
+            machine: None,
+            phase: Phase::Waiting(now),
         };
         let members = hosts.into_iter().map(agent).collect();
         Self {
             members,
             ssh,
+            assigner,
             local: None,
             news,
             teller,
@@ -104,12 +98,13 @@ impl<'a> Agents<'a> {
         let mut room =
             self.logins_at_once.saturating_sub(self.members.iter().filter(is_connecting).count());
         // The local agent comes last, so that cleaning up after it spares every ssh.
-        let is_last =
-            self.members.iter().all(|agent| agent.host.address.is_local || agent.queue.is_none());
+        let is_last = self.members.iter().all(|agent| {
+            agent.host.address.is_local || matches!(agent.phase, Phase::Preparing | Phase::Ready)
+        });
         let (now, mut retry) = (Instant::now(), None::<Instant>);
         for (index, agent) in self.members.iter_mut().enumerate() {
             let Phase::Waiting(due) = agent.phase else { continue };
-            let streams = match self.ssh.filter(|_| !agent.host.address.is_local) {
+            let (events, requests) = match self.ssh.filter(|_| !agent.host.address.is_local) {
                 _ if due > now => {
                     retry = Some(retry.map_or(due, |earlier| earlier.min(due)));
                     continue;
@@ -127,26 +122,22 @@ impl<'a> Agents<'a> {
                 }
                 _ => continue,
             };
-            (agent.requests, agent.phase) = (Some(streams.requests), Phase::Connecting);
-            hearing::start(streams.events, index, size, self.teller.clone()).context(NO_THREAD)?;
+            agent.phase = Phase::Connecting;
+            (agent.sender, _) = link::write_to(requests).context(NO_THREAD)?;
+            hearing::start(events, index, size, self.teller.clone()).context(NO_THREAD)?;
         }
         Ok(retry)
     }
 
     /// Starts an agent on each host, and waits until all are ready for their assignments. It fails if
     /// no host answers for as long as `patience`. Cancel safe.
-    pub async fn prepare(
-        &mut self,
-        assign: impl Fn(&Host) -> Assignment,
-        notice: impl Fn(String),
-        patience: Duration,
-    ) -> Result<()> {
+    pub async fn prepare(&mut self, printer: &Printer, patience: Duration) -> Result<()> {
         while self.members.iter().any(|agent| agent.phase != Phase::Ready) {
             let retry = self.connect()?;
             let deadline = self.any_remote().then(|| self.progress + patience);
             tokio::select! {
                 biased;
-                Some((index, news)) = self.news.recv() => self.on_early_news(index, news, &assign, &notice)?,
+                Some((index, news)) = self.news.recv() => self.on_early_news(index, news, printer)?,
                 () = sleep_until(deadline) => {
                     let is_silent = |agent: &&Agent| agent.attempts > 0 && agent.phase != Phase::Ready;
                     let silent = self.members.iter().filter(is_silent).map(|agent| &*agent.host.address.destination);
@@ -167,25 +158,17 @@ impl<'a> Agents<'a> {
         self.progress = Instant::now();
     }
 
-    fn on_early_news(
-        &mut self,
-        index: usize,
-        news: News,
-        assign: impl Fn(&Host) -> Assignment,
-        notice: impl Fn(String),
-    ) -> Result<()> {
+    fn on_early_news(&mut self, index: usize, news: News, printer: &Printer) -> Result<()> {
         let agent = &mut self.members[index];
         match news {
             News::Greeted { chatter } => {
                 if !chatter.is_empty() && !std::mem::replace(&mut self.warned_of_chatter, true) {
-                    notice(agent.locate(format!(
+                    printer.notice(agent.locate(format!(
                         "a shell start-up file prints `{chatter}`, which is ignored; have it print only in interactive shells"
                     )));
                 }
-                if let Some((queue, requests)) = agent.queue.take().zip(agent.requests.take()) {
-                    queue.write_to(requests).context(NO_THREAD)?;
-                }
-                agent.sender.send(Request::Prepare(Box::new(assign(&agent.host))));
+                // No sooner, since a start-up file could read it, secret and all.
+                agent.sender.send(Request::Prepare(Box::new(self.assigner.assign(&agent.host))));
                 (agent.phase, self.progress) = (Phase::Preparing, Instant::now());
             }
             News::Event(Event::Ready { root, machine }) => {
@@ -201,8 +184,8 @@ impl<'a> Agents<'a> {
             {
                 let pause = FIRST_RETRY
                     .mul_f64(f64::from(1 << agent.attempts.min(5)) * (0.5 + fastrand::f64()));
-                (agent.ssh, agent.requests, agent.phase) =
-                    (None, None, Phase::Waiting(Instant::now() + pause));
+                agent.sender.close();
+                (agent.ssh, agent.phase) = (None, Phase::Waiting(Instant::now() + pause));
                 self.logins_at_once = (self.logins_at_once * 3 / 4).max(2);
             }
             News::Ended(garbled) => {
@@ -263,9 +246,10 @@ impl<'a> Agents<'a> {
         &mut self.members[index]
     }
 
-    /// The agent that runs `rank`.
-    pub fn of_rank(&self, rank: usize) -> Option<&Agent> {
-        self.members.iter().find(|agent| agent.host.ranks.contains(&rank))
+    /// The way to the agent of `rank`, unless that rank reads the launcher's input itself.
+    pub fn input_for(&self, rank: usize) -> Option<Sender<Request>> {
+        let agent = self.members.iter().find(|agent| agent.host.ranks.contains(&rank))?;
+        (!self.assigner.hands_input_over(&agent.host)).then(|| agent.sender.clone())
     }
 
     /// The agent to start a replacement of `rank`: its own, or else the one that has the fewest ranks.
@@ -292,7 +276,6 @@ impl<'a> Agents<'a> {
         for agent in &mut self.members {
             // A host that has not answered has no ranks, and may never answer.
             agent.ssh.take_if(|_| agent.phase == Phase::Connecting);
-            agent.requests = None;
             agent.sender.close();
         }
         let deadline = std::time::Instant::now() + REMOTE_PATIENCE;

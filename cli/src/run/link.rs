@@ -24,16 +24,6 @@ pub struct Link {
 /// Queues messages without waiting.
 pub struct Sender<Out>(UnboundedSender<Option<Out>>);
 
-/// The far end of a [`Sender`].
-pub struct Queue<Out>(UnboundedReceiver<Option<Out>>);
-
-/// The launcher's ends of an agent's streams.
-pub struct Streams {
-    pub events: Box<dyn Read + Send>,
-    /// Dropping it ends the agent's input.
-    pub requests: Box<dyn Write + Send>,
-}
-
 impl Link {
     pub fn new(
         from: impl Read + Send + 'static,
@@ -46,8 +36,8 @@ impl Link {
                 && received.send(message).is_ok()
             {}
         })?;
-        let (sender, queue) = queue();
-        Ok(Self { sender, receiver, writer: queue.write_to(to)? })
+        let (sender, writer) = write_to(to)?;
+        Ok(Self { sender, receiver, writer })
     }
 
     /// Closes the outgoing stream, and waits until the queued messages are written.
@@ -62,25 +52,26 @@ pub fn read<In: DeserializeOwned>(from: &mut impl BufRead) -> Option<In> {
     bincode::serde::decode_from_std_read(from, encoding()).ok()
 }
 
-/// A sender whose messages wait until there is a stream for them.
-pub fn queue<Out>() -> (Sender<Out>, Queue<Out>) {
-    let (sender, queued) = mpsc::unbounded_channel();
-    (Sender(sender), Queue(queued))
-}
-
-impl<Out: Serialize + Send + 'static> Queue<Out> {
-    /// Starts the thread that writes the messages.
-    pub fn write_to(mut self, mut to: impl Write + Send + 'static) -> io::Result<JoinHandle<()>> {
-        thread::Builder::new().spawn(move || {
-            while let Some(Some(message)) = self.0.blocking_recv()
-                && let Ok(bytes) = bincode::serde::encode_to_vec(&message, encoding())
-                && to.write_all(&bytes).is_ok()
-            {}
-        })
-    }
+/// Starts the thread that writes the sender's messages.
+pub fn write_to<Out: Serialize + Send + 'static>(
+    mut to: impl Write + Send + 'static,
+) -> io::Result<(Sender<Out>, JoinHandle<()>)> {
+    let (sender, mut queued) = mpsc::unbounded_channel();
+    let writer = thread::Builder::new().spawn(move || {
+        while let Some(Some(message)) = queued.blocking_recv()
+            && let Ok(bytes) = bincode::serde::encode_to_vec(&message, encoding())
+            && to.write_all(&bytes).is_ok()
+        {}
+    })?;
+    Ok((Sender(sender), writer))
 }
 
 impl<Out> Sender<Out> {
+    /// One that has no other side.
+    pub fn unconnected() -> Self {
+        Self(mpsc::unbounded_channel().0)
+    }
+
     /// If the other side has gone, the message is dropped: the link's receiver tells of that.
     pub fn send(&self, message: Out) {
         let _ = self.0.send(Some(message));

@@ -74,9 +74,9 @@ fn launch_on(job: Job, hosts: Vec<Host>, ssh: Option<&Ssh>) -> Result<ExitCode> 
         let signals = Signals::catch_all()?;
         let trace = job.trace.as_deref().map(Trace::start).transpose()?;
         let assigner = Assigner::new(&job, &hosts, trace.as_ref())?;
-        let supervisor =
-            Supervisor::new(&job, Agents::new(hosts, ssh), signals, trace.as_ref(), logs)?;
-        let ending = supervisor.run(&assigner, patience).await;
+        let agents = Agents::new(hosts, ssh, assigner);
+        let supervisor = Supervisor::new(&job, agents, signals, trace.as_ref(), logs)?;
+        let ending = supervisor.run(patience).await;
         let has_run = ending.is_ok();
         anyhow::Ok((ending, trace.map(|trace| trace.finish(has_run)).transpose()))
     })?;

@@ -24,22 +24,17 @@ enum Item {
     Output(usize, Output),
     Notice(String),
     /// The ranks have started.
-    Begin,
+    Begin(Vec<Sender<Request>>),
 }
 
 impl Printer {
-    /// Each piece of output is acknowledged to its agent in `agents` once it is written.
-    pub fn start(
-        size: usize,
-        always_label: bool,
-        agents: Vec<Sender<Request>>,
-        logs: Option<Logs>,
-    ) -> io::Result<Self> {
+    pub fn start(size: usize, always_label: bool, logs: Option<Logs>) -> io::Result<Self> {
         let (queue, items) = mpsc::channel();
         let (failed, errors) = unbounded_channel();
         let mut page = Page::new(size, always_label);
         thread::Builder::new().spawn(move || {
             let mut turns = Turns { items, held: VecDeque::new(), floor: None };
+            let mut agents: Vec<Sender<Request>> = Vec::new();
             while let Some(item) = turns.next() {
                 match item {
                     Item::Output(agent, output) => {
@@ -54,7 +49,8 @@ impl Printer {
                             is_unfinished.then(|| (agent, Instant::now() + FLOOR_PATIENCE));
                     }
                     Item::Notice(text) => page.print_notice(&printable(&text)),
-                    Item::Begin => {
+                    Item::Begin(senders) => {
+                        agents = senders;
                         if let Some(Err(error)) = logs.as_ref().map(Logs::begin) {
                             let _ = failed.send(error);
                         }
@@ -70,9 +66,10 @@ impl Printer {
         self.enqueue(Item::Output(agent, output));
     }
 
-    /// Call it once, before the first output.
-    pub fn begin(&self) {
-        self.enqueue(Item::Begin);
+    /// Call it once, before the first output. Each piece of that is acknowledged to its agent in
+    /// `agents` once it is written.
+    pub fn begin(&self, agents: Vec<Sender<Request>>) {
+        self.enqueue(Item::Begin(agents));
     }
 
     /// Prints a line of the launcher's own on stderr.

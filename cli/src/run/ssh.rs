@@ -4,7 +4,7 @@
 //! Everything else travels in the [protocol](super::protocol).
 
 use std::env;
-use std::io::{self, PipeReader, Read};
+use std::io::{self, PipeReader, PipeWriter, Read};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::{Arc, Mutex};
@@ -15,7 +15,6 @@ use anyhow::{Context, Result, ensure};
 
 use super::agent;
 use super::hosts::Address;
-use super::link::Streams;
 use crate::os;
 use crate::os::signals::{SIGALRM, SIGINT, SIGQUIT, SIGTERM};
 
@@ -69,7 +68,7 @@ impl Ssh {
         Ok(Self { words, is_openssh, remote_command })
     }
 
-    pub fn connect(&self, address: &Address) -> Result<(Connection, Streams)> {
+    pub fn connect(&self, address: &Address) -> Result<(Connection, (PipeReader, PipeWriter))> {
         let ((stdin, requests), (events, stdout)) = (io::pipe()?, io::pipe()?);
         let (stderr_reader, stderr) = io::pipe()?;
         let mut command = Command::new(&self.words[0]);
@@ -91,10 +90,7 @@ impl Ssh {
         })?;
         let said = Arc::default();
         let listener = keep_the_end(stderr_reader, Arc::clone(&said))?;
-        Ok((
-            Connection { process, said, listener },
-            Streams { events: Box::new(events), requests: Box::new(requests) },
-        ))
+        Ok((Connection { process, said, listener }, (events, requests)))
     }
 }
 

@@ -8,7 +8,6 @@ use anyhow::{Result, anyhow};
 use tokio::time::Instant;
 
 use super::agents::Agents;
-use super::assigner::Assigner;
 use super::hearing::News;
 use super::input::{self, Input};
 use super::job::{Job, Wrapper};
@@ -87,7 +86,7 @@ impl<'a> Supervisor<'a> {
         }
         Ok(Self {
             job,
-            printer: Printer::start(job.size(), job.labels, agents.senders(), logs)?,
+            printer: Printer::start(job.size(), job.labels, logs)?,
             agents,
             signals,
             input: None,
@@ -110,8 +109,8 @@ impl<'a> Supervisor<'a> {
     /// Returns once the job's processes are gone and its output is written.
     ///
     /// The hosts have `patience` to get ready.
-    pub async fn run(mut self, assigner: &Assigner<'_>, patience: Duration) -> Result<Ending> {
-        match self.start(assigner, patience).await {
+    pub async fn run(mut self, patience: Duration) -> Result<Ending> {
+        match self.start(patience).await {
             Ok(()) if self.outcome.is_none() => self.follow_agents().await,
             Ok(()) => {}
             Err(error) => self.outcome = Some(Err(error)),
@@ -129,16 +128,11 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Starts the ranks once every host is ready, unless a signal ends the job first.
-    async fn start(&mut self, assigner: &Assigner<'_>, patience: Duration) -> Result<()> {
+    async fn start(&mut self, patience: Duration) -> Result<()> {
         let mut early = Vec::new();
         loop {
-            let preparing = self.agents.prepare(
-                |host| assigner.assign(host),
-                |text| self.printer.notice(text),
-                patience,
-            );
             tokio::select! {
-                prepared = preparing => break prepared?,
+                prepared = self.agents.prepare(&self.printer, patience) => break prepared?,
                 () = sleep_until(self.time_limit) => {
                     self.on_time_limit();
                     return Ok(());
@@ -165,9 +159,8 @@ impl<'a> Supervisor<'a> {
         }
         self.agents.start_ranks()?;
         self.busy = self.agents.running().collect();
-        let reader = self.job.input_rank.and_then(|rank| self.agents.of_rank(rank));
-        let reader = reader.filter(|agent| !assigner.hands_input_over(&agent.host));
-        self.input = reader.map(|agent| Input::start(agent.sender.clone())).transpose()?;
+        let reader = self.job.input_rank.and_then(|rank| self.agents.input_for(rank));
+        self.input = reader.map(Input::start).transpose()?;
         Ok(())
     }
 
@@ -214,7 +207,7 @@ impl<'a> Supervisor<'a> {
     fn on_event(&mut self, agent: usize, event: Event) {
         let shows_a_rank = matches!(event, Event::Started | Event::Output(_) | Event::Exited(_));
         if shows_a_rank && !std::mem::replace(&mut self.has_begun, true) {
-            self.printer.begin();
+            self.printer.begin(self.agents.senders());
         }
         match event {
             Event::Output(output) => self.printer.output(agent, output),

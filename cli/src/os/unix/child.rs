@@ -1,14 +1,13 @@
 //! What a new process inherits, and what it does not.
 
-use std::fs;
-use std::io::{self, Read, Write};
-use std::net::Shutdown;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
+use std::fs::{self, File};
+use std::io::{self, PipeReader};
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
+use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process;
 
 use crate::os::{self, Limit};
@@ -48,36 +47,17 @@ pub fn path_in(program: PathBuf, _directory: &Path) -> PathBuf {
     program
 }
 
-/// Ends the agent's input when it is dropped, though the socket is still being read.
-struct WriteHalf(UnixStream);
-
-impl Write for WriteHalf {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+/// Lets children inherit `pipe`, and returns the number by which one can [`take_over`].
+pub fn hand_down(pipe: &PipeReader) -> io::Result<usize> {
+    fcntl_setfd(pipe, FdFlags::empty())?;
+    Ok(pipe.as_raw_fd() as usize)
 }
 
-impl Drop for WriteHalf {
-    fn drop(&mut self) {
-        let _ = self.0.shutdown(Shutdown::Write);
-    }
-}
-
-/// Starts an agent that keeps this process's standard input. Returns its output, and the way to its [`local_requests`].
-pub fn spawn_local_agent(
-    mut command: Command,
-) -> io::Result<(Child, impl Read + Send, impl Write + Send)> {
-    let (ours, theirs) = UnixStream::pair()?;
-    let events = ours.try_clone()?;
-    Ok((command.stdout(OwnedFd::from(theirs)).spawn()?, events, WriteHalf(ours)))
-}
-
-pub fn local_requests() -> io::Result<fs::File> {
-    Ok(super::files::stdout().try_clone_to_owned()?.into())
+/// Call this once.
+pub fn take_over(number: usize) -> io::Result<File> {
+    let descriptor = number.try_into().map_err(io::Error::other)?;
+    // SAFETY: the launcher has handed it down for this.
+    Ok(unsafe { File::from_raw_fd(descriptor) })
 }
 
 /// The words of a command, as a shell would split it.

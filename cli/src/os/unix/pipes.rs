@@ -1,12 +1,18 @@
 //! Reading a rank's output.
 
-use std::io;
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::unix::net::UnixStream;
 
 use tokio::net::unix::pipe::Receiver;
 
 use super::files::Owned;
 
 const READ_SIZE: usize = 64 << 10;
+
+/// A pipe for all ranks' output. A socket holds more than a real one, and so is faster.
+pub fn wide() -> io::Result<(PipeReader, PipeWriter)> {
+    UnixStream::pair().map(|(from, to)| (Owned::from(from).into(), Owned::from(to).into()))
+}
 
 pub struct Reader(Receiver);
 

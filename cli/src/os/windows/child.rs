@@ -1,9 +1,8 @@
 //! What a new process inherits, and what it does not.
 
 use std::{
-    env,
     fs::File,
-    io::{self, Read, Write},
+    io::{self, PipeReader},
     os::windows::{
         io::{AsRawHandle, RawHandle},
         process::CommandExt,
@@ -21,9 +20,6 @@ use windows_sys::Win32::{
 
 use super::files::{stderr, stdin, stdout};
 use crate::os::Limit;
-
-/// Tells the local agent the value of the handle on which it hears the launcher.
-const REQUESTS: &str = "_RANKWIRE_REQUESTS";
 
 fn set_inheritable(handle: RawHandle, is_so: bool) -> io::Result<()> {
     // SAFETY: the call takes no memory, and closes nothing.
@@ -47,7 +43,6 @@ pub fn withhold_inherited_descriptors() -> io::Result<()> {
 /// A child inherits its cores, so it never runs on any others.
 pub fn spawn_rank(command: &mut Command, cpus: &[usize], _: Limit) -> io::Result<Child> {
     let (wanted, mut own) = (cpus.iter().fold(0, |mask, cpu| mask | 1 << cpu), 0);
-    command.env_remove(REQUESTS);
     if wanted == 0 {
         return command.spawn();
     }
@@ -66,23 +61,16 @@ pub fn path_in(program: PathBuf, directory: &Path) -> PathBuf {
     directory.join(program)
 }
 
-/// Starts an agent that keeps this process's standard input. Returns its output, and the way to its [`local_requests`].
-pub fn spawn_local_agent(
-    mut command: Command,
-) -> io::Result<(Child, impl Read + Send, impl Write + Send)> {
-    let ((events, output), (heard, requests)) = (io::pipe()?, io::pipe()?);
+/// Lets children inherit `pipe`, and returns the number by which one can [`take_over`].
+pub fn hand_down(pipe: &PipeReader) -> io::Result<usize> {
     withhold_inherited_descriptors()?;
-    set_inheritable(heard.as_raw_handle(), true)?;
-    let child =
-        command.env(REQUESTS, heard.as_raw_handle().addr().to_string()).stdout(output).spawn()?;
-    Ok((child, events, requests))
+    set_inheritable(pipe.as_raw_handle(), true)?;
+    Ok(pipe.as_raw_handle().addr())
 }
 
 /// Call this once.
-pub fn local_requests() -> io::Result<File> {
-    let handle = ptr::without_provenance_mut(
-        env::var(REQUESTS).map_err(io::Error::other)?.parse().map_err(io::Error::other)?,
-    );
+pub fn take_over(number: usize) -> io::Result<File> {
+    let handle = ptr::without_provenance_mut(number);
     set_inheritable(handle, false)?;
     // SAFETY: the launcher has handed it down for this.
     unsafe { opened(handle) }.map(File::from)

@@ -11,6 +11,8 @@ use tokio::sync::mpsc;
 
 use super::files::Owned;
 
+pub use std::io::pipe as wide;
+
 const READ_SIZE: usize = 64 << 10;
 /// Once the job's processes are gone, a pipe ends at once, unless it was handed to a stranger.
 const PATIENCE: Duration = Duration::from_secs(1);

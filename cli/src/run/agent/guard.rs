@@ -1,13 +1,15 @@
 //! The agent's parent cleans up if the agent is killed. On the launcher's own host, that is the launcher.
 
 use std::collections::HashSet;
-use std::io;
+use std::io::{self, PipeReader, PipeWriter};
 use std::process::{Child, Command, ExitCode};
 
 use anyhow::{Context, Result, bail};
 
+use super::SUBCOMMAND;
 use crate::os::{self, Pid, process_tree};
-use crate::run::link::Streams;
+
+const NO_AGENT: &str = "cannot start the agent process";
 
 pub struct Guard {
     process: Child,
@@ -18,30 +20,28 @@ pub struct Guard {
 
 /// On another host.
 pub fn run_agent() -> Result<ExitCode> {
-    let (guard, ()) = Guard::start(|mut command| Ok((command.spawn()?, ())))?;
-    guard.wait("").map(|()| ExitCode::SUCCESS)
+    Guard::start(os::this_program().arg(SUBCOMMAND))?.wait("").map(|()| ExitCode::SUCCESS)
 }
 
 impl Guard {
-    /// The agent has the launcher's standard input, for a rank.
-    pub fn start_local() -> Result<(Self, Streams)> {
-        Self::start(|mut command| {
-            command.arg("--local");
-            let (process, events, requests) = os::child::spawn_local_agent(command)?;
-            Ok((process, Streams { events: Box::new(events), requests: Box::new(requests) }))
-        })
+    /// The agent has the launcher's standard input, for a rank, so it hears requests on another pipe.
+    pub fn start_local() -> Result<(Self, (PipeReader, PipeWriter))> {
+        let (events, output) = os::pipes::wide().context(NO_AGENT)?;
+        let (heard, requests) = io::pipe().context(NO_AGENT)?;
+        let number = os::child::hand_down(&heard).context(NO_AGENT)?;
+        let mut command = os::this_program();
+        command.args([SUBCOMMAND, "--local", &number.to_string()]).stdout(output);
+        Ok((Self::start(&mut command)?, (events, requests)))
     }
 
-    fn start<T>(spawn: impl FnOnce(Command) -> io::Result<(Child, T)>) -> Result<(Self, T)> {
+    fn start(command: &mut Command) -> Result<Self> {
         process_tree::adopt_orphans().context("cannot keep track of the job's processes")?;
         let bystanders = process_tree::descendant_ids();
-        let mut command = os::this_program();
-        command.arg(super::SUBCOMMAND);
         // The agent has to outlive a SIGKILL of its parent's whole process group.
-        os::child::start_own_session(&mut command);
-        let (process, streams) = spawn(command).context("cannot start the agent process")?;
+        os::child::start_own_session(command);
+        let process = command.spawn().context(NO_AGENT)?;
         process_tree::adopt_session(process.id());
-        Ok((Self { process, bystanders }, streams))
+        Ok(Self { process, bystanders })
     }
 
     /// Waits for the agent to exit. Afterwards no process of the job is left. `remark` ends the error.

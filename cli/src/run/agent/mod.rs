@@ -43,9 +43,9 @@ pub struct Args {
     #[arg(long)]
     guarded: bool,
 
-    /// Hear the launcher on a stream of its own, and keep standard input for a rank
-    #[arg(long)]
-    local: bool,
+    /// Hear the launcher on the inherited pipe of this number, and keep standard input for a rank
+    #[arg(long, value_name = "PIPE")]
+    local: Option<usize>,
 }
 
 /// Carries out one assignment from the launcher.
@@ -64,14 +64,13 @@ pub fn serve(args: Args) -> Result<ExitCode> {
     if events.write_all(format!("\n{GREETING}{VERSION}\n").as_bytes()).is_err() {
         return Ok(ExitCode::SUCCESS);
     }
-    let requests = if args.local {
-        os::child::local_requests()?
-    } else {
-        File::from(stdin().try_clone_to_owned()?)
+    let requests = match args.local {
+        Some(number) => os::child::take_over(number)?,
+        None => File::from(stdin().try_clone_to_owned()?),
     };
     let mut link = Link::new(requests, events)?;
     if let Some(Request::Prepare(assignment)) = link.receiver.blocking_recv()
-        && let Err(error) = carry_out(*assignment, args.local, &mut link)
+        && let Err(error) = carry_out(*assignment, args.local.is_some(), &mut link)
     {
         link.sender.send(Event::Failed(format!("{error:#}")));
     }
