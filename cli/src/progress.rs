@@ -1,13 +1,11 @@
 //! A progress bar on a terminal, once a run has turned out to be long.
 
-use std::{
-    env,
-    io::{self, Write},
-    time::Duration,
-};
+use std::{env, io, time::Duration};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle, TermLike};
 use tokio::task::JoinHandle;
+
+use crate::os::{Stream, files};
 
 const DELAY: Duration = Duration::from_secs(1);
 const REDRAWS_PER_SECOND: u8 = 4;
@@ -17,16 +15,9 @@ pub struct Progress {
     showing: Option<JoinHandle<()>>,
 }
 
-/// Where the bar is drawn.
-#[derive(Clone, Copy, Debug)]
-pub enum Stream {
-    /// If that leads to a terminal.
-    Stderr,
-    /// Which the caller knows to lead to one. Only there does the bar keep its place among other output.
-    Stdout,
-}
-
 impl Progress {
+    /// On stderr, the bar is drawn if that leads to a terminal. Stdout the caller knows to lead to
+    /// one. Only there does the bar keep its place among other output.
     pub fn new(stream: Option<Stream>) -> Self {
         let style = ProgressStyle::with_template("[{bar:24}] {pos}/{len} {msg}, {elapsed}")
             .expect("the template is valid")
@@ -93,12 +84,7 @@ impl TermLike for LauncherLine {
     }
 
     fn write_str(&self, text: &str) -> io::Result<()> {
-        match self.0 {
-            Stream::Stderr => io::stderr().write_all(text.as_bytes()),
-            Stream::Stdout => {
-                io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush())
-            }
-        }
+        files::write_all(self.0, text.as_bytes())
     }
 
     fn write_line(&self, text: &str) -> io::Result<()> {

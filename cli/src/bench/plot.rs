@@ -27,11 +27,7 @@ impl Plot {
 
     fn draft(&self) -> Result<NamedTempFile> {
         let folder = self.0.parent().unwrap_or(Path::new("."));
-        let mut builder = tempfile::Builder::new();
-        crate::os::files::usual_permissions()
-            .into_iter()
-            .for_each(|permissions| _ = builder.permissions(permissions));
-        let draft = builder.tempfile_in(folder);
+        let draft = crate::os::files::drafts().tempfile_in(folder);
         draft.map_err(|error| std::io::Error::from(error.kind())).with_context(|| self.refusal())
     }
 

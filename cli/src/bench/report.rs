@@ -7,8 +7,9 @@ use super::Args;
 use super::element::Redop;
 use super::plot::Plot;
 use super::row::Row;
+use crate::os::Stream;
 use crate::output::print;
-use crate::progress::{Progress, Stream};
+use crate::progress::Progress;
 
 #[derive(Serialize)]
 pub struct Report {

@@ -12,6 +12,7 @@ mod unix;
 #[cfg(windows)]
 mod windows;
 
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 #[cfg(all(target_os = "linux", not(rankwire_portable)))]
@@ -30,6 +31,28 @@ pub type Pid = i32;
 /// For a hardware thread: its own number, and then one that tells its core, its four kinds of cache, its memory node and
 /// its socket from the others.
 pub type Cpu = [Option<usize>; 8];
+
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+impl Stream {
+    pub const BOTH: [Self; 2] = [Self::Stdout, Self::Stderr];
+
+    pub fn is_terminal(&self) -> bool {
+        match self {
+            Self::Stdout => io::stdout().is_terminal(),
+            Self::Stderr => io::stderr().is_terminal(),
+        }
+    }
+
+    /// Those of this process that lead to a terminal.
+    pub fn terminals() -> Vec<Self> {
+        Self::BOTH.into_iter().filter(Self::is_terminal).collect()
+    }
+}
 
 /// `None` is no limit.
 #[derive(Clone, Copy, Default)]

@@ -12,7 +12,7 @@ use super::job::{Job, Variable};
 use super::protocol::Assignment;
 use super::token;
 use super::trace::Trace;
-use crate::os;
+use crate::os::{self, Stream};
 
 pub struct Assigner<'a> {
     job: &'a Job,
@@ -66,8 +66,7 @@ impl<'a> Assigner<'a> {
             inherits_input: self.hands_input_over(host),
             directory: directory.map(Into::into),
             trace_header: other_trace.map(|trace| trace.header.clone()),
-            stdout_is_terminal: io::stdout().is_terminal(),
-            stderr_is_terminal: io::stderr().is_terminal(),
+            terminals: Stream::terminals(),
             one_terminal: io::stdout().is_terminal()
                 && crate::os::files::streams_are_merged()
                 && self.job.output_dir.is_none(),

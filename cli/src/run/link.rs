@@ -25,10 +25,8 @@ pub struct Link {
 pub struct Sender<Out>(UnboundedSender<Option<Out>>);
 
 impl Link {
-    pub fn new(
-        from: impl Read + Send + 'static,
-        to: impl Write + Send + 'static,
-    ) -> io::Result<Self> {
+    /// The events go to standard output.
+    pub fn new(from: impl Read + Send + 'static) -> io::Result<Self> {
         let (received, receiver) = mpsc::unbounded_channel();
         thread::Builder::new().spawn(move || {
             let mut from = BufReader::new(from);
@@ -36,7 +34,7 @@ impl Link {
                 && received.send(message).is_ok()
             {}
         })?;
-        let (sender, writer) = write_to(to)?;
+        let (sender, writer) = write_to(io::stdout())?;
         Ok(Self { sender, receiver, writer })
     }
 
@@ -60,7 +58,7 @@ pub fn write_to<Out: Serialize + Send + 'static>(
     let writer = thread::Builder::new().spawn(move || {
         while let Some(Some(message)) = queued.blocking_recv()
             && let Ok(bytes) = bincode::serde::encode_to_vec(&message, encoding())
-            && to.write_all(&bytes).is_ok()
+            && to.write_all(&bytes).and_then(|()| to.flush()).is_ok()
         {}
     })?;
     Ok((Sender(sender), writer))

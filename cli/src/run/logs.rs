@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::protocol::{Output, Stream};
+use super::protocol::Output;
+use crate::os::Stream;
 use crate::output::notice;
 
 pub struct Logs {
@@ -43,8 +44,7 @@ impl Logs {
 
     /// Gives each rank empty files, once the job is known to run.
     pub fn begin(&self) -> io::Result<()> {
-        let mut files =
-            (0..self.ranks).flat_map(|rank| [(rank, Stream::Stdout), (rank, Stream::Stderr)]);
+        let mut files = (0..self.ranks).flat_map(|rank| Stream::BOTH.map(|stream| (rank, stream)));
         files.try_for_each(|(rank, stream)| {
             self.write(rank, stream, |path| File::create(path).map(drop))
         })

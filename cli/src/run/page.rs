@@ -1,15 +1,16 @@
 //! Lays out lines on stdout and stderr: labels, and never two authors on one line.
 
-use std::io::{self, IsTerminal};
+use std::io;
 
-use super::protocol::{Output, Stream};
-use crate::os::files::{stderr, stdout, streams_are_merged, write_all};
+use super::protocol::Output;
+use crate::os::Stream;
+use crate::os::files::{streams_are_merged, write_all};
 
 /// What has been written so far, as far as it matters to the next write.
 pub struct Page {
     label_width: usize,
-    label_stdout: bool,
-    label_stderr: bool,
+    always_label: bool,
+    terminals: Vec<Stream>,
     merged: bool,
     /// For each place, the rank and stream whose line is unfinished there.
     open_lines: [Option<(usize, Stream)>; 2],
@@ -19,27 +20,23 @@ impl Page {
     pub fn new(size: usize, always_label: bool) -> Self {
         Self {
             label_width: (size - 1).to_string().len(),
-            label_stdout: always_label || stdout().is_terminal(),
-            label_stderr: always_label || stderr().is_terminal(),
+            always_label,
+            terminals: Stream::terminals(),
             merged: streams_are_merged(),
             open_lines: [None; 2],
         }
     }
 
     pub fn print(&mut self, &Output { rank, stream, ref bytes }: &Output) -> io::Result<()> {
-        let (file, labelled) = match stream {
-            Stream::Stdout => (stdout(), self.label_stdout),
-            Stream::Stderr => (stderr(), self.label_stderr),
-        };
         let author = (rank, stream);
         let left_open = (!bytes.ends_with(b"\n")).then_some(author);
         let previous = std::mem::replace(self.open_line(stream), left_open);
         let continues = previous == Some(author);
         if previous.is_some() && !continues {
-            write_all(file, b"\n")?;
+            write_all(stream, b"\n")?;
         }
-        if !labelled {
-            return write_all(file, bytes);
+        if !self.always_label && !self.terminals.contains(&stream) {
+            return write_all(stream, bytes);
         }
         let label = format!("[{rank:>width$}] ", width = self.label_width);
         let mut text = Vec::with_capacity(bytes.len() + label.len());
@@ -49,20 +46,20 @@ impl Page {
             }
             text.extend_from_slice(line);
         }
-        write_all(file, &text)
+        write_all(stream, &text)
     }
 
     pub fn print_notice(&mut self, text: &str) {
         let line_break = if self.open_line(Stream::Stderr).take().is_some() { "\n" } else { "" };
         // There is nowhere else to report that stderr is broken.
-        let _ = write_all(stderr(), format!("{line_break}rankwire: {text}\n").as_bytes());
+        let _ = write_all(Stream::Stderr, format!("{line_break}rankwire: {text}\n").as_bytes());
     }
 
     /// Gives the shell's prompt a fresh line. Files and pipes get no byte that no rank wrote.
     pub fn finish(mut self) {
-        for (stream, file) in [(Stream::Stdout, stdout()), (Stream::Stderr, stderr())] {
-            if file.is_terminal() && self.open_line(stream).take().is_some() {
-                let _ = write_all(file, b"\n");
+        for stream in Stream::terminals() {
+            if self.open_line(stream).take().is_some() {
+                let _ = write_all(stream, b"\n");
             }
         }
     }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::job::Job;
 use super::wire::Text;
+use crate::os::Stream;
 
 /// An unfinished line is held up to this length, and then sent in pieces.
 pub const LONG_LINE: usize = 1 << 20;
@@ -156,8 +157,8 @@ pub struct Assignment {
     pub directory: Option<Text>,
     /// The first line of the trace, if the agent is to collect its host's part.
     pub trace_header: Option<String>,
-    pub stdout_is_terminal: bool,
-    pub stderr_is_terminal: bool,
+    /// Those of the launcher's streams that lead to a terminal.
+    pub terminals: Vec<Stream>,
     /// Whether both streams lead to the same terminal. A rank then writes both to one pipe, since
     /// nothing tells in which order two pipes were written.
     pub one_terminal: bool,
@@ -170,12 +171,6 @@ pub struct Output {
     pub stream: Stream,
     #[serde(with = "serde_bytes")]
     pub bytes: Vec<u8>,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Stream {
-    Stdout,
-    Stderr,
 }
 
 /// The end of a rank.

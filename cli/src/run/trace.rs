@@ -37,12 +37,10 @@ impl Trace {
             failure()
         );
         check_replaceable(&path).with_context(failure)?;
-        let permissions = fs::metadata(&path)
-            .map(|it| it.permissions())
-            .ok()
-            .or(crate::os::files::usual_permissions());
-        let mut builder = tempfile::Builder::new();
-        permissions.into_iter().for_each(|permissions| _ = builder.permissions(permissions));
+        let mut builder = crate::os::files::drafts();
+        if let Ok(earlier) = fs::metadata(&path) {
+            builder.permissions(earlier.permissions());
+        }
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let prefix = format!("{}.", &name[..name.floor_char_boundary(200)]);
         let header = trace_header();

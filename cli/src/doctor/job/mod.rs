@@ -23,7 +23,8 @@ use self::tree::Tree;
 use super::host::{self, Host, Occasion};
 use super::judge;
 use super::survey::{Link, Links, Rank, Survey, Timing, Way};
-use crate::progress::{Progress, Stream};
+use crate::os::Stream;
+use crate::progress::Progress;
 
 /// Blocked pairs time out side by side, up to this many for each rank.
 const DIALS_AT_ONCE: usize = 256;

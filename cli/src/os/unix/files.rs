@@ -2,15 +2,16 @@
 
 use std::fs::Permissions;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
+use rustix::stdio::{stderr, stdout};
 
-pub use rustix::stdio::{stderr, stdin, stdout};
+use crate::os::Stream;
 
 /// An end of a pipe.
 pub type Owned = std::os::fd::OwnedFd;
@@ -19,9 +20,11 @@ pub fn is_executable(path: &Path) -> bool {
     path.is_file() && access(path, Access::EXEC_OK).is_ok()
 }
 
-/// Those of an ordinary new file, which a temporary one lacks.
-pub fn usual_permissions() -> Option<Permissions> {
-    Some(Permissions::from_mode(0o666))
+/// Makes temporary files with the permissions of any new one, so that they can take its place.
+pub fn drafts<'a>() -> tempfile::Builder<'a, 'a> {
+    let mut builder = tempfile::Builder::new();
+    builder.permissions(Permissions::from_mode(0o666));
+    builder
 }
 
 pub fn check_writable(path: &Path) -> io::Result<()> {
@@ -35,7 +38,8 @@ pub fn streams_are_merged() -> bool {
 }
 
 /// Unlike `Write::write_all`, copes with a descriptor that another process has made non-blocking.
-pub fn write_all(file: BorrowedFd, mut bytes: &[u8]) -> io::Result<()> {
+pub fn write_all(stream: Stream, mut bytes: &[u8]) -> io::Result<()> {
+    let file = if stream == Stream::Stdout { stdout() } else { stderr() };
     while !bytes.is_empty() {
         match write_some(file, bytes)? {
             0 => _ = poll(&mut [PollFd::new(&file, PollFlags::OUT)], None),

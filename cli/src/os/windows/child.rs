@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, PipeReader},
+    io::{self, PipeReader, stderr, stdin, stdout},
     os::windows::{
         io::{AsRawHandle, RawHandle},
         process::CommandExt,
@@ -18,7 +18,6 @@ use windows_sys::Win32::{
     System::Threading::*,
 };
 
-use super::files::{stderr, stdin, stdout};
 use crate::os::Limit;
 
 fn set_inheritable(handle: RawHandle, is_so: bool) -> io::Result<()> {
@@ -34,9 +33,9 @@ pub fn start_own_session(command: &mut Command) {
 /// Keeps this process's standard streams from children that are given others.
 pub fn withhold_inherited_descriptors() -> io::Result<()> {
     // A process may lack some of them.
-    [stdin(), stdout(), stderr()]
-        .iter()
-        .for_each(|stream| drop(set_inheritable(stream.as_raw_handle(), false)));
+    for stream in [stdin().as_raw_handle(), stdout().as_raw_handle(), stderr().as_raw_handle()] {
+        let _ = set_inheritable(stream, false);
+    }
     Ok(())
 }
 

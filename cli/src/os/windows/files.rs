@@ -1,10 +1,10 @@
 //! Files, pipes and sockets, where `std` has no call for it.
 
 use std::{
-    fs::{File, Permissions},
-    io::{self, IsTerminal, Write},
+    fs::File,
+    io::{self, IsTerminal, Write, stderr, stdout},
     mem::ManuallyDrop,
-    os::windows::io::{AsRawHandle, BorrowedHandle, FromRawHandle, OwnedHandle},
+    os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle},
     path::Path,
     ptr,
 };
@@ -12,34 +12,16 @@ use std::{
 use rankwire_base::os::succeeded;
 use windows_sys::Win32::{
     Foundation::CompareObjectHandles,
-    System::{
-        Console::*,
-        Pipes::{PIPE_NOWAIT, SetNamedPipeHandleState},
-    },
+    System::Pipes::{PIPE_NOWAIT, SetNamedPipeHandleState},
 };
+
+use crate::os::Stream;
 
 /// A pipe that does not block takes nothing of a write that is longer than its buffer.
 const LONGEST_WRITE: usize = 4096;
 
 /// An end of a pipe.
 pub type Owned = OwnedHandle;
-
-fn standard(which: STD_HANDLE) -> BorrowedHandle<'static> {
-    // SAFETY: this program never closes those.
-    unsafe { BorrowedHandle::borrow_raw(GetStdHandle(which)) }
-}
-
-pub fn stdin() -> BorrowedHandle<'static> {
-    standard(STD_INPUT_HANDLE)
-}
-
-pub fn stdout() -> BorrowedHandle<'static> {
-    standard(STD_OUTPUT_HANDLE)
-}
-
-pub fn stderr() -> BorrowedHandle<'static> {
-    standard(STD_ERROR_HANDLE)
-}
 
 /// A program may be named without its `.exe`.
 pub fn is_executable(path: &Path) -> bool {
@@ -49,9 +31,9 @@ pub fn is_executable(path: &Path) -> bool {
     is_program && path.is_file() || path.with_added_extension("exe").is_file()
 }
 
-/// A temporary file has those of any new one.
-pub fn usual_permissions() -> Option<Permissions> {
-    None
+/// A temporary file has the permissions of any new one.
+pub fn drafts<'a>() -> tempfile::Builder<'a, 'a> {
+    tempfile::Builder::new()
 }
 
 pub fn check_writable(path: &Path) -> io::Result<()> {
@@ -65,32 +47,20 @@ pub fn streams_are_merged() -> bool {
         || unsafe { CompareObjectHandles(stdout().as_raw_handle(), stderr().as_raw_handle()) } != 0
 }
 
-fn as_file(handle: &impl AsRawHandle) -> ManuallyDrop<File> {
-    // SAFETY: the file is never dropped, and callers use it only while they hold the handle.
-    ManuallyDrop::new(unsafe { File::from_raw_handle(handle.as_raw_handle()) })
-}
-
 /// A console is given text, whatever its code page. Anything else gets the bytes as they are.
-pub fn write_all(file: BorrowedHandle, bytes: &[u8]) -> io::Result<()> {
-    if !file.is_terminal() {
-        return as_file(&file).write_all(bytes);
-    }
-    let (text, mut console): (_, Box<dyn Write>) = (
-        String::from_utf8_lossy(bytes),
-        if file.as_raw_handle() == stdout().as_raw_handle() {
-            Box::new(io::stdout())
-        } else {
-            Box::new(io::stderr())
-        },
-    );
-    console.write_all(text.as_bytes()).and_then(|()| console.flush())
+pub fn write_all(stream: Stream, bytes: &[u8]) -> io::Result<()> {
+    let text = stream.is_terminal().then(|| String::from_utf8_lossy(bytes));
+    let file: &mut dyn Write = if stream == Stream::Stdout { &mut stdout() } else { &mut stderr() };
+    file.write_all(text.as_deref().map_or(bytes, str::as_bytes)).and_then(|()| file.flush())
 }
 
 /// 0 if there is no room for now.
 pub fn write_some(pipe: &Owned, bytes: &[u8]) -> io::Result<usize> {
+    // SAFETY: the file is never dropped, and is used only while the pipe is borrowed.
+    let mut file = ManuallyDrop::new(unsafe { File::from_raw_handle(pipe.as_raw_handle()) });
     let mut written = 0;
     while written < bytes.len() {
-        match as_file(pipe).write(&bytes[written..bytes.len().min(written + LONGEST_WRITE)])? {
+        match file.write(&bytes[written..bytes.len().min(written + LONGEST_WRITE)])? {
             0 => break,
             length => written += length,
         }

@@ -16,10 +16,10 @@ use super::output::OutputPumps;
 use super::processes::{self, describe_remaining};
 use super::spawn::Spawner;
 use crate::os::signals::{SIGCONT, SIGINT, SIGKILL, SIGSTOP, SIGTERM};
-use crate::os::{self, Pid, process_tree};
+use crate::os::{self, Pid, Stream, process_tree};
 use crate::run::job::Wrapper;
 use crate::run::link::Sender;
-use crate::run::protocol::{Event, Exit, Request, Status, Stream};
+use crate::run::protocol::{Event, Exit, Request, Status};
 use crate::run::signals::{self, Signals};
 use crate::run::sleep_until;
 

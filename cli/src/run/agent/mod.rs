@@ -14,8 +14,7 @@ mod trace;
 
 use std::collections::HashSet;
 use std::env;
-use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::net::ToSocketAddrs;
 use std::process::ExitCode;
 
@@ -31,7 +30,6 @@ use super::link::Link;
 use super::protocol::{Assignment, Event, GREETING, Request, VERSION};
 use super::signals;
 use super::wire::Text;
-use crate::os::files::{stdin, stdout};
 use crate::os::{self, LocalJob, process_tree};
 
 /// The hidden subcommand that runs [`serve`].
@@ -60,15 +58,13 @@ pub fn serve(args: Args) -> Result<ExitCode> {
     os::child::withhold_inherited_descriptors().context("cannot list the open descriptors")?;
     process_tree::adopt_orphans().context("cannot keep track of the job's processes")?;
     process_tree::adopt_session(std::process::id());
-    let mut events = File::from(stdout().try_clone_to_owned()?);
-    if events.write_all(format!("\n{GREETING}{VERSION}\n").as_bytes()).is_err() {
+    if io::stdout().write_all(format!("\n{GREETING}{VERSION}\n").as_bytes()).is_err() {
         return Ok(ExitCode::SUCCESS);
     }
-    let requests = match args.local {
-        Some(number) => os::child::take_over(number)?,
-        None => File::from(stdin().try_clone_to_owned()?),
+    let mut link = match args.local {
+        Some(number) => Link::new(os::child::take_over(number)?)?,
+        None => Link::new(io::stdin())?,
     };
-    let mut link = Link::new(requests, events)?;
     if let Some(Request::Prepare(assignment)) = link.receiver.blocking_recv()
         && let Err(error) = carry_out(*assignment, args.local.is_some(), &mut link)
     {

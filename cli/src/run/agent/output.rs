@@ -11,10 +11,11 @@ use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use crate::os::Stream;
 use crate::os::files::Owned;
 use crate::os::pipes::Reader;
 use crate::run::link::Sender;
-use crate::run::protocol::{Assignment, Event, FLOOR_PATIENCE, LONG_LINE, Output, Stream};
+use crate::run::protocol::{Assignment, Event, FLOOR_PATIENCE, LONG_LINE, Output};
 use crate::run::sleep_until;
 
 /// The bytes that may be on their way to the launcher's output, each piece counting for
@@ -58,10 +59,7 @@ impl OutputPumps {
         let pump = Pump {
             rank,
             stream,
-            to_terminal: match stream {
-                Stream::Stdout => assignment.stdout_is_terminal,
-                Stream::Stderr => assignment.stderr_is_terminal,
-            },
+            to_terminal: assignment.terminals.contains(&stream),
             prompts: assignment.job.prompting_rank == Some(rank),
             ends_lines_with_return: false,
             unsent: Vec::new(),

@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow, ensure};
 use rankwire_base::settings::inheritance;
 
 use crate::os::files::Owned;
-use crate::os::{self, Limit, Pid};
+use crate::os::{self, Limit, Pid, Stream};
 use crate::run::job::{Program, Wrapper};
 use crate::run::protocol::Assignment;
 use crate::run::topology::Topology;
@@ -137,6 +137,7 @@ impl Spawner {
             }
             None => Command::new(path),
         };
+        let has_terminal = self.assignment.terminals.contains(&Stream::Stderr);
         command
             .args(&program.args)
             // That of a job round this one.
@@ -146,7 +147,7 @@ impl Spawner {
             .env("RANKWIRE_SIZE", job.size().to_string())
             .env("RANKWIRE_LOCAL_RANK", local_rank.to_string())
             .env_remove("RANKWIRE_TERMINAL")
-            .envs(self.assignment.stderr_is_terminal.then_some(("RANKWIRE_TERMINAL", "1")))
+            .envs(has_terminal.then_some(("RANKWIRE_TERMINAL", "1")))
             .stdin(match job.input_rank == Some(rank) && root.is_none() {
                 true if self.assignment.inherits_input => Stdio::inherit(),
                 true => Stdio::piped(),
