@@ -115,7 +115,6 @@ impl EventLoop {
                 () = sleep_until(deadline) => self.escalate()?,
                 () = self.output.drain(), if self.phase == Phase::Draining => return Ok(()),
             }
-            self.pass_news_on();
             if matches!(self.phase, Phase::Stopping(_) | Phase::Lingering(_))
                 && self.running.is_empty()
             {
@@ -123,10 +122,6 @@ impl EventLoop {
                 self.reap()?;
             }
         }
-    }
-
-    fn pass_news_on(&mut self) {
-        self.lifelines.take_news().into_iter().for_each(|event| self.events.send(event));
     }
 
     fn grace(&self) -> Duration {
@@ -194,14 +189,16 @@ impl EventLoop {
         if self.spawner.assignment.job.reports_bindings {
             self.events.send(Event::Notice(self.spawner.describe_binding(rank)));
         }
-        let process = self.spawner.spawn(rank, root.as_deref())?;
-        self.running.insert(process.pid, rank);
-        if let Some(stdin) = process.stdin {
-            self.input.connect(stdin)?;
+        let (mut process, stdout) = self.spawner.spawn(rank, root.as_deref())?;
+        let (stdin, stderr) = (process.stdin.take(), process.stderr.take());
+        self.running.insert(process.id() as Pid, rank);
+        process_tree::watch(process);
+        if let Some(stdin) = stdin {
+            self.input.connect(stdin.into())?;
         }
-        self.output.connect(&self.spawner.assignment, rank, Stream::Stdout, process.stdout)?;
-        if let Some(stderr) = process.stderr {
-            self.output.connect(&self.spawner.assignment, rank, Stream::Stderr, stderr)?;
+        self.output.connect(&self.spawner.assignment, rank, Stream::Stdout, stdout.into())?;
+        if let Some(stderr) = stderr {
+            self.output.connect(&self.spawner.assignment, rank, Stream::Stderr, stderr.into())?;
         }
         if self.unstarted.is_empty() {
             self.events.send(Event::Started);
@@ -258,7 +255,6 @@ impl EventLoop {
         }
         let (mut blames, joins) = self.lifelines.take(rank)?;
         blames.retain(|_| status.is_failure());
-        self.pass_news_on();
         self.events.send(Event::Exited(Exit { rank, status, blames, joins }));
         Ok(())
     }

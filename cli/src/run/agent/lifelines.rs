@@ -19,6 +19,7 @@ use tokio::net::TcpStream;
 
 use crate::os::{Pid, files};
 use crate::run::job::{Job, Wrapper};
+use crate::run::link::Sender;
 use crate::run::protocol::Event;
 use crate::run::token;
 
@@ -65,12 +66,12 @@ struct Ledger {
     /// A rank that has ended, and how many jobs it had joined.
     absent: Option<(usize, usize)>,
     held: BTreeSet<usize>,
-    /// For the launcher, if it replaces ranks.
-    news: Option<Vec<Event>>,
+    /// If the launcher replaces ranks, it is told of their addresses, and of those that they go on without.
+    news: Option<Sender<Event>>,
 }
 
 impl Lifelines {
-    pub fn listen(job: &Job, root: &str) -> Result<Self> {
+    pub fn listen(job: &Job, root: &str, events: &Sender<Event>) -> Result<Self> {
         let (listener, socket_name) =
             listen_for_ranks(&token::random_hex::<16>()?).context("cannot listen for the ranks")?;
         listener.set_nonblocking(true)?;
@@ -82,7 +83,7 @@ impl Lifelines {
             socket_name,
             job: format!("{size} {port}"),
             held,
-            news: (job.respawns > 0).then(Vec::new),
+            news: (job.respawns > 0).then(|| events.clone()),
             ..Ledger::default()
         };
         Ok(Self {
@@ -122,11 +123,6 @@ impl Lifelines {
         })
         .await
         .context(CANNOT_ACCEPT)
-    }
-
-    /// What the ranks have told of their addresses, and of those that they go on without.
-    pub fn take_news(&mut self) -> Vec<Event> {
-        self.ledger.news.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     /// The processes that are in the job, with their ranks.
@@ -253,14 +249,14 @@ impl Connection {
             }
             ("listens", Some(rank), _) if self.phase != Phase::Outside => {
                 let (world_rank, address) = rest.split_once(' ')?;
-                ledger.news.as_mut()?.push(Event::Listens {
+                ledger.news.as_ref()?.send(Event::Listens {
                     rank,
                     world_rank: world_rank.parse().ok()?,
                     address: address.into(),
                 });
             }
             ("dropped", Some(_), _) if self.phase != Phase::Outside => {
-                ledger.news.as_mut()?.push(Event::Dropped { world_rank: rest.parse().ok()? })
+                ledger.news.as_ref()?.send(Event::Dropped { world_rank: rest.parse().ok()? })
             }
             ("joined", Some(rank), _) if self.phase != Phase::Outside => {
                 self.phase = Phase::Inside;

@@ -102,7 +102,7 @@ fn carry_out(mut assignment: Assignment, is_local: bool, link: &mut Link) -> Res
         return Ok(());
     };
     super::runtime()?.block_on(async {
-        let lifelines = Lifelines::listen(&assignment.job, &root)?;
+        let lifelines = Lifelines::listen(&assignment.job, &root, &link.sender)?;
         let secret = assignment.job.env.iter().rfind(|(name, _)| name.0 == "RANKWIRE_SECRET");
         let _announced = os::jobs::announce(LocalJob {
             root: root.clone(),

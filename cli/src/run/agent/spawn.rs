@@ -1,16 +1,16 @@
 //! Starts one rank.
 
 use std::collections::HashMap;
+use std::env;
 use std::ffi::{OsStr, OsString};
+use std::io::{self, PipeReader};
 use std::path::{self, Path};
-use std::process::{Command, Stdio};
-use std::{env, io};
+use std::process::{Child, Command, Stdio};
 
 use anyhow::{Result, anyhow, ensure};
 use rankwire_base::settings::inheritance;
 
-use crate::os::files::Owned;
-use crate::os::{self, Limit, Pid, Stream};
+use crate::os::{self, Limit, Stream};
 use crate::run::job::{Program, Wrapper};
 use crate::run::protocol::Assignment;
 use crate::run::topology::Topology;
@@ -24,15 +24,6 @@ pub struct Spawner {
     /// By local rank.
     cpus: Vec<Vec<usize>>,
     descriptor_limit: Limit,
-}
-
-/// A started rank, and the agent's ends of its pipes.
-pub struct RankProcess {
-    pub pid: Pid,
-    pub stdin: Option<Owned>,
-    pub stdout: Owned,
-    /// `None` if it shares the pipe of `stdout`.
-    pub stderr: Option<Owned>,
 }
 
 /// Finds what can be found wrong before any host has started a rank. Returns this host's cores.
@@ -85,8 +76,9 @@ impl Spawner {
         format!("rank {rank}: {}", binding::describe(&self.cpus[self.local_rank(rank)]))
     }
 
-    /// With a `root`, it is a newcomer in the place of `rank`.
-    pub fn spawn(&self, rank: usize, root: Option<&str>) -> Result<RankProcess> {
+    /// With a `root`, it is a newcomer in the place of `rank`. Also returns its stdout, which may
+    /// carry its stderr too.
+    pub fn spawn(&self, rank: usize, root: Option<&str>) -> Result<(Child, PipeReader)> {
         let wrapper = Wrapper::of(&self.assignment.job.wrappers, rank);
         self.start(rank, root).map_err(|error| match wrapper {
             Some(wrapper) => anyhow!(
@@ -97,24 +89,17 @@ impl Spawner {
         })
     }
 
-    fn start(&self, rank: usize, root: Option<&str>) -> io::Result<RankProcess> {
+    fn start(&self, rank: usize, root: Option<&str>) -> io::Result<(Child, PipeReader)> {
         let (stdout, writer) = io::pipe()?;
         let stderr =
             if self.assignment.one_terminal { writer.try_clone()?.into() } else { Stdio::piped() };
         let mut command = self.command(rank, root)?;
-        let mut child = os::child::spawn_rank(
+        let child = os::child::spawn_rank(
             command.stdout(writer).stderr(stderr),
             &self.cpus[self.local_rank(rank)],
             self.descriptor_limit,
         )?;
-        let process = RankProcess {
-            pid: child.id() as Pid,
-            stdin: child.stdin.take().map(Owned::from),
-            stdout: stdout.into(),
-            stderr: child.stderr.take().map(Owned::from),
-        };
-        os::process_tree::watch(child);
-        Ok(process)
+        Ok((child, stdout))
     }
 
     fn command(&self, rank: usize, root: Option<&str>) -> io::Result<Command> {
