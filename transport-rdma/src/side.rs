@@ -19,7 +19,7 @@ use std::{
 };
 
 use bytemuck::{Pod, Zeroable};
-use rankwire_transport_api::{alarm, registry::Allocation, span::Span, stream::Stream};
+use rankwire_transport_api::{alarm, span::Span, stream::Stream};
 use tokio::{io::Interest, task::AbortHandle};
 
 use crate::{bell::Bell, ring::malformed};
@@ -67,19 +67,13 @@ impl Note {
     }
 }
 
-enum Piece {
-    Owned(Vec<u8>),
-    /// An offset and a length. The owner may be writing there, so it is copied out as a [`Span`].
-    InPlace(Arc<Allocation>, usize, usize),
-}
-
 pub struct Side {
     stream: Stream,
     /// Set when the socket becomes ready, so that a peek need not ask the kernel.
     stirred: Arc<AtomicBool>,
     watcher: AbortHandle,
-    outgoing: VecDeque<Piece>,
-    /// How much of the first piece has gone.
+    outgoing: VecDeque<Vec<u8>>,
+    /// How much of the first note has gone.
     written: usize,
     incoming: Vec<u8>,
     taken: usize,
@@ -134,14 +128,7 @@ impl Side {
     pub fn say(&mut self, note: Note, bytes: Span<'_>) {
         let mut piece = bytemuck::bytes_of(&Note { len: bytes.len() as u32, ..note }).to_vec();
         bytes.append_to(&mut piece);
-        self.outgoing.push_back(Piece::Owned(piece));
-        self.flush();
-    }
-
-    pub fn say_in_place(&mut self, note: Note, memory: Arc<Allocation>, offset: usize, len: usize) {
-        assert!(offset + len <= memory.size());
-        let note = bytemuck::bytes_of(&Note { len: len as u32, ..note }).to_vec();
-        self.outgoing.extend([Piece::Owned(note), Piece::InPlace(memory, offset, len)]);
+        self.outgoing.push_back(piece);
         self.flush();
     }
 
@@ -166,14 +153,8 @@ impl Side {
             return self.outgoing.clear();
         }
         while self.stream.flush()
-            && let Some(piece) = self.outgoing.front_mut()
+            && let Some(bytes) = self.outgoing.front()
         {
-            if let Piece::InPlace(memory, offset, len) = piece {
-                // SAFETY: the piece keeps the range mapped, and `say_in_place` checked it.
-                let bytes = unsafe { Span::from_raw(memory.start().add(*offset), *len) }.to_vec();
-                *piece = Piece::Owned(bytes);
-            }
-            let Piece::Owned(bytes) = piece else { continue };
             let sent = self.stream.write([&bytes[self.written..], &[], &[]]);
             self.written += sent;
             if self.written == bytes.len() {

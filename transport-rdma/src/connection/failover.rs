@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Connection, sending::Lent, transfer::Stage};
+use super::{Connection, transfer::Stage};
 use crate::{
     nic::Breakdown,
     pairing::MOST_RAILS,
@@ -208,14 +208,9 @@ impl Connection {
     }
 
     fn on_asked(&mut self, count: u64) -> io::Result<()> {
-        let note = Note::new(Note::PAYLOAD, count, 0);
-        match count.checked_sub(self.returned).and_then(|index| self.lent.get(index as usize)) {
-            Some(Lent::Copy { chunk, len }) => self.side.say(note, chunk.span(*len)),
-            Some(Lent::InPlace { memory, offset, len }) => {
-                self.side.say_in_place(note, memory.clone(), *offset, *len);
-            }
-            None => return Err(malformed("a request for bytes that were never lent")),
-        }
+        let lent = count.checked_sub(self.returned).and_then(|index| self.lent.get(index as usize));
+        let lent = lent.ok_or_else(|| malformed("a request for bytes that were never lent"))?;
+        self.side.say(Note::new(Note::PAYLOAD, count, 0), lent.span());
         Ok(())
     }
 

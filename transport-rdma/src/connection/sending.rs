@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, OnceLock};
 
-use rankwire_transport_api::{frame::Header, link::Sent, os::spawn_thread, registry::Allocation};
+use rankwire_transport_api::{
+    frame::Header, link::Sent, os::spawn_thread, registry::Allocation, span::Span,
+};
 
 use super::{Connection, DEPTH};
 use crate::{
@@ -29,6 +31,17 @@ pub enum Lent {
 }
 
 impl Lent {
+    /// The owner of a `Buffer` may be writing there.
+    pub fn span(&self) -> Span<'_> {
+        match self {
+            Self::Copy { chunk, len } => chunk.span(*len),
+            Self::InPlace { memory, offset, len } => {
+                // SAFETY: an allocation stays mapped for as long as it lives.
+                unsafe { Span::from_raw(memory.start(), memory.size()) }.skip(*offset).take(*len)
+            }
+        }
+    }
+
     pub fn allocation(&self) -> Option<Arc<Allocation>> {
         if let Self::InPlace { memory, .. } = self { Some(memory.clone()) } else { None }
     }
@@ -192,8 +205,7 @@ impl Connection {
     }
 
     fn lend(&mut self, header: Header, place: RemoteAddress, lent: Lent) -> Option<()> {
-        let (Lent::Copy { len, .. } | Lent::InPlace { len, .. }) = lent;
-        let preamble = Preamble { header, len: len as u32, mark: REMOTE };
+        let preamble = Preamble { header, len: lent.span().len() as u32, mark: REMOTE };
         self.write(preamble, [bytemuck::bytes_of(&place), &[]])?;
         self.lent.push_back(lent);
         Some(())
