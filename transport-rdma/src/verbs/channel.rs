@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     io,
     os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd},
-    ptr::{self, NonNull},
+    ptr,
     sync::Arc,
 };
 
@@ -12,28 +12,26 @@ use parking_lot::Mutex;
 use rankwire_transport_api::alarm;
 use tokio::io::Interest;
 
-use super::{created, device::Device, sys};
+use super::{device::Device, handle::Handle, sys};
 use crate::bell::Bell;
 
 pub struct Channel {
-    pub channel: NonNull<sys::CompChannel>,
+    // Declared before the device, so that it ends first.
+    pub channel: Handle<sys::CompChannel>,
     pub device: Arc<Device>,
     /// By each queue's tag.
     pub bells: Mutex<HashMap<usize, Arc<Bell>>>,
 }
 
-// SAFETY: libibverbs is thread safe.
-unsafe impl Send for Channel {}
-// SAFETY: as above.
-unsafe impl Sync for Channel {}
-
 impl Channel {
     /// The current runtime then rings the bells.
     pub fn new(device: Arc<Device>) -> io::Result<Arc<Self>> {
-        // SAFETY: the context is open.
-        let channel = created("ibv_create_comp_channel", unsafe {
-            (device.verbs.create_comp_channel)(device.context.as_ptr())
-        })?;
+        let Device { verbs, context, .. } = &*device;
+        // SAFETY: the context is open, and is kept with the channel.
+        let channel = unsafe {
+            let channel = (verbs.create_comp_channel)(context.as_ptr());
+            Handle::new("ibv_create_comp_channel", channel, verbs.destroy_comp_channel)
+        }?;
         let channel = Arc::new(Self { channel, device, bells: Mutex::default() });
         crate::os::set_nonblocking(&channel)?;
         // Only an armed queue has events, so this costs nothing while a task polls.
@@ -74,12 +72,5 @@ impl AsFd for Channel {
     fn as_fd(&self) -> BorrowedFd<'_> {
         // SAFETY: the descriptor is open until the channel is dropped.
         unsafe { BorrowedFd::borrow_raw(self.as_raw_fd()) }
-    }
-}
-
-impl Drop for Channel {
-    fn drop(&mut self) {
-        // SAFETY: its queues kept it alive, and so are gone.
-        unsafe { (self.device.verbs.destroy_comp_channel)(self.channel.as_ptr()) };
     }
 }

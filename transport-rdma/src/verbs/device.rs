@@ -11,7 +11,8 @@ use bytemuck::Zeroable;
 use parking_lot::Mutex;
 
 use super::{
-    checked, created,
+    checked,
+    handle::Handle,
     sys::{self, Verbs},
 };
 use crate::nic::{Access, Memory, Registration, fresh_domain};
@@ -30,21 +31,10 @@ pub struct Device {
     pub most_connections: u32,
     pub id: usize,
     pub verbs: &'static Verbs,
-    pub context: NonNull<sys::Context>,
-    pub domain: NonNull<c_void>,
+    // Declared in the order in which they must end.
+    pub domain: Handle<c_void>,
+    pub context: Handle<sys::Context>,
 }
-
-// SAFETY: libibverbs is thread safe.
-unsafe impl Send for Device {}
-// SAFETY: as above.
-unsafe impl Sync for Device {}
-
-struct Region(NonNull<sys::Mr>, Arc<Device>);
-
-// SAFETY: as above.
-unsafe impl Send for Region {}
-// SAFETY: as above.
-unsafe impl Sync for Region {}
 
 impl Device {
     /// Every device by name. Opening one takes a while, so only those that are wanted are opened.
@@ -81,14 +71,12 @@ impl Device {
                 let text = "it has no reliable connections of the InfiniBand or RoCE kind";
                 return Err(io::Error::new(io::ErrorKind::Unsupported, text));
             }
-            let (context, mut limits) = (
-                created("ibv_open_device", (verbs.open_device)(listed))?,
-                sys::DeviceAttr::zeroed(),
-            );
+            let context =
+                Handle::new("ibv_open_device", (verbs.open_device)(listed), verbs.close_device)?;
+            let mut limits = sys::DeviceAttr::zeroed();
+            checked("ibv_query_device", (verbs.query_device)(context.as_ptr(), &mut limits))?;
             let domain =
-                checked("ibv_query_device", (verbs.query_device)(context.as_ptr(), &mut limits))
-                    .and_then(|()| created("ibv_alloc_pd", (verbs.alloc_pd)(context.as_ptr())))
-                    .inspect_err(|_| _ = (verbs.close_device)(context.as_ptr()))?;
+                Handle::new("ibv_alloc_pd", (verbs.alloc_pd)(context.as_ptr()), verbs.dealloc_pd)?;
             Arc::new(Self {
                 name: name.to_owned(),
                 ports: limits.phys_port_cnt,
@@ -149,8 +137,10 @@ impl Device {
         let relaxed =
             if access == Access::Window { flags } else { flags | sys::ACCESS_RELAXED_ORDERING };
         let ((start, len), verbs, domain) = (memory.range(), self.verbs, self.domain.as_ptr());
-        // SAFETY: the kernel checks the range, and a region that was created is valid.
+        // SAFETY: the kernel checks the range, and a region that was created is valid. It is kept with
+        // its device, and work that names it after its end fails.
         unsafe {
+            let created = |call, region| Handle::new(call, region, verbs.dereg_mr);
             let by_address = || match verbs.reg_mr_iova2 {
                 Some(register) => {
                     created("ibv_reg_mr", register(domain, start, len, start, relaxed))
@@ -173,31 +163,13 @@ impl Device {
                     }))?
                 }
             };
-            let (local_key, remote_key) =
-                (region.as_ref().lkey.into(), region.as_ref().rkey.into());
             Ok(Registration {
-                local_key,
-                remote_key,
+                local_key: (*region.as_ptr()).lkey.into(),
+                remote_key: (*region.as_ptr()).rkey.into(),
                 origin: 0,
-                _region: Box::new(Region(region, self.clone())),
+                // In the order in which they must end.
+                _region: Box::new((region, self.clone())),
             })
-        }
-    }
-}
-
-impl Drop for Region {
-    fn drop(&mut self) {
-        // SAFETY: the region is valid. Work that still names it fails.
-        unsafe { (self.1.verbs.dereg_mr)(self.0.as_ptr()) };
-    }
-}
-
-impl Drop for Device {
-    fn drop(&mut self) {
-        // SAFETY: everything that was made on the device kept it alive, and so is gone.
-        unsafe {
-            (self.verbs.dealloc_pd)(self.domain.as_ptr());
-            (self.verbs.close_device)(self.context.as_ptr());
         }
     }
 }

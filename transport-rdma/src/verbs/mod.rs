@@ -2,11 +2,12 @@
 
 mod channel;
 mod device;
+mod handle;
 mod queue;
 mod survey;
 mod sys;
 
-use std::{io, ptr::NonNull};
+use std::io;
 
 pub use self::survey::survey;
 
@@ -14,11 +15,6 @@ fn failed(call: &str, error: io::Error) -> io::Error {
     // That kind says that the host has no RDMA at all.
     let kind = Some(error.kind()).filter(|&kind| kind != io::ErrorKind::Unsupported);
     io::Error::new(kind.unwrap_or(io::ErrorKind::Other), format!("{call}: {error}"))
-}
-
-/// The result of a call that gives null and sets `errno`.
-fn created<T>(call: &str, pointer: *mut T) -> io::Result<NonNull<T>> {
-    NonNull::new(pointer).ok_or_else(|| failed(call, io::Error::last_os_error()))
 }
 
 /// The result of a call that returns an error's number, or else -1.

@@ -4,7 +4,7 @@ use std::{
     ffi::{CStr, c_int, c_void},
     io,
     mem::MaybeUninit,
-    ptr::{self, NonNull},
+    ptr,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -14,7 +14,7 @@ use std::{
 use bytemuck::Zeroable;
 use smallvec::SmallVec;
 
-use super::{channel::Channel, checked, created, device::Device, sys};
+use super::{channel::Channel, checked, device::Device, handle::Handle, sys};
 use crate::{
     bell::Bell,
     nic::{
@@ -52,39 +52,28 @@ impl Nic for Arc<Channel> {
 
 /// Once it is dropped, the device does nothing more for it.
 struct QueuePair {
-    pair: NonNull<sys::Qp>,
-    completions: Completions,
+    // Declared in the order in which they must end.
+    pair: Handle<sys::Qp>,
+    completions: Handle<c_void>,
+    channel: Arc<Channel>,
+    tag: usize,
     /// A write of up to this many bytes travels in its request.
     largest_inline: usize,
 }
-
-struct Completions {
-    queue: NonNull<c_void>,
-    channel: Arc<Channel>,
-    tag: usize,
-}
-
-// SAFETY: libibverbs is thread safe.
-unsafe impl Send for QueuePair {}
 
 impl QueuePair {
     fn new(channel: &Arc<Channel>, port: &Port, bell: &Arc<Bell>) -> io::Result<Self> {
         static LAST_TAG: AtomicUsize = AtomicUsize::new(0);
         let (Device { verbs, context, domain, .. }, tag) =
             (&*channel.device, LAST_TAG.fetch_add(1, Relaxed));
-        // SAFETY: the context and the channel are valid.
-        let queue = unsafe {
-            (verbs.create_cq)(
-                context.as_ptr(),
-                (SEND_DEPTH + RECEIVE_DEPTH) as c_int,
-                tag,
-                channel.channel.as_ptr(),
-                0,
-            )
-        };
-        let completions =
-            Completions { queue: created("ibv_create_cq", queue)?, channel: channel.clone(), tag };
-        channel.bells.lock().insert(tag, bell.clone());
+        let (depth, events) = ((SEND_DEPTH + RECEIVE_DEPTH) as c_int, channel.channel.as_ptr());
+        // SAFETY: the context and the channel are valid, and are kept with the queue. Each of its events is
+        // acknowledged as soon as it is read.
+        let completions = unsafe {
+            let queue = (verbs.create_cq)(context.as_ptr(), depth, tag, events, 0);
+            Handle::new("ibv_create_cq", queue, verbs.destroy_cq)
+        }?;
+        let queue = completions.as_ptr();
         // No call tells how much a device can take inline. One that takes what is asked says how much it gives.
         let create = |max_inline_data| {
             let mut wanted = sys::QpInitAttr::zeroed();
@@ -96,14 +85,16 @@ impl QueuePair {
                 max_recv_sge: 1,
                 max_inline_data,
             };
-            // SAFETY: the domain and the queue are valid.
-            let pair = created("ibv_create_qp for a reliable connection", unsafe {
-                (verbs.create_qp)(domain.as_ptr(), &mut wanted)
-            })?;
+            // SAFETY: the domain and the queue are valid, and are kept with the pair.
+            let pair = unsafe {
+                let pair = (verbs.create_qp)(domain.as_ptr(), &mut wanted);
+                Handle::new("ibv_create_qp for a reliable connection", pair, verbs.destroy_qp)
+            }?;
             io::Result::Ok((pair, wanted.cap.max_inline_data as usize))
         };
         let (pair, largest_inline) = create(192).or_else(|_| create(64)).or_else(|_| create(0))?;
-        let pair = Self { pair, completions, largest_inline };
+        let pair = Self { pair, completions, channel: channel.clone(), tag, largest_inline };
+        channel.bells.lock().insert(tag, bell.clone());
         pair.enter(
             sys::QPS_INIT,
             sys::QP_PKEY_INDEX | sys::QP_PORT | sys::QP_ACCESS_FLAGS,
@@ -116,14 +107,14 @@ impl QueuePair {
     }
 
     fn verbs(&self) -> &'static sys::Verbs {
-        self.completions.channel.device.verbs
+        self.channel.device.verbs
     }
 
     /// The calls that the header makes inline.
     #[inline]
     fn context(&self) -> &sys::Context {
         // SAFETY: the context is open, and its table of functions never changes.
-        unsafe { self.completions.channel.device.context.as_ref() }
+        unsafe { &*self.channel.device.context.as_ptr() }
     }
 
     fn enter(
@@ -280,7 +271,7 @@ impl Queue for QueuePair {
             // SAFETY: the queue is valid, and there is room for that many entries.
             let count = unsafe {
                 (self.context().poll_cq)(
-                    self.completions.queue.as_ptr(),
+                    self.completions.as_ptr(),
                     BATCH as c_int,
                     entries.as_mut_ptr().cast(),
                 )
@@ -299,22 +290,13 @@ impl Queue for QueuePair {
     fn arm(&mut self) -> io::Result<()> {
         // SAFETY: the queue is valid.
         checked("ibv_req_notify_cq", unsafe {
-            (self.context().req_notify_cq)(self.completions.queue.as_ptr(), 0)
+            (self.context().req_notify_cq)(self.completions.as_ptr(), 0)
         })
     }
 }
 
 impl Drop for QueuePair {
     fn drop(&mut self) {
-        // SAFETY: the pair is valid, and not used again.
-        unsafe { (self.verbs().destroy_qp)(self.pair.as_ptr()) };
-    }
-}
-
-impl Drop for Completions {
-    fn drop(&mut self) {
         self.channel.bells.lock().remove(&self.tag);
-        // SAFETY: its pair is gone, and each event is acknowledged as soon as it is read.
-        unsafe { (self.channel.device.verbs.destroy_cq)(self.queue.as_ptr()) };
     }
 }
