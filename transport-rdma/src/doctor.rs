@@ -13,7 +13,7 @@ pub fn inspect(Survey { usable, others, pins, .. }: Survey, ranks: usize) -> Vec
         Finding::fact(&it.port.name, format!("{}{place}", it.detail))
     });
     let memory = (pins && !usable.is_empty())
-        .then(|| locked_memory(limits::need(ranks, count_devices(usable.iter()))));
+        .then(|| locked_memory(limits::need(ranks, count_devices(&usable))));
     ports.chain(others).chain(memory).collect()
 }
 

@@ -20,9 +20,10 @@ use crate::{
     limits::{self, MOST_LINKS},
     locality,
     nic::{Device, Registration},
-    os,
+    ofi, os,
     pool::Pool,
     survey::{Survey, Usable, count_devices},
+    verbs,
 };
 
 /// For so long, new links do not wait for a path that has failed. They try it once they are up.
@@ -31,12 +32,32 @@ const FAILURE_HOLDS: Duration = Duration::from_secs(60);
 /// This rank's port, and a host with its port.
 pub type Way = (String, u32, String);
 
+/// The library through which a rank reaches its NICs.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Backend {
+    #[default]
+    Verbs,
+    Ofi {
+        with_devices: bool,
+    },
+}
+
+impl Backend {
+    pub fn survey(self, settings: &Settings) -> Survey {
+        let mut survey = match self {
+            Self::Verbs => verbs::survey(settings),
+            Self::Ofi { with_devices } => ofi::survey(settings, with_devices),
+        };
+        survey.usable.sort_by_key(|it| (!it.port.is_near, u32::MAX - it.port.megabits));
+        survey
+    }
+}
+
 /// Nothing is opened or allocated before a link needs it.
+#[derive(Default)]
 pub struct Host {
+    pub backend: Backend,
     pub counters: Counters,
-    pub take_survey: Box<dyn Fn(&Settings) -> Survey + Send + Sync>,
-    /// Whether a rank leaves the far ports to the ranks that are near them.
-    keeps_near: bool,
     survey: OnceLock<Survey>,
     pool: Mutex<Option<Arc<Pool>>>,
     /// By the address of each device.
@@ -56,29 +77,13 @@ pub struct Seat {
 }
 
 impl Host {
-    pub fn new(
-        take_survey: impl Fn(&Settings) -> Survey + Send + Sync + 'static,
-        keeps_near: bool,
-    ) -> Self {
-        let (counters, survey, pool, adapters, links, failures, trying, warned_of) =
-            Default::default();
-        Self {
-            counters,
-            take_survey: Box::new(take_survey),
-            keeps_near,
-            survey,
-            pool,
-            adapters,
-            links,
-            failures,
-            trying,
-            warned_of,
-        }
+    pub fn new(backend: Backend) -> Arc<Self> {
+        Arc::new(Self { backend, ..Self::default() })
     }
 
-    pub fn survey(&self, settings: &Settings) -> &Survey {
+    fn survey(&self, settings: &Settings) -> &Survey {
         self.survey.get_or_init(|| {
-            let survey = (self.take_survey)(settings);
+            let survey = self.backend.survey(settings);
             if !survey.usable.is_empty() {
                 os::raise_limit();
             }
@@ -86,11 +91,10 @@ impl Host {
         })
     }
 
-    /// The ports for a new link in a job of so many `ranks`, by their places in the survey.
-    pub fn choose_ports(&self, settings: &Settings, ranks: usize) -> io::Result<Vec<usize>> {
+    /// The ports for a new link in a job of so many `ranks`.
+    pub fn choose_ports(&self, settings: &Settings, ranks: usize) -> io::Result<Vec<Usable>> {
         let survey @ Survey { usable, pins, .. } = self.survey(settings);
         survey.require_port()?;
-        let mut chosen = Vec::from_iter(0..usable.len());
         let nearest_to = |gpu: &String| {
             Some(locality::nearest(
                 Some(&locality::pci_folder(gpu)?),
@@ -98,14 +102,16 @@ impl Host {
             ))
         };
         let nearest: Vec<_> = devices_in_use().iter().filter_map(nearest_to).collect();
-        if settings.rdma_devices.is_empty() && !nearest.is_empty() {
-            chosen.retain(|&index| nearest.iter().any(|of_gpu| of_gpu[index]));
-        } else if settings.rdma_devices.is_empty() && self.keeps_near && usable[0].port.is_near {
-            chosen.retain(|&index| usable[index].port.is_near);
-        }
-        let need = |chosen: &[usize]| {
-            limits::need(ranks, count_devices(chosen.iter().map(|&index| &usable[index])))
+        // With libfabric, a rank leaves the far ports to the ranks that are near them.
+        let keeps_near = self.backend != Backend::Verbs && usable[0].port.is_near;
+        let is_chosen = |&(index, it): &(usize, &Usable)| match nearest.is_empty() {
+            _ if !settings.rdma_devices.is_empty() => true,
+            false => nearest.iter().any(|of_gpu| of_gpu[index]),
+            true => it.port.is_near || !keeps_near,
         };
+        let mut chosen =
+            Vec::from_iter(usable.iter().enumerate().filter(is_chosen).map(|(_, it)| it.clone()));
+        let need = |chosen: &[Usable]| limits::need(ranks, count_devices(chosen));
         let (all, wanted) = (chosen.len(), need(&chosen));
         let limit = os::limit()
             .filter(|_| *pins && !os::is_exempt())

@@ -42,25 +42,22 @@ use rankwire_transport_api::{
     settings::Settings,
 };
 
-use crate::host::Host;
+use crate::host::{Backend, Host};
 
 /// One of the two, for one rank.
 pub struct Rdma {
-    name: &'static str,
-    cost_nanos: u32,
     host: Arc<Host>,
 }
 
 impl Rdma {
     /// For InfiniBand and RoCE.
     pub fn verbs() -> Self {
-        Self { name: "rdma", cost_nanos: 1500, host: Arc::new(Host::new(verbs::survey, false)) }
+        Self { host: Host::new(Backend::Verbs) }
     }
 
     /// For libfabric's providers. Only `with_devices` are they asked to reach a GPU's memory.
     pub fn ofi(with_devices: bool) -> Self {
-        let host = Host::new(move |settings| ofi::survey(settings, with_devices), true);
-        Self { name: "ofi", cost_nanos: Fabric::COST_NANOS, host: Arc::new(host) }
+        Self { host: Host::new(Backend::Ofi { with_devices }) }
     }
 
     /// A total over all of this rank's links.
@@ -71,23 +68,23 @@ impl Rdma {
 
 impl Transport for Rdma {
     fn name(&self) -> &'static str {
-        self.name
+        if self.host.backend == Backend::Verbs { "rdma" } else { "ofi" }
     }
 
     fn cost_nanos(&self) -> u32 {
-        self.cost_nanos
+        if self.host.backend == Backend::Verbs { 1500 } else { Fabric::COST_NANOS }
     }
 
     /// Loading libfabric and opening an endpoint can take seconds.
     fn preparation(&self, settings: &Settings) -> Option<Box<dyn FnOnce() + Send>> {
-        if self.name != "ofi" || settings.ofi_provider.is_none() && Fabric::of_this_host().is_none()
-        {
+        let is_wanted = || settings.ofi_provider.is_some() || Fabric::of_this_host().is_some();
+        if self.host.backend == Backend::Verbs || !is_wanted() {
             return None;
         }
         let (host, settings) = (self.host.clone(), settings.clone());
         Some(Box::new(move || {
-            for index in host.choose_ports(&settings, settings.size).unwrap_or_default() {
-                let _ = host.adapter(&host.survey(&settings).usable[index]);
+            for port in host.choose_ports(&settings, settings.size).unwrap_or_default() {
+                let _ = host.adapter(&port);
             }
         }))
     }
@@ -97,6 +94,6 @@ impl Transport for Rdma {
     }
 
     fn inspect(&self, settings: &Settings) -> Vec<Finding> {
-        doctor::inspect((self.host.take_survey)(settings), settings.size)
+        doctor::inspect(self.host.backend.survey(settings), settings.size)
     }
 }

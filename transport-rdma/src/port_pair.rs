@@ -24,11 +24,6 @@ use crate::{
 /// Two full packets, so that a path with a smaller MTU than its ends fails now.
 const PROBE: usize = 8192;
 
-/// A stray packet of an earlier connection with the same numbers must not fit.
-pub fn nonce(pair: &Pair) -> u32 {
-    bytemuck::pod_read_unaligned(&pair.key[..4])
-}
-
 pub struct PortPair {
     // Declared in the order in which they must end.
     pub registration: Registration,
@@ -40,6 +35,9 @@ pub struct PortPair {
     /// The address of the peer's rings, and the key to them.
     pub their_rings: OnceLock<(u64, u64)>,
     pub way: Way,
+    /// A stray packet of an earlier connection with the same numbers must not fit.
+    nonce: u32,
+    settings: Arc<Settings>,
 }
 
 impl PortPair {
@@ -48,12 +46,16 @@ impl PortPair {
         rings: Arc<Pages>,
         ports: [Port; 2],
         gids: [Gid; 2],
-        their_host: u32,
+        pair: &Pair,
     ) -> io::Result<Self> {
         // SAFETY: pages are reached only through raw pointers.
         let registration = unsafe { adapter.nic.register(Memory::of(&rings), Access::Ring) }?;
+        let their_host = pair.roster.members[pair.peer].host;
         let way = (ports[0].name.clone(), their_host, ports[1].name.clone());
-        Ok(Self { registration, rings, adapter, ports, gids, their_rings: OnceLock::new(), way })
+        let (nonce, settings) =
+            (bytemuck::pod_read_unaligned(&pair.key[..4]), pair.settings.clone());
+        let their_rings = OnceLock::new();
+        Ok(Self { registration, rings, adapter, ports, gids, their_rings, way, nonce, settings })
     }
 
     pub fn own_rings(&self) -> (u64, u64) {
@@ -77,13 +79,8 @@ impl PortPair {
     }
 
     /// Connects it to the end at `address`. This blocks.
-    pub fn connect(
-        &self,
-        rail: &mut Rail,
-        address: &[u8],
-        nonce: u32,
-        settings: &Settings,
-    ) -> Result<(), String> {
+    pub fn connect(&self, rail: &mut Rail, address: &[u8], attempt: u64) -> Result<(), String> {
+        let (nonce, settings) = (self.nonce.wrapping_add((attempt as u32) << 12), &*self.settings);
         let path = Path { ports: self.ports.each_ref(), gids: self.gids, address, nonce, settings };
         // The kernel waits one second for a neighbour's address, so one lost ARP packet fails it.
         let deadline = Instant::now() + settings.peer_timeout / 8;
@@ -97,12 +94,7 @@ impl PortPair {
     }
 
     /// Reads from the peer, which changes nothing there. This blocks.
-    pub fn probe(
-        &self,
-        rail: &mut Rail,
-        counters: &Counters,
-        settings: &Settings,
-    ) -> Result<(), String> {
+    pub fn probe(&self, rail: &mut Rail, counters: &Counters) -> Result<(), String> {
         let ((remote_address, remote_key), start) = (self.their_rings(), Instant::now());
         let work = Work {
             verb: Verb::Read,
@@ -123,7 +115,8 @@ impl PortPair {
             if !rail.is_busy() {
                 return Ok(());
             }
-            if start.elapsed() > (settings.peer_timeout / 3).min(2 * patience(settings)) {
+            if start.elapsed() > (self.settings.peer_timeout / 3).min(2 * patience(&self.settings))
+            {
                 return Err(self.unreachable("no answer"));
             }
             thread::sleep(

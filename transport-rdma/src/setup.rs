@@ -23,11 +23,12 @@ use crate::{
     link::RdmaLink,
     pages::Pages,
     pairing::{self, MOST_RAILS, Pairing},
-    port_pair::{PortPair, nonce},
+    port_pair::PortPair,
     ports::Port,
     rail::Rail,
     ring::{Shape, malformed},
     side::Side,
+    survey::Usable,
 };
 
 /// Once one rail works, the others get at least this long, which covers one lost ARP packet. One that is late is tried
@@ -54,8 +55,7 @@ struct Attempt {
     ports: Vec<Option<Arc<PortPair>>>,
     plan: Vec<Pairing>,
     memory: Option<(Arc<Pages>, Seat)>,
-    /// Places in the survey.
-    ours: Vec<usize>,
+    ours: Vec<Usable>,
     theirs: Vec<Port>,
     host: Arc<Host>,
     pair: Pair,
@@ -121,11 +121,7 @@ impl Attempt {
         if turn < 2 {
             self.ours = self.host.choose_ports(&self.pair.settings, self.pair.roster.first_size)?;
         }
-        let ours = Vec::from_iter(
-            self.ours
-                .iter()
-                .map(|&index| self.host.survey(&self.pair.settings).usable[index].port.clone()),
-        );
+        let ours = Vec::from_iter(self.ours.iter().map(|it| it.port.clone()));
         match turn {
             0 => return Ok(codec::to_bytes(&ours)),
             1 => {
@@ -154,8 +150,8 @@ impl Attempt {
             _ => self.accept(decode(heard)?),
         }
         if turn < 5 {
-            let (host, settings) = (self.host.clone(), self.pair.settings.clone());
-            self.side_by_side(move |_, ports, rail| ports.probe(rail, &host.counters, &settings));
+            let host = self.host.clone();
+            self.side_by_side(move |_, ports, rail| ports.probe(rail, &host.counters));
         }
         Ok(codec::to_bytes(&self.verdicts()?))
     }
@@ -167,8 +163,7 @@ impl Attempt {
 
     /// Makes this end of each rail that it can.
     fn open(&mut self) -> io::Result<Ends> {
-        let (usable, ranks) =
-            (&self.host.survey(&self.pair.settings).usable, self.pair.roster.first_size);
+        let ranks = self.pair.roster.first_size;
         let is_known = |pairing: &Pairing| {
             let [ours, theirs] = self.sides(pairing.ports);
             ours < self.ours.len() && theirs < self.theirs.len()
@@ -178,14 +173,13 @@ impl Attempt {
         }
         let (rings, seat) =
             (Arc::new(Pages::new(Shape::for_job(ranks).memory())?), self.host.seat()?);
-        let (their_host, need) =
-            (self.pair.roster.members[self.pair.peer].host, limits::need(ranks, self.plan.len()));
+        let need = limits::need(ranks, self.plan.len());
         let open = |pairing: &Pairing| {
             let [ours, theirs] = self.sides(pairing.ports);
-            let (ours, gids) = (&usable[self.ours[ours]], self.sides(pairing.gids));
+            let (ours, gids) = (&self.ours[ours], self.sides(pairing.gids));
             let opening = self.host.adapter(ours).and_then(|adapter| {
                 let both = [ours.port.clone(), self.theirs[theirs].clone()];
-                let ports = PortPair::new(adapter, rings.clone(), both, gids, their_host)?;
+                let ports = PortPair::new(adapter, rings.clone(), both, gids, &self.pair)?;
                 Ok((ports.open(&seat.bell)?, Arc::new(ports)))
             });
             match opening.map_err(|error| limits::explain(error, need)) {
@@ -227,14 +221,8 @@ impl Attempt {
                 (None, Ok(_)) => {}
             }
         }
-        let (nonce, settings) = (nonce(&self.pair), self.pair.settings.clone());
         self.side_by_side(move |index, ports, rail| {
-            ports.connect(
-                rail,
-                &ends[index].as_ref().map_err(String::clone)?.address,
-                nonce,
-                &settings,
-            )
+            ports.connect(rail, &ends[index].as_ref().map_err(String::clone)?.address, 0)
         });
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! What there is on this host.
 
-use std::{io, sync::Arc};
+use std::{collections::HashSet, io, sync::Arc};
 
 use rankwire_transport_api::finding::Finding;
 
@@ -8,6 +8,7 @@ use crate::{nic::Device, ports::Port};
 
 pub const LEFT_OUT: &str = "left out by RANKWIRE_RDMA_DEVICES";
 
+#[derive(Clone)]
 pub struct Usable {
     pub device: Arc<dyn Device>,
     pub port: Port,
@@ -28,10 +29,6 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub fn sort(&mut self) {
-        self.usable.sort_by_key(|it| (!it.port.is_near, u32::MAX - it.port.megabits));
-    }
-
     /// Fails unless some port is usable.
     pub fn require_port(&self) -> io::Result<()> {
         if !self.usable.is_empty() {
@@ -48,6 +45,6 @@ impl Survey {
 }
 
 /// How many devices these ports are on.
-pub fn count_devices<'a>(ports: impl Iterator<Item = &'a Usable>) -> usize {
-    ports.map(|it| Arc::as_ptr(&it.device).addr()).collect::<std::collections::HashSet<_>>().len()
+pub fn count_devices(ports: &[Usable]) -> usize {
+    ports.iter().map(|it| Arc::as_ptr(&it.device).addr()).collect::<HashSet<_>>().len()
 }

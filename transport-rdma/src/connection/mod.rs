@@ -17,10 +17,7 @@ mod windows;
 
 use std::{collections::VecDeque, io, sync::Arc, task::Waker, time::Duration};
 
-use rankwire_transport_api::{
-    link::{Arrival, Pair},
-    settings::Settings,
-};
+use rankwire_transport_api::link::{Arrival, Pair};
 use tokio::runtime::Handle;
 
 use self::{sending::Lent, transfer::Transfer, windows::Windows};
@@ -28,7 +25,7 @@ use crate::{
     host::Seat,
     pages::Pages,
     pool::Pool,
-    port_pair::{PortPair, nonce},
+    port_pair::PortPair,
     rail::Rail,
     ring::{CELL, Credit, Inbox, Outbox, Shape, Word, malformed},
     side::Side,
@@ -79,8 +76,7 @@ pub struct Connection {
     ranks: [String; 2],
     /// Whether this end is the one that reports a failed rail, and tries it again.
     leads: bool,
-    nonce: u32,
-    settings: Arc<Settings>,
+    peer_timeout: Duration,
     runtime: Handle,
 }
 
@@ -123,8 +119,7 @@ impl Connection {
             seat,
             ranks,
             leads: pair.settings.rank < pair.peer,
-            nonce: nonce(pair),
-            settings: pair.settings.clone(),
+            peer_timeout: pair.settings.peer_timeout,
             runtime: Handle::current(),
         };
         connection.tend_closed_rails();

@@ -144,8 +144,7 @@ impl Connection {
         let index = note.number as usize;
         let unknown = || malformed("news of a rail that the link never had");
         let ports = self.ports.get(index).ok_or_else(unknown)?.clone();
-        let (host, settings) = (self.seat.host.clone(), self.settings.clone());
-        let nonce = self.nonce.wrapping_add((note.position as u32) << 12);
+        let host = self.seat.host.clone();
         let is_current = (note.position, index) == (self.reopening.attempt, self.reopening.rail);
         match (note.kind, std::mem::take(&mut self.reopening.stage)) {
             (Note::OFFER, _) if !self.leads && self.rails[index].is_none() => {
@@ -153,7 +152,7 @@ impl Connection {
                 let bell = self.seat.bell.clone();
                 self.work_apart(Note::ANSWER, move || {
                     let mut rail = ports.open(&bell).ok()?;
-                    ports.connect(&mut rail, &address, nonce, &settings).ok().map(|()| rail)
+                    ports.connect(&mut rail, &address, note.position).ok().map(|()| rail)
                 });
             }
             (Note::ANSWER, Stage::Waiting(_)) if is_current && address.is_empty() => {
@@ -161,8 +160,8 @@ impl Connection {
             }
             (Note::ANSWER, Stage::Waiting(mut rail)) if is_current => {
                 self.work_apart(Note::READY, move || {
-                    ports.connect(&mut rail, &address, nonce, &settings).ok()?;
-                    ports.probe(&mut rail, &host.counters, &settings).ok().map(|()| rail)
+                    ports.connect(&mut rail, &address, note.position).ok()?;
+                    ports.probe(&mut rail, &host.counters).ok().map(|()| rail)
                 });
             }
             (Note::READY, stage) if is_current => {

@@ -136,7 +136,7 @@ impl Connection {
             }
         }
         if has_lost_writes {
-            self.stir_after(self.settings.peer_timeout);
+            self.stir_after(self.peer_timeout);
         }
     }
 
@@ -146,7 +146,7 @@ impl Connection {
             let Stage::Lost(since) = transfer.stage else { continue };
             if transfer.chunk.as_ref().is_none_or(|chunk| Arc::strong_count(chunk) == 1) {
                 transfer.stage = Stage::Waiting;
-            } else if since.elapsed() >= self.settings.peer_timeout {
+            } else if since.elapsed() >= self.peer_timeout {
                 let text = "a NIC has failed during a write to a window, and libfabric does not say what became of that";
                 return Err(io::Error::new(io::ErrorKind::NetworkDown, text));
             }

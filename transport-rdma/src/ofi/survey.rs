@@ -40,7 +40,6 @@ pub fn survey(settings: &Settings, with_devices: bool) -> Survey {
             survey.others.push(Finding::problem("devices", format!("{wish}, but {reason}"), remedy))
         }
     }
-    survey.sort();
     survey
 }
 

@@ -71,7 +71,6 @@ pub fn survey(settings: &Settings) -> Survey {
     if wanted.is_empty() && !survey.usable.is_empty() {
         survey.others.iter_mut().filter(|it| it.detail == DOWN).for_each(|it| it.remedy = None);
     }
-    survey.sort();
     survey
 }
 
