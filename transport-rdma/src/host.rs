@@ -3,10 +3,7 @@
 use std::{
     collections::{HashMap, HashSet},
     io,
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
@@ -62,7 +59,8 @@ pub struct Host {
     pool: Mutex<Option<Arc<Pool>>>,
     /// By the address of each device.
     adapters: Mutex<HashMap<usize, Arc<Adapter>>>,
-    links: AtomicUsize,
+    /// Each seat holds a clone, and so is counted.
+    seats: Arc<()>,
     /// When each last failed, why, and whether the path is known to be at fault and not the peer.
     failures: Mutex<HashMap<Way, (Instant, String, bool)>>,
     /// The ports on which some link is trying a closed rail.
@@ -74,6 +72,7 @@ pub struct Host {
 pub struct Seat {
     pub host: Arc<Host>,
     pub bell: Arc<Bell>,
+    _counted: Arc<()>,
 }
 
 impl Host {
@@ -146,9 +145,8 @@ impl Host {
     }
 
     pub fn seat(self: &Arc<Self>) -> io::Result<Seat> {
-        let (links, seat) =
-            (self.links.fetch_add(1, Relaxed), Seat { host: self.clone(), bell: Arc::default() });
-        if links >= MOST_LINKS {
+        let seat = Seat { host: self.clone(), bell: Arc::default(), _counted: self.seats.clone() };
+        if Arc::strong_count(&self.seats) - 1 > MOST_LINKS {
             return Err(io::Error::other(format!(
                 "a rank keeps at most {MOST_LINKS} RDMA links, to bound its memory"
             )));
@@ -197,11 +195,5 @@ impl Host {
         if self.warned_of.lock().insert(topic.to_owned()) {
             log!(WARN, "{text}");
         }
-    }
-}
-
-impl Drop for Seat {
-    fn drop(&mut self) {
-        self.host.links.fetch_sub(1, Relaxed);
     }
 }
