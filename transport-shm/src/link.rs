@@ -12,7 +12,7 @@ use rankwire_transport_api::{
     alarm::{self, Registration},
     copy::{TWO_CORES_WIN_FROM, kernel_copy_cost},
     frame::{Header, WHOLE_FRAME},
-    link::{Arrival, Link, Sent},
+    link::{Arrival, Link, Pair, Sent},
     remote::{Exposed, RemoteKey, RemoteMemory},
     span::Span,
 };
@@ -27,7 +27,7 @@ use crate::{
     pool::{Account, CHUNK, Chunk, POOL, Pool},
     remote::{Private, Process, Shared},
     ring::{CELL, Reader, Record, STAMP, Writer},
-    segment::{Direction, LONGEST_RECORD},
+    segment::{Direction, LONGEST_RECORD, RINGS_END},
     window::{self, Attached},
 };
 
@@ -58,19 +58,6 @@ enum Location {
     Record,
     Pool(u32),
     BounceBuffer(u32),
-}
-
-pub struct Parts {
-    pub socket: Socket,
-    pub outgoing: Direction,
-    pub incoming: Direction,
-    pub bounce_buffers: BounceBuffers,
-    pub pool: Arc<Pool>,
-    pub peer_pool: Mapping,
-    pub process: Process,
-    pub is_crowded: bool,
-    /// As `RANKWIRE_ALGORITHM` has it.
-    pub two_copies: Option<bool>,
 }
 
 /// The frame being read.
@@ -118,20 +105,33 @@ fn read<T: Pod>(bytes: Span<'_>) -> io::Result<T> {
 }
 
 impl ShmLink {
-    pub fn new(parts: Parts) -> io::Result<Self> {
+    /// Call this on the progress thread. `proof` is a word of the `segment`, and its address in the peer.
+    pub fn new(
+        pair: &Pair,
+        socket: Socket,
+        segment: Mapping,
+        pool: Arc<Pool>,
+        peer_pool: Mapping,
+        proof: [u64; 2],
+    ) -> io::Result<Self> {
+        let segment = Arc::new(segment);
+        let [first, second] = Direction::both(&segment);
+        let (outgoing, incoming) = if pair.is_dialer { (first, second) } else { (second, first) };
+        let ends = [pair.settings.rank, pair.peer];
+        let is_crowded = ends.iter().any(|&rank| pair.roster.members[rank].is_crowded());
         Ok(Self {
-            account: Account::open(parts.pool, parts.outgoing.clone(), parts.is_crowded),
-            writer: Writer::new(parts.outgoing),
-            reader: Reader::new(parts.incoming),
+            process: Process::probe(&socket, incoming.clone(), proof),
+            socket: alarm::register(Arc::new(socket), Interest::READABLE)?,
+            account: Account::open(pool, outgoing.clone(), is_crowded),
+            writer: Writer::new(outgoing),
+            reader: Reader::new(incoming),
             head: None,
             backlog: 0,
-            bounce_buffers: parts.bounce_buffers,
-            two_copies: parts.two_copies.or(parts.is_crowded.then_some(false)),
-            peer_pool: parts.peer_pool,
-            socket: alarm::register(Arc::new(parts.socket), Interest::READABLE)?,
+            bounce_buffers: BounceBuffers::new(segment, RINGS_END, pair.is_dialer),
+            two_copies: pair.settings.forced.two_copies.or(is_crowded.then_some(false)),
+            peer_pool,
             peer_closed: false,
             waker: None,
-            process: parts.process,
             buffers: BTreeMap::new(),
             windows: BTreeMap::new(),
         })

@@ -26,7 +26,7 @@ pub struct Process {
 
 impl Process {
     /// Finds out whether the kernel lets this process read `proof` at `address` in the peer.
-    pub fn probe(socket: &Socket, incoming: Direction, address: u64, proof: u64) -> Self {
+    pub fn probe(socket: &Socket, incoming: Direction, [proof, address]: [u64; 2]) -> Self {
         let process = Self { id: socket.peer_process(), incoming };
         let mut read = [0; 8];
         let outcome =

@@ -19,14 +19,13 @@ use rankwire_transport_api::{
 };
 
 use crate::{
-    bounce::{self, BounceBuffers},
-    link::{Parts, ShmLink},
+    bounce,
+    link::ShmLink,
     mapping::Mapping,
     note::Note,
     os::{File, Name, Socket, has_too_many_in_flight, len_of},
     pool::{CHUNK, POOL, Pool},
-    remote::Process,
-    segment::{Direction, PROOF, RINGS_END},
+    segment::{PROOF, RINGS_END},
 };
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
@@ -34,13 +33,11 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 pub struct ShmSetup {
     pool: Arc<Mutex<Option<Arc<Pool>>>>,
     segment_len: usize,
-    is_crowded: bool,
-    two_copies: Option<bool>,
-    patience: Duration,
+    pair: Pair,
     token: u64,
     socket: Option<Socket>,
     segment: Option<Mapping>,
-    parts: Option<Parts>,
+    link: Option<ShmLink>,
 }
 
 /// For a pair on a host with this many `ranks`.
@@ -87,13 +84,11 @@ impl ShmSetup {
         Self {
             pool,
             segment_len: segment_len(neighbours),
-            patience: pair.settings.peer_timeout / 2,
-            is_crowded: ends.iter().any(|end| end.is_crowded()),
-            two_copies: pair.settings.forced.two_copies,
+            pair: pair.clone(),
             token: 0,
             socket: None,
             segment: None,
-            parts: None,
+            link: None,
         }
     }
 
@@ -107,7 +102,8 @@ impl ShmSetup {
     /// Waits while the user has as many descriptors in flight as the kernel allows. That ends, since
     /// a turn takes all that it was given before it gives.
     async fn give(&self, socket: &Socket, files: &[&File]) -> io::Result<()> {
-        let (deadline, mut pause) = (Instant::now() + self.patience, Duration::from_millis(1));
+        let deadline = Instant::now() + self.pair.settings.peer_timeout / 2;
+        let mut pause = Duration::from_millis(1);
         loop {
             match socket.send(Note::new(Note::SETUP, self.token), files) {
                 Err(error) if has_too_many_in_flight(&error) => {
@@ -169,14 +165,14 @@ impl ShmSetup {
         };
         let segment = Mapping::open_at(&file, 0, self.segment_len, true)?;
         self.give(&socket, &[&self.pool()?.file]).await?;
-        self.assemble(socket, segment, peer_pool, heard, true)
+        self.assemble(socket, segment, peer_pool, heard)
     }
 
     fn conclude(&mut self, heard: [u64; 2]) -> io::Result<[u64; 2]> {
         let (socket, segment) =
             self.socket.take().zip(self.segment.take()).ok_or_else(out_of_turn)?;
         let [peer_pool] = self.take(&socket)?.ok_or_else(out_of_turn)?;
-        self.assemble(socket, segment, peer_pool, heard, false)
+        self.assemble(socket, segment, peer_pool, heard)
     }
 
     fn assemble(
@@ -184,31 +180,16 @@ impl ShmSetup {
         socket: Socket,
         segment: Mapping,
         peer_pool: File,
-        [proof, address]: [u64; 2],
-        dialed: bool,
+        heard: [u64; 2],
     ) -> io::Result<[u64; 2]> {
         let said = proof_in(&segment);
-        if said[0] != proof {
+        if said[0] != heard[0] {
             return Err(io::Error::other("the segment is not the one that the other end mapped"));
         }
         let pool_len = POOL.min(len_of(&peer_pool)?);
         let peer_pool = Mapping::open_at(&peer_pool, 0, pool_len, false)?;
-        let segment = Arc::new(segment);
-        let [first, second] = Direction::both(&segment);
-        let bounce_buffers = BounceBuffers::new(segment, RINGS_END, dialed);
-        let (outgoing, incoming) = if dialed { (first, second) } else { (second, first) };
-        let process = Process::probe(&socket, incoming.clone(), address, proof);
-        self.parts = Some(Parts {
-            socket,
-            outgoing,
-            incoming,
-            bounce_buffers,
-            pool: self.pool()?,
-            peer_pool,
-            process,
-            is_crowded: self.is_crowded,
-            two_copies: self.two_copies,
-        });
+        self.link =
+            Some(ShmLink::new(&self.pair, socket, segment, self.pool()?, peer_pool, heard)?);
         Ok(said)
     }
 }
@@ -237,6 +218,6 @@ impl Setup for ShmSetup {
     }
 
     fn finish(self: Box<Self>, _: Stream) -> io::Result<Box<dyn Link>> {
-        Ok(Box::new(ShmLink::new(self.parts.ok_or_else(out_of_turn)?)?))
+        Ok(Box::new(self.link.ok_or_else(out_of_turn)?))
     }
 }
