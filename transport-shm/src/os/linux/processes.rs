@@ -2,7 +2,11 @@
 
 use std::{fs, io};
 
-use rankwire_transport_api::finding::Finding;
+use rankwire_transport_api::{finding::Finding, os::read_memory};
+use rustix::{
+    io::retry_on_intr,
+    process::{Pid, WaitOptions, waitpid},
+};
 
 const PROOF: u64 = 0x7261_6e6b_7769_7265;
 
@@ -18,17 +22,15 @@ pub fn is_unmapped(error: &io::Error) -> bool {
 
 /// A process may always read itself, and under Yama its children. A child has a sibling's rights.
 fn be_read_by_a_child() -> io::Result<()> {
-    let (parent, proof, mut copy) = (std::process::id() as libc::pid_t, PROOF, 0u64);
-    let word = |at: *const u64| libc::iovec { iov_base: at.cast_mut().cast(), iov_len: 8 };
+    let (parent, proof, mut copy) = (std::process::id() as i32, PROOF, [0; 8]);
+    let address = (&raw const proof).expose_provenance() as u64;
     // SAFETY: the child makes only system calls, and ends without running any handler.
     let child = unsafe { libc::fork() };
     if child == 0 {
-        let (local, remote) = (word(&raw mut copy), word(&raw const proof));
-        // SAFETY: the kernel writes only to `copy`.
-        let status = match unsafe { libc::process_vm_readv(parent, &local, 1, &remote, 1, 0) } {
-            8 if copy == PROOF => 0,
-            -1 => io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO),
-            _ => libc::EIO,
+        let status = match read_memory(parent, address, &mut copy) {
+            Ok(()) if copy == PROOF.to_ne_bytes() => 0,
+            Ok(()) => libc::EIO,
+            Err(error) => error.raw_os_error().filter(|&code| code != 0).unwrap_or(libc::EIO),
         };
         // SAFETY: `_exit` has no preconditions.
         unsafe { libc::_exit(status) }
@@ -36,15 +38,8 @@ fn be_read_by_a_child() -> io::Result<()> {
     if child < 0 {
         return Err(io::Error::other(format!("no process to try: {}", io::Error::last_os_error())));
     }
-    let mut status = 0;
-    // SAFETY: the call writes only to `status`.
-    while unsafe { libc::waitpid(child, &mut status, 0) } < 0 {
-        let error = io::Error::last_os_error();
-        if error.kind() != io::ErrorKind::Interrupted {
-            return Err(error);
-        }
-    }
-    match libc::WIFEXITED(status).then(|| libc::WEXITSTATUS(status)) {
+    let ended = retry_on_intr(|| waitpid(Pid::from_raw(child), WaitOptions::empty()))?;
+    match ended.and_then(|(_, status)| status.exit_status()) {
         Some(0) => Ok(()),
         Some(number) => Err(io::Error::from_raw_os_error(number)),
         None => Err(io::Error::other("the caller is killed")),
