@@ -11,7 +11,7 @@ pub struct Mapping {
     start: *mut u8,
     len: usize,
     writable: bool,
-    region: Region,
+    _region: Region,
 }
 
 // SAFETY: the memory belongs to no thread, and is reached only through raw pointers and atomics.
@@ -29,18 +29,18 @@ impl Mapping {
 
     /// New zeroed memory that no peer can map.
     pub fn private(len: usize) -> io::Result<Self> {
-        Region::private(len).map(|(start, region)| Self { start, len, writable: true, region })
+        Region::private(len).map(|(start, _region)| Self { start, len, writable: true, _region })
     }
 
     /// Maps `len` bytes from `offset` on.
     pub fn open_at(file: &File, offset: u64, len: usize, writable: bool) -> io::Result<Self> {
-        let (start, region) = Region::map(file, offset, len, writable)?;
-        Ok(Self { start, len, writable, region })
+        let (start, _region) = Region::map(file, offset, len, writable)?;
+        Ok(Self { start, len, writable, _region })
     }
 
     /// Huge pages make a pass over the memory faster.
     pub fn prefer_huge_pages(&self) {
-        self.region.prefer_huge_pages(self.start, self.len);
+        os::ask_for_huge_pages(self.start, self.len);
     }
 
     #[inline]

@@ -1,5 +1,7 @@
 //! Every system call of this transport.
 
+#[cfg(any(not(target_os = "linux"), rankwire_portable))]
+mod fixed;
 #[cfg(all(target_os = "linux", not(rankwire_portable)))]
 mod linux;
 #[cfg(all(unix, any(not(target_os = "linux"), rankwire_portable)))]
@@ -9,6 +11,8 @@ mod unix;
 #[cfg(windows)]
 mod windows;
 
+#[cfg(any(not(target_os = "linux"), rankwire_portable))]
+pub use self::fixed::*;
 #[cfg(all(target_os = "linux", not(rankwire_portable)))]
 pub use self::linux::*;
 #[cfg(all(unix, any(not(target_os = "linux"), rankwire_portable)))]

@@ -11,7 +11,7 @@ use rustix::{
 };
 use socket2::{SockAddr, Type};
 
-use super::{File, longest_file};
+use super::{File, unix::check_room};
 
 /// For messages.
 pub const MEMORY: &str = "shm_open";
@@ -34,12 +34,7 @@ pub(super) fn address(name: u64) -> io::Result<(SockAddr, Option<PathBuf>)> {
 
 /// Its name, which macOS limits to 31 bytes, is removed at once.
 pub fn new_file(_: &str, len: usize) -> io::Result<File> {
-    if len as u64 > longest_file() {
-        return Err(io::Error::new(
-            io::ErrorKind::FileTooLarge,
-            format!("it needs a nameless file of {} KiB: raise ulimit -f", len >> 10),
-        ));
-    }
+    check_room(0, len)?;
     allow_descriptors(2 * MOST_FILES as u64);
     let name = format!("/rankwire-{:016x}", getrandom::u64().map_err(io::Error::other)?);
     let file = shm::open(
@@ -52,22 +47,9 @@ pub fn new_file(_: &str, len: usize) -> io::Result<File> {
     Ok(file)
 }
 
-pub fn room_in_file(_: usize) -> u64 {
-    0
-}
-
-pub fn reserve(_: &File, _: u64, _: usize) -> io::Result<()> {
-    Ok(())
-}
-
-/// They go back with the file's last mapping.
-pub fn release_pages(_: &File, _: u64, _: u64) {}
-
 pub(super) fn cannot_shrink(_: &File) -> io::Result<bool> {
     Ok(true)
 }
-
-pub(super) fn ask_for_huge_pages(_: *mut u8, _: usize) {}
 
 /// The machine's memory, in bytes.
 pub fn all_memory() -> u128 {

@@ -12,7 +12,7 @@ use rustix::{
 use socket2::{SockAddr, Type};
 
 pub use self::processes::{has_ended, is_unmapped, peers_memory};
-use super::{File, HUGE_PAGE, longest_file};
+use super::{File, HUGE_PAGE, longest_file, unix::check_room};
 pub(super) use rankwire_transport_api::os::peer_process;
 
 /// For messages.
@@ -42,7 +42,7 @@ pub(super) fn cannot_shrink(file: &File) -> io::Result<bool> {
 }
 
 /// Linux 6.1 and later may grant them.
-pub(super) fn ask_for_huge_pages(start: *mut u8, len: usize) {
+pub fn ask_for_huge_pages(start: *mut u8, len: usize) {
     const MADV_COLLAPSE: i32 = 25;
     // SAFETY: the advice changes no memory's contents.
     unsafe { libc::madvise(start.cast(), len / HUGE_PAGE * HUGE_PAGE, MADV_COLLAPSE) };
@@ -70,11 +70,7 @@ pub fn new_file(name: &str, _len: usize) -> io::Result<File> {
 
 /// Reserves the pages of a range of `file`.
 pub fn reserve(file: &File, offset: u64, len: usize) -> io::Result<()> {
-    // The kernel would answer with SIGXFSZ.
-    if offset + len as u64 > longest_file() {
-        let message = format!("it needs a nameless file of {} KiB: raise ulimit -f", len >> 10);
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
-    }
+    check_room(offset, len)?;
     let reserve = || fs::fallocate(file, FallocateFlags::empty(), offset, len as u64);
     Ok(rustix::io::retry_on_intr(reserve)?)
 }

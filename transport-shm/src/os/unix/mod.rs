@@ -24,6 +24,15 @@ pub fn longest_file() -> u64 {
     process::getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)
 }
 
+/// Fails if `len` bytes at `offset` lie beyond that. The kernel would answer with SIGXFSZ.
+pub(super) fn check_room(offset: u64, len: usize) -> io::Result<()> {
+    if offset + len as u64 > longest_file() {
+        let message = format!("it needs a nameless file of {} KiB: raise ulimit -f", len >> 10);
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+    }
+    Ok(())
+}
+
 pub fn len_of(file: &File) -> io::Result<usize> {
     Ok(fs::fstat(file)?.st_size as usize)
 }
@@ -73,10 +82,6 @@ impl Region {
             mm::mmap(start.cast(), len, access, MapFlags::SHARED | MapFlags::FIXED, file, offset)?
         };
         Ok((start, region))
-    }
-
-    pub fn prefer_huge_pages(&self, start: *mut u8, len: usize) {
-        super::ask_for_huge_pages(start, len);
     }
 }
 

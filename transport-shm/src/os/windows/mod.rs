@@ -57,17 +57,6 @@ pub fn longest_file() -> u64 {
     u64::MAX
 }
 
-pub fn room_in_file(_: usize) -> u64 {
-    0
-}
-
-pub fn reserve(_: &File, _: u64, _: usize) -> io::Result<()> {
-    Ok(())
-}
-
-/// They go back with the section's last view.
-pub fn release_pages(_: &File, _: u64, _: u64) {}
-
 /// No limit shortens a section, and a view beyond its end is refused.
 pub fn len_of(_: &File) -> io::Result<usize> {
     Ok(usize::MAX)
@@ -130,9 +119,6 @@ impl Region {
         };
         succeeded((!view.Value.is_null()).into()).map(|()| (view.Value.cast(), Self(view)))
     }
-
-    /// Those need a privilege that users lack.
-    pub fn prefer_huge_pages(&self, _: *mut u8, _: usize) {}
 }
 
 impl Drop for Region {
