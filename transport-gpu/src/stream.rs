@@ -2,11 +2,17 @@
 //!
 //! cudarc's streams will not do: making the first one synchronises the whole device.
 
-use std::{io, ptr};
+use std::io;
 
-use cudarc::driver::sys;
+use cudarc::driver::{
+    result::{event, stream},
+    sys,
+};
 
-use crate::{capture::relaxed, driver::check};
+use crate::{
+    capture::relaxed,
+    driver::{check, failed},
+};
 
 /// Streams are kept for as long as the process lives.
 pub(crate) struct Stream {
@@ -30,14 +36,10 @@ unsafe impl Sync for Stream {}
 
 impl Stream {
     pub fn new() -> io::Result<Self> {
-        let (mut handle, mut event) = (ptr::null_mut(), ptr::null_mut());
-        let unordered = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
-        let untimed = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
-        // SAFETY: both calls only write their handle.
-        unsafe {
-            check("cuStreamCreate", sys::cuStreamCreate(&mut handle, unordered))?;
-            check("cuEventCreate", sys::cuEventCreate(&mut event, untimed))?;
-        }
+        let untimed = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING;
+        let handle =
+            stream::create(stream::StreamKind::NonBlocking).map_err(failed("cuStreamCreate"))?;
+        let event = event::create(untimed).map_err(failed("cuEventCreate"))?;
         Ok(Self { handle, event, state: State::Idle })
     }
 

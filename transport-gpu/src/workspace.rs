@@ -107,7 +107,9 @@ impl<E: Executor> Workspace for CudaWorkspace<E> {
                 Some(block) => block.clone(),
                 None => {
                     let (bounce, address) = (bounce.clone(), bounce.address);
-                    let describe = move || device.describe_for_nic(&address);
+                    let describe = move || {
+                        device.describe_for_nic(&address).map(Arc::new).map_err(|it| it.to_string())
+                    };
                     offload(move || Ok(bounce.for_nic.get_or_init(describe).clone())).await?
                 }
             };

@@ -1,17 +1,17 @@
 //! Loading and launching the kernels. Their sources are in `kernels/`.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, hash_map::Entry},
     ffi::{CString, c_void},
     io, ptr,
 };
 
-use cudarc::driver::sys;
+use cudarc::driver::{result, sys};
 use parking_lot::Mutex;
 use rankwire_transport_api::device::Fold;
 
 use super::Device;
-use crate::{driver::check, stream::Stream, waiting::offload};
+use crate::{driver::failed, stream::Stream, waiting::offload};
 
 const THREADS: usize = 256;
 const BLOCKS_PER_MULTIPROCESSOR: usize = 8;
@@ -73,8 +73,8 @@ pub(crate) struct Kernel {
 #[derive(Default)]
 pub(crate) struct Kernels {
     ready: Mutex<HashMap<(&'static str, &'static str), Kernel>>,
-    /// Held while the driver compiles, so that `ready` never is.
-    modules: Mutex<HashMap<(&'static str, bool), usize>>,
+    /// By their texts. Held while the driver compiles, so that `ready` never is.
+    modules: Mutex<HashMap<&'static str, usize>>,
 }
 
 impl Kernels {
@@ -97,7 +97,7 @@ impl Kernels {
         let modules = modules_of(element)?;
         let can_overflow = matches!(operator, "Sum" | "Prod") && element.starts_with(['i', 'u']);
         let name = format!("fold_{}", operator.trim_start_matches("Bit").to_lowercase());
-        let function = self.function((element, false), modules.folds, &name)?;
+        let function = self.function(modules.folds, &name)?;
         let kernel = Kernel { can_overflow, function, modules };
         self.ready.lock().insert((operator, element), kernel);
         Ok(kernel)
@@ -105,47 +105,33 @@ impl Kernels {
 
     /// It may block. The context is bound.
     pub fn packing(&self) -> io::Result<Function> {
-        self.function(("packing", false), include_str!("../../kernels/ptx/packing.ptx"), "pack")
+        self.function(include_str!("../../kernels/ptx/packing.ptx"), "pack")
     }
 
     /// The resident kernel of every element type. It may block. The context is bound.
     pub fn resident(&self) -> io::Result<HashMap<&'static str, Function>> {
-        let load = |name| {
-            let modules = modules_of(name)?;
-            Ok((name, self.function((modules.element, true), modules.resident, "resident")?))
-        };
-        MODULES
-            .iter()
-            .map(|it| it.element)
-            .chain(ALIASES.map(|(alias, _)| alias))
-            .map(load)
-            .collect()
+        let load = |name| Ok((name, self.function(modules_of(name)?.resident, "resident")?));
+        let elements = MODULES.iter().map(|it| it.element);
+        elements.chain(ALIASES.map(|(alias, _)| alias)).map(load).collect()
     }
 
-    /// `file` is a module's name, and whether it is the resident one.
-    fn function(&self, file: (&'static str, bool), ptx: &str, name: &str) -> io::Result<Function> {
+    fn function(&self, ptx: &'static str, name: &str) -> io::Result<Function> {
         let mut modules = self.modules.lock();
-        if let std::collections::hash_map::Entry::Vacant(entry) = modules.entry(file) {
-            let (mut module, ptx) = (ptr::null_mut(), CString::new(ptx)?);
-            // SAFETY: the text ends with a zero, and the call only writes `module`.
-            check("cuModuleLoadData", unsafe {
-                sys::cuModuleLoadData(&mut module, ptx.as_ptr().cast())
-            })
-            .map_err(|error| {
+        if let Entry::Vacant(entry) = modules.entry(ptx) {
+            let ptx = CString::new(ptx)?;
+            // SAFETY: the text ends with a zero.
+            let loaded = unsafe { result::module::load_data(ptx.as_ptr().cast()) };
+            let module = loaded.map_err(failed("cuModuleLoadData")).map_err(|error| {
                 io::Error::other(format!(
                     "{error}. The kernels need compute capability 7.0, and a driver for CUDA 12.0"
                 ))
             })?;
             entry.insert(module.expose_provenance());
         }
-        let name = CString::new(name)?;
-        let (mut function, module) =
-            (ptr::null_mut(), ptr::with_exposed_provenance_mut(modules[&file]));
-        // SAFETY: the module is loaded, and the call only writes `function`.
-        check("cuModuleGetFunction", unsafe {
-            sys::cuModuleGetFunction(&mut function, module, name.as_ptr())
-        })?;
-        Ok(Function(function.expose_provenance()))
+        let module = ptr::with_exposed_provenance_mut(modules[ptx]);
+        // SAFETY: the module is loaded.
+        let function = unsafe { result::module::get_function(module, CString::new(name)?) };
+        Ok(Function(function.map_err(failed("cuModuleGetFunction"))?.expose_provenance()))
     }
 }
 
@@ -224,21 +210,9 @@ impl Function {
         parameters: &mut [*mut c_void],
     ) -> io::Result<()> {
         let function = ptr::with_exposed_provenance_mut(self.0);
+        let (grid, block) = ((blocks as u32, 1, 1), (threads as u32, 1, 1));
         // SAFETY: the caller vouches for it.
-        check("cuLaunchKernel", unsafe {
-            sys::cuLaunchKernel(
-                function,
-                blocks as u32,
-                1,
-                1,
-                threads as u32,
-                1,
-                1,
-                0,
-                stream,
-                parameters.as_mut_ptr(),
-                ptr::null_mut(),
-            )
-        })
+        unsafe { result::launch_kernel(function, grid, block, 0, stream, parameters) }
+            .map_err(failed("cuLaunchKernel"))
     }
 }

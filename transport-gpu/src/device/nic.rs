@@ -1,6 +1,6 @@
 //! What a NIC needs in order to reach a bounce buffer: GPUDirect RDMA.
 
-use std::{ffi::CStr, io, ptr, sync::Arc};
+use std::{ffi::CStr, io, ptr};
 
 use cudarc::driver::sys::{self, CUdevice_attribute::*};
 use rankwire_transport_api::device::{DeviceBlock, DeviceRange};
@@ -27,11 +27,7 @@ pub(super) fn pci_address(device: sys::CUdevice) -> io::Result<String> {
 
 impl Device {
     /// It may block.
-    pub fn describe_for_nic(&self, bounce: &Address) -> Result<Arc<DeviceBlock>, String> {
-        self.describe(bounce).map(Arc::new).map_err(|error| error.to_string())
-    }
-
-    fn describe(&self, bounce: &Address) -> io::Result<DeviceBlock> {
+    pub fn describe_for_nic(&self, bounce: &Address) -> io::Result<DeviceBlock> {
         self.bind()?;
         let attribute =
             |which| self.context.attribute(which).map_err(failed("cuDeviceGetAttribute"));
