@@ -23,9 +23,6 @@ pub struct OnDevice {
     pub key: DeviceKey,
 }
 
-/// Gives up an access's chunks when its future is dropped.
-struct Abandon<'a>(&'a Reach, u64);
-
 impl Reach {
     fn with<T>(&self, action: impl FnOnce(&mut Connection) -> T) -> io::Result<T> {
         let closed = || io::Error::new(io::ErrorKind::NotConnected, "the link is closed");
@@ -33,7 +30,11 @@ impl Reach {
     }
 
     async fn pursue(&self, mut progress: Progress, mut request: Request<'_>) -> io::Result<()> {
-        let (_abandon, mut polls) = (Abandon(self, progress.ticket), 0);
+        // Gives up the access's chunks when its future is dropped.
+        let _abandon = scopeguard::guard(progress.ticket, |ticket| {
+            let _ = self.with(|connection| connection.drop_access(ticket));
+        });
+        let mut polls = 0;
         poll_fn(|context| {
             let waker = (polls >= self.polls_before_parking).then(|| context.waker());
             polls = if waker.is_some() { 0 } else { polls + 1 };
@@ -77,12 +78,6 @@ impl RemoteMemory for Window {
 impl Drop for Window {
     fn drop(&mut self) {
         let _ = self.reach.with(|connection| connection.detach(self.ticket));
-    }
-}
-
-impl Drop for Abandon<'_> {
-    fn drop(&mut self) {
-        let _ = self.0.with(|connection| connection.drop_access(self.1));
     }
 }
 

@@ -55,7 +55,9 @@ impl<B: Block> Pool<B> {
         if let Some(block) = self.take_free(len) {
             return Ok(block);
         }
-        let pledge = Pledge::new(self, len);
+        // It counts as lent while it is being allocated, so that a burst of calls sees its own weight.
+        self.0.lock().lent_bytes += len;
+        let pledge = scopeguard::guard(len, |len| self.0.lock().lent_bytes -= len);
         offload(move || {
             let _pledge = pledge;
             self.take_blocking(device, len)
@@ -81,22 +83,6 @@ impl<B: Block> Pool<B> {
     fn lend(&'static self, block: B) -> Lent<B> {
         self.0.lock().lent_bytes += block.capacity();
         Lent { block: Some(block), pool: self }
-    }
-}
-
-/// Counts a block as lent while it is being allocated, so that a burst of calls sees its own weight.
-struct Pledge<B: Block>(&'static Pool<B>, usize);
-
-impl<B: Block> Pledge<B> {
-    fn new(pool: &'static Pool<B>, len: usize) -> Self {
-        pool.0.lock().lent_bytes += len;
-        Self(pool, len)
-    }
-}
-
-impl<B: Block> Drop for Pledge<B> {
-    fn drop(&mut self) {
-        self.0.0.lock().lent_bytes -= self.1;
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::{io, sync::Arc};
 
+use slab::Slab;
+
 use super::{domain::COMPLETIONS, slots::Slot};
 use crate::{bell::Bell, nic::Hold, pages::Pages};
 
@@ -26,17 +28,12 @@ pub enum Operation {
 
 pub struct Operations {
     contexts: Pages,
-    table: Vec<Option<Operation>>,
-    free: Vec<usize>,
+    table: Slab<Operation>,
 }
 
 impl Operations {
     pub fn new() -> io::Result<Self> {
-        Ok(Self {
-            contexts: Pages::new(COMPLETIONS * CONTEXT)?,
-            table: Vec::new(),
-            free: Vec::new(),
-        })
+        Ok(Self { contexts: Pages::new(COMPLETIONS * CONTEXT)?, table: Slab::new() })
     }
 
     /// Has `post` try an operation with a context of its own, and keeps it if it was taken.
@@ -46,14 +43,11 @@ impl Operations {
         operation: Operation,
         post: impl FnOnce(usize) -> io::Result<bool>,
     ) -> io::Result<bool> {
-        if self.free.is_empty() && self.table.len() < COMPLETIONS {
-            self.free.push(self.table.len());
-            self.table.push(None);
-        }
-        let Some(&index) = self.free.last() else { return Ok(false) };
-        let is_taken = post(self.contexts.address(index * CONTEXT, CONTEXT) as usize)?;
+        let index = self.table.vacant_key();
+        let is_taken =
+            index < COMPLETIONS && post(self.contexts.address(index * CONTEXT, CONTEXT) as usize)?;
         if is_taken {
-            self.table[index] = self.free.pop().and(Some(operation));
+            self.table.insert(operation);
         }
         Ok(is_taken)
     }
@@ -62,6 +56,6 @@ impl Operations {
     #[inline]
     pub fn end(&mut self, context: usize) -> Option<Operation> {
         let index = context.checked_sub(self.contexts.address(0, 0) as usize)? / CONTEXT;
-        self.table.get_mut(index)?.take().inspect(|_| self.free.push(index))
+        self.table.try_remove(index)
     }
 }

@@ -157,11 +157,16 @@ pub struct Ops {
     pub control: unsafe extern "C" fn(Opaque, c_int, Opaque) -> c_int,
 }
 
+/// An object with one table of calls of its own.
 #[repr(C)]
-pub struct FidFabric {
+pub struct FidWith<O: 'static> {
     _fid: Fid,
-    pub ops: &'static OpsFabric,
+    pub ops: &'static O,
 }
+
+pub type FidFabric = FidWith<OpsFabric>;
+pub type FidAv = FidWith<OpsAv>;
+pub type FidCq = FidWith<OpsCq>;
 
 #[repr(C)]
 pub struct OpsFabric {
@@ -224,12 +229,6 @@ pub struct AvAttr {
 }
 
 #[repr(C)]
-pub struct FidAv {
-    _fid: Fid,
-    pub ops: &'static OpsAv,
-}
-
-#[repr(C)]
 pub struct OpsAv {
     _size: usize,
     pub insert: unsafe extern "C" fn(Opaque, *const u8, usize, &mut u64, u64, usize) -> c_int,
@@ -243,12 +242,6 @@ pub struct CqAttr {
     pub format: u32,
     pub wait_obj: u32,
     _later: [u64; 2],
-}
-
-#[repr(C)]
-pub struct FidCq {
-    _fid: Fid,
-    pub ops: &'static OpsCq,
 }
 
 #[repr(C)]
