@@ -14,7 +14,6 @@ use anyhow::Result;
 use rankwire_core::launchers::started_as_rank;
 
 use self::host::Occasion;
-use self::render::Palette;
 use crate::output::print;
 use crate::run::{self, Binding, Job, parse_ranks};
 
@@ -59,6 +58,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
             gpu::main(args.ranks.unwrap_or(3))
         };
     }
+    console::set_colors_enabled(args.wants_colour());
     let is_sound = match args.ranks {
         _ if started_as_rank() => take_part(&args)?,
         Some(ranks) => return run::launch(Job::of_this_command(ranks, Binding::default())?),
@@ -71,7 +71,7 @@ fn examine_host(args: &Args, occasion: Occasion) -> Result<bool> {
     let host = host::examine(occasion);
     print(|out| match args.json {
         true => render::json::line(out, &host),
-        false => render::host(out, &host, args.palette()),
+        false => render::host(out, &host),
     })?;
     Ok(host.settings_are_valid)
 }
@@ -86,7 +86,7 @@ fn take_part(args: &Args) -> Result<bool> {
             let problems = judge::problems(&survey);
             print(|out| match args.json {
                 true => render::json::job(out, &survey, &problems),
-                false => render::job(out, &survey, &problems, args.palette()),
+                false => render::job(out, &survey, &problems),
             })?;
             judge::is_sound(&problems)
         } else {
@@ -98,9 +98,9 @@ fn take_part(args: &Args) -> Result<bool> {
 }
 
 impl Args {
-    fn palette(&self) -> Palette {
+    fn wants_colour(&self) -> bool {
         let is_declined = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
             || env::var_os("TERM").is_some_and(|name| name == "dumb");
-        Palette { is_coloured: !is_declined && (self.to_terminal || io::stdout().is_terminal()) }
+        !is_declined && (self.to_terminal || io::stdout().is_terminal())
     }
 }

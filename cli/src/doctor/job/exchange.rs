@@ -1,9 +1,6 @@
 //! What the two ranks of a pair send each other. Every word is checked.
 
-use std::{
-    fmt,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use futures_util::future::try_join;
 use rankwire::{Comm, Error, Receiver, Sender};
@@ -21,28 +18,15 @@ const TRIES: usize = 3;
 const FEWEST_PINGS: usize = 9;
 const MOST_PINGS: usize = 250;
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum Fault {
-    Library(Error),
+    #[error(transparent)]
+    Library(#[from] Error),
+    #[error(
+        "data arrived changed. Suspect memory, a network card or its offloads, and run jobs \
+         with RANKWIRE_VERIFY=1 meanwhile"
+    )]
     WrongData,
-}
-
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        Self::Library(error)
-    }
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Library(error) => error.fmt(formatter),
-            Self::WrongData => formatter.write_str(
-                "data arrived changed. Suspect memory, a network card or its offloads, and run jobs \
-                 with RANKWIRE_VERIFY=1 meanwhile",
-            ),
-        }
-    }
 }
 
 /// Differs for each direction, message and position, so that stale or misplaced data shows.

@@ -5,7 +5,9 @@ use std::{
     io::{self, Write},
 };
 
-use super::{Palette, Tone};
+use console::Style;
+
+use super::{FAILURE, HEADING, PLAIN, WARNING};
 use crate::doctor::{
     judge::{Kind, Problem},
     survey::{Survey, Timing, Way, figure, name_ranks, quantile},
@@ -13,7 +15,7 @@ use crate::doctor::{
 
 const MOST_COLUMNS: usize = 12;
 
-type Cell = (Tone, String);
+type Cell = (Style, String);
 type Measure = fn(&Timing) -> f64;
 
 const MEASURES: [(&str, Measure); 2] = [
@@ -28,12 +30,7 @@ struct Party {
     ranks: Vec<usize>,
 }
 
-pub fn write(
-    out: &mut dyn Write,
-    survey: &Survey,
-    problems: &[Problem],
-    palette: Palette,
-) -> io::Result<()> {
+pub fn write(out: &mut dyn Write, survey: &Survey, problems: &[Problem]) -> io::Result<()> {
     let (mut tables, size) = (Vec::new(), survey.ranks.len());
     if size <= MOST_COLUMNS {
         let party = |rank| Party {
@@ -53,7 +50,7 @@ pub fn write(
         }
         tables.push(summary(survey));
     }
-    tables.iter().try_for_each(|rows| lay_out(out, rows, palette))
+    tables.iter().try_for_each(|rows| lay_out(out, rows))
 }
 
 /// Transport, latency and bandwidth, from each row to each column. Several pairs give their median.
@@ -68,19 +65,19 @@ fn matrices(survey: &Survey, problems: &[Problem], parties: &[Party]) -> Vec<Vec
             let is_marked =
                 |&[one, two]: &[usize; 2]| marked.contains(&[one.min(two), one.max(two)]);
             match show(&pairs) {
-                _ if pairs.is_empty() => (Tone::Plain, "-".into()),
+                _ if pairs.is_empty() => (PLAIN, "-".into()),
                 _ if pairs.iter().any(|&[one, two]| survey.fault(one, two).is_some()) => {
-                    (Tone::Failure, "broken".into())
+                    (FAILURE, "broken".into())
                 }
-                Some(text) if pairs.iter().any(is_marked) => (Tone::Warning, format!("!{text}")),
-                text => (Tone::Plain, text.unwrap_or("?".into())),
+                Some(text) if pairs.iter().any(is_marked) => (WARNING, format!("!{text}")),
+                text => (PLAIN, text.unwrap_or("?".into())),
             }
         };
         let titles = [title].into_iter().chain(parties.iter().map(|party| &*party.column));
-        let mut rows = vec![titles.map(|text| (Tone::Heading, text.into())).collect()];
+        let mut rows = vec![titles.map(|text| (HEADING, text.into())).collect()];
         rows.extend(parties.iter().map(|from| {
             let cells = parties.iter().map(|to| cell(from, to));
-            [(Tone::Plain, from.row.clone())].into_iter().chain(cells).collect()
+            [(PLAIN, from.row.clone())].into_iter().chain(cells).collect()
         }));
         rows
     };
@@ -112,7 +109,7 @@ fn summary(survey: &Survey) -> Vec<Vec<Cell>> {
         *counts.entry(class).or_default() += 1;
     }
     let titles = ["least / median / most", "pairs", "timed", MEASURES[0].0, MEASURES[1].0];
-    let mut rows = vec![titles.map(|text| (Tone::Heading, text.into())).into()];
+    let mut rows = vec![titles.map(|text| (HEADING, text.into())).into()];
     for (class, pairs) in counts {
         let timings = timings.get(&class).map_or(&[][..], Vec::as_slice);
         let [latency, bandwidth] = MEASURES.map(|(_, measure)| {
@@ -126,12 +123,12 @@ fn summary(survey: &Survey) -> Vec<Vec<Cell>> {
         };
         let (name, timed) = (format!("{} {place}", class.transport), timings.len().div_ceil(2));
         let cells = [name, pairs.to_string(), timed.to_string(), latency, bandwidth];
-        rows.push(cells.map(|text| (Tone::Plain, text)).into());
+        rows.push(cells.map(|text| (PLAIN, text)).into());
     }
     rows
 }
 
-fn lay_out(out: &mut dyn Write, rows: &[Vec<Cell>], palette: Palette) -> io::Result<()> {
+fn lay_out(out: &mut dyn Write, rows: &[Vec<Cell>]) -> io::Result<()> {
     let width_of = |column: usize| {
         let least = if column == 0 { MEASURES[1].0.len() } else { "broken".len() };
         rows.iter().map(|row| row[column].1.chars().count()).fold(least, usize::max)
@@ -139,10 +136,10 @@ fn lay_out(out: &mut dyn Write, rows: &[Vec<Cell>], palette: Palette) -> io::Res
     let widths: Vec<_> = (0..rows[0].len()).map(width_of).collect();
     writeln!(out)?;
     for row in rows {
-        for (column, ((tone, text), &width)) in row.iter().zip(&widths).enumerate() {
+        for (column, ((style, text), &width)) in row.iter().zip(&widths).enumerate() {
             let text =
                 if column == 0 { format!("{text:width$}") } else { format!("  {text:>width$}") };
-            write!(out, "{}", palette.paint(*tone, &text))?;
+            write!(out, "{}", style.apply_to(text))?;
         }
         writeln!(out)?;
     }
