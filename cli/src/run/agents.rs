@@ -8,12 +8,11 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::Instant;
 
 use super::agent::guard::Guard;
-use super::assigner::Assigner;
 use super::hearing::{self, News};
 use super::hosts::{self, Address, Host};
 use super::link::{self, Sender};
 use super::printer::Printer;
-use super::protocol::{Event, Request};
+use super::protocol::{Assignment, Event, Request};
 use super::sleep_until;
 use super::ssh::{Connection, Ssh};
 
@@ -30,7 +29,7 @@ const NO_THREAD: &str = "cannot start a thread; allow more processes (`ulimit -u
 pub struct Agents<'a> {
     members: Vec<Agent>,
     ssh: Option<&'a Ssh>,
-    assigner: Assigner<'a>,
+    common: Assignment,
     local: Option<Guard>,
     news: UnboundedReceiver<(usize, News)>,
     teller: UnboundedSender<(usize, News)>,
@@ -65,7 +64,7 @@ enum Phase {
 
 impl<'a> Agents<'a> {
     /// Nothing is started yet.
-    pub fn new(hosts: Vec<Host>, ssh: Option<&'a Ssh>, assigner: Assigner<'a>) -> Self {
+    pub fn new(hosts: Vec<Host>, ssh: Option<&'a Ssh>, common: Assignment) -> Self {
         let ((teller, news), now) = (unbounded_channel(), Instant::now());
         let logins_at_once = LOGINS_AT_ONCE.max(hosts.len() / MOST_WAVES);
         let agent = |host| Agent {
@@ -80,7 +79,7 @@ impl<'a> Agents<'a> {
         Self {
             members,
             ssh,
-            assigner,
+            common,
             local: None,
             news,
             teller,
@@ -168,7 +167,7 @@ impl<'a> Agents<'a> {
                     )));
                 }
                 // No sooner, since a start-up file could read it, secret and all.
-                agent.sender.send(Request::Prepare(Box::new(self.assigner.assign(&agent.host))));
+                agent.sender.send(Request::Prepare(Box::new(self.common.for_host(&agent.host))));
                 (agent.phase, self.progress) = (Phase::Preparing, Instant::now());
             }
             News::Event(Event::Ready { root, machine }) => {
@@ -249,7 +248,7 @@ impl<'a> Agents<'a> {
     /// The way to the agent of `rank`, unless that rank reads the launcher's input itself.
     pub fn input_for(&self, rank: usize) -> Option<Sender<Request>> {
         let agent = self.members.iter().find(|agent| agent.host.ranks.contains(&rank))?;
-        (!self.assigner.hands_input_over(&agent.host)).then(|| agent.sender.clone())
+        (!self.common.hands_input_over(&agent.host)).then(|| agent.sender.clone())
     }
 
     /// The agent to start a replacement of `rank`: its own, or else the one that has the fewest ranks.

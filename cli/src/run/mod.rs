@@ -38,9 +38,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 
 use self::agents::Agents;
-use self::assigner::Assigner;
 use self::hosts::{Address, Host};
 use self::logs::Logs;
+use self::protocol::Assignment;
 use self::signals::Signals;
 use self::ssh::Ssh;
 use self::supervisor::{Ending, Supervisor};
@@ -73,8 +73,8 @@ fn launch_on(job: Job, hosts: Vec<Host>, ssh: Option<&Ssh>) -> Result<ExitCode> 
     let (ending, traced) = runtime()?.block_on(async {
         let signals = Signals::catch_all()?;
         let trace = job.trace.as_deref().map(Trace::start).transpose()?;
-        let assigner = Assigner::new(&job, &hosts, trace.as_ref())?;
-        let agents = Agents::new(hosts, ssh, assigner);
+        let common = Assignment::common(&job, &hosts, trace.as_ref())?;
+        let agents = Agents::new(hosts, ssh, common);
         let supervisor = Supervisor::new(&job, agents, signals, trace.as_ref(), logs)?;
         let ending = supervisor.run(patience).await;
         let has_run = ending.is_ok();

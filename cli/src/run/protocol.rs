@@ -142,7 +142,7 @@ impl Event {
 }
 
 /// An agent's part of a job.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Assignment {
     /// The ranks to start on the agent's host, in rising order.
     pub ranks: Vec<usize>,
