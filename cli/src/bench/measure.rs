@@ -6,7 +6,7 @@ use rankwire::prelude::*;
 
 use super::Args;
 use super::row::Row;
-use super::workload::{Case, Shape, Workload};
+use super::workload::{Plan, Workload};
 
 const BATCHES: usize = 9;
 const BATCH_SECONDS: f64 = 0.02;
@@ -35,8 +35,7 @@ async fn percentiles(world: &Comm, workload: &mut dyn Workload, calls: usize) ->
 pub async fn measure(
     world: &Comm,
     args: &Args,
-    case: Case,
-    shape: Shape,
+    Plan { case, count, .. }: Plan,
     workload: &mut dyn Workload,
 ) -> Result<Row> {
     let mut wrong = workload.check().await?;
@@ -60,20 +59,20 @@ pub async fn measure(
     wrong += workload.check().await?;
 
     let (name, width) = case.datatype.layout();
-    let (operation, size) = (case.operation, shape.count * width);
+    let (operation, size) = (case.operation, count * width);
     let micros = |seconds: f64| seconds * 1e6 / operation.messages() as f64;
     let time_us = micros(batches[batches.len() / 2]);
     let algbw_gbs = size as f64 / time_us / 1e3;
     Ok(Row {
         size,
-        count: shape.count,
+        count,
         r#type: name,
         redop: case.redop,
         root: case.root,
         iters: calls * batches.len(),
         time_us,
         algbw_gbs,
-        busbw_gbs: algbw_gbs * operation.pattern().bus_factor(world.size()),
+        busbw_gbs: algbw_gbs * operation.bus_factor(world.size()),
         p50_us: micros(p50),
         p99_us: micros(p99),
         wrong: world.allreduce_value(wrong, Sum).await?,

@@ -21,7 +21,7 @@ use self::{
     args::{Device, Runtime},
     element::Datatype,
     report::Report,
-    workload::{Case, Moving, Reducing, Shape, Workload},
+    workload::{Moving, Plan, Reducing, Workload},
 };
 use crate::run::{self, Job};
 
@@ -77,9 +77,9 @@ async fn sweep(world: &Comm, args: &Args, sizes: &[usize]) -> Result<u64> {
     for (case, bytes) in
         cases.iter().flat_map(|&case| sizes.iter().map(move |&bytes| (case, bytes)))
     {
-        let shape = Shape::of(case, bytes, world.size());
-        let mut workload = prepare(world, case, shape, &storage)?;
-        let row = measure::measure(world, args, case, shape, &mut *workload).await?;
+        let plan = Plan::new(case, bytes, world);
+        let mut workload = prepare(world, plan, &storage)?;
+        let row = measure::measure(world, args, plan, &mut *workload).await?;
         wrong += row.wrong;
         let is_wanted = report.as_mut().map_or(Ok(true), |report| report.add(row))?;
         if world.allreduce_value(u8::from(is_wanted), Min).await? == 0 {
@@ -90,23 +90,23 @@ async fn sweep(world: &Comm, args: &Args, sizes: &[usize]) -> Result<u64> {
     Ok(wrong)
 }
 
-fn prepare(world: &Comm, case: Case, shape: Shape, storage: &Storage) -> Result<Box<dyn Workload>> {
+fn prepare(world: &Comm, plan: Plan, storage: &Storage) -> Result<Box<dyn Workload>> {
     macro_rules! of {
         ($workload:ident, $type:ty) => {
             match storage {
-                Storage::Vec => $workload::boxed(world, case, shape, memory::vector::<$type>),
+                Storage::Vec => $workload::boxed(world, plan, memory::vector::<$type>),
                 Storage::Buffer => {
-                    $workload::boxed(world, case, shape, |len| Ok(world.alloc::<$type>(len)?))
+                    $workload::boxed(world, plan, |len| Ok(world.alloc::<$type>(len)?))
                 }
                 #[cfg(feature = "cuda")]
-                Storage::Cuda(stream) => $workload::boxed(world, case, shape, |len| {
-                    memory::cuda::slice::<$type>(stream, len)
-                }),
+                Storage::Cuda(stream) => {
+                    $workload::boxed(world, plan, |len| memory::cuda::slice::<$type>(stream, len))
+                }
             }
         };
     }
-    match case.datatype {
-        _ if case.redop.is_none() => of!(Moving, u8),
+    match plan.case.datatype {
+        _ if plan.case.redop.is_none() => of!(Moving, u8),
         Datatype::Int8 => of!(Reducing, i8),
         Datatype::Uint8 => of!(Reducing, u8),
         Datatype::Int32 => of!(Reducing, i32),

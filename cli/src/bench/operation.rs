@@ -43,22 +43,6 @@ pub enum Operation {
     StartReduceScatter,
 }
 
-/// What an operation does with the data, whichever form of call it takes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Pattern {
-    PointToPoint,
-    Allreduce,
-    Reduce,
-    ReduceScatter,
-    Scan,
-    ExclusiveScan,
-    Broadcast,
-    Allgather,
-    Gather,
-    Scatter,
-    Alltoall,
-}
-
 impl Operation {
     pub fn name(self) -> String {
         self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
@@ -66,47 +50,40 @@ impl Operation {
 
     pub fn check_ranks(self, ranks: usize) -> Result<()> {
         ensure!(
-            ranks >= 2 || self.pattern() != Pattern::PointToPoint,
+            ranks >= 2 || self.plain() != Self::Pingpong,
             "{} needs at least 2 ranks: raise -n",
             self.name()
         );
         Ok(())
     }
 
-    pub fn pattern(self) -> Pattern {
+    /// The plainest operation that does the same with the data, whichever form of call this takes.
+    pub fn plain(self) -> Self {
         use Operation::*;
         match self {
-            Pingpong | Stream => Pattern::PointToPoint,
-            Step | Barrier | Allreduce | AllreduceInto | AllreduceMany | StartAllreduce => {
-                Pattern::Allreduce
-            }
-            Reduce => Pattern::Reduce,
-            ReduceScatter | StartReduceScatter => Pattern::ReduceScatter,
-            Scan => Pattern::Scan,
-            ExclusiveScan => Pattern::ExclusiveScan,
-            Broadcast | BroadcastValue | StartBroadcast => Pattern::Broadcast,
-            Allgather | Allgatherv | AllgatherValues | StartAllgather => Pattern::Allgather,
-            Gather | Gatherv | GatherValues => Pattern::Gather,
-            Scatter | Scatterv | ScatterValues => Pattern::Scatter,
-            Alltoall | Alltoallv | AlltoallValues => Pattern::Alltoall,
+            Pingpong | Stream => Pingpong,
+            Step | Allreduce | AllreduceInto | AllreduceMany | StartAllreduce => Allreduce,
+            ReduceScatter | StartReduceScatter => ReduceScatter,
+            Broadcast | BroadcastValue | StartBroadcast => Broadcast,
+            Allgather | Allgatherv | AllgatherValues | StartAllgather => Allgather,
+            Gather | Gatherv | GatherValues => Gather,
+            Scatter | Scatterv | ScatterValues => Scatter,
+            Alltoall | Alltoallv | AlltoallValues => Alltoall,
+            Barrier | Reduce | Scan | ExclusiveScan => self,
         }
     }
 
     pub fn has_algorithms(self) -> bool {
-        self != Self::Barrier && self.pattern() != Pattern::PointToPoint
+        !matches!(self.plain(), Self::Barrier | Self::Pingpong)
     }
 
     pub fn reduces(self) -> bool {
-        use Pattern::*;
-        self != Self::Barrier
-            && matches!(self.pattern(), Allreduce | Reduce | ReduceScatter | Scan | ExclusiveScan)
+        use Operation::*;
+        matches!(self.plain(), Allreduce | Reduce | ReduceScatter | Scan | ExclusiveScan)
     }
 
     pub fn has_root(self) -> bool {
-        matches!(
-            self.pattern(),
-            Pattern::Reduce | Pattern::Broadcast | Pattern::Gather | Pattern::Scatter
-        )
+        matches!(self.plain(), Self::Reduce | Self::Broadcast | Self::Gather | Self::Scatter)
     }
 
     /// The reported time is that of one call, divided by this.
@@ -117,19 +94,17 @@ impl Operation {
             _ => 1,
         }
     }
-}
 
-impl Pattern {
     /// Whether the largest buffer holds one block for each rank.
     pub fn has_blocks(self) -> bool {
-        use Pattern::*;
-        matches!(self, ReduceScatter | Allgather | Gather | Scatter | Alltoall)
+        use Operation::*;
+        matches!(self.plain(), ReduceScatter | Allgather | Gather | Scatter | Alltoall)
     }
 
     /// The least that must cross a rank's link, as a multiple of the size: busbw over algbw.
     pub fn bus_factor(self, ranks: usize) -> f64 {
         let others = (ranks - 1) as f64 / ranks as f64;
-        match self {
+        match self.plain() {
             Self::Allreduce => 2.0 * others,
             _ if self.has_blocks() => others,
             _ => 1.0,

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
+use rankwire::Comm;
 
 pub use self::{moving::Moving, reducing::Reducing};
 use super::{
     element::{Datatype, Redop},
-    operation::{Operation, Pattern},
+    operation::Operation,
 };
 
 /// What is timed, apart from its size.
@@ -25,10 +26,13 @@ pub struct Case {
     pub root: Option<usize>,
 }
 
-/// How many elements the buffers have.
+/// A case at one size, on one rank. The lengths are in elements.
 #[derive(Clone, Copy)]
-pub struct Shape {
-    /// In a rank's largest buffer.
+pub struct Plan {
+    pub case: Case,
+    rank: usize,
+    size: usize,
+    /// Of a rank's largest buffer.
     pub count: usize,
     block: usize,
     input: usize,
@@ -36,21 +40,23 @@ pub struct Shape {
     output: usize,
 }
 
-impl Shape {
-    pub fn of(case: Case, bytes: usize, ranks: usize) -> Self {
-        use Pattern::*;
-        let (pattern, elements) = (case.operation.pattern(), bytes / case.datatype.layout().1);
-        let blocks = if pattern.has_blocks() { ranks } else { 1 };
+impl Plan {
+    pub fn new(case: Case, bytes: usize, world: &Comm) -> Self {
+        use Operation::*;
+        let (operation, elements) = (case.operation, bytes / case.datatype.layout().1);
+        let blocks = if operation.has_blocks() { world.size() } else { 1 };
         let (block, count) = (elements / blocks, elements / blocks * blocks);
-        let (input, output) = match pattern {
-            Allgather | Gather => (block, count),
-            ReduceScatter | Scatter => (count, block),
-            _ if pattern == Alltoall || case.operation == Operation::AllreduceInto => {
-                (count, count)
-            }
+        let (input, output) = match (operation.plain(), operation) {
+            (Allgather | Gather, _) => (block, count),
+            (ReduceScatter | Scatter, _) => (count, block),
+            (Alltoall, _) | (_, AllreduceInto) => (count, count),
             _ => (count, 0),
         };
-        Self { count, block, input, output }
+        Self { case, rank: world.rank(), size: world.size(), count, block, input, output }
+    }
+
+    fn root(&self) -> usize {
+        self.case.root.unwrap_or(0)
     }
 }
 

@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 use futures_util::future::LocalBoxFuture;
 use rankwire::prelude::*;
 
-use super::{Case, Shape, Workload};
+use super::{Plan, Workload};
 use crate::bench::{
     memory::Memory,
-    operation::{Operation, Pattern, WINDOW},
+    operation::{Operation, WINDOW},
 };
 
 /// No input has this value.
@@ -39,20 +39,19 @@ fn input(rank: usize, index: usize) -> u8 {
 impl<B: Memory<u8>> Moving<B> {
     pub fn boxed(
         world: &Comm,
-        case: Case,
-        shape: Shape,
+        plan: Plan,
         allocate: impl Fn(usize) -> Result<B>,
     ) -> Result<Box<dyn Workload>> {
-        let width = case.datatype.layout().1;
+        let width = plan.case.datatype.layout().1;
         Ok(Box::new(Self {
-            operation: case.operation,
-            root: case.root.unwrap_or(0),
+            operation: plan.case.operation,
+            root: plan.root(),
             width,
-            count: shape.count * width,
-            block: shape.block * width,
+            count: plan.count * width,
+            block: plan.block * width,
             world: world.clone(),
             channel: world.channel("bench")?,
-            buffers: Some((allocate(shape.input * width)?, allocate(shape.output * width)?)),
+            buffers: Some((allocate(plan.input * width)?, allocate(plan.output * width)?)),
             values: Vec::new(),
             returned: None,
         }))
@@ -156,11 +155,10 @@ impl<B: Memory<u8>> Moving<B> {
 
         let (mut data, mut spare) = self.buffers.take().context("an earlier call failed")?;
         let returned = self.returned.take().map(|blocks| blocks.concat());
-        let in_place = !self.operation.pattern().has_blocks();
+        let in_place = !self.operation.has_blocks();
         let contents = if in_place { data.contents()? } else { spare.contents()? };
         let result = returned.as_deref().unwrap_or(&contents);
-        let len =
-            if self.operation.pattern() == Pattern::Scatter { self.block } else { self.count };
+        let len = if self.operation.plain() == Scatter { self.block } else { self.count };
         let is_wrong = |&index: &usize| result.get(index) != Some(&self.expected(index));
         let starts = (0..len.max(result.len())).step_by(self.width);
         let wrong = starts
@@ -172,13 +170,13 @@ impl<B: Memory<u8>> Moving<B> {
 
     fn expected(&self, index: usize) -> u8 {
         let (rank, root, block) = (self.world.rank(), self.root, self.block.max(1));
-        match self.operation.pattern() {
-            Pattern::PointToPoint => input(if rank < 2 { 0 } else { rank }, index),
-            Pattern::Broadcast => input(root, index),
-            Pattern::Gather if rank != root => UNTOUCHED,
-            Pattern::Allgather | Pattern::Gather => input(index / block, index % block),
-            Pattern::Scatter => input(root, rank * block + index),
-            Pattern::Alltoall => input(index / block, rank * block + index % block),
+        match self.operation.plain() {
+            Operation::Pingpong => input(if rank < 2 { 0 } else { rank }, index),
+            Operation::Broadcast => input(root, index),
+            Operation::Gather if rank != root => UNTOUCHED,
+            Operation::Allgather | Operation::Gather => input(index / block, index % block),
+            Operation::Scatter => input(root, rank * block + index),
+            Operation::Alltoall => input(index / block, rank * block + index % block),
             _ => input(rank, index),
         }
     }

@@ -9,11 +9,11 @@ use anyhow::{Context, Result};
 use futures_util::future::LocalBoxFuture;
 use rankwire::Comm;
 
-use super::{Case, Shape, Workload};
+use super::{Plan, Workload};
 use crate::bench::{
     element::{Element, Redop},
     memory::Memory,
-    operation::{Operation, Pattern},
+    operation::Operation,
 };
 
 const PARTS: usize = 16;
@@ -28,20 +28,14 @@ pub struct Reducing<T, B> {
     element: PhantomData<T>,
 }
 
-#[derive(Clone, Copy)]
-struct Plan {
-    operation: Operation,
-    redop: Redop,
-    root: usize,
-    shape: Shape,
-    rank: usize,
-    size: usize,
-}
-
 impl Plan {
+    fn redop(&self) -> Redop {
+        self.case.redop.unwrap_or(Redop::Sum)
+    }
+
     fn input(&self, rank: usize, index: usize) -> f64 {
         let (mixed, has_say) = (rank * 31 + index, (rank + index) % self.size < TERMS);
-        match self.redop {
+        match self.redop() {
             Redop::Sum | Redop::Avg if has_say => (mixed % 29 + 1) as f64,
             Redop::Sum | Redop::Avg => 0.0,
             Redop::Prod if has_say => (mixed % 7 % 3 + 1) as f64,
@@ -51,14 +45,17 @@ impl Plan {
     }
 
     fn expected(&self, index: usize) -> f64 {
-        let over =
-            |ranks: usize, index| self.redop.apply((0..ranks).map(|rank| self.input(rank, index)));
-        match self.operation.pattern() {
-            _ if self.operation == Operation::Step => self.redop.apply((0..self.size).map(|_| 1.0)),
-            Pattern::Reduce if self.rank != self.root => self.input(self.rank, index),
-            Pattern::ReduceScatter => over(self.size, self.rank * self.shape.block + index),
-            Pattern::Scan => over(self.rank + 1, index),
-            Pattern::ExclusiveScan => over(self.rank, index),
+        let over = |ranks: usize, index| {
+            self.redop().apply((0..ranks).map(|rank| self.input(rank, index)))
+        };
+        match self.case.operation {
+            Operation::Step => self.redop().apply((0..self.size).map(|_| 1.0)),
+            Operation::Reduce if self.rank != self.root() => self.input(self.rank, index),
+            Operation::ReduceScatter | Operation::StartReduceScatter => {
+                over(self.size, self.rank * self.block + index)
+            }
+            Operation::Scan => over(self.rank + 1, index),
+            Operation::ExclusiveScan => over(self.rank, index),
             _ => over(self.size, index),
         }
     }
@@ -67,36 +64,26 @@ impl Plan {
 impl<T: Element, B: Memory<T>> Reducing<T, B> {
     pub fn boxed(
         world: &Comm,
-        case: Case,
-        shape: Shape,
+        plan: Plan,
         allocate: impl Fn(usize) -> Result<B>,
     ) -> Result<Box<dyn Workload>> {
-        let (redop, root) = (case.redop.unwrap_or(Redop::Sum), case.root.unwrap_or(0));
-        let plan = Plan {
-            operation: case.operation,
-            redop,
-            root,
-            shape,
-            rank: world.rank(),
-            size: world.size(),
-        };
-        let buffers = Some((allocate(shape.input)?, allocate(shape.output)?));
+        let buffers = Some((allocate(plan.input)?, allocate(plan.output)?));
         Ok(Box::new(Self { plan, world: world.clone(), buffers, element: PhantomData }))
     }
 
     #[inline]
     async fn call(&mut self) -> Result<()> {
-        let (world, op) = (&self.world, self.plan.redop.operator());
+        let (world, op) = (&self.world, self.plan.redop().operator());
         let (data, spare) = self.buffers.as_mut().context("an earlier call failed")?;
-        match self.plan.operation {
+        match self.plan.case.operation {
             Operation::Step | Operation::Allreduce => {
-                if self.plan.operation == Operation::Step {
+                if self.plan.case.operation == Operation::Step {
                     data.on_host()?.iter_mut().for_each(|element| *element = element.rewritten());
                 }
                 world.allreduce(data, op).await?;
             }
             Operation::AllreduceInto => world.allreduce_into(data, spare, op).await?,
-            Operation::Reduce => world.reduce(data, op, self.plan.root).await?,
+            Operation::Reduce => world.reduce(data, op, self.plan.root()).await?,
             Operation::ReduceScatter => world.reduce_scatter(data, spare, op).await?,
             Operation::Scan => world.scan(data, op).await?,
             Operation::ExclusiveScan => world.exclusive_scan(data, op).await?,
@@ -107,11 +94,11 @@ impl<T: Element, B: Memory<T>> Reducing<T, B> {
 
     /// The forms that allocate, or that own their buffers.
     async fn call_owning(&mut self) -> Result<()> {
-        let (world, op) = (&self.world, self.plan.redop.operator());
+        let (world, op) = (&self.world, self.plan.redop().operator());
         let (mut data, mut spare) = self.buffers.take().context("an earlier call failed")?;
-        match self.plan.operation {
+        match self.plan.case.operation {
             Operation::AllreduceMany => {
-                let part = self.plan.shape.count.div_ceil(PARTS).max(1);
+                let part = self.plan.count.div_ceil(PARTS).max(1);
                 world
                     .allreduce_many(&mut Vec::from_iter(data.on_host()?.chunks_mut(part)), op)
                     .await?;
@@ -150,14 +137,14 @@ impl<T: Element, B: Memory<T>> Workload for Reducing<T, B> {
             self.repeat(1).await?;
 
             let (data, spare) = self.buffers()?;
-            let in_place = !plan.operation.pattern().has_blocks()
-                && plan.operation != Operation::AllreduceInto;
+            let in_place = !plan.case.operation.has_blocks()
+                && plan.case.operation != Operation::AllreduceInto;
             let result = if in_place { data.contents()? } else { spare.contents()? };
             let is_wrong = |&(index, &element): &(usize, &T)| {
                 let expected = T::of(plan.expected(index));
                 let error = (element.value() - expected.value()).abs();
                 element != expected
-                    && !(plan.redop == Redop::Avg && error <= 4.0 * T::EPSILON * expected.value())
+                    && !(plan.redop() == Redop::Avg && error <= 4.0 * T::EPSILON * expected.value())
             };
             let wrong = result.iter().enumerate().filter(is_wrong).count();
             // Anything else would overflow, as it is reduced in place again and again.
