@@ -56,6 +56,10 @@ pub fn hand_down(pipe: &PipeReader) -> io::Result<usize> {
 /// Call this once.
 pub fn take_over(number: usize) -> io::Result<File> {
     let descriptor = number.try_into().map_err(io::Error::other)?;
+    // SAFETY: this touches no memory; a number that is not open gives EBADF.
+    if unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) } < 0 {
+        return Err(io::Error::last_os_error());
+    }
     // SAFETY: the launcher has handed it down for this.
     Ok(unsafe { File::from_raw_fd(descriptor) })
 }
