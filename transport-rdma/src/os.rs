@@ -1,10 +1,11 @@
 //! The system calls that libibverbs and libfabric do not make for us.
 
-use std::{ffi::CStr, fs, io, os::fd::AsFd, ptr};
+use std::{ffi::CStr, io, os::fd::AsFd, ptr};
 
+use memmap2::{Advice, MmapMut, MmapRaw};
 use rustix::{
-    mm::{self, Advice, MapFlags, ProtFlags},
     process::{Resource, Rlimit, getrlimit, setrlimit},
+    thread::{CapabilitySet, capabilities},
 };
 
 /// The locked-memory limit in bytes.
@@ -21,11 +22,7 @@ pub fn raise_limit() -> Option<u64> {
 
 /// Whether the process has `CAP_IPC_LOCK`, to which the limit does not apply.
 pub fn is_exempt() -> bool {
-    const IPC_LOCK: u64 = 1 << 14;
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let effective = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
-    let effective = effective.and_then(|bits| u64::from_str_radix(bits.trim(), 16).ok());
-    effective.is_some_and(|bits| bits & IPC_LOCK != 0)
+    capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK))
 }
 
 pub fn set_nonblocking(file: impl AsFd) -> io::Result<()> {
@@ -34,29 +31,12 @@ pub fn set_nonblocking(file: impl AsFd) -> io::Result<()> {
 
 /// Zeroed pages that a forked child does not get. An older kernel would otherwise move this
 /// process to a copy, which the device does not see.
-pub struct Mapping {
-    pub start: *mut u8,
-    pub len: usize,
-}
-
-impl Mapping {
-    pub fn new(len: usize) -> io::Result<Self> {
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: the kernel picks an unused address.
-        let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), len, access, MapFlags::PRIVATE)? };
-        let mapping = Self { start: start.cast(), len };
-        // SAFETY: the range is mapped, and the advice changes none of its contents.
-        unsafe { mm::madvise(start, len, Advice::LinuxDontFork)? };
-        Ok(mapping)
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: this is the range that was mapped, and all that points into it borrows its owner.
-        // It goes through the C library, whose call libfabric intercepts in order to forget what it has registered.
-        unsafe { libc::munmap(self.start.cast(), self.len) };
-    }
+///
+/// They are unmapped through the C library, whose call libfabric intercepts in order to forget what it has registered.
+pub fn map_pages(len: usize) -> io::Result<MmapRaw> {
+    let pages = MmapMut::map_anon(len)?;
+    pages.advise(Advice::DontFork)?;
+    Ok(pages.into())
 }
 
 /// Loads a library for good, so that [`symbol`] finds what it has.

@@ -2,31 +2,27 @@
 
 use std::io;
 
+use memmap2::MmapRaw;
 use rankwire_transport_api::{copy::copy, span::Span};
 
-use crate::os::Mapping;
+use crate::os;
 
 /// Zeroed pages that are never turned into a slice, since a device may write them.
-pub struct Pages(Mapping);
-
-// SAFETY: the memory belongs to no thread, and is reached only through raw pointers.
-unsafe impl Send for Pages {}
-// SAFETY: as above.
-unsafe impl Sync for Pages {}
+pub struct Pages(MmapRaw);
 
 impl Pages {
     pub fn new(len: usize) -> io::Result<Self> {
-        Mapping::new(len).map(Self)
+        os::map_pages(len).map(Self)
     }
 
     #[inline]
     fn at(&self, offset: usize, len: usize) -> *mut u8 {
-        assert!(offset <= self.0.len && len <= self.0.len - offset);
-        self.0.start.wrapping_add(offset)
+        assert!(offset <= self.0.len() && len <= self.0.len() - offset);
+        self.0.as_mut_ptr().wrapping_add(offset)
     }
 
     pub fn len(&self) -> usize {
-        self.0.len
+        self.0.len()
     }
 
     /// The address of `len` bytes at `offset`.
