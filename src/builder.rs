@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use derive_more::Debug;
 use parking_lot::Mutex;
 use rankwire_base::{
     error::{error, invalid},
@@ -58,8 +59,10 @@ pub fn builder() -> Builder {
 /// let world = rankwire::builder().peer_timeout(Duration::from_secs(5)).init().await?;
 /// # world.close().await }).unwrap();
 /// ```
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 #[must_use]
+// The settings include the secret.
+#[debug("Builder {{ .. }}")]
 pub struct Builder {
     overrides: Variables,
     pub(crate) transports: Arc<dyn Fn() -> Vec<Arc<dyn Transport>> + Send + Sync>,
@@ -238,12 +241,5 @@ impl Builder {
     async fn join_as(&self, variables: &Variables, listener: Option<Listener>) -> Result<Comm> {
         let group = join(variables, (self.transports)(), listener).await?;
         Ok(Comm { is_newcomer: variables.is_newcomer(), ..Comm::new(group) })
-    }
-}
-
-impl fmt::Debug for Builder {
-    // The settings include the secret.
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Builder").finish_non_exhaustive()
     }
 }

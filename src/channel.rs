@@ -1,13 +1,13 @@
 //! The two halves of a typed channel.
 
 use std::{
-    fmt,
     marker::PhantomData,
     pin::Pin,
     task::{Context, Poll},
 };
 
 use bytemuck::Pod;
+use derive_more::Debug;
 use futures_util::{
     FutureExt, Stream, StreamExt, TryFutureExt,
     future::Either,
@@ -35,6 +35,8 @@ use crate::{
 ///
 /// When the last clone is dropped, receivers get its queued messages and then `Closed`. If a panic
 /// dropped any clone, they get `Cancelled` in between, which names this rank.
+#[derive(Debug)]
+#[debug("Sender({:?})", raw.name())]
 pub struct Sender<T: Message + ?Sized> {
     pub(crate) raw: RawSender,
     message: PhantomData<fn(&T)>,
@@ -46,6 +48,8 @@ pub struct Sender<T: Message + ?Sized> {
 ///
 /// Dropping it, or closing its group, throws the queued messages away, and
 /// sends to this rank eventually give `Closed`.
+#[derive(Debug)]
+#[debug("Receiver({:?})", raw.name())]
 pub struct Receiver<T: Message + ?Sized> {
     pub(crate) raw: RawReceiver,
     message: PhantomData<fn(&T)>,
@@ -290,7 +294,9 @@ impl<T: Pod + Send + Sync> Receiver<[T]> {
 type Item<T> = Result<(usize, <T as Message>::Owned)>;
 
 /// A channel's messages with their senders, from [`Receiver::into_stream`].
+#[derive(Debug)]
 #[must_use = "streams do nothing unless polled"]
+#[debug("Messages {{ .. }}")]
 pub struct Messages<T: Message + ?Sized>(SyncWrapper<BoxStream<'static, Item<T>>>);
 
 impl<T: Message + ?Sized> Stream for Messages<T> {
@@ -304,23 +310,5 @@ impl<T: Message + ?Sized> Stream for Messages<T> {
 impl<T: Message + ?Sized> Clone for Sender<T> {
     fn clone(&self) -> Self {
         Self { raw: self.raw.clone(), message: PhantomData }
-    }
-}
-
-impl<T: Message + ?Sized> fmt::Debug for Sender<T> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_tuple("Sender").field(&self.raw.name()).finish()
-    }
-}
-
-impl<T: Message + ?Sized> fmt::Debug for Receiver<T> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_tuple("Receiver").field(&self.raw.name()).finish()
-    }
-}
-
-impl<T: Message + ?Sized> fmt::Debug for Messages<T> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Messages").finish_non_exhaustive()
     }
 }

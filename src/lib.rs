@@ -55,6 +55,7 @@ pub use rankwire_base::{
     block_on,
     error::{Error, ErrorKind, Result},
 };
+pub use rankwire_core::route::Rejection;
 
 pub use self::{
     actor::{Actor, ActorOptions, ActorRef, Responder, Running},
@@ -73,7 +74,7 @@ pub use self::{
         WrappingProd, WrappingSum,
     },
     pending::Pending,
-    route::{Rejection, Route},
+    route::Route,
     stats::{Latencies, Stats},
     window::{Epoch, HostMemory, Recovered, Window},
 };

@@ -10,9 +10,10 @@
 
 #![allow(non_upper_case_globals)]
 
-use std::{any::type_name, fmt};
+use std::any::type_name;
 
 use bytemuck::Pod;
+use derive_more::Debug;
 use half::{bf16, f16};
 use num_complex::Complex;
 use rankwire_collectives::{
@@ -21,7 +22,8 @@ use rankwire_collectives::{
 };
 
 /// A built-in operator. It applies to every [`Numeric`] type, except where its constant says otherwise.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[debug("{}", _0.name())]
 pub struct Op(pub(crate) Builtin);
 
 /// The sum. Integers that do not fit are an error.
@@ -44,12 +46,6 @@ pub const BitAnd: Op = Op(Builtin::BitAnd);
 pub const BitOr: Op = Op(Builtin::BitOr);
 /// Bitwise exclusive or. For integers only.
 pub const BitXor: Op = Op(Builtin::BitXor);
-
-impl fmt::Debug for Op {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(self.0.name())
-    }
-}
 
 /// An integer of any width, `f16`, `bf16`, `f32` or `f64`.
 ///
@@ -220,7 +216,8 @@ impl<T: Pod> sealed::Reduces<T> for Reduction<'static> {
 }
 
 /// An operator made of a function, by [`from_fn`].
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
+#[debug("FromFn {{ .. }}")]
 pub struct FromFn<T, F>(Custom<T, F>);
 
 /// An operator on any plain type.
@@ -252,11 +249,5 @@ impl<T: Pod, F: Fn(T, T) -> T + Send + Sync> sealed::Reduces<T> for FromFn<T, F>
 
     fn reduction(this: &Self) -> Result<Reduction<'_>, String> {
         Ok(Reduction::Custom(&this.0))
-    }
-}
-
-impl<T, F> fmt::Debug for FromFn<T, F> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("FromFn").finish_non_exhaustive()
     }
 }

@@ -1,7 +1,6 @@
 //! Operations that advance while the caller computes.
 
 use std::{
-    fmt,
     future::poll_fn,
     mem,
     ops::{Deref, DerefMut},
@@ -11,6 +10,7 @@ use std::{
     task::{Context, Poll, Waker, ready},
 };
 
+use derive_more::Debug;
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use rankwire_base::{error::invalid, fork};
@@ -32,7 +32,9 @@ use crate::Result;
 /// It runs on when it is dropped, and [`close`](crate::Comm::close) waits for it. If a send fails
 /// and has not been awaited, `close` returns its error. A collective that fails breaks its group, as ever.
 /// Only a [receive](crate::Receiver::start_recv) is taken back.
+#[derive(Debug)]
 #[must_use = "await it to learn whether the operation succeeded"]
+#[debug("Pending {{ done: {} }}", self.is_done())]
 pub struct Pending<T> {
     /// `None` if it was started in a forked child, or has been awaited.
     call: Option<Arc<Started>>,
@@ -271,11 +273,5 @@ impl<T> DerefMut for Lent<T> {
 impl<T> Drop for Lent<T> {
     fn drop(&mut self) {
         *self.1.buffers.lock() = self.0.take();
-    }
-}
-
-impl<T> fmt::Debug for Pending<T> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Pending").field("done", &self.is_done()).finish()
     }
 }

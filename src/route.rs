@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use rankwire_core::{device_paths::DevicePath, route::Protection};
+use rankwire_core::{
+    device_paths::DevicePath,
+    route::{Choice, Protection, Rejection},
+};
 
 use crate::{Comm, Result};
 
@@ -10,20 +13,9 @@ use crate::{Comm, Result};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Route {
-    transport: &'static str,
+    choice: Choice,
     rails: Vec<String>,
-    protection: Protection,
-    rejected: Vec<Rejection>,
-    is_fallback: bool,
     device: Option<DevicePath>,
-}
-
-/// A faster transport that a pair of ranks does not use.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Rejection {
-    transport: String,
-    reason: String,
 }
 
 impl Comm {
@@ -46,26 +38,14 @@ impl Comm {
     pub async fn route(&self, peer: usize) -> Result<Route> {
         let (choice, rails) = self.group.route_to(peer).await?;
         let device = self.group.engine().devices().from(self.world_rank_of(peer));
-        let is_fallback = choice.rejected.iter().any(|rejection| rejection.is_unexpected);
-        let rejected = choice.rejected.into_iter().map(|rejection| Rejection {
-            transport: rejection.transport,
-            reason: rejection.reason,
-        });
-        Ok(Route {
-            transport: choice.transport,
-            rails,
-            protection: choice.protection,
-            rejected: rejected.collect(),
-            is_fallback,
-            device,
-        })
+        Ok(Route { choice, rails, device })
     }
 }
 
 impl Route {
     /// The transport, as `RANKWIRE_TRANSPORTS` names it. A rank reaches itself by `"self"`.
     pub fn transport(&self) -> &str {
-        self.transport
+        self.choice.transport
     }
 
     /// The interfaces or ports of this host that carry the link now. Shared memory has none.
@@ -76,12 +56,12 @@ impl Route {
     /// Whether the pair's data leaves the host unencrypted: over an RDMA fabric, or under
     /// `RANKWIRE_ENCRYPT=0`.
     pub fn is_in_the_clear(&self) -> bool {
-        self.protection == Protection::Clear
+        self.choice.protection == Protection::Clear
     }
 
     /// Every faster transport that either rank was built with, the fastest first.
     pub fn rejected(&self) -> &[Rejection] {
-        &self.rejected
+        &self.choice.rejected
     }
 
     /// Whether a faster transport failed, or only one of the two ranks has it.
@@ -89,7 +69,7 @@ impl Route {
     /// It is no fall-back if the settings rule the transport out, if neither host has the hardware,
     /// or if it only links ranks of one host and these are on two.
     pub fn is_fallback(&self) -> bool {
-        self.is_fallback
+        self.choice.unexpected().next().is_some()
     }
 
     /// How device data comes from the peer: `"direct"` within a process, `"ipc"` on one device,
@@ -108,33 +88,21 @@ impl Route {
     }
 }
 
-impl Rejection {
-    /// The transport, as `RANKWIRE_TRANSPORTS` names it.
-    pub fn transport(&self) -> &str {
-        &self.transport
-    }
-
-    /// Why the pair does not use it, for people to read.
-    pub fn reason(&self) -> &str {
-        &self.reason
-    }
-}
-
 impl fmt::Display for Route {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(self.transport)?;
+        formatter.write_str(self.choice.transport)?;
         if !self.rails.is_empty() {
             write!(formatter, " on {}", self.rails.join(", "))?;
         }
-        formatter.write_str(match self.protection {
+        formatter.write_str(match self.choice.protection {
             Protection::Local => "",
             Protection::Encrypted => ", encrypted",
             Protection::Clear => ", not encrypted",
         })?;
-        if self.is_fallback {
+        if self.is_fallback() {
             formatter.write_str(", as a fall-back")?;
         }
-        self.rejected.iter().try_for_each(|rejection| write!(formatter, "; {rejection}"))?;
+        self.choice.rejected.iter().try_for_each(|rejection| write!(formatter, "; {rejection}"))?;
         match &self.device {
             Some(DevicePath { name, reason: None, .. }) => {
                 write!(formatter, "; device data by {name}")
@@ -144,11 +112,5 @@ impl fmt::Display for Route {
             }
             _ => Ok(()),
         }
-    }
-}
-
-impl fmt::Display for Rejection {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "not {}, because {}", self.transport, self.reason)
     }
 }

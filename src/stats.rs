@@ -2,6 +2,7 @@
 
 use std::{fmt, time::Duration};
 
+use derive_more::Debug;
 use hdrhistogram::Histogram;
 
 use crate::Comm;
@@ -14,7 +15,8 @@ pub struct Stats {
 }
 
 /// The times from call to end of one operation's calls, to two significant digits.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
+#[debug("Latencies {{ count: {}, mean: {:?} }}", self.count(), self.mean())]
 pub struct Latencies(Histogram<u64>);
 
 impl Comm {
@@ -72,16 +74,6 @@ impl Latencies {
     /// The time within which that `fraction` of the calls ended: 0.5 gives the median, 1 the longest.
     pub fn quantile(&self, fraction: f64) -> Duration {
         Duration::from_nanos(self.0.value_at_quantile(fraction.clamp(0.0, 1.0)))
-    }
-}
-
-impl fmt::Debug for Latencies {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter
-            .debug_struct("Latencies")
-            .field("count", &self.count())
-            .field("mean", &self.mean())
-            .finish()
     }
 }
 

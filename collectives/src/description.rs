@@ -5,79 +5,70 @@ use std::any::{TypeId, type_name};
 use bytemuck::{Pod, Zeroable};
 use rankwire_codec::Signature;
 use rankwire_core::activity::Name;
+use strum::{FromRepr, VariantNames};
 
 use crate::{
     Reduction,
     kernel::{ElementType, Operator},
 };
 
-macro_rules! operations {
-    ($($variant:ident $name:literal,)*) => {
-        /// A collective, as the user calls it.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        #[repr(u8)]
-        pub enum Operation {
-            $(#[doc = concat!("`", $name, "`")] $variant,)*
-        }
-
-        impl Operation {
-            const ALL: &[Self] = &[$(Self::$variant,)*];
-
-            /// The name of its method.
-            pub const fn name(self) -> Name {
-                match self {
-                    $(Self::$variant => &$name,)*
-                }
-            }
-        }
-    };
+/// A collective, as the user calls it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromRepr, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+#[repr(u8)]
+#[allow(missing_docs)]
+pub enum Operation {
+    Barrier,
+    Allreduce,
+    Broadcast,
+    AllreduceMany,
+    Reduce,
+    ReduceScatter,
+    Scan,
+    ExclusiveScan,
+    Allgather,
+    Gather,
+    Scatter,
+    Alltoall,
+    Allgatherv,
+    Gatherv,
+    Scatterv,
+    Alltoallv,
+    AllgatherValues,
+    GatherValues,
+    ScatterValues,
+    AlltoallValues,
+    BroadcastValue,
+    Split,
+    Duplicate,
+    Grid,
+    Halo,
+    Window,
+    Open,
+    Fence,
+    Close,
+    AllgatherInPlace,
+    AllgathervInto,
+    GathervInto,
+    ScattervInto,
+    AlltoallvInto,
+    ReduceScatterv,
+    Exchange,
+    Ghosts,
+    MinLoc,
+    MaxLoc,
+    All,
+    Any,
+    Line,
+    WriteNpy,
+    ReadNpy,
 }
 
-operations! {
-    Barrier "barrier",
-    Allreduce "allreduce",
-    Broadcast "broadcast",
-    AllreduceMany "allreduce_many",
-    Reduce "reduce",
-    ReduceScatter "reduce_scatter",
-    Scan "scan",
-    ExclusiveScan "exclusive_scan",
-    Allgather "allgather",
-    Gather "gather",
-    Scatter "scatter",
-    Alltoall "alltoall",
-    Allgatherv "allgatherv",
-    Gatherv "gatherv",
-    Scatterv "scatterv",
-    Alltoallv "alltoallv",
-    AllgatherValues "allgather_values",
-    GatherValues "gather_values",
-    ScatterValues "scatter_values",
-    AlltoallValues "alltoall_values",
-    BroadcastValue "broadcast_value",
-    Split "split",
-    Duplicate "duplicate",
-    Grid "grid",
-    Halo "halo",
-    Window "window",
-    Open "open",
-    Fence "fence",
-    Close "close",
-    AllgatherInPlace "allgather_in_place",
-    AllgathervInto "allgatherv_into",
-    GathervInto "gatherv_into",
-    ScattervInto "scatterv_into",
-    AlltoallvInto "alltoallv_into",
-    ReduceScatterv "reduce_scatterv",
-    Exchange "exchange",
-    Ghosts "ghosts",
-    MinLoc "min_loc",
-    MaxLoc "max_loc",
-    All "all",
-    Any "any",
-    Line "line",
-    WriteNpy "write_npy",
-    ReadNpy "read_npy",
+impl Operation {
+    /// The name of its method.
+    pub const fn name(self) -> Name {
+        &Self::VARIANTS[self as usize]
+    }
 }
 
 /// The type of a buffer's elements.
@@ -286,13 +277,11 @@ impl Description {
     }
 
     pub fn operation(&self) -> Option<Operation> {
-        Operation::ALL.get(usize::from(self.operation & !ENQUEUED)).copied()
+        Operation::from_repr(self.operation & !ENQUEUED)
     }
 
     pub fn number(&self) -> Option<ElementType> {
-        ElementType::ALL
-            .into_iter()
-            .find(|&number| number as u32 == self.element % Element::COMPLEX)
+        ElementType::from_repr((self.element % Element::COMPLEX).try_into().ok()?)
     }
 
     /// The name and the size of an element that is made of numbers.
@@ -347,8 +336,7 @@ impl Description {
             let remark = if ours == theirs { " with another structure" } else { "" };
             ("element type", [ours.into(), format!("{theirs}{remark}")])
         } else if operator(self) != operator(other) {
-            let builtin =
-                |of: &Self| Operator::ALL.into_iter().find(|&known| known as u8 == operator(of));
+            let builtin = |of: &Self| Operator::from_repr(operator(of));
             ("operator", both(&|of| builtin(of).map_or("op::from_fn", Operator::name).into()))
         } else if self.len == other.len && identities[0].parts != identities[1].parts {
             let lengths = |of: Identity| format!("lengths that hash to {:x}", of.parts);

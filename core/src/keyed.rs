@@ -2,6 +2,7 @@
 
 use std::hash::Hash;
 
+use derive_more::{Deref, DerefMut};
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
@@ -9,6 +10,7 @@ use rustc_hash::FxBuildHasher;
 const SCANNED: usize = 4;
 
 /// Derefs to its map, and shadows the look-ups with quicker ones.
+#[derive(Deref, DerefMut)]
 pub(crate) struct Keyed<K, V>(IndexMap<K, V, FxBuildHasher>);
 
 impl<K: Copy + Eq + Hash, V> Keyed<K, V> {
@@ -49,21 +51,5 @@ impl<K: Copy + Eq + Hash, V> Keyed<K, V> {
 impl<K, V> Default for Keyed<K, V> {
     fn default() -> Self {
         Self(IndexMap::default())
-    }
-}
-
-impl<K, V> std::ops::Deref for Keyed<K, V> {
-    type Target = IndexMap<K, V, FxBuildHasher>;
-
-    #[inline]
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
-}
-
-impl<K, V> std::ops::DerefMut for Keyed<K, V> {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.0
     }
 }

@@ -1,7 +1,8 @@
 //! Calling an actor.
 
-use std::{any::type_name, fmt, marker::PhantomData, panic::Location, sync::Arc};
+use std::{any::type_name, marker::PhantomData, panic::Location, sync::Arc};
 
+use derive_more::Debug;
 use rankwire_base::error::{Cause, invalid};
 use rankwire_core::{channel::Service, group::Group};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -20,6 +21,8 @@ use crate::{
 /// A rank's messages to an actor are handled in the order in which they were called. They wait for
 /// an actor that is not spawned yet, within that rank's `RANKWIRE_BUFFER`. A reference can be sent
 /// inside a message, and works on any rank that has the actor's group open.
+#[derive(Debug)]
+#[debug("ActorRef {{ rank: {}, name: {:?} }}", address.rank, address.name)]
 pub struct ActorRef<A: Actor> {
     address: Arc<Address>,
     /// `None` if it was decoded on a rank outside its group.
@@ -197,15 +200,5 @@ impl<'de, A: Actor> Deserialize<'de> for ActorRef<A> {
             Service::find(&group, address.rank as usize, &address.name, Default::default()).ok()
         });
         Ok(Self { address: Arc::new(address), service: service.map(Arc::new), actor: PhantomData })
-    }
-}
-
-impl<A: Actor> fmt::Debug for ActorRef<A> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter
-            .debug_struct("ActorRef")
-            .field("rank", &self.rank())
-            .field("name", &self.address.name)
-            .finish()
     }
 }

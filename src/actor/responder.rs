@@ -1,7 +1,8 @@
 //! Answering an `ask` after its handler has returned.
 
-use std::{fmt, marker::PhantomData, sync::Arc, thread};
+use std::{marker::PhantomData, sync::Arc, thread};
 
+use derive_more::Debug;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::mailbox::{Caller, Mailbox, is_in_handler};
@@ -11,7 +12,9 @@ use crate::ErrorKind;
 ///
 /// It may be kept in the actor's state, or moved to another task. If it is dropped, the caller gets
 /// `Cancelled`, or `ActorFailed` if a panic dropped it. If the actor stops first, the caller gets `Closed`.
+#[derive(Debug)]
 #[must_use = "dropping it fails the caller's `ask`"]
+#[debug("Responder {{ .. }}")]
 pub struct Responder<R> {
     owed: Option<(Arc<Mailbox>, Caller)>,
     reply: PhantomData<fn(R)>,
@@ -50,11 +53,5 @@ impl<R> Drop for Responder<R> {
             ),
         };
         mailbox.answer(caller, Err(cause)).send_now();
-    }
-}
-
-impl<R> fmt::Debug for Responder<R> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Responder").finish_non_exhaustive()
     }
 }

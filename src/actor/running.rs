@@ -1,7 +1,8 @@
 //! Running an actor.
 
-use std::{fmt, mem, pin::pin, sync::Arc};
+use std::{mem, pin::pin, sync::Arc};
 
+use derive_more::Debug;
 use futures_util::future::{Either, select};
 use rankwire_base::error::Cause;
 use rankwire_core::{channel::Service, group::Work, threads};
@@ -17,7 +18,9 @@ use crate::{Comm, Result};
 ///
 /// A [`tell`](super::ActorRef::tell) that gave `Ok` is never lost in silence. If one goes unhandled,
 /// [`stopped`](Self::stopped) is an error, and until that has answered, [`Comm::close`] is.
+#[derive(Debug)]
 #[must_use = "dropping it stops the actor"]
+#[debug("Running({:?})", mailbox.name())]
 pub struct Running<A> {
     mailbox: Arc<Mailbox>,
     outcome: Option<oneshot::Receiver<Result<A, Cause>>>,
@@ -159,11 +162,5 @@ struct Ending(Arc<Mailbox>);
 impl Drop for Ending {
     fn drop(&mut self) {
         self.0.discard();
-    }
-}
-
-impl<A> fmt::Debug for Running<A> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_tuple("Running").field(&self.mailbox.name()).finish()
     }
 }

@@ -11,9 +11,10 @@ mod scalars;
 mod uneven;
 mod values;
 
-use std::{fmt, io, panic::Location, sync::Arc};
+use std::{io, panic::Location, sync::Arc};
 
 use bytemuck::Pod;
+use derive_more::Debug;
 use rankwire_collectives::{Collective, Element, Operation, Tuning};
 use rankwire_core::group::{Call, Group, Terms};
 
@@ -45,7 +46,8 @@ use crate::{Buffer, Error, Result, actor, message::no_empty_elements, place::Ext
 ///
 /// A child that is forked from a rank is no part of the job. Its calls are `InvalidArgument`, and
 /// what it drops or writes does not touch its parent. See also [`Buffer`].
-#[derive(Clone)]
+#[derive(Clone, Debug)]
+#[debug("Comm {{ rank: {}, size: {} }}", self.rank(), self.size())]
 pub struct Comm {
     pub(crate) group: Arc<Group>,
     pub(crate) tuning: Tuning,
@@ -201,13 +203,3 @@ macro_rules! run {
     }};
 }
 pub(crate) use run;
-
-impl fmt::Debug for Comm {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter
-            .debug_struct("Comm")
-            .field("rank", &self.rank())
-            .field("size", &self.size())
-            .finish()
-    }
-}

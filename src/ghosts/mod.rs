@@ -4,9 +4,10 @@ mod indices;
 mod plan;
 mod transfer;
 
-use std::{fmt, panic::Location, sync::Arc};
+use std::{panic::Location, sync::Arc};
 
 use bytemuck::Pod;
+use derive_more::Debug;
 use rankwire_base::error::{Cause, error, invalid};
 use rankwire_core::{
     activity::{Name, Site},
@@ -35,6 +36,8 @@ use crate::{
 ///
 /// **Cancel safety.** An exchange that is dropped writes nothing. It still serves the neighbours, and the next is
 /// not affected.
+#[derive(Debug)]
+#[debug("Ghosts {{ len: {count}, neighbours: {:?} }}", Vec::from_iter(neighbours.iter().map(|it| it.rank)))]
 pub struct Ghosts<T: Pod + Send + Sync> {
     comm: Comm,
     neighbours: Arc<[Neighbour]>,
@@ -50,7 +53,9 @@ pub struct Ghosts<T: Pod + Send + Sync> {
 }
 
 /// A [fill](Ghosts::fill) that is under way. If it is dropped, its ghosts are thrown away.
+#[derive(Debug)]
 #[must_use = "call `finish` to fill the ghosts"]
+#[debug("GhostExchange({:?})", self.0)]
 pub struct GhostExchange<'a, T: Pod + Send + Sync>(&'a mut Ghosts<T>);
 
 impl<T: Pod + Send + Sync> Ghosts<T> {
@@ -273,22 +278,5 @@ impl<T: Pod + Send + Sync> GhostExchange<'_, T> {
 impl<T: Pod + Send + Sync> Drop for GhostExchange<'_, T> {
     fn drop(&mut self) {
         self.0.abandon();
-    }
-}
-
-impl<T: Pod + Send + Sync> fmt::Debug for Ghosts<T> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let neighbours = Vec::from_iter(self.neighbours.iter().map(|it| it.rank));
-        formatter
-            .debug_struct("Ghosts")
-            .field("len", &self.count)
-            .field("neighbours", &neighbours)
-            .finish()
-    }
-}
-
-impl<T: Pod + Send + Sync> fmt::Debug for GhostExchange<'_, T> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_tuple("GhostExchange").field(&self.0).finish()
     }
 }

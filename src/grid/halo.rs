@@ -1,8 +1,9 @@
 //! Filling the ghost cells round each rank's block.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use bytemuck::Pod;
+use derive_more::Debug;
 use rankwire_base::error::invalid;
 use rankwire_core::group::Work;
 
@@ -28,6 +29,8 @@ pub enum Corners {
 }
 
 /// A plan for filling the ghost cells of arrays of one shape, made by [`Grid::halo`](crate::Grid::halo).
+#[derive(Debug)]
+#[debug("Halo {{ neighbours: {:?}, .. }}", Vec::from_iter(plan.packing.receives.iter().map(|it| it.0)))]
 pub struct Halo<T: Pod + Send + Sync> {
     plan: Arc<Plan<T>>,
     /// Kept between exchanges, so that they allocate little.
@@ -43,7 +46,9 @@ pub struct Halo<T: Pod + Send + Sync> {
 /// An exchange that is under way. If it is dropped, its ghosts are thrown away.
 ///
 /// This rank's cells still reach its neighbours, and closing the grid's group waits for that.
+#[derive(Debug)]
 #[must_use = "call `finish` to fill the ghosts"]
+#[debug("Exchange({:?})", self.0)]
 pub struct Exchange<'a, T: Pod + Send + Sync>(&'a mut Halo<T>);
 
 fn elsewhere() -> Error {
@@ -186,23 +191,5 @@ impl<T: Pod + Send + Sync> Exchange<'_, T> {
             drop(target(array));
         }
         Ok(())
-    }
-}
-
-impl<T: Pod + Send + Sync> fmt::Debug for Halo<T> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter
-            .debug_struct("Halo")
-            .field(
-                "neighbours",
-                &Vec::from_iter(self.plan.packing.receives.iter().map(|(peer, _)| peer)),
-            )
-            .finish_non_exhaustive()
-    }
-}
-
-impl<T: Pod + Send + Sync> fmt::Debug for Exchange<'_, T> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_tuple("Exchange").field(&self.0).finish()
     }
 }

@@ -3,9 +3,10 @@
 //! One task on the progress thread does every access in turn, which makes `accumulate` atomic and
 //! leaves nothing to a future that may be forgotten.
 
-use std::{any::type_name, cell::UnsafeCell, fmt, io, ops::Range, sync::Arc};
+use std::{any::type_name, cell::UnsafeCell, io, ops::Range, sync::Arc};
 
 use bytemuck::Pod;
+use derive_more::Debug;
 use rankwire_transport_api::{
     device::{self, DeviceBuffer, DeviceRange, Tenure, Transfers, Workspace},
     remote::WindowMemory,
@@ -24,6 +25,8 @@ use super::{
 use crate::{Comm, Result};
 
 /// Where a [`Window`] from [`window_on`](Comm::window_on) lies: in a CUDA device's memory.
+#[derive(Debug)]
+#[debug("DeviceMemory {{ .. }}")]
 pub struct DeviceMemory {
     memory: Arc<Memory>,
     tasks: mpsc::UnboundedSender<(Task, Reply)>,
@@ -220,11 +223,5 @@ impl Open {
             finishes: true,
         })?;
         self.workspace.finish().await
-    }
-}
-
-impl fmt::Debug for DeviceMemory {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("DeviceMemory").finish_non_exhaustive()
     }
 }

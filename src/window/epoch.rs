@@ -1,8 +1,9 @@
 //! A window while it is open.
 
-use std::{fmt, panic::Location};
+use std::panic::Location;
 
 use bytemuck::Pod;
+use derive_more::Debug;
 use futures_util::TryFutureExt;
 use rankwire_collectives::Operation;
 use rankwire_core::activity::Name;
@@ -42,7 +43,9 @@ use crate::{
 ///
 /// Dropping an epoch without [`close`](Self::close) drops the window, and is `Closed` for the others.
 /// So an access is sure to have taken effect only once a fence has given `Ok`.
+#[derive(Debug)]
 #[must_use = "close it to get the window back"]
+#[debug("Epoch({:?})", self.0)]
 pub struct Epoch<T, S = HostMemory>(pub(super) Window<T, S>);
 
 #[track_caller]
@@ -191,11 +194,5 @@ impl<T: Pod + Send + Sync, S: Send + Sync> Epoch<T, S> {
         self.0
             .try_turn(Operation::Close)
             .or_else(async |(window, error)| Err(window.recover(error).await))
-    }
-}
-
-impl<T, S> fmt::Debug for Epoch<T, S> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_tuple("Epoch").field(&self.0).finish()
     }
 }

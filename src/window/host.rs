@@ -3,6 +3,7 @@
 use std::{any::type_name, fmt, future::ready, ptr::NonNull, sync::Arc};
 
 use bytemuck::Pod;
+use derive_more::Debug;
 use futures_util::FutureExt;
 use parking_lot::{Mutex, RwLock};
 use rankwire_collectives::kernel::Kernel;
@@ -14,6 +15,8 @@ use super::storage::{Fold, Step, Storage, Update};
 const PAGE: usize = 4096;
 
 /// Where a [`Window`](super::Window) lies by default: in the host's memory.
+#[derive(Debug)]
+#[debug("HostMemory {{ bytes: {len} }}")]
 pub struct HostMemory {
     memory: Arc<SharedWindow>,
     len: usize,
@@ -125,12 +128,6 @@ impl Drop for HostMemory {
         if !*self.is_open.get_mut() {
             self.memory.mark_unreachable();
         }
-    }
-}
-
-impl fmt::Debug for HostMemory {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("HostMemory").field("bytes", &self.len).finish()
     }
 }
 

@@ -22,9 +22,10 @@ mod server;
 mod staging;
 mod storage;
 
-use std::{fmt, marker::PhantomData, sync::Arc};
+use std::{marker::PhantomData, sync::Arc};
 
 use bytemuck::Pod;
+use derive_more::Debug;
 pub use epoch::Epoch;
 use futures_util::TryFutureExt;
 pub use host::HostMemory;
@@ -38,6 +39,8 @@ use crate::{Comm, Error, Result, comm::groups::compare};
 ///
 /// It has a group of its own, which stays open when the `Comm` that made it is closed. Dropping it
 /// is not collective.
+#[derive(Debug)]
+#[debug("Window {{ len: {}, .. }}", member.len())]
 pub struct Window<T, S = HostMemory> {
     member: Member,
     storage: Arc<S>,
@@ -148,11 +151,5 @@ impl<T: Pod + Send + Sync, S: Send + Sync> Window<T, S> {
                 Err(error) => Err((parts.1, error)),
             }
         }
-    }
-}
-
-impl<T, S> fmt::Debug for Window<T, S> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Window").field("len", &self.member.len()).finish_non_exhaustive()
     }
 }

@@ -1,8 +1,10 @@
 //! Having a window's elements back after `open` or `close` has failed.
 
-use std::{error, fmt};
+use std::error;
 
 use bytemuck::Pod;
+
+use derive_more::{Debug, Display};
 
 use super::Window;
 use crate::Error;
@@ -10,7 +12,10 @@ use crate::Error;
 /// The failure of [`Window::open_or_recover`] or [`Epoch::close_or_recover`](super::Epoch::close_or_recover).
 ///
 /// `?` turns it into its [`Error`].
+#[derive(Debug, Display)]
+#[display("{error}")]
 #[non_exhaustive]
+#[debug("{error:?}")]
 pub struct Recovered<T> {
     /// Why the call failed.
     pub error: Error,
@@ -37,18 +42,6 @@ impl<T: Pod + Send + Sync, S: Send + Sync> Window<T, S> {
 impl<T> From<Recovered<T>> for Error {
     fn from(recovered: Recovered<T>) -> Self {
         recovered.error
-    }
-}
-
-impl<T> fmt::Display for Recovered<T> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.error, formatter)
-    }
-}
-
-impl<T> fmt::Debug for Recovered<T> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(&self.error, formatter)
     }
 }
 

@@ -53,7 +53,7 @@ impl Request {
         let [tag, kind, offset, detail]: Words = bytemuck::cast(*header);
         let (offset, detail) = (usize::try_from(offset).ok()?, usize::try_from(detail).ok()?);
         let fold = || {
-            let operator = Operator::ALL.into_iter().find(|&op| op as usize == detail >> 8)?;
+            let operator = Operator::ALL.get(detail >> 8)?;
             let element = *ElementType::ALL.get(detail & 0xff)?;
             Some(Fold { operator: operator.wrapping(element), element })
         };

@@ -166,8 +166,11 @@ fn a_panic_on_the_progress_thread_is_an_error_of_the_calls() {
 
 #[test]
 fn the_setting_forces_each_algorithm_and_copy_path() {
-    for (index, (algorithm, name)) in
-        Algorithm::ALL.into_iter().filter(|(it, _)| *it != Algorithm::Staged).enumerate()
+    for (index, (algorithm, name)) in Algorithm::ALL
+        .iter()
+        .map(|&it| (it, it.name()))
+        .filter(|(it, _)| *it != Algorithm::Staged)
+        .enumerate()
     {
         let copies = ["one-copy", "two-copies"][index % 2];
         job_with(

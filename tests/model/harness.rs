@@ -74,7 +74,8 @@ pub fn over(transport: &str) -> Builder {
 
 /// The default choice, and each algorithm forced with chunks of `chunk` bytes.
 pub fn tunings(chunk: usize) -> Vec<Tuning> {
-    let on_hosts = Algorithm::ALL.into_iter().filter(|&(it, _)| it != Algorithm::Staged);
+    let on_hosts =
+        Algorithm::ALL.iter().map(|&it| (it, it.name())).filter(|&(it, _)| it != Algorithm::Staged);
     let forced =
         on_hosts.map(|(algorithm, _)| Tuning { algorithm: Some(algorithm), chunk: Some(chunk) });
     [Tuning::default()].into_iter().chain(forced).collect()

@@ -1,9 +1,22 @@
 //! `RANKWIRE_ALGORITHM`: an algorithm for collectives, and paths for copies, in place of the usual choice.
 
 use serde::{Deserialize, Serialize};
+use strum::{EnumString, VariantArray, VariantNames};
 
 /// A way to run a collective.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    EnumString,
+    VariantArray,
+    VariantNames,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum Algorithm {
     /// The payload piggybacks on the preflight's recursive doubling.
     Doubling,
@@ -29,23 +42,12 @@ pub enum Algorithm {
 }
 
 impl Algorithm {
-    /// Each, with its name in the setting.
-    pub const ALL: [(Self, &str); 10] = [
-        (Self::Doubling, "doubling"),
-        (Self::Segmented, "segmented"),
-        (Self::Direct, "direct"),
-        (Self::Pairwise, "pairwise"),
-        (Self::Ring, "ring"),
-        (Self::Halving, "halving"),
-        (Self::Tree, "tree"),
-        (Self::Bruck, "bruck"),
-        (Self::Hierarchical, "hierarchical"),
-        (Self::Staged, "staged"),
-    ];
+    /// Every one.
+    pub const ALL: &[Self] = <Self as VariantArray>::VARIANTS;
 
     /// Its name in the setting.
     pub fn name(self) -> &'static str {
-        Self::ALL[self as usize].1
+        <Self as VariantNames>::VARIANTS[self as usize]
     }
 }
 
@@ -65,8 +67,8 @@ pub(super) fn parse(text: &str) -> Result<Forced, String> {
     for word in
         text.to_ascii_lowercase().replace('_', "-").split([',', ' ']).filter(|it| !it.is_empty())
     {
-        let is_first = match (word, Algorithm::ALL.iter().find(|(_, name)| *name == word)) {
-            (_, Some(&(algorithm, _))) => forced.algorithm.replace(algorithm).is_none(),
+        let is_first = match (word, word.parse()) {
+            (_, Ok(algorithm)) => forced.algorithm.replace(algorithm).is_none(),
             ("string-copy" | "vector-copy", _) => {
                 forced.string_copy.replace(word == "string-copy").is_none()
             }
@@ -77,7 +79,7 @@ pub(super) fn parse(text: &str) -> Result<Forced, String> {
             _ => false,
         };
         if !is_first {
-            let names = Algorithm::ALL.map(|(_, name)| name).join(", ");
+            let names = <Algorithm as VariantNames>::VARIANTS.join(", ");
             return Err(format!(
                 "name at most one of {names}; one of string-copy and vector-copy; and one of one-copy and two-copies"
             ));

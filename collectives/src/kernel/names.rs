@@ -1,8 +1,11 @@
 //! The element types and operators that have built-in kernels.
 
+use strum::{FromRepr, VariantArray, VariantNames};
+
 /// The type of the elements of a reduction.
 #[repr(u8)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromRepr, VariantArray, VariantNames)]
+#[strum(serialize_all = "lowercase")]
 pub enum ElementType {
     /// `i8`
     I8,
@@ -40,31 +43,11 @@ pub enum ElementType {
 
 impl ElementType {
     /// Every type, each at the index of its discriminant.
-    pub const ALL: [Self; 16] = {
-        use ElementType::*;
-        [I8, I16, I32, I64, I128, Isize, U8, U16, U32, U64, U128, Usize, F16, Bf16, F32, F64]
-    };
+    pub const ALL: &[Self] = <Self as VariantArray>::VARIANTS;
 
     /// The name of the Rust type, such as `"f32"`.
     pub const fn name(self) -> &'static str {
-        match self {
-            Self::I8 => "i8",
-            Self::I16 => "i16",
-            Self::I32 => "i32",
-            Self::I64 => "i64",
-            Self::I128 => "i128",
-            Self::Isize => "isize",
-            Self::U8 => "u8",
-            Self::U16 => "u16",
-            Self::U32 => "u32",
-            Self::U64 => "u64",
-            Self::U128 => "u128",
-            Self::Usize => "usize",
-            Self::F16 => "f16",
-            Self::Bf16 => "bf16",
-            Self::F32 => "f32",
-            Self::F64 => "f64",
-        }
+        <Self as VariantNames>::VARIANTS[self as usize]
     }
 
     /// Whether it is no float.
@@ -88,7 +71,7 @@ impl ElementType {
 
 /// A built-in reduction operator.
 #[repr(u8)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromRepr, VariantArray, VariantNames)]
 pub enum Operator {
     /// Addition. Integers may overflow.
     Sum,
@@ -114,10 +97,7 @@ pub enum Operator {
 
 impl Operator {
     /// Every operator, each at the index of its discriminant.
-    pub const ALL: [Self; 10] = {
-        use Operator::*;
-        [Sum, Prod, Min, Max, Avg, BitAnd, BitOr, BitXor, WrappingSum, WrappingProd]
-    };
+    pub const ALL: &[Self] = <Self as VariantArray>::VARIANTS;
 
     /// Whether there is a kernel for that type.
     #[inline]
@@ -140,17 +120,6 @@ impl Operator {
 
     /// The name of the operator, such as `"Sum"`.
     pub const fn name(self) -> &'static str {
-        match self {
-            Self::Sum => "Sum",
-            Self::Prod => "Prod",
-            Self::Min => "Min",
-            Self::Max => "Max",
-            Self::Avg => "Avg",
-            Self::BitAnd => "BitAnd",
-            Self::BitOr => "BitOr",
-            Self::BitXor => "BitXor",
-            Self::WrappingSum => "WrappingSum",
-            Self::WrappingProd => "WrappingProd",
-        }
+        <Self as VariantNames>::VARIANTS[self as usize]
     }
 }

@@ -3,8 +3,9 @@
 //! Only the [`PROLOGUE`] is in the clear. Until the caller has proved itself, the listener reads
 //! only fields of a fixed size.
 
-use std::{fmt, io, time::Duration};
+use std::{io, time::Duration};
 
+use derive_more::{Display, From};
 use rankwire_base::fork;
 use rankwire_codec as codec;
 use rankwire_transport_api::noise::{self, Cipher, Key};
@@ -22,6 +23,7 @@ use crate::protocol::PROTOCOL_VERSION;
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 /// The program, and the version of this handshake. The first release sent 1 in that place.
 const PROLOGUE: &[u8; 9] = b"RANKWIRE\x02";
+const REBUILD: &str = "Build every rank with the same release of Rankwire";
 const LONGEST_HELLO: usize = 1024;
 /// The rank of `rankwire status`. It needs the secret, but not the job's name or its settings.
 pub(super) const OBSERVER: usize = u32::MAX as usize;
@@ -48,23 +50,35 @@ struct Hello {
 }
 
 /// Why a call came to nothing, at either end.
-#[derive(Debug)]
+#[derive(Debug, Display, From)]
 pub enum Refusal {
     /// Another try may work.
+    #[from]
     Io(io::Error),
     /// The listener cannot accept, for this reason.
     Overloaded(String),
     /// The other end is no rank at all.
+    #[display("the program there does not speak Rankwire's protocol")]
     NotRankwire,
     /// It has another handshake, so nothing shows whether it belongs to this job.
+    #[display("the other end has another handshake. {REBUILD}")]
     Release,
     /// It has another secret.
+    #[display("the two ends have different secrets. {}", secret::remedy())]
     Secret,
     /// Its job has the first of these names, and this rank's the second.
+    #[display(
+        "the other end has RANKWIRE_JOB={_0:?} and this rank has {_1:?}, \
+         so one of them belongs to another job or an earlier attempt"
+    )]
     Job(String, String),
     /// It has this version of the protocol.
+    #[display(
+        "the other end speaks protocol version {_0} and this rank {PROTOCOL_VERSION}. {REBUILD}"
+    )]
     Version(u32),
     /// Of these two ranks, only the second has `RANKWIRE_ENCRYPT=0`.
+    #[display("rank {_1} has RANKWIRE_ENCRYPT=0 and rank {_0} does not. Give every rank the same")]
     Encryption(usize, usize),
 }
 
@@ -72,44 +86,6 @@ impl Refusal {
     /// Whether nothing listens there.
     pub(super) fn is_absence(&self) -> bool {
         matches!(self, Self::Io(error) if error.kind() == io::ErrorKind::ConnectionRefused)
-    }
-}
-
-impl From<io::Error> for Refusal {
-    fn from(error: io::Error) -> Self {
-        Self::Io(error)
-    }
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const REBUILD: &str = "Build every rank with the same release of Rankwire";
-        match self {
-            Self::Io(error) => error.fmt(formatter),
-            Self::Overloaded(reason) => reason.fmt(formatter),
-            Self::NotRankwire => {
-                write!(formatter, "the program there does not speak Rankwire's protocol")
-            }
-            Self::Release => write!(formatter, "the other end has another handshake. {REBUILD}"),
-            Self::Secret => {
-                write!(formatter, "the two ends have different secrets. {}", secret::remedy())
-            }
-            Self::Job(theirs, ours) => write!(
-                formatter,
-                "the other end has RANKWIRE_JOB={theirs:?} and this rank has {ours:?}, \
-                 so one of them belongs to another job or an earlier attempt"
-            ),
-            Self::Version(theirs) => write!(
-                formatter,
-                "the other end speaks protocol version {theirs} and this rank {PROTOCOL_VERSION}. \
-                 {REBUILD}"
-            ),
-            Self::Encryption(with, without) => write!(
-                formatter,
-                "rank {without} has RANKWIRE_ENCRYPT=0 and rank {with} does not. \
-                 Give every rank the same"
-            ),
-        }
     }
 }
 

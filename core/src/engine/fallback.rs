@@ -17,8 +17,7 @@ use crate::route::{Choice, Rejection};
 impl Engine {
     /// Has the job warned of an unexpected fall-back. The pair's lower rank sees to that.
     pub(super) fn note_choice(&self, membership: &mut Membership, peer: usize, choice: &Choice) {
-        let news = choice.rejected.iter().filter(|rejection| rejection.is_unexpected);
-        let reasons: Vec<_> = news.map(Rejection::to_string).collect();
+        let reasons: Vec<_> = choice.unexpected().map(Rejection::to_string).collect();
         let is_first = !membership.is_warning && !membership.ledger.warned_of_fallback;
         if is_first && self.rank() < peer && !reasons.is_empty() {
             membership.is_warning = true;

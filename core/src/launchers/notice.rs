@@ -1,7 +1,8 @@
 //! Where rank 0 listens, as it tells the others.
 
-use std::{fmt, io};
+use std::io;
 
+use derive_more::Display;
 use rankwire_base::settings::{Encryption, Root, Settings, parse};
 
 use crate::bootstrap::envelope;
@@ -10,7 +11,8 @@ use crate::bootstrap::envelope;
 const SEALED: &str = "sealed.invalid";
 
 /// What rank 0 tells the others.
-#[derive(Clone)]
+#[derive(Clone, Display)]
+#[display("{root} {job}")]
 pub(super) struct Notice {
     pub root: Root,
     /// Rank 0's name for the job holds for all, since each torchrun counts only its own restarts.
@@ -39,11 +41,5 @@ impl Notice {
         }
         Self::parse(&envelope::open(settings, &self.job)?)
             .ok_or_else(|| io::ErrorKind::InvalidData.into())
-    }
-}
-
-impl fmt::Display for Notice {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} {}", self.root, self.job)
     }
 }

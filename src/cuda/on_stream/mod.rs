@@ -3,8 +3,9 @@
 mod collectives;
 mod messages;
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
+use derive_more::Debug;
 use rankwire_transport_gpu::{
     ProgramStream,
     cudarc::driver::{CudaContext, CudaStream, sys},
@@ -27,7 +28,8 @@ use crate::{Comm, Result};
 /// **Errors.** A call gives those that it can tell at once, as for its arguments or a group that is broken. Any
 /// other failure releases the stream, and leaves the buffer unspecified. [`finished`](Self::finished) gives it,
 /// and otherwise [`close`](Comm::close).
-#[derive(Clone)]
+#[derive(Clone, Debug)]
+#[debug("OnStream({comm:?})")]
 pub struct OnStream {
     comm: Comm,
     stream: ProgramStream,
@@ -95,11 +97,5 @@ impl OnStream {
             .check_process()
             .map(|()| self.calls.finished(self.stream.shared_handle()));
         async { waiting?.await }
-    }
-}
-
-impl fmt::Debug for OnStream {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_tuple("OnStream").field(&self.comm).finish()
     }
 }

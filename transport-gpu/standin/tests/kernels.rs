@@ -61,7 +61,7 @@ fn pairs(element: ElementType, ptx: &str) -> Vec<Pair> {
         assert_eq!(host.is_some(), device.is_ok(), "{name} is on one side only");
         Some(Pair { name, stream: stream.clone(), device: device.ok()?, host: host? })
     };
-    Operator::ALL.into_iter().filter_map(pair).collect()
+    Operator::ALL.iter().copied().filter_map(pair).collect()
 }
 
 #[derive(Clone, Copy, Debug, Default)]

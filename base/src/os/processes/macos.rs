@@ -2,7 +2,7 @@
 
 use std::{mem, ptr};
 
-use super::summary::Process;
+use super::Process;
 
 const PROC_FLAG_TRACED: u32 = 2;
 
@@ -26,6 +26,7 @@ impl Process {
             is_zombie: info.pbi_status == libc::SZOMB,
             is_stopped_by_tracer: info.pbi_status == libc::SSTOP
                 && info.pbi_flags & PROC_FLAG_TRACED != 0,
+            ..Self::default()
         })
     }
 

@@ -4,7 +4,7 @@ use std::os::windows::io::AsRawHandle;
 
 use windows_sys::Win32::System::Diagnostics::ToolHelp::*;
 
-use super::summary::Process;
+use super::Process;
 use crate::os::opened;
 
 impl Process {

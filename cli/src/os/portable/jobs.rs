@@ -24,7 +24,7 @@ pub fn all() -> impl Iterator<Item = LocalJob> {
         let agent =
             entry.file_name().to_str()?.strip_prefix(PREFIX)?.split_once('-')?.1.parse().ok()?;
         is_private(&entry.path()).ok()?.then_some(())?;
-        if Process::with_id(agent).is_none_or(|it| it.is_zombie()) {
+        if Process::with_id(agent).is_none_or(|it| it.is_zombie) {
             fs::remove_file(entry.path()).ok()?;
         }
         serde_json::from_slice(&fs::read(entry.path()).ok()?).ok()

@@ -52,8 +52,8 @@ fn all() -> impl Iterator<Item = (Pid, Pid)> {
     let sessions = SESSIONS.lock().unwrap_or_else(PoisonError::into_inner).clone();
     Process::all().map(move |it| {
         let is_adopted =
-            !sessions.is_empty() && is_orphan_of(&sessions, it.id, it.parent()) && !it.is_zombie();
-        (it.id, if is_adopted { this() } else { it.parent() })
+            !sessions.is_empty() && is_orphan_of(&sessions, it.id, it.parent) && !it.is_zombie;
+        (it.id, if is_adopted { this() } else { it.parent })
     })
 }
 

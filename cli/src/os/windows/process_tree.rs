@@ -75,7 +75,7 @@ pub fn families(ancestors: impl Iterator<Item = Pid>) -> HashMap<Pid, Vec<Pid>> 
     // A stranger's parent may have had the id of one of ours.
     let ours = descendant_ids();
     family::families(
-        Process::all().filter(|it| ours.contains(&it.id)).map(|it| (it.id, it.parent())),
+        Process::all().filter(|it| ours.contains(&it.id)).map(|it| (it.id, it.parent)),
         ancestors,
     )
 }

@@ -213,7 +213,7 @@ impl EventLoop {
     /// A wrapped rank counts as held for as long as it runs.
     fn look_for_debuggers(&mut self) {
         let is_stopped =
-            |process: Pid| Process::with_id(process).is_some_and(|it| it.is_stopped_by_tracer());
+            |process: Pid| Process::with_id(process).is_some_and(|it| it.is_stopped_by_tracer);
         let members = self
             .lifelines
             .members()

@@ -48,7 +48,7 @@ pub fn describe_remaining(running: &HashMap<Pid, usize>) -> Option<String> {
     let mut ids = Vec::from_iter(process_tree::descendant_ids());
     ids.sort_by_key(|id| (!running.contains_key(id), *id));
     let describe = |id: &Pid| {
-        let process = Process::with_id(*id).filter(|process| !process.is_zombie())?;
+        let process = Process::with_id(*id).filter(|process| !process.is_zombie)?;
         Some(match running.get(id) {
             Some(rank) => format!("rank {rank} (process {})", process.id),
             None => format!(

@@ -23,8 +23,8 @@ struct Case {
 fn cases() -> Vec<Case> {
     let mut cases = Vec::new();
     for (instruction_set, lookup) in table::available() {
-        for operator in Operator::ALL {
-            for element in ElementType::ALL {
+        for &operator in Operator::ALL {
+            for &element in ElementType::ALL {
                 let kernel = lookup(operator, element);
                 cases.extend(kernel.map(|kernel| Case {
                     instruction_set,
@@ -100,9 +100,9 @@ impl Case {
 
 #[test]
 fn builtin_kernels_exist_for_the_documented_pairs() {
-    for (index, operator) in Operator::ALL.into_iter().enumerate() {
+    for (index, operator) in Operator::ALL.iter().copied().enumerate() {
         assert_eq!((operator as usize, operator.name()), (index, &*format!("{operator:?}")));
-        for (index, element) in ElementType::ALL.into_iter().enumerate() {
+        for (index, element) in ElementType::ALL.iter().copied().enumerate() {
             assert_eq!(element as usize, index);
             assert_eq!(element.name(), format!("{element:?}").to_lowercase());
             let partial = partial_type(element);
@@ -264,8 +264,10 @@ fn one_overflow_is_seen_wherever_it_is_and_nothing_else_is_taken_for_one() {
 
 #[test]
 fn an_operator_applies_to_the_types_for_which_it_has_a_kernel() {
-    for (operator, element) in
-        Operator::ALL.into_iter().flat_map(|it| ElementType::ALL.map(|of| (it, of)))
+    for (operator, element) in Operator::ALL
+        .iter()
+        .copied()
+        .flat_map(|it| ElementType::ALL.iter().map(move |&of| (it, of)))
     {
         assert_eq!(operator.applies_to(element), Kernel::builtin(operator, element).is_some());
     }

@@ -45,7 +45,7 @@ pub(super) fn review(environment: &mut Environment) -> Option<String> {
 }
 
 fn why_stale(environment: &Environment, lineage: &[Process], task: i32) -> Option<&'static str> {
-    let daemon = lineage.iter().position(|process| process.name() == "slurmstepd");
+    let daemon = lineage.iter().position(|process| process.name == "slurmstepd");
     if daemon.is_some_and(|at| is_of_another_step(environment, &lineage[at].command_line())) {
         return Some("that is inherited from the step that submitted this job");
     }
@@ -53,10 +53,10 @@ fn why_stale(environment: &Environment, lineage: &[Process], task: i32) -> Optio
     let mut below_task = lineage.iter().take(depth.map_or(usize::MAX, |depth| depth + 1)).skip(1);
     // Without `--pty`, every task may have a shell, as in `srun xterm`.
     let is_only_shell = depth.is_none() || environment.text("SLURM_PTY_PORT").is_some();
-    if is_only_shell && below_task.any(Process::is_interactive_shell) {
+    if is_only_shell && below_task.any(|it| it.is_interactive_shell) {
         return Some("it was started from an interactive shell, and not by srun");
     }
-    let sees_slurm = || has_hosts_process_ids() || Process::all().any(|it| it.name() == "slurmd");
+    let sees_slurm = || has_hosts_process_ids() || Process::all().any(|it| it.name == "slurmd");
     (daemon.is_none() && Process::with_id(task).is_none() && sees_slurm())
         .then_some("that step's task has ended, or runs on another host")
 }
