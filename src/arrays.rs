@@ -1,18 +1,12 @@
 //! ndarray's arrays and views as buffers.
 
-use std::future::ready;
-
 use bytemuck::Pod;
-use futures_util::future::Either;
 use ndarray::{ArrayBase, ArrayRef, Dimension};
-use rankwire_base::error::invalid;
-use rankwire_core::channel::{RawReceiver, RawSender};
-use rankwire_transport_api::device::DeviceBuffer;
 
 use crate::{
-    Data, DataMut, HostData, Result,
+    Data, DataMut, HostData,
     data::sealed::{Readable, Writable},
-    place::{Locate, OnHost, Place, Tenure},
+    place::{Locate, Tenure},
 };
 
 /// A column-major array is contiguous too, but would pair its elements with others on a rank that has rows.
@@ -24,45 +18,8 @@ pub struct InArray {
 }
 
 impl Locate for InArray {
-    fn device(&self) -> Option<&dyn DeviceBuffer> {
-        None
-    }
-
     fn refusal(&self) -> Option<&'static str> {
         (!self.is_standard).then_some(NOT_STANDARD)
-    }
-}
-
-impl Place for InArray {
-    fn into_device(self) -> Option<Box<dyn DeviceBuffer>> {
-        None
-    }
-
-    #[track_caller]
-    fn send<'a>(
-        self,
-        raw: &'a RawSender,
-        to: usize,
-        bytes: &'a [u8],
-    ) -> impl Future<Output = Result<()>> + Send + 'a {
-        match self.refusal() {
-            None => Either::Left(OnHost.send(raw, to, bytes)),
-            Some(reason) => Either::Right(ready(Err(invalid(reason)))),
-        }
-    }
-
-    #[track_caller]
-    fn receive<'a>(
-        self,
-        raw: &'a RawReceiver,
-        from: usize,
-        bytes: &'a mut [u8],
-        element: usize,
-    ) -> impl Future<Output = Result<usize>> + Send + 'a {
-        match self.refusal() {
-            None => Either::Left(OnHost.receive(raw, from, bytes, element)),
-            Some(reason) => Either::Right(ready(Err(invalid(reason)))),
-        }
     }
 }
 

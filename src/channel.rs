@@ -1,6 +1,7 @@
 //! The two halves of a typed channel.
 
 use std::{
+    future::ready,
     marker::PhantomData,
     pin::Pin,
     task::{Context, Poll},
@@ -23,9 +24,9 @@ use sync_wrapper::SyncWrapper;
 use crate::{
     Comm, Data, DataMut, ErrorKind, Message, Pending, Result,
     data::{source, target},
-    message::{Posted, encode},
+    message::{Borrowed, Posted, encode},
     pending::lend,
-    place::{Locate, Place, Source, Target, Tenure},
+    place::{Extent, Locate, Source, Target, Tenure},
 };
 
 /// Sends on a channel, to any rank of its group.
@@ -105,7 +106,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Sender<T> {
         // An `async` block around it would hold, and copy, the future twice.
         match encode(value, &mut bytes) {
             Ok(()) => Either::Left(self.raw.send(to, bytes)),
-            Err(reason) => Either::Right(std::future::ready(Err(invalid(reason)))),
+            Err(reason) => Either::Right(ready(Err(invalid(reason)))),
         }
     }
 }
@@ -131,7 +132,11 @@ impl<T: Pod + Send + Sync> Sender<[T]> {
         elements: &'a (impl Data<Element = T> + ?Sized),
     ) -> impl Future<Output = Result<()>> + Send + 'a {
         let Source { bytes, place } = source(elements);
-        place.send(&self.raw, to, bytes)
+        match (place.refusal(), place.into_device()) {
+            (None, None) => Either::Left(self.raw.send(to, bytes)),
+            (None, Some(buffer)) => Either::Right(self.raw.send_from_device(to, buffer)),
+            (Some(reason), _) => Either::Right(ready(Err(invalid(reason))).boxed()),
+        }
     }
 
     /// Starts a [`send`](Self::send) that advances while the caller computes.
@@ -140,13 +145,11 @@ impl<T: Pod + Send + Sync> Sender<[T]> {
     #[track_caller]
     pub fn start_send<B: Data<Element = T> + 'static>(&self, to: usize, elements: B) -> Pending<B> {
         let (sender, place) = (self.raw.clone(), B::place(&elements, Tenure::Owned));
-        if let Some(reason) = place.refusal() {
-            let (elements, returned) = lend(elements);
-            return Pending::send(self.raw.group(), 0, returned, async move {
-                (Err(invalid(reason)), elements).0
-            });
-        }
         let (bytes, (elements, returned)) = (B::bytes(&elements).len(), lend(elements));
+        if let Some(reason) = place.refusal() {
+            let refused = async move { (Err(invalid(reason)), elements).0 };
+            return Pending::send(self.raw.group(), 0, returned, refused);
+        }
         let sending = match place.into_device() {
             None => {
                 sender.send_owned(to, elements, |lent| Region::Host(B::bytes(lent))).left_future()
@@ -176,7 +179,7 @@ impl<T: Message + ?Sized> Receiver<T> {
     #[inline(always)]
     #[track_caller]
     pub fn recv(&self) -> impl Future<Output = Result<(usize, T::Owned)>> + Send + '_ {
-        self.raw.receive(None, T::destination(self.raw.group()), |from, message| (from, message))
+        self.raw.receive_any(T::destination(self.raw.group()))
     }
 
     /// Receives the next message from rank `from`.
@@ -191,7 +194,7 @@ impl<T: Message + ?Sized> Receiver<T> {
     #[inline(always)]
     #[track_caller]
     pub fn recv_from(&self, from: usize) -> impl Future<Output = Result<T::Owned>> + Send + '_ {
-        self.raw.receive(Some(from), T::destination(self.raw.group()), |_, message| message)
+        self.raw.receive(Some(from), T::destination(self.raw.group()), None, |_, message| message)
     }
 
     /// Like [`recv`](Self::recv), but gives `None` in place of waiting.
@@ -261,7 +264,11 @@ impl<T: Pod + Send + Sync> Receiver<[T]> {
         buffer: &'a mut (impl DataMut<Element = T> + ?Sized),
     ) -> impl Future<Output = Result<usize>> + Send + 'a {
         let Target { bytes, place } = target(buffer);
-        place.receive(&self.raw, from, bytes, size_of::<T>())
+        if let Some(reason) = place.refusal() {
+            return Either::Right(ready(Err(invalid(reason))));
+        }
+        let room = Borrowed::new(Extent::new(bytes, &place).len, bytes, size_of::<T>());
+        Either::Left(self.raw.receive(Some(from), room, place.into_device(), |_, len| len))
     }
 
     /// Starts a [`recv_into`](Self::recv_into) that advances while the caller computes. It gives the buffer back
@@ -279,15 +286,12 @@ impl<T: Pod + Send + Sync> Receiver<[T]> {
         let place = B::place_mut(&mut buffer, Tenure::Owned);
         let (group, (lent, returned)) = (self.raw.group(), lend((buffer, 0)));
         if let Some(reason) = place.refusal() {
-            return Pending::receive(
-                group,
-                returned,
-                async move { (Err(invalid(reason)), lent).0 },
-            );
+            let refused = async move { (Err(invalid(reason)), lent).0 };
+            return Pending::receive(group, returned, refused);
         }
-        let on_device = place.into_device();
-        let room = Posted::new(lent, on_device.as_ref().map(|it| it.range().len()));
-        Pending::receive(group, returned, self.raw.receive_owned(from, room, on_device))
+        let fit = Borrowed::on_device(Extent::new(B::bytes(&lent.0), &place).len, size_of::<T>());
+        let receiving = self.raw.receive_owned(from, Posted { lent, fit }, place.into_device());
+        Pending::receive(group, returned, receiving)
     }
 }
 

@@ -53,20 +53,24 @@ pub trait DataMut: Data + Writable {}
 pub trait HostData: Data {}
 
 pub(crate) mod sealed {
-    use crate::place::{Place, Tenure};
+    use crate::place::{Locate, Tenure};
 
     // Free functions, so that they never shadow a method of the user's types.
     pub trait Readable {
-        type Place: Place;
+        type Place: Locate + 'static;
 
         /// Empty on a device.
-        fn bytes(this: &Self) -> &[u8];
+        fn bytes(_this: &Self) -> &[u8] {
+            &[]
+        }
 
         fn place(this: &Self, tenure: Tenure) -> Self::Place;
     }
 
     pub trait Writable: Readable {
-        fn bytes_mut(this: &mut Self) -> &mut [u8];
+        fn bytes_mut(_this: &mut Self) -> &mut [u8] {
+            &mut []
+        }
 
         fn place_mut(this: &mut Self, tenure: Tenure) -> Self::Place;
     }

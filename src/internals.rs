@@ -21,8 +21,7 @@ pub async fn on_hosts(comm: &Comm, host_of_each: &[u32]) -> crate::Result<Comm> 
     let (mut collective, pending) = comm.begin_group::<usize>(duplicate, 0, Ok(()))?;
     let outcome = collective.barrier().await;
     collective.end(outcome)?;
-    let group = pending.finish_on_hosts(&comm.group, host_of_each.to_vec());
-    Ok(comm.with_group(group))
+    Ok(comm.with_group(pending.finish_on_hosts(&comm.group, host_of_each)))
 }
 
 /// Has each rank use what `transports` makes, in place of the built-in ones.

@@ -7,7 +7,7 @@ use rankwire_base::error::invalid;
 use rankwire_codec as codec;
 use rankwire_codec::{Encoded, Signature};
 use rankwire_core::{
-    channel::{Destination, ReceiveBuffer, check_covers},
+    channel::{Destination, ReceiveBuffer},
     group::Group,
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -147,18 +147,6 @@ impl<T: Serialize + DeserializeOwned + 'static> Destination for Decoded<'_, T> {
     }
 }
 
-/// Whether a message of `len` bytes fits in `room` bytes.
-#[inline]
-fn check_fit(len: usize, room: usize, element: usize) -> Result<(), String> {
-    if len <= room {
-        return Ok(());
-    }
-    let (has, holds) = (len / element, room / element);
-    Err(format!(
-        "it has {has} elements and the buffer holds {holds}. Pass a longer one, or use `recv_from`"
-    ))
-}
-
 /// Receives into the caller's memory, and returns the number of elements.
 pub(crate) struct Borrowed<'a> {
     bytes: &'a mut [u8],
@@ -170,19 +158,29 @@ pub(crate) struct Borrowed<'a> {
 
 impl<'a> Borrowed<'a> {
     #[inline]
-    pub fn new(bytes: &'a mut [u8], element: usize) -> Self {
-        Self { len: bytes.len(), bytes, element, overwritten: 0 }
+    pub fn new(len: usize, bytes: &'a mut [u8], element: usize) -> Self {
+        Self { len, bytes, element, overwritten: 0 }
     }
 
     pub fn on_device(len: usize, element: usize) -> Self {
-        Self { bytes: &mut [], len, element, overwritten: 0 }
+        Self::new(len, &mut [], element)
     }
 }
 
 impl ReceiveBuffer for Borrowed<'_> {
     #[inline]
     fn prepare(&mut self, len: usize) -> Result<(), String> {
-        check_fit(len, self.len, self.element).and_then(|()| check_covers(len, self.overwritten))
+        if len > self.len {
+            let (has, holds) = (len / self.element, self.len / self.element);
+            return Err(format!(
+                "it has {has} elements and the buffer holds {holds}. Pass a longer one, or use `recv_from`"
+            ));
+        }
+        // A sender that gives up a message sends it again if it can, so this follows only its own error.
+        if len < self.overwritten {
+            return Err("the sender's longer one before it failed halfway, and has overwritten more of the buffer. Receive again".into());
+        }
+        Ok(())
     }
 
     fn mark_overwritten(&mut self, len: usize) {
@@ -211,25 +209,18 @@ impl Destination for Borrowed<'_> {
 
 /// Receives into a buffer that it holds, and notes the number of elements beside that.
 pub(crate) struct Posted<B> {
-    lent: Lent<(B, usize)>,
-    len: usize,
-    overwritten: usize,
-}
-
-impl<B: DataMut> Posted<B> {
-    pub fn new(lent: Lent<(B, usize)>, len_on_device: Option<usize>) -> Self {
-        Self { len: len_on_device.unwrap_or(B::bytes(&lent.0).len()), lent, overwritten: 0 }
-    }
+    pub lent: Lent<(B, usize)>,
+    /// Judges the lengths.
+    pub fit: Borrowed<'static>,
 }
 
 impl<B: DataMut> ReceiveBuffer for Posted<B> {
     fn prepare(&mut self, len: usize) -> Result<(), String> {
-        check_fit(len, self.len, size_of::<B::Element>())
-            .and_then(|()| check_covers(len, self.overwritten))
+        self.fit.prepare(len)
     }
 
     fn mark_overwritten(&mut self, len: usize) {
-        self.overwritten = self.overwritten.max(len);
+        self.fit.mark_overwritten(len);
     }
 
     fn bytes(&mut self) -> &mut [u8] {

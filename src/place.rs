@@ -1,14 +1,21 @@
 //! Whether a buffer is on the host or on a device. Its type tells, so the host's calls pay nothing.
 
-use rankwire_core::channel::{RawReceiver, RawSender};
 use rankwire_transport_api::device::{DeviceBuffer, Region, RegionMut};
 
-use crate::{Result, buffer::is_shared, message::Borrowed};
+use crate::buffer::is_shared;
 
 pub use rankwire_transport_api::device::Tenure;
 /// What a call needs of a buffer beyond its bytes on the host.
-pub trait Locate: Send + Sync {
-    fn device(&self) -> Option<&dyn DeviceBuffer>;
+pub trait Locate: Send + Sync + Sized {
+    #[inline(always)]
+    fn device(&self) -> Option<&dyn DeviceBuffer> {
+        None
+    }
+
+    #[inline(always)]
+    fn into_device(self) -> Option<Box<dyn DeviceBuffer>> {
+        None
+    }
 
     /// Why no call can take the buffer. It then shows no bytes.
     #[inline(always)]
@@ -17,63 +24,9 @@ pub trait Locate: Send + Sync {
     }
 }
 
-/// That, and the channel calls, whose futures differ in type.
-pub trait Place: Locate + 'static {
-    fn into_device(self) -> Option<Box<dyn DeviceBuffer>>;
-
-    fn send<'a>(
-        self,
-        raw: &'a RawSender,
-        to: usize,
-        bytes: &'a [u8],
-    ) -> impl Future<Output = Result<()>> + Send + 'a;
-
-    fn receive<'a>(
-        self,
-        raw: &'a RawReceiver,
-        from: usize,
-        bytes: &'a mut [u8],
-        element: usize,
-    ) -> impl Future<Output = Result<usize>> + Send + 'a;
-}
-
 pub struct OnHost;
 
-impl Locate for OnHost {
-    #[inline(always)]
-    fn device(&self) -> Option<&dyn DeviceBuffer> {
-        None
-    }
-}
-
-impl Place for OnHost {
-    fn into_device(self) -> Option<Box<dyn DeviceBuffer>> {
-        None
-    }
-
-    #[inline(always)]
-    #[track_caller]
-    fn send<'a>(
-        self,
-        raw: &'a RawSender,
-        to: usize,
-        bytes: &'a [u8],
-    ) -> impl Future<Output = Result<()>> + Send + 'a {
-        raw.send(to, bytes)
-    }
-
-    #[inline(always)]
-    #[track_caller]
-    fn receive<'a>(
-        self,
-        raw: &'a RawReceiver,
-        from: usize,
-        bytes: &'a mut [u8],
-        element: usize,
-    ) -> impl Future<Output = Result<usize>> + Send + 'a {
-        raw.receive(Some(from), Borrowed::new(bytes, element), |_, len| len)
-    }
-}
+impl Locate for OnHost {}
 
 /// A buffer that a call reads.
 pub(crate) struct Source<'a, P> {

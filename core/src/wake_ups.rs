@@ -207,7 +207,7 @@ fn two_ranks() -> Arc<Engine> {
 fn receive(world: &Arc<Group>, from: Option<usize>) -> rankwire_base::error::Result<Vec<u8>> {
     let (_sender, receiver) =
         channel::open(world, "", Signature::of_slice::<u8>(), Default::default())?;
-    block_on(receiver.receive(from, Bytes::default(), |_, bytes| bytes))
+    block_on(receiver.receive(from, Bytes::default(), None, |_, bytes| bytes))
 }
 
 fn send_message(far_end: &FarEnd, context: u64) {

@@ -115,8 +115,7 @@ impl Mailbox {
 
     /// The next request and its sender, until the mailbox is sealed and empty.
     async fn next(&self) -> Result<Option<(usize, Encoded)>> {
-        let receiving = self.service.mailbox.receive(None, Raw::default(), |from, it| (from, it));
-        match receiving.await {
+        match self.service.mailbox.receive_any(Raw::default()).await {
             // A request has failed its checksum.
             Err(error) if error.kind() == ErrorKind::Transport => {
                 self.account.lock().unhandled += 1;

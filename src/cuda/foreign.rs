@@ -63,10 +63,6 @@ impl<T: Pod + Send + Sync> DataMut for ForeignSlice<'_, T> {}
 impl<T: Pod> Readable for ForeignSlice<'_, T> {
     type Place = CudaBuffer;
 
-    fn bytes(_: &Self) -> &[u8] {
-        &[]
-    }
-
     fn place(this: &Self, tenure: Tenure) -> CudaBuffer {
         // SAFETY: every call's future borrows or owns the slice, whose maker has vouched for the memory.
         unsafe { CudaBuffer::new(this.stream.clone(), this.bytes, tenure, || this.address) }
@@ -74,10 +70,6 @@ impl<T: Pod> Readable for ForeignSlice<'_, T> {
 }
 
 impl<T: Pod> Writable for ForeignSlice<'_, T> {
-    fn bytes_mut(_: &mut Self) -> &mut [u8] {
-        &mut []
-    }
-
     fn place_mut(this: &mut Self, tenure: Tenure) -> CudaBuffer {
         Self::place(this, tenure)
     }

@@ -29,15 +29,14 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use cudarc::driver::{CudaContext, CudaSlice, CudaView, CudaViewMut};
 use rankwire_base::error::error;
-use rankwire_core::channel::{RawReceiver, RawSender};
+
 use rankwire_transport_api::device::DeviceBuffer;
 use rankwire_transport_gpu::CudaBuffer;
 
 use crate::{
     Data, DataMut, Error, ErrorKind, Result,
     data::sealed::{Readable, Writable},
-    message::Borrowed,
-    place::{Locate, Place, Tenure},
+    place::{Locate, Tenure},
 };
 
 /// The release of cudarc whose types the calls take.
@@ -74,33 +73,9 @@ impl Locate for CudaBuffer {
     fn device(&self) -> Option<&dyn DeviceBuffer> {
         Some(self)
     }
-}
 
-impl Place for CudaBuffer {
     fn into_device(self) -> Option<Box<dyn DeviceBuffer>> {
         Some(Box::new(self))
-    }
-
-    #[track_caller]
-    fn send<'a>(
-        self,
-        raw: &'a RawSender,
-        to: usize,
-        _: &'a [u8],
-    ) -> impl Future<Output = Result<()>> + Send + 'a {
-        raw.send_from_device(to, Box::new(self))
-    }
-
-    #[track_caller]
-    fn receive<'a>(
-        self,
-        raw: &'a RawReceiver,
-        from: usize,
-        _: &'a mut [u8],
-        element: usize,
-    ) -> impl Future<Output = Result<usize>> + Send + 'a {
-        let room = Borrowed::on_device(self.range().len(), element);
-        raw.receive_to(Some(from), room, Some(Box::new(self)), |_, len| len)
     }
 }
 
@@ -112,10 +87,6 @@ macro_rules! readable {
 
         impl<T: Pod> Readable for $type {
             type Place = CudaBuffer;
-
-            fn bytes(_: &Self) -> &[u8] {
-                &[]
-            }
 
             fn place(this: &Self, tenure: Tenure) -> CudaBuffer {
                 // SAFETY: every call's future borrows or owns the slice, as it says in `tenure`.
@@ -130,10 +101,6 @@ macro_rules! writable {
         impl<T: Pod + Send + Sync> DataMut for $type {}
 
         impl<T: Pod> Writable for $type {
-            fn bytes_mut(_: &mut Self) -> &mut [u8] {
-                &mut []
-            }
-
             fn place_mut(this: &mut Self, tenure: Tenure) -> CudaBuffer {
                 // SAFETY: as for `place`, and any bytes are a valid `T`.
                 unsafe { CudaBuffer::writing(this, tenure) }

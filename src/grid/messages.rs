@@ -47,26 +47,19 @@ impl<T: Pod + Send + Sync> Plan<T> {
     /// With no `fields`, the messages are empty, which fails the neighbours' exchange.
     pub async fn exchange(&self, packed: &mut Packed<T>, fields: usize) -> Result<()> {
         self.failure.get().cloned().map_or(Ok(()), Err)?;
+        let sends = self.packing.sends.iter().map(|(peer, cells)| (*peer, scaled(cells, fields)));
         let (sent, received) = match packed {
             Packed::Host(buffer) => {
                 let (outgoing, incoming) =
                     buffer.split_at_mut(self.packing.incoming.start * fields);
-                let outgoing = &*outgoing;
-                let send = |(peer, cells): &(usize, Range<usize>)| {
-                    self.sender.send(*peer, &outgoing[scaled(cells, fields)])
-                };
-                join(join_all(self.packing.sends.iter().map(send)), self.receive(incoming, fields))
-                    .await
+                let sends = sends.map(|(peer, cells)| self.sender.send(peer, &outgoing[cells]));
+                join(join_all(sends), self.receive(incoming, fields)).await
             }
             Packed::Device(packer) => {
-                let send = |(peer, cells): &(usize, Range<usize>)| {
-                    self.sender.raw.send_from_device(*peer, packer.part(scaled(cells, fields)))
-                };
-                join(
-                    join_all(self.packing.sends.iter().map(send)),
-                    Box::pin(self.receive_on_device(&**packer, fields)),
-                )
-                .await
+                let send =
+                    |(peer, cells)| self.sender.raw.send_from_device(peer, packer.part(cells));
+                let receiving = Box::pin(self.receive_on_device(&**packer, fields));
+                join(join_all(sends.map(send)), receiving).await
             }
         };
         let failures = Vec::from_iter([received].into_iter().chain(sent).filter_map(Result::err));
@@ -97,12 +90,8 @@ impl<T: Pod + Send + Sync> Plan<T> {
     async fn receive_on_device(&self, packer: &dyn Packer, fields: usize) -> Result<()> {
         let receive = |(peer, cells): &(usize, Range<usize>)| {
             let room = Borrowed::on_device(cells.len() * fields * size_of::<T>(), size_of::<T>());
-            self.receiver.raw.receive_to(
-                Some(*peer),
-                room,
-                Some(packer.part(scaled(cells, fields))),
-                |_, len| len,
-            )
+            let buffer = Some(packer.part(scaled(cells, fields)));
+            self.receiver.raw.receive(Some(*peer), room, buffer, |_, len| len)
         };
         let (lens, mut misfit) = (join_all(self.packing.receives.iter().map(receive)).await, None);
         for (&(peer, ref cells), len) in self.packing.receives.iter().zip(lens) {

@@ -51,8 +51,7 @@ impl Server {
     async fn run(&mut self) -> Result<(), String> {
         let mut replying = Replying::default();
         loop {
-            let room = Raw::default();
-            let receiving = self.service.mailbox.receive(None, room, |from, bytes| (from, bytes));
+            let receiving = self.service.mailbox.receive_any(Raw::default());
             let (from, message) = match mem::take(&mut replying).until(receiving).await {
                 Ok(received) => received,
                 Err(error) if error.kind() == ErrorKind::Closed => return Ok(()),

@@ -46,7 +46,7 @@ use crate::{
 
 pub use self::{
     service::{Due, Replying, Service},
-    target::{Destination, ReceiveBuffer, check_covers},
+    target::{Destination, ReceiveBuffer},
 };
 pub use crate::matching::message::Storage;
 

@@ -31,24 +31,23 @@ const TAKEN_AT_ONCE: usize = 16 << 10;
 const CLAIMANT: u64 = 0;
 
 impl RawReceiver {
+    /// Receives from any member, and gives that with the message.
+    #[inline(always)]
+    #[track_caller]
+    pub fn receive_any<'a, D: Destination + 'a>(
+        &'a self,
+        destination: D,
+    ) -> impl Future<Output = Result<(usize, D::Output)>> + Send + 'a {
+        self.receive(None, destination, None, |from, message| (from, message))
+    }
+
     /// Receives from the member `from`, or from any, and makes its `output` of the member and the message.
     ///
-    /// It takes its turn when it is called. If it is dropped, no message is lost.
+    /// It takes its turn when it is called. If it is dropped, no message is lost. The caller keeps the
+    /// memory of a `buffer` for as long as the future.
     #[inline(always)]
     #[track_caller]
     pub fn receive<'a, D: Destination + 'a, T: 'a>(
-        &'a self,
-        from: Option<usize>,
-        destination: D,
-        output: impl FnOnce(usize, D::Output) -> T + Send + 'a,
-    ) -> impl Future<Output = Result<T>> + Send + 'a {
-        self.receive_to(from, destination, None::<Box<dyn DeviceBuffer>>, output)
-    }
-
-    /// Likewise, into `buffer` if there is one. The caller keeps its memory for as long as the future.
-    #[inline(always)]
-    #[track_caller]
-    pub fn receive_to<'a, D: Destination + 'a, T: 'a>(
         &'a self,
         from: Option<usize>,
         destination: D,
@@ -70,7 +69,7 @@ impl RawReceiver {
         };
         let (mut source, mut tries) = (turn().0, 1);
         loop {
-            let receiving = self.receive(None, destination(), |from, message| (from, message));
+            let receiving = self.receive_any(destination());
             let outcome = attempt::without_waiting(Hurry::Trying, || receiving.now_or_never());
             // A long message that has not yet come whole must not hide another sender's.
             let (next, sources) = turn();
@@ -121,7 +120,7 @@ impl RawReceiver {
         }
     }
 
-    /// Like [`receive_to`](Self::receive_to), for a future of its own, which keeps the channel open.
+    /// Like [`receive`](Self::receive), for a future of its own, which keeps the channel open.
     #[track_caller]
     pub fn receive_owned<D: Destination>(
         &self,

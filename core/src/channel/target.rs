@@ -77,17 +77,6 @@ pub trait Destination: Send {
     fn finish(&mut self, len: usize) -> Result<Self::Output, String>;
 }
 
-/// Whether a message of `len` bytes covers those of the caller's buffer that are `overwritten`.
-///
-/// A sender that gives up a message sends it again if it can, so this fails only after its own error.
-#[inline]
-pub fn check_covers(len: usize, overwritten: usize) -> Result<(), String> {
-    match len >= overwritten {
-        true => Ok(()),
-        false => Err("the sender's longer one before it failed halfway, and has overwritten more of the buffer. Receive again".into()),
-    }
-}
-
 /// A receive's buffer on a device.
 pub(super) struct DeviceTarget<'a> {
     buffer: &'a dyn DeviceBuffer,

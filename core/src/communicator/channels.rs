@@ -143,7 +143,7 @@ impl Communicator {
             }
             Ok(())
         };
-        self.with(accept).unwrap_or(Err(None))
+        self.if_open(accept).unwrap_or(Err(None))
     }
 
     /// Has `peer` told when the senders are gone. If they are already, gives the cause.
@@ -178,7 +178,7 @@ impl Communicator {
             }
             Ok(())
         };
-        self.with(accept).unwrap_or(Err(None))
+        self.if_open(accept).unwrap_or(Err(None))
     }
 
     /// Sends that are pending fail, but for an actor's replies.
@@ -235,7 +235,7 @@ impl Communicator {
     }
 
     fn channels(&self) -> Vec<Arc<Channel>> {
-        self.with(|state| state.channels.open.values().cloned().collect()).unwrap_or_default()
+        self.with(|state| state.channels.open.values().cloned().collect())
     }
 
     /// For an event that ends every wait on the group's channels.
@@ -292,7 +292,7 @@ impl Communicator {
             Some((shared.incarnation, shared.sources.clone()))
         };
         // In a closed group, the mailbox only ends.
-        let (incarnation, sources) = self.with(claim).unwrap_or(Some(Default::default()))?;
+        let (incarnation, sources) = self.if_open(claim).unwrap_or(Some(Default::default()))?;
         for peer in sources.into_iter().filter(|_| mailbox.is_bounded()) {
             self.peers
                 .tell(peer, &Control::Accepted { context: mailbox.context, is_bounded: true });
@@ -370,7 +370,7 @@ impl Communicator {
             channels.services.remove(&mailbox.context);
             Some(contexts.map(|context| channels.open.remove(&context)))
         });
-        for channel in forgotten.flatten().into_iter().flatten().flatten() {
+        for channel in forgotten.into_iter().flatten().flatten() {
             self.end_sends(&channel, true);
             self.end_receives(&channel);
         }

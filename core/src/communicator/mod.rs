@@ -29,7 +29,7 @@ use self::{
 use crate::{
     activity::{Activity, Awaited, Inspector},
     peer::Peers,
-    protocol::{CallId, Control},
+    protocol::{CallId, Control, ledger::Break},
     queue::Queue,
     sync::{AtomicBool, AtomicU64, AtomicUsize, Lock},
 };
@@ -62,9 +62,9 @@ pub(crate) struct State {
     settled: u64,
     /// The collectives that were called and have not finished.
     calls: Queue<Unfinished>,
-    broken: Option<(u64, Cause)>,
+    broken: Option<Break>,
     /// Collectives to which this rank gave invalid arguments.
-    own_voids: Vec<(u64, Cause)>,
+    own_voids: Vec<Break>,
     /// Those that this rank has yet to call, to which another did.
     foreign_voids: BTreeMap<u64, Cause>,
     contacts: FxHashMap<usize, Contact>,
@@ -104,7 +104,7 @@ struct Unfinished {
 impl State {
     #[inline]
     fn failure(&self, sequence: u64) -> Option<&Cause> {
-        self.broken.as_ref().filter(|(from, _)| *from <= sequence).map(|(_, cause)| cause)
+        self.broken.as_ref().filter(|it| it.from <= sequence).map(|it| &it.cause)
     }
 
     fn has_left(&self, peer: usize, sequence: u64) -> bool {
@@ -139,7 +139,7 @@ impl Communicator {
 
     /// Runs `change` under the lock, and then wakes the tasks that can go on. `None` if it is closed.
     #[inline(always)]
-    pub fn with<T>(&self, change: impl FnOnce(&mut State) -> T) -> Option<T> {
+    pub fn if_open<T>(&self, change: impl FnOnce(&mut State) -> T) -> Option<T> {
         let mut guard = self.state.lock();
         let state = guard.as_mut()?;
         let outcome = change(state);
@@ -151,10 +151,20 @@ impl Communicator {
         Some(outcome)
     }
 
+    /// Likewise, where a closed group gives the default: nothing, or `false`.
+    #[inline(always)]
+    pub fn with<T: Default>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        self.if_open(change).unwrap_or_default()
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.with(|_| true)
+    }
+
     /// Likewise, where a closed group is an error.
     #[inline(always)]
     fn try_with<T>(&self, change: impl FnOnce(&mut State) -> Result<T, Cause>) -> Result<T, Cause> {
-        self.with(change).unwrap_or_else(|| Err(self.peers.closed_here()))
+        self.if_open(change).unwrap_or_else(|| Err(self.peers.closed_here()))
     }
 
     pub fn set_members(
@@ -175,7 +185,7 @@ impl Communicator {
     }
 
     pub fn failure(&self, sequence: u64) -> Option<Cause> {
-        self.with(|state| state.failure(sequence).cloned())?
+        self.with(|state| state.failure(sequence).cloned())
     }
 
     /// Makes `peer` a contact, before the first frame to it or wait on it.
@@ -191,13 +201,10 @@ impl Communicator {
             return;
         }
         state.contacts.insert(peer, Contact::default());
-        let group = self.context;
-        for (sequence, cause) in state.own_voids.iter().cloned() {
-            self.peers.tell(peer, &Control::Void { group, sequence, cause });
-        }
-        if let Some((from, cause)) = state.broken.clone() {
-            self.peers.tell(peer, &Control::Broken { group, from, cause });
-        }
+        let voids = state.own_voids.iter().cloned().map(Control::Void);
+        voids
+            .chain(state.broken.clone().map(Control::Broken))
+            .for_each(|it| self.peers.tell(peer, &it));
     }
 
     fn tell_contacts(&self, state: &State, control: &Control) {
@@ -216,7 +223,7 @@ impl Communicator {
     /// Gives a collective its number, and tells whether it is the only unfinished one.
     #[inline]
     pub fn begin_call(&self, activity: Activity) -> Result<(u64, bool), Box<Refusal>> {
-        let begun = self.with(|state| {
+        let begun = self.if_open(|state| {
             let sequence = self.take_sequence(state);
             if let Some(cause) = state.failure(sequence) {
                 return Err(Box::new((cause.clone(), None)));
@@ -245,7 +252,7 @@ impl Communicator {
             }
             // Everyone has called it and the earlier ones, or the group is broken anyway.
             state.settled = state.settled.max(sequence + 1);
-            state.own_voids.retain(|(void, _)| *void > sequence);
+            state.own_voids.retain(|void| void.from > sequence);
         });
     }
 
@@ -274,34 +281,32 @@ impl Communicator {
             if state.own_voids.len() == MOST_VOIDS {
                 return Some(sequence);
             }
-            state.own_voids.push((sequence, cause.clone()));
-            self.tell_contacts(
-                state,
-                &Control::Void { group: self.context, sequence, cause: cause.clone() },
-            );
+            let void = Break { group: self.context, from: sequence, cause: cause.clone() };
+            state.own_voids.push(void.clone());
+            self.tell_contacts(state, &Control::Void(void));
             None
-        })?
+        })
     }
 
     /// Returns whether this rank has made that call, so that it breaks the group.
-    pub fn on_void(&self, sequence: u64, cause: &Cause) -> bool {
-        let is_made = self.with(|state| {
+    pub fn on_void(&self, &Break { from: sequence, ref cause, .. }: &Break) -> bool {
+        self.with(|state| {
             if sequence >= state.next_sequence {
                 state.foreign_voids.entry(sequence).or_insert_with(|| cause.clone());
             }
             state.calls.get(sequence).is_some()
-        });
-        is_made == Some(true)
+        })
     }
 
     /// Fails the collectives from one on. Earlier ones may still finish everywhere.
-    pub fn break_from(&self, from: u64, cause: Cause) {
+    pub fn on_break(&self, news: Break) {
         self.with(|state| {
+            let from = news.from;
             if state.failure(from).is_none() {
-                state.broken = Some((from, cause.clone()));
+                state.broken = Some(news.clone());
                 self.broken_from.store(from, Relaxed);
                 self.drop_pipes(state, from..u64::MAX);
-                self.tell_contacts(state, &Control::Broken { group: self.context, from, cause });
+                self.tell_contacts(state, &Control::Broken(news));
                 state.wake_calls();
             }
         });
@@ -333,43 +338,39 @@ impl Communicator {
                 .iter()
                 .find(|(_, call)| call.activity.idle_beats >= beats && call.blocked_on.is_some())?;
             Some((sequence, state.members.clone()))
-        })?
+        })
     }
 
     /// The members' world ranks.
     pub fn members(&self) -> Arc<[usize]> {
-        self.with(|state| state.members.clone()).unwrap_or_default()
+        self.with(|state| state.members.clone())
     }
 
     /// The first collective whose deadline passes at this beat, and the rounds.
     pub fn newly_overdue(&self, now: u32) -> Vec<CallId> {
         let is_due = |activity: &Activity| activity.overdue_by(now) == Some(0);
         let id = |is_round, number| CallId { group: self.context, is_round, number };
-        let overdue = self.with(|State { calls, recovery, .. }| {
+        self.with(|State { calls, recovery, .. }| {
             let collective = calls
                 .iter()
                 .find(|(_, call)| is_due(&call.activity))
                 .map(|(number, _)| id(false, number));
             let rounds = recovery.awaited.iter().filter(|(_, turn)| is_due(&turn.activity));
             rounds.map(|(&number, _)| id(true, number)).chain(collective).collect()
-        });
-        overdue.unwrap_or_default()
+        })
     }
 
     pub fn has_made(&self, call: CallId) -> bool {
-        self.with(|state| {
-            call.number
-                < if call.is_round { state.recovery.next_round } else { state.next_sequence }
-        })
-        .unwrap_or(true)
+        let next =
+            |it: &mut State| if call.is_round { it.recovery.next_round } else { it.next_sequence };
+        self.if_open(next).is_none_or(|next| call.number < next)
     }
 
     pub fn is_waiting_in(&self, CallId { is_round, number, .. }: CallId) -> bool {
-        let is_waiting = |state: &mut State| match is_round {
+        self.with(|state| match is_round {
             true => state.recovery.awaited.contains_key(&number),
             false => state.failure(number).is_none() && state.calls.get(number).is_some(),
-        };
-        self.with(is_waiting) == Some(true)
+        })
     }
 
     /// `has_message` tells the channels in which a whole message is queued.

@@ -49,12 +49,12 @@ impl Communicator {
                 None => return None,
             };
             Some(format!("This rank has opened the name {}, and {theirs}. {PAIRING}", times(own)))
-        })?
+        })
     }
 
     /// How often each name that is in use has been opened. `is_awaited` is given a channel's description.
     pub fn openings(&self, is_awaited: impl Fn(&str) -> bool) -> Vec<Opened> {
-        let listing = self.with(|State { channels, .. }| {
+        self.with(|State { channels, .. }| {
             let in_use = channels.open.values().filter(|it| !it.label.is_service());
             Vec::from_iter(in_use.map(|it| Opened {
                 group: self.context,
@@ -62,7 +62,6 @@ impl Communicator {
                 count: channels.openings_of(&it.label.name),
                 is_awaited: is_awaited(&it.describe()),
             }))
-        });
-        listing.unwrap_or_default()
+        })
     }
 }

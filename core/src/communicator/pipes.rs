@@ -97,7 +97,7 @@ impl Communicator {
         self.with(|state| {
             state.wake_call(sequence);
             Self::expects(state, sequence).then_some(!state.woken.is_empty())
-        })?
+        })
     }
 
     /// Keeps a fragment for its collective. Returns whether that was parked.
@@ -108,7 +108,7 @@ impl Communicator {
         fragment: Fragment,
         has_overflowed: bool,
     ) -> bool {
-        let was_parked = self.with(|state| {
+        self.with(|state| {
             if Self::expects(state, sequence) {
                 let pipe = state.pipe(sequence, peer);
                 pipe.has_overflowed |= has_overflowed;
@@ -118,8 +118,7 @@ impl Communicator {
                 state.wake_call(sequence);
             }
             !state.woken.is_empty()
-        });
-        was_parked == Some(true)
+        })
     }
 
     /// The fragment that holds the byte at `offset`, and whether the collective has overflowed.
@@ -133,7 +132,7 @@ impl Communicator {
             let pipe = state.pipes.get_mut(&(sequence, peer)).filter(|pipe| pipe.has(offset))?;
             self.unexpected_fragments.fetch_sub(1, Relaxed);
             Some((pipe.fragments.pop_front()?, pipe.has_overflowed))
-        })?
+        })
     }
 
     pub(super) fn drop_pipes(&self, state: &mut State, sequences: Range<u64>) {
@@ -151,7 +150,7 @@ impl Communicator {
     /// Memory for a fragment.
     pub fn spare_bytes(&self) -> Vec<u8> {
         let spare =
-            self.keeps_buffers.load(Relaxed).then(|| self.with(|state| state.spare.bytes.pop())?);
+            self.keeps_buffers.load(Relaxed).then(|| self.with(|state| state.spare.bytes.pop()));
         spare.flatten().unwrap_or_default()
     }
 
@@ -181,20 +180,18 @@ impl Communicator {
 
     /// Returns whether the collective was parked.
     pub fn on_taken(&self, sequence: u64, peer: usize, taken: u64) -> bool {
-        let was_parked = self.with(|state| {
+        self.with(|state| {
             if let Some(call) = state.calls.get(sequence) {
                 call.activity.idle_beats = 0;
                 state.pipe(sequence, peer).taken = taken;
                 state.wake_call(sequence);
             }
             !state.woken.is_empty()
-        });
-        was_parked == Some(true)
+        })
     }
 
     pub fn taken(&self, sequence: u64, peer: usize) -> u64 {
         self.with(|state| state.pipes.get(&(sequence, peer)).map_or(0, |pipe| pipe.taken))
-            .unwrap_or(0)
     }
 
     /// Has a collective wait on `peer`, unless it `can_go_on` by now or the wait can never end.
@@ -228,7 +225,7 @@ impl Communicator {
 
     /// Whether a collective may send its first `len` bytes to `peer`, which may not have called it.
     pub fn admit(&self, sequence: u64, peer: usize, len: usize, attempt: &Attempt<'_>) -> bool {
-        let is_admitted = self.with(|state| {
+        self.with(|state| {
             // A rank hears from logarithmically many before it has sent anything itself.
             let limit =
                 self.peers.budget.capacity / 8 / (state.members.len().max(1).ilog2() as usize + 1);
@@ -251,8 +248,7 @@ impl Communicator {
             }
             ahead.held.remove(&sequence);
             true
-        });
-        is_admitted == Some(true)
+        })
     }
 
     fn ask_about_held(&self, ahead: &mut RunAhead, peer: usize) {

@@ -212,12 +212,11 @@ impl Communicator {
     /// Whether this rank has voted no, and has waited so many `beats` for the others' votes.
     pub fn has_objected_for(&self, beats: u32) -> bool {
         let objects = |it: &Round| it.decided.is_none() && it.own.is_some_and(|own| !own.ok);
-        let has_objected = self.with(|State { recovery, .. }| {
+        self.with(|State { recovery, .. }| {
             recovery.awaited.iter().any(|(round, turn)| {
                 turn.activity.idle_beats >= beats && recovery.rounds.get(round).is_some_and(objects)
             })
-        });
-        has_objected == Some(true)
+        })
     }
 
     pub fn end_round(&self, round: u64) {
@@ -237,7 +236,7 @@ impl Communicator {
             self.advance_rounds(state);
             is_new
         });
-        if is_new == Some(true) {
+        if is_new {
             self.wake_channels();
         }
     }
@@ -252,7 +251,7 @@ impl Communicator {
         if !self.is_revoked.load(Acquire) {
             return None;
         }
-        self.with(|state| Some((state.recovery.revoked.clone()?, state.recovery.has_shrunk)))?
+        self.with(|state| Some((state.recovery.revoked.clone()?, state.recovery.has_shrunk)))
     }
 
     /// Each member tells the coordinator, which needs a link to all anyway, and that tells the rest.

@@ -20,10 +20,7 @@ use super::{
 };
 use crate::{
     attempt::Step,
-    protocol::{
-        Control,
-        ledger::{Break, Ledger},
-    },
+    protocol::{Control, ledger::Ledger},
 };
 
 impl Engine {
@@ -107,9 +104,7 @@ impl Engine {
         let breaks = self.membership.lock().ledger.breaks.clone();
         let out = &mut self.peers.lock(peer).matching.out;
         // Whoever still waits on this rank should name the origin of a failure, not this rank.
-        for Break { group, from, cause } in breaks {
-            out.tell(&Control::Broken { group, from, cause });
-        }
+        breaks.into_iter().for_each(|news| out.tell(&Control::Broken(news)));
         out.tell(&Control::Farewell);
         out.is_open = false;
     }

@@ -24,7 +24,7 @@ use crate::{
         queues::{Queues, Reply},
     },
     peer::{connection::Liveness, locked::Locked},
-    protocol::{Control, Relay, ledger::Break, malformed},
+    protocol::{Control, malformed},
 };
 
 /// Bounds how long one link keeps a thread.
@@ -190,12 +190,8 @@ impl Engine {
                 group.recycle(fragment.bytes);
                 return Ok(arrival.remaining == 0);
             }
-            has_woken = group.store_fragment(
-                header.sequence(),
-                rank,
-                fragment,
-                header.value & OVERFLOWED != 0,
-            );
+            let has_overflowed = header.value & OVERFLOWED != 0;
+            has_woken = group.store_fragment(header.sequence(), rank, fragment, has_overflowed);
             Ok(true)
         });
         if has_woken {
@@ -214,14 +210,10 @@ impl Engine {
                     group.map_or(Err(None), |it| it.on_open(peer, &label, signature))
                 {
                     let context = label.context();
-                    peers.tell(
-                        peer,
-                        &if label.is_mailbox() {
-                            Control::Refused { context, cause }
-                        } else {
-                            Control::Reject { context, cause }
-                        },
-                    );
+                    match label.is_mailbox() {
+                        true => peers.tell(peer, &Control::Refused { context, cause }),
+                        false => peers.tell(peer, &Control::Reject { context, cause }),
+                    }
                 }
             }
             Control::Accepted { context, is_bounded } => {
@@ -234,7 +226,7 @@ impl Engine {
                     self.change_queues(peer, context, |it| it.sending.awaits_answer = false);
                 self.on_control(peer, Control::Reject { context, cause: cause.clone() });
                 if let Some(context) = mailbox.and_then(|it| it.partner) {
-                    self.on_control(peer, Control::End { context, cause, relay: Relay::default() });
+                    self.on_control(peer, Control::end(context, cause));
                 }
             }
             Control::End { context, .. } | Control::Reject { context, .. }
@@ -244,10 +236,7 @@ impl Engine {
                 if let Err(cause) =
                     group.map_or(Err(None), |it| it.on_subscribe(peer, &label, wants_relay))
                 {
-                    peers.tell(
-                        peer,
-                        &Control::End { context: label.context(), cause, relay: Relay::default() },
-                    );
+                    peers.tell(peer, &Control::end(label.context(), cause));
                 }
             }
             Control::End { context, cause, relay } => {
@@ -292,12 +281,10 @@ impl Engine {
                 self.in_group(group, |it| it.on_announce(peer, sequence, len))
             }
             Control::Leave { group, from } => self.in_group(group, |it| it.on_leave(peer, from)),
-            Control::Broken { group, from, cause } => {
-                self.break_group(Break { group, from, cause })
-            }
-            Control::Void { group, sequence, cause } => {
-                if self.communicator(group).is_some_and(|it| it.on_void(sequence, &cause)) {
-                    self.break_group(Break { group, from: sequence, cause });
+            Control::Broken(news) => self.break_group(news),
+            Control::Void(news) => {
+                if self.communicator(news.group).is_some_and(|it| it.on_void(&news)) {
+                    self.break_group(news);
                 }
             }
             Control::Agree { group, round, note } => {
@@ -325,15 +312,11 @@ impl Engine {
     }
 
     fn on_hello(&self, peer: usize, group: u64) {
-        if self
-            .communicator(group)
-            .and_then(|it| it.with(|state| it.add_contact(state, peer)))
-            .is_none()
-        {
+        let greeted =
+            self.communicator(group).and_then(|it| it.if_open(|state| it.add_contact(state, peer)));
+        if greeted.is_none() {
             let known = self.membership.lock().ledger.break_of(group).cloned();
-            if let Some(Break { from, cause, .. }) = known {
-                self.peers.tell(peer, &Control::Broken { group, from, cause });
-            }
+            known.into_iter().for_each(|news| self.peers.tell(peer, &Control::Broken(news)));
             self.peers.tell(peer, &Control::Leave { group, from: 0 });
         }
     }
@@ -353,14 +336,9 @@ impl Engine {
     }
 
     fn or_dropped(&self, cause: Option<Cause>, peer: usize, half: &str) -> Box<Cause> {
-        Box::new(cause.unwrap_or_else(|| {
-            let who = self.roster().describe(peer);
-            Cause::new(
-                ErrorKind::Closed,
-                peer,
-                format!("{who} has dropped its {half}, or closed the group"),
-            )
-        }))
+        let who = self.roster().describe(peer);
+        let message = format!("{who} has dropped its {half}, or closed the group");
+        Box::new(cause.unwrap_or_else(|| Cause::new(ErrorKind::Closed, peer, message)))
     }
 }
 

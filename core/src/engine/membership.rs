@@ -104,7 +104,7 @@ impl Engine {
     pub(crate) fn break_group(&self, news: Break) {
         self.membership.lock().ledger.record(news.clone());
         if let Some(communicator) = self.communicator(news.group) {
-            communicator.break_from(news.from, news.cause);
+            communicator.on_break(news);
         }
     }
 

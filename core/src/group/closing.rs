@@ -152,9 +152,9 @@ impl Group {
 
     /// Fails once the group has begun to close.
     pub fn check_open(&self) -> Result<()> {
-        match self.communicator.with(|state| state.is_closing) {
-            Some(false) => Ok(()),
-            _ => Err(self.error(self.engine.peers.closed_here())),
+        match self.communicator.with(|state| !state.is_closing) {
+            true => Ok(()),
+            false => Err(self.error(self.engine.peers.closed_here())),
         }
     }
 

@@ -14,7 +14,7 @@ use rankwire_base::{
 use rankwire_transport_api::roster::{Host, Member};
 use serde::{Deserialize, Serialize};
 
-use super::{Group, Terms, agree::Ballot, pending::PendingGroup, tables_of};
+use super::{Group, Members, Terms, agree::Ballot, pending::PendingGroup};
 use crate::{
     activity::Site,
     communicator::WORLD,
@@ -163,8 +163,8 @@ impl Group {
         engine.communicator(WORLD).into_iter().for_each(|world| engine.close_group(&world));
         engine.merge(ledger);
         let own = members.partition_point(|&it| it < rank);
-        let tables = tables_of(&engine, members, None);
-        let first = Self::new(engine, communicator, own, tables);
+        let members = Members::new(engine.roster(), members, None);
+        let first = Self::new(engine, communicator, own, members);
 
         first.settle(old, Terms::default(), std::panic::Location::caller())
     }

@@ -19,6 +19,7 @@ use std::{
 
 use rankwire_base::error::{Cause, Error, ErrorKind, Result, invalid};
 
+use self::placement::Members;
 use crate::{
     activity::{Activity, Site},
     communicator::{Communicator, WORLD},
@@ -38,33 +39,15 @@ pub use self::{
 /// How a step of a collective ends. The box keeps success in registers.
 pub type Outcome<T = ()> = Result<T, Box<Cause>>;
 
-/// The fields of a [`Group`] that depend only on its members.
-type Tables = (Arc<[usize]>, Arc<[(usize, usize)]>, Arc<[Vec<usize>]>, Placement);
-
-/// Only tests give `host_of_each`, which stands in for the roster's hosts.
-fn tables_of(engine: &Engine, members: Vec<usize>, host_of_each: Option<Vec<u32>>) -> Tables {
-    let details = members.iter().map(|&member| &engine.roster().members[member]);
-    let host_of_each = host_of_each.unwrap_or_else(|| details.clone().map(|it| it.host).collect());
-    let hosts = placement::ranks_by_host(host_of_each.into_iter());
-    let placement = Placement::new(&hosts, details);
-    let mut by_world_rank: Vec<_> = members.iter().copied().zip(0..).collect();
-    by_world_rank.sort_unstable();
-    (members.into(), by_world_rank.into(), hosts.into(), placement)
-}
-
 /// This rank's membership of a group. Dropping it closes the group.
 pub struct Group {
     pub(crate) engine: Arc<Engine>,
     pub(crate) communicator: Arc<Communicator>,
     rank: usize,
-    /// The world rank of each member.
-    members: Arc<[usize]>,
-    /// The members in order of world rank, to look them up by it.
-    by_world_rank: Arc<[(usize, usize)]>,
+    members: Members,
     /// A bit for each member that is known to be a contact, which saves the communicator's lock.
     contacts: Box<[AtomicU64]>,
-    hosts: Arc<[Vec<usize>]>,
-    placement: Placement,
+
     backlog: Arc<Backlog>,
     /// Whether it is the latest group of all ranks. Only that one grows, so no two give out the same number.
     is_whole_job: AtomicBool,
@@ -79,8 +62,8 @@ impl Group {
     pub fn world(engine: Arc<Engine>) -> Arc<Self> {
         let (rank, size) = (engine.rank(), engine.roster().members.len());
         let world = engine.communicator(WORLD).expect("the world is open until it is dropped");
-        let tables = tables_of(&engine, (0..size).collect(), None);
-        let world = Self::new(engine, world, rank, tables);
+        let members = Members::new(engine.roster(), (0..size).collect(), None);
+        let world = Self::new(engine, world, rank, members);
         world.is_whole_job.store(true, Relaxed);
         world
     }
@@ -89,7 +72,7 @@ impl Group {
         engine: Arc<Engine>,
         communicator: Arc<Communicator>,
         rank: usize,
-        (members, by_world_rank, hosts, placement): Tables,
+        members: Members,
     ) -> Arc<Self> {
         let group = Arc::new(Self {
             engine,
@@ -97,15 +80,16 @@ impl Group {
             rank,
             contacts: (0..members.len().div_ceil(64)).map(|_| 0.into()).collect(),
             members,
-            by_world_rank,
-            hosts,
-            placement,
             backlog: Arc::default(),
             is_whole_job: false.into(),
             last_choice: usize::MAX.into(),
             enqueued: OnceLock::new(),
         });
-        group.communicator.set_members(rank, group.members.clone(), Arc::downgrade(&group) as _);
+        group.communicator.set_members(
+            rank,
+            group.members.ranks.clone(),
+            Arc::downgrade(&group) as _,
+        );
         group
     }
 
@@ -117,7 +101,7 @@ impl Group {
 
     /// Another open group of this rank, by its [id](Self::id).
     pub fn find(&self, id: u64) -> Option<Arc<Self>> {
-        let handle = self.engine.communicator(id)?.with(|state| state.handle.clone())??;
+        let handle = self.engine.communicator(id)?.with(|state| state.handle.clone())?;
         handle.upgrade()?.downcast().ok()
     }
 
@@ -141,12 +125,12 @@ impl Group {
     /// Where the members are.
     #[inline]
     pub fn placement(&self) -> Placement {
-        self.placement
+        self.members.placement
     }
 
     /// The members on each host in ascending order, with the hosts in the order of their first.
     pub fn hosts(&self) -> &[Vec<usize>] {
-        &self.hosts
+        &self.members.hosts
     }
 
     /// The world rank of each member.
@@ -161,8 +145,9 @@ impl Group {
         if self.members.get(world_rank) == Some(&world_rank) {
             return Some(world_rank);
         }
-        let index = self.by_world_rank.binary_search_by_key(&world_rank, |pair| pair.0).ok()?;
-        Some(self.by_world_rank[index].1)
+        let index =
+            self.members.by_world_rank.binary_search_by_key(&world_rank, |pair| pair.0).ok()?;
+        Some(self.members.by_world_rank[index].1)
     }
 
     /// The world rank of a member that the user named.
@@ -216,7 +201,7 @@ impl Group {
             self.describe(self.rank)
         );
         let cause = Cause::new(ErrorKind::Cancelled, self.engine.rank(), message);
-        if self.communicator.with(|_| ()).is_some() {
+        if self.communicator.is_open() {
             self.engine.hear_of_panic(Panic { context, cause });
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Call, Group, Tables, tables_of};
+use super::{Call, Group, Members};
 use crate::{
     communicator::Communicator,
     engine::Engine,
@@ -41,26 +41,25 @@ impl PendingGroup {
 
     /// Makes the group of these world ranks, in which this one is number `rank`.
     pub fn finish(self, rank: usize, members: Vec<usize>) -> Arc<Group> {
-        let tables = tables_of(&self.engine, members, None);
-        self.finish_with(rank, tables)
+        let members = Members::new(self.engine.roster(), members, None);
+        self.finish_with(rank, members)
     }
 
     /// Makes a group with the members of `group`. It shares the tables, which grow with their number.
     pub fn finish_like(self, group: &Group) -> Arc<Group> {
-        let Group { rank, members, by_world_rank, hosts, placement, .. } = group;
-        self.finish_with(*rank, (members.clone(), by_world_rank.clone(), hosts.clone(), *placement))
+        self.finish_with(group.rank, group.members.clone())
     }
 
     /// For tests: makes a copy of `group` whose collectives take each member to be on that host.
-    pub fn finish_on_hosts(self, group: &Group, host_of_each: Vec<u32>) -> Arc<Group> {
-        assert_eq!(host_of_each.len(), group.size());
-        let tables = tables_of(&self.engine, group.members().to_vec(), Some(host_of_each));
-        self.finish_with(group.rank, tables)
+    pub fn finish_on_hosts(self, group: &Group, host_of_each: &[u32]) -> Arc<Group> {
+        let members =
+            Members::new(self.engine.roster(), group.members.to_vec(), Some(host_of_each));
+        self.finish_with(group.rank, members)
     }
 
-    fn finish_with(mut self, rank: usize, tables: Tables) -> Arc<Group> {
+    fn finish_with(mut self, rank: usize, members: Members) -> Arc<Group> {
         let communicator = self.communicator.take().expect("only finishing takes it");
-        Group::new(self.engine.clone(), communicator, rank, tables)
+        Group::new(self.engine.clone(), communicator, rank, members)
     }
 }
 

@@ -13,31 +13,28 @@ impl Group {
     /// The route to a member. This connects if need be.
     pub async fn route_to(&self, rank: usize) -> Result<Route> {
         let (peer, peers) = (self.check_rank(rank)?, &self.engine.peers);
-        let is_closed = || self.communicator.with(|_| ()).is_none();
+        let is_closed = || !self.communicator.is_open();
         if !is_closed() {
             let closed = self.engine.until(|| is_closed().then_some(()));
             select(pin!(self.engine.with_link(peer, |_| ())), pin!(closed)).await;
         }
         let route = peers.lock(peer).route().filter(|_| !is_closed());
-        route.ok_or_else(|| {
-            self.error(
-                peers.gone(peer).filter(|_| !is_closed()).unwrap_or_else(|| peers.closed_here()),
-            )
-        })
+        let cause =
+            || peers.gone(peer).filter(|_| !is_closed()).unwrap_or_else(|| peers.closed_here());
+        route.ok_or_else(|| self.error(cause()))
     }
 
     /// Lets the member `rank` reach `memory` in place, if its link can do that.
     pub async fn expose(&self, rank: usize, memory: Exposed<'_>) -> Option<RemoteKey> {
+        let (engine, peer) = (&self.engine, self.members[rank]);
         let preparing = match memory {
             Exposed::Window(window) => {
-                self.engine
-                    .with_link(self.members[rank], |link| link.prepare_window(window))
-                    .await?
+                engine.with_link(peer, |link| link.prepare_window(window)).await?
             }
             Exposed::Bytes(_) => None,
         };
         let _prepared = OptionFuture::from(preparing).await;
-        self.engine.with_link(self.members[rank], |link| link.expose(memory)).await?
+        engine.with_link(peer, |link| link.expose(memory)).await?
     }
 
     /// Takes back the key to a window that `rank` was given.

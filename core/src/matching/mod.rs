@@ -25,10 +25,7 @@ use self::{
     queues::{Queues, ReceiveQueue, SendQueue},
     rendezvous::Requests,
 };
-use crate::{
-    keyed::Keyed,
-    protocol::{Control, Relay},
-};
+use crate::{keyed::Keyed, protocol::Control};
 
 #[derive(Default)]
 pub(crate) struct Matching {
@@ -172,7 +169,7 @@ impl Matching {
         }
         if was.wants_end {
             let cause = queues.channel.lock().stop_cause.clone();
-            out.tell(&Control::End { context, cause, relay: Relay::default() });
+            out.tell(&Control::end(context, cause));
         }
         self.drop_if_closed(context);
     }

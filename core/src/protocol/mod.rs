@@ -12,7 +12,10 @@ use rankwire_codec::Signature;
 use rankwire_transport_api::frame::{Header, Kind};
 use serde::{Deserialize, Serialize};
 
-use self::{consensus::Note, ledger::Panic};
+use self::{
+    consensus::Note,
+    ledger::{Break, Panic},
+};
 
 /// Ranks of different protocol versions refuse each other.
 pub const PROTOCOL_VERSION: u32 = 6;
@@ -80,111 +83,53 @@ pub(crate) struct Relay {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Control {
     /// Precedes the first message of a channel to this peer.
-    Open {
-        label: Label,
-        signature: Signature,
-    },
+    Open { label: Label, signature: Signature },
     /// Answers the `Open` of an actor's mailbox. One that `is_bounded` takes nothing eagerly.
-    Accepted {
-        context: u64,
-        is_bounded: bool,
-    },
+    Accepted { context: u64, is_bounded: bool },
     /// The other answer. No reply will come either.
-    Refused {
-        context: u64,
-        cause: Option<Cause>,
-    },
+    Refused { context: u64, cause: Option<Cause> },
     /// A receiver asks to be told when the senders are gone. With `wants_relay`, it would like to
     /// hear the same of the next members round the ring.
-    Subscribe {
-        label: Label,
-        wants_relay: bool,
-    },
+    Subscribe { label: Label, wants_relay: bool },
     /// The senders are gone. Without a cause, they were simply dropped.
-    End {
-        context: u64,
-        cause: Option<Cause>,
-        relay: Relay,
-    },
+    End { context: u64, cause: Option<Cause>, relay: Relay },
     /// The receiver is gone, likewise.
-    Reject {
-        context: u64,
-        cause: Option<Cause>,
-    },
+    Reject { context: u64, cause: Option<Cause> },
     /// Precedes the `End` of a channel that a panic cut short.
     Panic(Panic),
     /// Takes back the request with this tag, unless the actor has begun on it.
-    Withdraw {
-        context: u64,
-        tag: u64,
-        replies: u64,
-    },
+    Withdraw { context: u64, tag: u64, replies: u64 },
     /// It was taken back, so no reply will come.
-    Withdrawn {
-        context: u64,
-        tag: u64,
-    },
+    Withdrawn { context: u64, tag: u64 },
     /// Precedes the first collective of a group with this peer, and asks for its news.
-    Hello {
-        group: u64,
-    },
+    Hello { group: u64 },
     /// Asks for a `Called` once this collective has been called. Until then it sends nothing.
-    Await {
-        group: u64,
-        sequence: u64,
-    },
+    Await { group: u64, sequence: u64 },
     /// The collectives before `next` have been called.
-    Called {
-        group: u64,
-        next: u64,
-    },
+    Called { group: u64, next: u64 },
     /// This rank has so many bytes for the receiver in that collective.
-    Announce {
-        group: u64,
-        sequence: u64,
-        len: usize,
-    },
+    Announce { group: u64, sequence: u64, len: usize },
     /// This rank takes no part in the collectives from `from` on.
-    Leave {
-        group: u64,
-        from: u64,
-    },
-    /// The collectives from `from` on fail.
-    Broken {
-        group: u64,
-        from: u64,
-        cause: Cause,
-    },
-    /// This rank's arguments to one collective were invalid.
-    Void {
-        group: u64,
-        sequence: u64,
-        cause: Cause,
-    },
+    Leave { group: u64, from: u64 },
+    /// A group's collectives fail from one on.
+    Broken(Break),
+    /// This rank's arguments to one collective were invalid. That breaks the group if another's are valid.
+    Void(Break),
     /// Part of an `agree` or a `shrink`.
-    Agree {
-        group: u64,
-        round: u64,
-        note: Note,
-    },
+    Agree { group: u64, round: u64, note: Note },
     /// A member has called `revoke` or `shrink`.
-    Revoke {
-        group: u64,
-        cause: Cause,
-    },
+    Revoke { group: u64, cause: Cause },
     /// The origin of the cause was given up. If it `has_ended`, it is known to do no more in the job.
-    Lost {
-        cause: Cause,
-        has_ended: bool,
-    },
+    Lost { cause: Cause, has_ended: bool },
     /// This link is given up, though both its ends live.
-    Severed {
-        cause: Cause,
-    },
+    Severed { cause: Cause },
+    /// Asks whether a quiet link works.
     Ping,
+    /// It does.
     Pong,
     /// Asks for a `Synced` once everything before it has arrived.
     Sync,
+    /// It has.
     Synced,
     /// This rank leaves the job, and sends nothing more.
     Farewell,
@@ -196,6 +141,11 @@ pub(crate) fn malformed(what: &str) -> io::Error {
 }
 
 impl Control {
+    /// An `End` that tells of no other member.
+    pub fn end(context: u64, cause: Option<Cause>) -> Self {
+        Self::End { context, cause, relay: Relay::default() }
+    }
+
     pub fn header(&self) -> Header {
         // An early `End` would make a message that is lost with its link look as if never sent.
         let fence = matches!(
