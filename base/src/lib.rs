@@ -9,6 +9,7 @@ pub mod fork;
 pub mod log;
 pub mod os;
 pub mod settings;
+pub mod sockets;
 pub mod text;
 
 pub use block_on::block_on;

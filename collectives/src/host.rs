@@ -56,7 +56,7 @@ impl Collective {
         let block = flow.block_len(len, size);
         let all = block.saturating_mul(flow.most_blocks(size));
         if self.piggybacks(flow.task(), all, flow.reduction()) {
-            return self.in_preflight(flow, source, output).await;
+            return self.in_preflight(flow, input, output).await;
         }
         self.preflight_for(flow.task(), all).await?;
         if self.meets_device {
@@ -70,10 +70,10 @@ impl Collective {
     pub(crate) async fn in_preflight(
         &mut self,
         flow: Flow<'_>,
-        input: &[u8],
+        source: Option<&[u8]>,
         output: &mut [u8],
     ) -> Outcome {
-        let (rank, size) = self.place();
+        let ((rank, size), input) = (self.place(), source.unwrap_or_default());
         match flow {
             Flow::Broadcast(root) => {
                 self.preflight(&mut FromRoot { bytes: output, root, rank }).await?
@@ -104,7 +104,7 @@ impl Collective {
                 reduction.finish(output, Some(total[rank * len..][..len].into()), size);
             }
             Flow::Allreduce(reduction) | Flow::Reduce(reduction, _) => {
-                let total = self.total(output, reduction).await?;
+                let total = self.total(source.unwrap_or(output), reduction).await?;
                 if flow.root().is_none_or(|root| root == rank) {
                     reduction.finish(output, Some(total[..].into()), size);
                 }

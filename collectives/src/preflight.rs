@@ -200,6 +200,6 @@ impl Collective {
             group.describe(partner),
         );
         // Neither side is known to be the wrong one. Both name the higher, so that they concur.
-        Cause::new(ErrorKind::Mismatch, group.members()[partner.max(group.rank())], message)
+        group.cause(ErrorKind::Mismatch, partner.max(group.rank()), message)
     }
 }

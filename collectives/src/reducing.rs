@@ -92,9 +92,9 @@ impl Collective {
         let (size, len) = (self.call.size(), buffers.output.len());
         if !agreed {
             if self.piggybacks(Task::Allreduce, len, Some(reduction)) {
-                let total = self.total(buffers.input(), reduction).await?;
-                reduction.finish(buffers.output, Some(total[..].into()), size);
-                return Ok(());
+                return self
+                    .in_preflight(Flow::Allreduce(reduction), buffers.input, buffers.output)
+                    .await;
             }
             self.preflight_for(Task::Allreduce, len).await?;
             if self.meets_device {
@@ -131,8 +131,7 @@ impl Collective {
         for index in 0..count {
             let part = buffers.part(split::part(&all, self.element_size, count, index));
             if reduction.widens() {
-                let total = self.total(part.input(), reduction).await?;
-                reduction.finish(part.output, Some(total[..].into()), size);
+                self.in_preflight(Flow::Allreduce(reduction), part.input, part.output).await?;
             } else {
                 part.input.into_iter().for_each(|input| part.output.fill_from(input));
                 self.preflight(&mut Total::new(part.output, reduction, rank)).await?;

@@ -1,7 +1,7 @@
 //! The collectives whose blocks differ in length. The lengths go first, with the preflight.
 
 use bytemuck::Pod;
-use rankwire_base::error::{Cause, ErrorKind};
+use rankwire_base::error::ErrorKind;
 use rankwire_transport_api::copy::FillFrom;
 
 use crate::{
@@ -38,7 +38,7 @@ impl Collective {
                 "{} cannot allocate {len} bytes for the result",
                 group.describe(group.rank())
             );
-            Cause::new(ErrorKind::InvalidArgument, group.members()[group.rank()], message).into()
+            group.cause(ErrorKind::InvalidArgument, group.rank(), message).into()
         })
     }
 
@@ -106,7 +106,7 @@ impl Collective {
             bytes = self.allocate(len)?;
         }
         match self.piggybacks(Task::Broadcast, len, None) {
-            true => self.in_preflight(Flow::Broadcast(root), &[], &mut bytes).await?,
+            true => self.in_preflight(Flow::Broadcast(root), None, &mut bytes).await?,
             false => self.spread(&mut bytes, root).await?,
         }
         Ok(bytes)

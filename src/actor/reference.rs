@@ -3,7 +3,7 @@
 use std::{any::type_name, marker::PhantomData, panic::Location, sync::Arc};
 
 use derive_more::Debug;
-use rankwire_base::error::{Cause, invalid};
+use rankwire_base::error::invalid;
 use rankwire_core::{channel::Service, group::Group};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -167,7 +167,7 @@ impl<A: Actor> ActorRef<A> {
                          another type: {reason}",
                         group.describe(owner)
                     );
-                    Cause::new(ErrorKind::Mismatch, group.members()[owner], message)
+                    group.cause(ErrorKind::Mismatch, owner, message)
                 }
                 Err(cause) => cause,
             };

@@ -2,7 +2,6 @@
 
 use std::panic::{self, AssertUnwindSafe};
 
-use rankwire_base::error::Cause;
 use rankwire_codec::{Encoded, Signature};
 use rankwire_collectives::{Collective, Element, Operation};
 use rankwire_core::group::Outcome;
@@ -30,7 +29,7 @@ async fn finish<V: Serialize + DeserializeOwned>(
                 group.describe(*from),
                 Signature::of_serde::<V>().description,
             );
-            Box::new(Cause::new(ErrorKind::Mismatch, group.members()[*from], message))
+            Box::new(group.cause(ErrorKind::Mismatch, *from, message))
         })
     };
     let decode_all = |blocks: &[_]| blocks.iter().map(decode).collect::<Outcome<Vec<V>>>();

@@ -8,7 +8,7 @@ use std::{panic::Location, sync::Arc};
 
 use bytemuck::Pod;
 use derive_more::Debug;
-use rankwire_base::error::{Cause, error, invalid};
+use rankwire_base::error::{error, invalid};
 use rankwire_core::{
     activity::{Name, Site},
     group::{Call, Work},
@@ -16,7 +16,7 @@ use rankwire_core::{
 
 use self::transfer::{Direction, Neighbour, Transfer};
 use crate::{
-    Avg, Comm, DataMut, Error, ErrorKind, HostData, Operator, Pending, Result,
+    Avg, Comm, DataMut, ErrorKind, HostData, Operator, Pending, Result,
     data::{bytes, bytes_mut},
     op::sealed::Reduces,
     pending::lend,
@@ -182,7 +182,7 @@ impl<T: Pod + Send + Sync> Ghosts<T> {
             Ok(bytes) => bytemuck::cast_slice(bytes),
             Err(reason) => {
                 self.abandon();
-                return Err(self.refusal(name, site, &reason));
+                return Err(self.comm.group.error(self.comm.group.refusal(name, site, &reason)));
             }
         };
         for it in &*self.neighbours {
@@ -194,14 +194,6 @@ impl<T: Pod + Send + Sync> Ghosts<T> {
             }
         }
         Ok(GhostExchange(self))
-    }
-
-    #[cold]
-    fn refusal(&self, name: &str, site: Site, reason: &str) -> Error {
-        let (group, own) = (&self.comm.group, self.comm.rank());
-        let message =
-            format!("{name} at {site} cannot be right on {}: {reason}", group.describe(own));
-        group.error(Cause::new(ErrorKind::InvalidArgument, group.members()[own], message))
     }
 
     /// Has an exchange that has not ended go on in the background.
@@ -246,7 +238,7 @@ impl<T: Pod + Send + Sync> Ghosts<T> {
             transfer.call.site(),
             group.describe(peer)
         );
-        Err(group.error(Cause::new(ErrorKind::InvalidArgument, group.members()[peer], message)))
+        Err(group.error(group.cause(ErrorKind::InvalidArgument, peer, message)))
     }
 }
 

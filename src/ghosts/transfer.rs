@@ -146,5 +146,5 @@ fn other_direction(call: &Call, peer: usize, own: Direction) -> Box<Cause> {
         call.site(),
         group.describe(peer)
     );
-    Cause::new(ErrorKind::Mismatch, group.members()[peer.max(group.rank())], message).into()
+    group.cause(ErrorKind::Mismatch, peer.max(group.rank()), message).into()
 }

@@ -4,7 +4,7 @@ use std::{ops::Range, sync::OnceLock};
 
 use bytemuck::Pod;
 use futures_util::future::{join, join_all};
-use rankwire_base::error::{Cause, invalid};
+use rankwire_base::error::invalid;
 use rankwire_transport_api::device::Packer;
 
 use super::packing::Packing;
@@ -124,7 +124,7 @@ impl<T: Pod + Send + Sync> Plan<T> {
                     format!("the ranks disagree on the number of fields in a halo exchange: {} has {ours}, and {who} has {theirs}", group.describe(group.rank())),
                 ),
             };
-            group.error(Cause::new(kind, group.members()[peer], message))
+            group.error(group.cause(kind, peer, message))
         })
     }
 }

@@ -91,7 +91,7 @@ fn check_agreement<'a>(
         group.describe(rank),
         show(other)
     );
-    Err(Cause::new(ErrorKind::Mismatch, group.members()[rank], message))
+    Err(group.cause(ErrorKind::Mismatch, rank, message))
 }
 
 impl<const D: usize> Grid<D> {

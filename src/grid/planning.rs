@@ -3,7 +3,6 @@
 use std::sync::OnceLock;
 
 use bytemuck::Pod;
-use rankwire_base::error::Cause;
 use rankwire_collectives::Operation;
 
 use super::{Corners, Grid, Halo, check_agreement, messages::Plan, packing::Packing, regions};
@@ -116,9 +115,9 @@ impl<const D: usize> Grid<D> {
                         padded(first, axis),
                         group.describe(first)
                     );
-                    return Err(group.error(Cause::new(
+                    return Err(group.error(group.cause(
                         ErrorKind::InvalidArgument,
-                        group.members()[rank],
+                        rank,
                         message,
                     )));
                 }

@@ -157,7 +157,7 @@ impl Client {
             };
             match error.kind() {
                 ErrorKind::TimedOut => Cause::timed_out(&[group.members()[rank]], message),
-                kind => Cause::new(kind, group.members()[rank], message),
+                kind => group.cause(kind, rank, message),
             }
         }))
     }
@@ -167,7 +167,7 @@ impl Client {
         if reply.len() != TAG + destination.len() {
             let (group, rank) = (self.group(), self.rank());
             let message = format!("{} sent a malformed reply", group.describe(rank));
-            return Err(Cause::new(ErrorKind::Transport, group.members()[rank], message).into());
+            return Err(group.cause(ErrorKind::Transport, rank, message).into());
         }
         destination.copy_from_slice(&reply[TAG..]);
         Ok(())

@@ -23,7 +23,7 @@ pub mod stream;
 
 #[doc(hidden)]
 pub use rankwire_base::{Level, log::queue as queue_line};
-pub use rankwire_base::{clock, fork, settings};
+pub use rankwire_base::{clock, fork, settings, sockets};
 
 /// A boxed future that may move between threads.
 pub type BoxFuture<'a, T> = std::pin::Pin<Box<dyn Future<Output = T> + Send + 'a>>;

@@ -48,6 +48,12 @@ impl System {
     };
 }
 
+/// Has `handler` called when the process exits normally. On Windows, `std::process::exit` ends all other threads first.
+pub fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: `handler` is a function, so it lives as long as the process.
+    unsafe { libc::atexit(handler) };
+}
+
 /// What to do if Windows' firewall is in the way.
 pub const WINDOWS_FIREWALL_RULE: &str = "On each Windows host, run as an administrator: \
     netsh advfirewall firewall add rule name=Rankwire dir=in action=allow remoteip=localsubnet program=\"FULL PATH OF THE PROGRAM\"";

@@ -96,12 +96,6 @@ pub fn end_process() -> ! {
     unsafe { libc::_exit(1) }
 }
 
-/// Has `handler` called when the process exits normally.
-pub fn at_exit(handler: extern "C" fn()) {
-    // SAFETY: `handler` is a function, so it lives as long as the process.
-    unsafe { libc::atexit(handler) };
-}
-
 /// Has these called round every `fork`: before it, and after it in each of the two processes.
 pub fn at_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) {
     // SAFETY: they are functions, so they live as long as the process.

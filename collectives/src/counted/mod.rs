@@ -149,13 +149,14 @@ impl Collective {
             // Short blocks travel padded, so that the root needs no link to each rank.
             Flow::Gather(_) if self.piggybacks(Task::Gather, len, None) => {
                 let mut all = Scratch::new(longest * outputs.len());
-                self.in_preflight(flow, &padded(&inputs, longest, 1), &mut all).await?;
+                self.in_preflight(flow, Some(&padded(&inputs, longest, 1)), &mut all).await?;
                 unpad(&all, longest, &mut outputs);
                 Ok(())
             }
             Flow::Scatter(_) if self.piggybacks(Task::Scatter, len, None) => {
                 let mut own = Scratch::new(longest);
-                self.in_preflight(flow, &padded(&inputs, longest, inputs.len()), &mut own).await?;
+                self.in_preflight(flow, Some(&padded(&inputs, longest, inputs.len())), &mut own)
+                    .await?;
                 unpad(&own, longest, &mut outputs);
                 Ok(())
             }

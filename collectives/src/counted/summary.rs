@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rankwire_base::error::{Cause, ErrorKind};
+use rankwire_base::error::ErrorKind;
 
 use crate::{Collective, Custom, Flow, Layout, Outcome, Reduction, inline::Total, layout::hash};
 
@@ -94,7 +94,7 @@ impl Collective {
         match heard.iter().enumerate().find_map(difference).or_else(other_list) {
             Some((peer, found)) => {
                 let message = format!("the ranks disagree on the counts: {found}");
-                Err(Cause::new(ErrorKind::Mismatch, group.members()[peer], message).into())
+                Err(group.cause(ErrorKind::Mismatch, peer, message).into())
             }
             None => self.barrier().await,
         }

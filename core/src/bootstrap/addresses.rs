@@ -3,52 +3,26 @@
 use std::{
     collections::BTreeSet,
     io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
+    net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener},
 };
 
 use if_addrs::Interface;
 use rankwire_base::{
     error::{ErrorKind, Result, error, invalid},
-    fork, os,
+    os,
     settings::{self, Root, Settings},
+    sockets::{self, EVERY_ADDRESS, LOOPBACK},
 };
 use rankwire_codec as codec;
 use rankwire_transport_api::roster::Host;
 use sha2::{Digest, Sha256};
-use socket2::{Domain, Socket, Type};
+use socket2::Type;
 
 /// Fails with `AddrInUse` while a job on this host has reserved `port`, or is about to bind it.
 pub(crate) fn lock_port(port: u16) -> io::Result<Box<dyn Send + Sync>> {
     os::lock_name(&format!("rankwire-port-{port}"))
 }
 
-/// A bound socket that forked children do not keep.
-fn bind_socket(address: SocketAddr, reuse: bool) -> io::Result<Socket> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    if address.is_ipv6() {
-        socket.set_only_v6(false)?;
-    }
-    fork::close_in_children(&socket);
-    // This shares the port with the launcher's reservation, but never with another listener.
-    if reuse {
-        os::reuse_address(&socket)?;
-    }
-    socket.bind(&address.into())?;
-    Ok(socket)
-}
-
-/// Binds the first address, or the second where the host lacks that one's family.
-pub(crate) fn bind_either(choices: [IpAddr; 2], port: u16, reuse: bool) -> io::Result<Socket> {
-    bind_socket((choices[0], port).into(), reuse).or_else(|error| match error.kind() {
-        io::ErrorKind::AddrInUse => Err(error),
-        _ => bind_socket((choices[1], port).into(), reuse),
-    })
-}
-
-pub(crate) const LOOPBACK: [IpAddr; 2] =
-    [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
-pub(crate) const EVERY_ADDRESS: [IpAddr; 2] =
-    [IpAddr::V6(Ipv6Addr::UNSPECIFIED), IpAddr::V4(Ipv4Addr::UNSPECIFIED)];
 pub(crate) const BACKLOG: i32 = 4096;
 
 /// A listening socket that no runtime has taken yet.
@@ -71,8 +45,7 @@ impl Listener {
     }
 
     fn bind(choices: [IpAddr; 2], port: u16, reuse: bool) -> io::Result<Self> {
-        let socket = bind_either(choices, port, reuse)?;
-        socket.set_nonblocking(true)?;
+        let (socket, _) = sockets::bind(choices, port, Type::STREAM, reuse)?;
         socket.listen(BACKLOG)?;
         Ok(Self(socket.into()))
     }

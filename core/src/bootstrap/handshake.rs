@@ -10,13 +10,16 @@ use rankwire_base::fork;
 use rankwire_codec as codec;
 use rankwire_transport_api::noise::{self, Cipher, Key};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
+
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
 };
 
-use super::{conversation::Conversation, secret};
+use super::{
+    conversation::Conversation,
+    secret::{self, key_of},
+};
 use crate::protocol::PROTOCOL_VERSION;
 
 /// A caller that takes longer to prove itself is a stranger.
@@ -87,11 +90,6 @@ impl Refusal {
     pub(super) fn is_absence(&self) -> bool {
         matches!(self, Self::Io(error) if error.kind() == io::ErrorKind::ConnectionRefused)
     }
-}
-
-/// The key that a secret of any length stands for.
-pub(super) fn key_of(secret: &str) -> Key {
-    Sha256::digest(secret).into()
 }
 
 fn prepare(stream: &TcpStream) -> io::Result<()> {

@@ -4,7 +4,7 @@ pub(crate) mod addresses;
 mod calling;
 mod conversation;
 mod crowding;
-pub(crate) mod envelope;
+
 mod handshake;
 mod lobby;
 mod negotiate;
@@ -13,7 +13,7 @@ mod observer;
 mod rendezvous;
 mod request;
 
-mod secret;
+pub(crate) mod secret;
 mod sockets;
 pub mod tree;
 

@@ -10,29 +10,21 @@ use crate::engine::{ControlRequest, Newcomer};
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request {
+    /// From an applicant.
     Join(Application),
-    Link {
-        instance: u64,
-        /// Whether the caller has a link already, and wants a new connection for it.
-        is_renewal: bool,
-    },
-    Control {
-        instance: u64,
-        question: ControlRequest,
-    },
+
+    /// For a link. In a renewal the caller has one already, and wants a new connection for it.
+    Link { instance: u64, is_renewal: bool },
+    /// A question that needs none.
+    Control { instance: u64, question: ControlRequest },
     /// From a newcomer, with whether its root is a loopback address.
     Grow(Newcomer, bool),
     /// From `rankwire status`.
     Survey,
     /// An applicant wants the verdict from this rank.
-    Follow {
-        instance: u64,
-    },
+    Follow { instance: u64 },
     /// Part of connecting a pair the other way round.
-    Relay {
-        instance: u64,
-        errand: Errand,
-    },
+    Relay { instance: u64, errand: Errand },
 }
 
 /// What a rank tells rank 0 of itself.

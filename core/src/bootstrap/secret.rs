@@ -11,9 +11,11 @@ use rankwire_base::{
     os,
     settings::Settings,
 };
+use rankwire_transport_api::noise::Key;
+use sha2::{Digest, Sha256};
 
 /// What to check when two ranks' secrets differ.
-pub(super) fn remedy() -> String {
+pub(crate) fn remedy() -> String {
     let file = per_user_file().unwrap_or_else(|| "~/.config/rankwire/secret".into());
     format!(
         "Give every rank the same RANKWIRE_SECRET, or leave it unset and copy {} to every host",
@@ -34,12 +36,17 @@ pub(super) fn random<const N: usize>() -> io::Result<[u8; N]> {
     Ok(bytes)
 }
 
+/// The key that a secret of any length stands for.
+pub(crate) fn key_of(secret: &str) -> Key {
+    Sha256::digest(secret).into()
+}
+
 /// A random secret, as text.
 pub fn generate() -> io::Result<String> {
     Ok(hex::encode(random::<32>()?))
 }
 
-pub(super) fn of(settings: &Settings) -> Result<String> {
+pub(crate) fn of(settings: &Settings) -> Result<String> {
     if let Some(secret) = &settings.secret {
         return Ok(secret.clone());
     }

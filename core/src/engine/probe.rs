@@ -38,8 +38,9 @@ impl Engine {
         clock::timeout(PATIENCE, any).await.unwrap_or(false)
     }
 
-    /// Answers [`ControlRequest::Reach`].
-    pub(crate) async fn probe_for_another(&self, peer: usize) -> ControlReply {
+    /// Like [`answer`](Self::answer), which cannot wait for the probe that [`ControlRequest::Reach`] asks for.
+    pub(crate) async fn answer_fully(&self, request: ControlRequest) -> ControlReply {
+        let ControlRequest::Reach(peer) = request else { return self.answer(request) };
         let is_other = peer != self.rank() && peer < self.roster().members.len();
         let has_reached = is_other && self.is_staying(peer).await;
         ControlReply { is_so: has_reached, ..self.answer(ControlRequest::Inquire) }

@@ -180,12 +180,23 @@ impl Group {
         cause.into_error_by(|rank| self.rank_of(rank))
     }
 
+    /// A failure whose origin is the member `rank`.
+    pub fn cause(&self, kind: ErrorKind, rank: usize, message: String) -> Cause {
+        Cause::new(kind, self.members[rank], message)
+    }
+
+    /// Says that this rank's arguments are wrong.
+    #[cold]
+    pub fn refusal(&self, operation: &str, site: Site, reason: &str) -> Cause {
+        let who = self.describe(self.rank);
+        let message = format!("{operation} at {site} cannot be right on {who}: {reason}");
+        self.cause(ErrorKind::InvalidArgument, self.rank, message)
+    }
+
     /// Refuses a collective's arguments, without leaving the other members waiting for it.
     #[cold]
     pub fn refuse(&self, operation: &str, site: Site, reason: &str) -> Error {
-        let who = self.describe(self.rank);
-        let message = format!("{operation} at {site} cannot be right on {who}: {reason}");
-        let cause = Cause::new(ErrorKind::InvalidArgument, self.engine.rank(), message);
+        let cause = self.refusal(operation, site, reason);
         if let Some(from) = self.communicator.void_call(&cause) {
             self.engine.break_group(Break { group: self.id(), from, cause: cause.clone() });
         }

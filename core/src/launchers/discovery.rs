@@ -24,6 +24,7 @@ use super::{
     torch_store::TorchStore,
 };
 
+const FIRST_RETRY: Duration = Duration::from_millis(2);
 const LONGEST_RETRY: Duration = Duration::from_millis(250);
 
 /// A process may form several jobs in turn. The count keeps their notices apart.
@@ -55,15 +56,10 @@ pub(super) async fn run(
         )))
     });
     let (rank, launcher) = (settings.rank, placement.launcher);
-    let _ = report.send(found.map_err(|cause| {
-        error(
-            ErrorKind::Join,
-            format!(
-                "rank {rank} cannot meet the others under {launcher}: {cause}. \
-                 To skip this search, set RANKWIRE_ROOT to rank 0's host and a free port"
-            ),
-        )
-    }));
+    let remedy = "To skip this search, set RANKWIRE_ROOT to rank 0's host and a free port";
+    let explain =
+        |cause| format!("rank {rank} cannot meet the others under {launcher}: {cause}. {remedy}");
+    let _ = report.send(found.map_err(|cause| error(ErrorKind::Join, explain(cause))));
     pending().await
 }
 
@@ -118,12 +114,13 @@ impl Search<'_> {
         }
         let ticket = store.take_ticket().await.map_err(failed)?;
         self.state = format!("rank 0 has left no address in {place}");
-        let mut pause = Pause::new();
+        let mut pause = FIRST_RETRY;
         loop {
             if let Some(notice) = store.read(ticket).await.map_err(failed)? {
                 return notice.opened(self.settings);
             }
-            pause.take().await;
+            time::sleep(pause).await;
+            pause = LONGEST_RETRY.min(pause * 2);
         }
     }
 
@@ -137,7 +134,7 @@ impl Search<'_> {
             }
         }
         self.state = format!("no rank of this job has answered {listener}");
-        let mut pause = Pause::new();
+        let mut pause = FIRST_RETRY;
         loop {
             match listener.visit(posted.as_ref()).await {
                 Ok(Some(notice)) => return notice.opened(self.settings),
@@ -146,47 +143,8 @@ impl Search<'_> {
                     self.state = format!("no rank of this job has answered {listener} ({cause})");
                 }
             }
-            pause.take().await;
+            time::sleep(pause).await;
+            pause = LONGEST_RETRY.min(pause * 2);
         }
-    }
-}
-
-/// The wait between attempts, which doubles.
-struct Pause(Duration);
-
-impl Pause {
-    fn new() -> Self {
-        Self(Duration::from_millis(2))
-    }
-
-    async fn take(&mut self) {
-        time::sleep(self.0).await;
-        self.0 = LONGEST_RETRY.min(self.0 * 2);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn settings(secret: &str, encrypt: bool) -> Settings {
-        let mut variables = Variables::default();
-        variables.set("SECRET", secret);
-        variables.set("ENCRYPT", encrypt);
-        Settings::new(&variables).unwrap()
-    }
-
-    #[test]
-    fn an_encrypted_notice_shows_nothing_and_opens_only_with_the_secret() {
-        let text = "10.1.2.3:4567 secret-project";
-        let sent = |encrypt| {
-            Notice::parse(text).unwrap().for_the_wire(&settings("a", encrypt)).unwrap().to_string()
-        };
-        assert_eq!(sent(false), text);
-        let wire = sent(true);
-        assert!(!wire.contains("10.1.2.3") && !wire.contains("project") && wire != sent(true));
-        let open = |secret| Notice::parse(&wire).unwrap().opened(&settings(secret, false));
-        assert_eq!(open("a").unwrap().to_string(), text);
-        assert!(open("b").err().unwrap().to_string().contains("RANKWIRE_SECRET"));
     }
 }

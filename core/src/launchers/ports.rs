@@ -16,13 +16,12 @@ use rankwire_base::{
     error::{ErrorKind, Result, error},
     os::System,
     settings::{Root, Variables, parse},
+    sockets::{self, EVERY_ADDRESS, LOOPBACK},
 };
 use serde::{Deserialize, Serialize};
-use socket2::Socket;
+use socket2::{Socket, Type};
 
-use crate::bootstrap::addresses::{
-    BACKLOG, EVERY_ADDRESS, LOOPBACK, advertised, bind_either, lock_port,
-};
+use crate::bootstrap::addresses::{BACKLOG, advertised, lock_port};
 
 /// Some PMI servers store no longer value.
 const LONGEST_ROOT: usize = 250;
@@ -119,15 +118,14 @@ impl Claim {
     /// Binding without `SO_REUSEADDR` would do too, but fails for a minute after the previous job.
     pub fn of(scope: Scope, port: u16) -> io::Result<Self> {
         let lock = (port != 0).then(|| lock_port(port)).transpose()?;
-        let socket =
-            bind_either(if scope == Scope::Host { LOOPBACK } else { EVERY_ADDRESS }, port, true)?;
-        let address = socket.local_addr()?.as_socket().ok_or(io::ErrorKind::AddrNotAvailable)?;
+        let choices = if scope == Scope::Host { LOOPBACK } else { EVERY_ADDRESS };
+        let (socket, address) = sockets::bind(choices, port, Type::STREAM, true)?;
         Ok(Self { address, socket, lock })
     }
 
     pub fn listen(&self) -> io::Result<TcpListener> {
         self.socket.listen(BACKLOG)?;
-        self.socket.set_nonblocking(true)?;
+
         Ok(self.socket.try_clone()?.into())
     }
 }

@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 use futures_util::future::{OptionFuture, join};
-use rankwire_base::error::{Cause, invalid};
+use rankwire_base::error::invalid;
 use rankwire_core::channel::{RawReceiver, RawSender};
 use rankwire_transport_api::device::{DeviceBuffer, Tenure};
 use rankwire_transport_gpu::Enqueued;
@@ -112,7 +112,7 @@ impl OnStream {
                     "the message from {} on channel {name:?} has {has} elements, and the buffer of its receive on a stream {holds}. They must be as many",
                     group.describe(from)
                 );
-                Err(group.error(Cause::new(ErrorKind::Mismatch, group.members()[from], message)))
+                Err(group.error(group.cause(ErrorKind::Mismatch, from, message)))
             });
         }
         if let Some((tx, to, _)) = send {

@@ -144,12 +144,6 @@ pub fn end_process() -> ! {
     std::process::abort()
 }
 
-/// Has `handler` called when `main` returns. `std::process::exit` ends all other threads first.
-pub fn at_exit(handler: extern "C" fn()) {
-    // SAFETY: `handler` is a function, so it lives as long as the process.
-    unsafe { libc::atexit(handler) };
-}
-
 /// Whether an exit handler can count on the other threads.
 pub fn threads_still_run() -> bool {
     RtlDllShutdownInProgress() == 0

@@ -226,13 +226,8 @@ impl Sockets {
                 {
                     Reply::ControlReply(engine.answer(ControlRequest::Inquire))
                 }
-                Request::Control { instance, question: ControlRequest::Reach(other) }
-                    if is_ours(instance) =>
-                {
-                    Reply::ControlReply(engine.probe_for_another(other).await)
-                }
                 Request::Control { instance, question } if is_ours(instance) => {
-                    Reply::ControlReply(engine.answer(question))
+                    Reply::ControlReply(engine.answer_fully(question).await)
                 }
                 Request::Link { instance, is_renewal } if is_ours(instance) => {
                     if is_renewal {
