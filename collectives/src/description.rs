@@ -186,15 +186,15 @@ fn describe_pair(pair: u64) -> String {
 /// In the operation: the call was enqueued on a stream.
 const ENQUEUED: u8 = 1 << 7;
 const CUSTOM_OPERATOR: u8 = 15;
-/// A fact holds for the group if it holds for every rank.
-const SHARED: u8 = 1 << 7;
+/// Peers can map the buffers. This fact and the next hold for the group if they hold for every rank.
+pub(crate) const SHARED: u8 = 1 << 7;
 /// Passing bytes through shared memory beats reading them in place.
-const COPIES: u8 = 1 << 4;
+pub(crate) const COPIES: u8 = 1 << 4;
 const FACTS: u8 = SHARED | COPIES;
 /// No inline payload follows, because a rank that the sender has heard of has its data on a device.
-const DEFERRED: u8 = 1 << 6;
+pub(crate) const DEFERRED: u8 = 1 << 6;
 /// Such a rank would have sent inline payload.
-const PIGGYBACKS: u8 = 1 << 5;
+pub(crate) const PIGGYBACKS: u8 = 1 << 5;
 
 impl Description {
     #[inline]
@@ -215,21 +215,6 @@ impl Description {
             reduction.operator().map_or(CUSTOM_OPERATOR, |operator| operator as u8);
     }
 
-    /// Whether peers can map the buffers. After the preflight, whether that is so for all ranks.
-    #[inline]
-    pub fn is_shared(&self) -> bool {
-        self.operator_and_facts & SHARED != 0
-    }
-
-    /// After the preflight, whether no rank would rather read in place.
-    pub fn prefers_copying(&self) -> bool {
-        self.operator_and_facts & COPIES != 0
-    }
-
-    pub fn prefer_reading(&mut self) {
-        self.set(COPIES, false);
-    }
-
     /// Takes in a peer's facts. Returns whether the two describe the same call.
     #[inline]
     pub fn merge(&mut self, mut theirs: Self) -> bool {
@@ -245,27 +230,15 @@ impl Description {
         self.merge(theirs)
     }
 
+    /// After the preflight, a fact is the group's.
     #[inline]
-    fn set(&mut self, fact: u8, holds: bool) {
+    pub fn has(&self, fact: u8) -> bool {
+        self.operator_and_facts & fact != 0
+    }
+
+    #[inline]
+    pub fn set(&mut self, fact: u8, holds: bool) {
         self.operator_and_facts = self.operator_and_facts & !fact | if holds { fact } else { 0 };
-    }
-
-    pub fn set_deferred(&mut self, is_deferred: bool) {
-        self.set(DEFERRED, is_deferred);
-    }
-
-    #[inline]
-    pub fn is_deferred(&self) -> bool {
-        self.operator_and_facts & DEFERRED != 0
-    }
-
-    #[inline]
-    pub fn set_piggybacks(&mut self, piggybacks: bool) {
-        self.set(PIGGYBACKS, piggybacks);
-    }
-
-    pub fn piggybacks(&self) -> bool {
-        self.operator_and_facts & PIGGYBACKS != 0
     }
 
     pub fn set_enqueued(&mut self) {

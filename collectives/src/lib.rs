@@ -38,7 +38,7 @@ use rankwire_core::group::{Call, Outcome};
 pub use select::Choice;
 
 use crate::{
-    description::{Description, Identity},
+    description::{COPIES, Description, Identity, SHARED},
     plan::Plan,
     select::{Facts, Task},
 };
@@ -108,8 +108,8 @@ impl Collective {
             widened,
             element,
             commutes,
-            is_shared: self.description.is_shared(),
-            prefers_copying: self.description.prefers_copying(),
+            is_shared: self.description.has(SHARED),
+            prefers_copying: self.description.has(COPIES),
         }
     }
 
@@ -120,12 +120,17 @@ impl Collective {
         facts.piggybacks().map(|choice| choice.note(self.call.group(), &facts)).is_some()
     }
 
-    /// The preflight of a payload that does not, which also tells how this rank would have it moved.
-    fn preflight_for(&mut self, task: Task, len: usize) -> impl Future<Output = Outcome> {
+    /// Tells the others how this rank would have a payload moved that does not.
+    fn state_preference(&mut self, task: Task, len: usize) {
         if self.facts(task, len, None).this_host_reads_faster() {
-            self.description.prefer_reading();
+            self.description.set(COPIES, false);
         }
-        async { self.preflight(&mut inline::Nothing).await }
+    }
+
+    /// The preflight of such a payload.
+    fn preflight_for(&mut self, task: Task, len: usize) -> impl Future<Output = Outcome> {
+        self.state_preference(task, len);
+        self.barrier()
     }
 
     /// The algorithm for such a payload.

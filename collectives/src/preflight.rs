@@ -13,7 +13,7 @@ use rankwire_transport_api::BoxFuture;
 
 use crate::{
     Collective, Outcome,
-    description::{Description, Identity},
+    description::{DEFERRED, Description, Identity, PIGGYBACKS},
     doubling::Round,
     inline::{InlinePayload, Nothing},
 };
@@ -34,8 +34,8 @@ impl Collective {
     /// Succeeds once every rank is known to have made the same call.
     #[inline]
     pub(crate) async fn preflight(&mut self, payload: &mut impl InlinePayload) -> Outcome {
-        self.description.set_piggybacks(payload.piggybacks());
-        if self.description.is_named() || self.description.is_deferred() {
+        self.description.set(PIGGYBACKS, payload.piggybacks());
+        if self.description.is_named() || self.description.has(DEFERRED) {
             return self.preflight_at_length(payload, None).await;
         }
         let rank = self.call.rank();
@@ -75,13 +75,13 @@ impl Collective {
         heard: Option<(usize, Description)>,
     ) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
-            let owed = if self.description.is_deferred() {
+            let owed = if self.description.has(DEFERRED) {
                 Some(Owed::default())
             } else {
                 self.compare(payload, heard).await?
             };
             let Some(Owed { from, has_sent }) = owed else { return Ok(()) };
-            self.description.set_deferred(false);
+            self.description.set(DEFERRED, false);
             self.meets_device = true;
             let rank = self.call.rank();
             for (index, round) in self.plan.doubling().rounds(rank).skip(from) {
@@ -100,10 +100,10 @@ impl Collective {
     ///
     /// If so, the next [`preflight`](Self::preflight) moves the inline payload alone.
     pub(crate) async fn preflight_without_payload(&mut self) -> Outcome<bool> {
-        self.description.set_deferred(true);
+        self.description.set(DEFERRED, true);
         self.compare(&mut Nothing, None).await?;
-        self.description.set_deferred(self.description.piggybacks());
-        Ok(self.description.piggybacks())
+        self.description.set(DEFERRED, self.description.has(PIGGYBACKS));
+        Ok(self.description.has(PIGGYBACKS))
     }
 
     /// The rounds, with the identity after each description, and the type's name for a mismatch.
@@ -126,7 +126,7 @@ impl Collective {
             if let Some(ranks) = sends.filter(|_| heard.is_none()) {
                 prefix[..size_of::<Description>()]
                     .copy_from_slice(bytemuck::bytes_of(&self.description));
-                let is_deferred = self.description.is_deferred();
+                let is_deferred = self.description.has(DEFERRED);
                 let bytes = if is_deferred { &[] } else { payload.outgoing(&ranks, partner) };
                 self.call.send_parts(partner, &prefix[..prefix_len], bytes).await?;
             }
@@ -141,7 +141,7 @@ impl Collective {
                 self.has_other_counts = self.description.has_other_counts(&theirs);
                 return Err(self.mismatch(partner, &theirs, identity, &name).into());
             }
-            if self.description.is_deferred() {
+            if self.description.has(DEFERRED) {
                 owed.get_or_insert(Owed { from: index, has_sent: true });
             } else {
                 self.take_payload(payload, partner, &ranks).await?;

@@ -69,7 +69,7 @@ pub(crate) enum Side {
 impl<'a> Reduction<'a> {
     #[inline]
     pub(crate) fn can_overflow(self) -> bool {
-        matches!(self, Self::Builtin(_, kernel, _) if kernel.can_overflow())
+        matches!(self, Self::Builtin(_, kernel, _) if kernel.can_overflow)
     }
 
     /// The same, which notes an overflow there.
@@ -112,7 +112,7 @@ impl<'a> Reduction<'a> {
     #[inline]
     pub(crate) fn element_size(self) -> usize {
         match self {
-            Self::Builtin(_, kernel, _) => kernel.element_size(),
+            Self::Builtin(_, kernel, _) => kernel.element_size,
             Self::Custom(function) => function.element_size(),
         }
     }
@@ -120,7 +120,7 @@ impl<'a> Reduction<'a> {
     #[inline]
     pub(crate) fn partial_size(self) -> usize {
         match self {
-            Self::Builtin(_, kernel, _) => kernel.partial_size(),
+            Self::Builtin(_, kernel, _) => kernel.partial_size,
             Self::Custom(function) => function.element_size(),
         }
     }
@@ -142,7 +142,7 @@ impl<'a> Reduction<'a> {
         assert_eq!(partials.len(), self.widened(elements.len()));
         match self {
             Self::Builtin(_, kernel, _) if self.widens() => {
-                let count = elements.len() / kernel.element_size();
+                let count = elements.len() / kernel.element_size;
                 // SAFETY: the lengths were checked, and a span never overlaps a `&mut`.
                 unsafe { kernel.widen(partials.as_mut_ptr(), elements.as_ptr(), count) }
             }
@@ -191,7 +191,7 @@ impl<'a> Reduction<'a> {
         match (self, partials) {
             (Self::Builtin(_, kernel, _), _) if kernel.needs_finish() => {
                 assert!(partials.is_some() || !self.widens());
-                let (count, len) = (out.len() / kernel.element_size(), self.widened(out.len()));
+                let (count, len) = (out.len() / kernel.element_size, self.widened(out.len()));
                 let out = out.as_mut_ptr();
                 // SAFETY: the source holds `count` partial results, and is `out` only if they are
                 // as long as elements.
@@ -213,7 +213,7 @@ impl<'a> Reduction<'a> {
             Self::Custom(_) => self.combine(out, sources.try_into().expect("two sources"), [1, 1]),
             Self::Builtin(_, kernel, _) => {
                 let (count, len, out) =
-                    (out.len() / kernel.element_size(), out.len(), out.as_mut_ptr());
+                    (out.len() / kernel.element_size, out.len(), out.as_mut_ptr());
                 let sources: SmallVec<[_; 8]> =
                     sources.iter().map(|&source| pointer(source, out, len)).collect();
                 // SAFETY: each source has the length of `out`, and is `out` or does not overlap it.

@@ -21,18 +21,6 @@ pub(crate) enum Hurry {
     Trying,
 }
 
-/// Ends a hurry, also after a panic.
-struct Restore(Hurry, usize);
-
-impl Drop for Restore {
-    #[inline]
-    fn drop(&mut self) {
-        HURRY.set(self.0);
-        // A yield meanwhile has reached no runtime, so the caller's streak goes on.
-        STREAK.set(STREAK.get().saturating_add(self.1));
-    }
-}
-
 /// Whether a wait has lasted. An impatient attempt does what a brief wait can spare: it copies aside
 /// bulk data that another future could take in place, answers requests to send, asks whether the
 /// senders are gone, and takes its group's lock to look for failures.
@@ -56,12 +44,13 @@ impl<T> Step<T> {
         if has_moved { Self::Moved } else { Self::Blocked }
     }
 
+    /// Fails a step that is blocked, if there is a `cause`.
     #[inline]
-    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Step<U> {
+    pub fn or_fail<E>(self, cause: impl FnOnce() -> Option<E>) -> Step<Result<T, E>> {
         match self {
-            Self::Done(value) => Step::Done(change(value)),
+            Self::Done(value) => Step::Done(Ok(value)),
             Self::Moved => Step::Moved,
-            Self::Blocked => Step::Blocked,
+            Self::Blocked => cause().map_or(Step::Blocked, |it| Step::Done(Err(it))),
         }
     }
 }
@@ -121,7 +110,12 @@ pub(crate) fn this_thread() -> usize {
 /// Has each wait within `poll` be in that `hurry`.
 #[inline]
 pub(crate) fn without_waiting<T>(hurry: Hurry, poll: impl FnOnce() -> T) -> T {
-    let _restore = Restore(HURRY.replace(hurry), STREAK.replace(0));
+    let (former, streak) = (HURRY.replace(hurry), STREAK.replace(0));
+    scopeguard::defer! {
+        HURRY.set(former);
+        // A yield meanwhile has reached no runtime, so the caller's streak goes on.
+        STREAK.set(STREAK.get().saturating_add(streak));
+    }
     poll()
 }
 

@@ -82,11 +82,13 @@ impl Comm {
         let mailbox = Arc::new(Mailbox::new(Service::serve(&self.group, name, options.capacity)?));
         let (mut report, outcome) = oneshot::channel();
         let running = Running { mailbox: mailbox.clone(), outcome: Some(outcome) };
-        let ending = (Ending(mailbox), self.group.begin_work(Work::Other));
+        // It is seen to however the task ends, also when its runtime drops it.
+        let mailbox = scopeguard::guard(mailbox, |mailbox| mailbox.discard());
+        let ending = (mailbox, self.group.begin_work(Work::Other));
         // Only now, so that a `close` on another thread either seals the mailbox or is seen here.
         self.group.check_open()?;
         let task = async move {
-            let serving = ending.0.0.serve(options, make);
+            let serving = ending.0.serve(options, make);
             let ended = match select(pin!(report.closed()), pin!(serving)).await {
                 Either::Left(_) => return,
                 Either::Right((ended, _)) => ended,
@@ -153,14 +155,5 @@ impl<A> Drop for Running<A> {
             // That would wake the parent's runtime.
             Err(_) => mem::forget(self.outcome.take()),
         }
-    }
-}
-
-/// Sees to the mailbox however the task ends, also when its runtime drops it.
-struct Ending(Arc<Mailbox>);
-
-impl Drop for Ending {
-    fn drop(&mut self) {
-        self.0.discard();
     }
 }

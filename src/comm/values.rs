@@ -92,11 +92,8 @@ impl Comm {
     where
         V: Serialize + DeserializeOwned + 'static,
     {
-        let prepared = self.prepare(
-            operation,
-            std::slice::from_ref(value),
-            self.check_root(root.unwrap_or(0)),
-        );
+        let checked = self.check_root(root.unwrap_or(0));
+        let prepared = self.prepare(operation, std::slice::from_ref(value), checked);
         async move {
             let (mut collective, blocks) = prepared?;
             let keeps = root.is_none_or(|root| root == collective.call().rank());
@@ -155,14 +152,11 @@ impl Comm {
     where
         V: Serialize + DeserializeOwned + 'static,
     {
-        let prepared = match self.rank() == root {
-            true => self.prepare(
-                Operation::ScatterValues,
-                values,
-                self.check_one_per_rank("values", values.len()),
-            ),
-            false => self.prepare::<V>(Operation::ScatterValues, &[], self.check_root(root)),
+        let (values, checked) = match self.rank() == root {
+            true => (values, self.check_one_per_rank("values", values.len())),
+            false => (&[][..], self.check_root(root)),
         };
+        let prepared = self.prepare(Operation::ScatterValues, values, checked);
         async move {
             let (mut collective, mut blocks) = prepared?;
             blocks.resize_with(self.size(), Encoded::default);
@@ -182,11 +176,8 @@ impl Comm {
     where
         V: Serialize + DeserializeOwned + 'static,
     {
-        let prepared = self.prepare(
-            Operation::AlltoallValues,
-            values,
-            self.check_one_per_rank("values", values.len()),
-        );
+        let checked = self.check_one_per_rank("values", values.len());
+        let prepared = self.prepare(Operation::AlltoallValues, values, checked);
         async move {
             let (mut collective, blocks) = prepared?;
             let outcome = collective.alltoall_uneven(&slices(&blocks)).await;
@@ -206,14 +197,12 @@ impl Comm {
     where
         V: Serialize + DeserializeOwned + 'static,
     {
-        let prepared = match (self.rank() == root, value) {
-            (true, Some(value)) => self.prepare(Operation::BroadcastValue, &[value], Ok(())),
-            (true, None) => Err(self.refuse(
-                Operation::BroadcastValue,
-                "the root gave `None`, and must give `Some(value)`",
-            )),
-            (false, _) => self.prepare::<V>(Operation::BroadcastValue, &[], self.check_root(root)),
+        let value = value.filter(|_| self.rank() == root);
+        let checked = match self.rank() == root && value.is_none() {
+            true => Err("the root gave `None`, and must give `Some(value)`".into()),
+            false => self.check_root(root),
         };
+        let prepared = self.prepare(Operation::BroadcastValue, value.as_slice(), checked);
         async move {
             let (mut collective, blocks) = prepared?;
             let outcome = collective.broadcast_uneven(slices(&blocks).concat(), root).await;

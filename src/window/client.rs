@@ -32,8 +32,6 @@ pub(super) struct Client {
     sending: AtomicUsize,
 }
 
-struct Sending<'a>(&'a AtomicUsize);
-
 impl Client {
     pub fn new(comm: &Comm, rank: usize) -> Result<Self> {
         Ok(Self {
@@ -135,7 +133,7 @@ impl Client {
     /// It takes its place in the order when it is called.
     fn send<'a>(&'a self, message: &'a [u8]) -> impl Future<Output = Outcome> + Send {
         self.sending.fetch_add(1, SeqCst);
-        let counted = Sending(&self.sending);
+        let counted = scopeguard::guard((), |()| _ = self.sending.fetch_sub(1, SeqCst));
         let sending = self.service.requests.send(self.rank(), message);
         async move {
             let _counted = counted;
@@ -171,11 +169,5 @@ impl Client {
         }
         destination.copy_from_slice(&reply[TAG..]);
         Ok(())
-    }
-}
-
-impl Drop for Sending<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, SeqCst);
     }
 }

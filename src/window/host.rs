@@ -56,7 +56,7 @@ impl HostMemory {
         let Some(kernel) = Kernel::builtin(fold.operator, fold.element) else {
             return Box::pin(ready(Err("the operator does not apply to the elements".to_owned())));
         };
-        let count = bytes.len() / kernel.element_size();
+        let count = bytes.len() / kernel.element_size;
         // SAFETY: both ranges hold `count` elements, and no reference covers the window's.
         self.within(offset, bytes.len(), |start| unsafe {
             kernel.fold(start, &[start, bytes.as_ptr()], count);

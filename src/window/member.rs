@@ -114,9 +114,8 @@ impl Member {
                 .await
             }
         };
-        outcome
-            .map(|()| bytemuck::pod_read_unaligned(&before))
-            .map_err(|cause| self.fail(access, *cause))
+        outcome.map_err(|cause| self.fail(access, *cause))?;
+        Ok(bytemuck::pod_read_unaligned(&before))
     }
 
     /// Ends once all that any rank began before it has taken effect. No access may be polled again.

@@ -160,12 +160,8 @@ fn margin<T: Element>(len: usize) -> Vec<T> {
 }
 
 pub fn same<T: Element>(found: &[T], expected: &[T], case: impl Debug) -> Result<()> {
-    ensure!(
-        found.len() == expected.len(),
-        "{case:?}: {} elements, not {}",
-        found.len(),
-        expected.len()
-    );
+    let (has, wants) = (found.len(), expected.len());
+    ensure!(has == wants, "{case:?}: {has} elements, not {wants}");
     if bytemuck::cast_slice::<T, u8>(found) == bytemuck::cast_slice::<T, u8>(expected) {
         return Ok(());
     }

@@ -12,7 +12,7 @@ use rankwire_transport_api::{
 
 use crate::{
     Collective, Outcome, Reduction,
-    inline::{Nothing, Total},
+    inline::Total,
     kernel::{ElementType, Operator},
 };
 
@@ -270,6 +270,6 @@ impl Collective {
     ///
     /// A future that was dropped or forgotten in between never gets here, and its peers fail or wait.
     pub(crate) async fn confirm_reads(&mut self) -> Outcome {
-        self.preflight(&mut Nothing).await
+        self.barrier().await
     }
 }

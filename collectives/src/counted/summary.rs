@@ -44,9 +44,7 @@ impl Collective {
         let balance =
             (0..if is_pairwise { size } else { 0 }).map(with_peer).fold(0, u64::wrapping_add);
         let longest = layout.read.iter().chain(&layout.written).map(Range::len).max().unwrap_or(0);
-        if self.facts(flow.task(), longest.saturating_mul(size), None).this_host_reads_faster() {
-            self.description.prefer_reading();
-        }
+        self.state_preference(flow.task(), longest.saturating_mul(size));
         let mut words = [
             balance,
             longest as u64 | if is_on_device { ON_DEVICE } else { 0 },

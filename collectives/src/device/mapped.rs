@@ -113,9 +113,7 @@ impl Collective {
             let mut identity = Scratch::new(block.min(LARGEST_INLINE));
             reduction.identity(&mut identity);
             for run in split::chunks(0..block, LARGEST_INLINE) {
-                self.checked(
-                    operands.write(run.start, &identity[..run.len()], staging, verify).await,
-                )?;
+                self.checked(operands.write(run.start, &identity[..run.len()], staging).await)?;
             }
         }
         Ok(true)

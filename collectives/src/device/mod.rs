@@ -12,7 +12,7 @@ mod staged;
 
 use rankwire_transport_api::BoxFuture;
 
-use self::operands::{Side, Staging};
+use self::operands::Side;
 use crate::{
     Algorithm, Collective, Flow, Layout, Operation, Outcome, Reduction,
     select::{Choice, LARGEST_INLINE, Task},
@@ -87,7 +87,7 @@ impl Collective {
             let facts = self.facts(Task::OnDevices, len, flow.reduction());
             let overflow = self.overflow_of(flow.reduction());
             let flow = flow.noting(overflow.as_deref());
-            let mut staging = Staging::new(self.checked(operands.lease().await)?);
+            let mut staging = self.staging_for(&operands).await?;
             self.meets_device = false;
             let mut choice = facts.choose();
             if choice.algorithm() == Algorithm::Direct

@@ -8,7 +8,7 @@ use rankwire_transport_api::{
 };
 use smallvec::SmallVec;
 
-use crate::{Layout, scratch::Scratch};
+use crate::{Collective, Layout, Outcome, scratch::Scratch};
 
 /// The buffers of a collective.
 pub struct Operands<'a> {
@@ -112,15 +112,13 @@ impl<'a> Operands<'a> {
     ) -> io::Result<()> {
         let regions = self.regions(Side::Input);
         for (number, run, offset) in self.runs(Side::Input, range) {
+            let staged = at + offset..at + offset + run.len();
             match regions[number] {
-                Region::Host(bytes) => {
-                    staging.bytes(at + offset..at + offset + run.len()).fill_from(&bytes[run])
+                Region::Host(bytes) => staging.bytes(staged).fill_from(&bytes[run]),
+                Region::Device(buffer) => {
+                    let from = buffer.range().part(run);
+                    staging.workspace().download(DeviceStream::Out, staged.start, from)?
                 }
-                Region::Device(buffer) => staging.workspace().download(
-                    DeviceStream::Out,
-                    at + offset,
-                    buffer.range().part(run),
-                )?,
             }
         }
         Ok(())
@@ -134,14 +132,13 @@ impl<'a> Operands<'a> {
         at: usize,
     ) -> io::Result<()> {
         for (number, run, offset) in self.runs(Side::Output, range) {
+            let staged = at + offset..at + offset + run.len();
             match &mut self.outputs[number] {
-                RegionMut::Host(bytes) => bytes[run.clone()]
-                    .fill_from(staging.bytes(at + offset..at + offset + run.len())),
-                RegionMut::Device(buffer) => staging.workspace().upload(
-                    DeviceStream::In,
-                    buffer.range().part(run),
-                    at + offset,
-                )?,
+                RegionMut::Host(bytes) => bytes[run].fill_from(staging.bytes(staged)),
+                RegionMut::Device(buffer) => {
+                    let to = buffer.range().part(run);
+                    staging.workspace().upload(DeviceStream::In, to, staged.start)?
+                }
             }
         }
         Ok(())
@@ -153,7 +150,6 @@ impl<'a> Operands<'a> {
         side: Side,
         range: Range<usize>,
         staging: &mut Staging,
-        verify: bool,
     ) -> io::Result<Scratch> {
         let (regions, mut copy) = (self.regions(side), Scratch::new(range.len()));
         for (number, run, offset) in self.runs(side, range) {
@@ -161,7 +157,7 @@ impl<'a> Operands<'a> {
             match regions[number] {
                 Region::Host(bytes) => to.fill_from(&bytes[run]),
                 Region::Device(buffer) => {
-                    staging.transfers(verify).read(to, buffer.range().part(run)).await?
+                    staging.transfers().read(to, buffer.range().part(run)).await?
                 }
             }
         }
@@ -174,14 +170,13 @@ impl<'a> Operands<'a> {
         start: usize,
         bytes: &[u8],
         staging: &mut Staging,
-        verify: bool,
     ) -> io::Result<()> {
         for (number, run, offset) in self.runs(Side::Output, start..start + bytes.len()) {
             let from = &bytes[offset..offset + run.len()];
             match &mut self.outputs[number] {
                 RegionMut::Host(bytes) => bytes[run].fill_from(from),
                 RegionMut::Device(buffer) => {
-                    staging.transfers(verify).write(buffer.range().part(run), from).await?
+                    staging.transfers().write(buffer.range().part(run), from).await?
                 }
             }
         }
@@ -194,16 +189,15 @@ impl<'a> Operands<'a> {
         range: Range<usize>,
         start: usize,
         staging: &mut Staging,
-        verify: bool,
     ) -> io::Result<()> {
         let from = self.on_device(Side::Input, range.clone());
         let to = self.on_device(Side::Output, start..start + range.len());
-        if let (&[(from, _)], &[(to, _)], false) = (&from[..], &to[..], verify) {
+        if let (&[(from, _)], &[(to, _)], false) = (&from[..], &to[..], staging.verify) {
             staging.workspace().copy(DeviceStream::In, to, from)?;
             return staging.finish().await;
         }
-        let bytes = self.read(Side::Input, range, staging, verify).await?;
-        self.write(start, &bytes, staging, verify).await
+        let bytes = self.read(Side::Input, range, staging).await?;
+        self.write(start, &bytes, staging).await
     }
 
     /// Fails unless that range has the same bytes as its copy in the staging memory.
@@ -214,9 +208,8 @@ impl<'a> Operands<'a> {
         staging: &mut Staging,
         at: usize,
     ) -> io::Result<()> {
-        if *self.read(side, range.clone(), staging, false).await?
-            == *staging.bytes(at..at + range.len())
-        {
+        let copy = self.read(side, range.clone(), staging).await?;
+        if *copy == *staging.bytes(at..at + range.len()) {
             return Ok(());
         }
         Err(io::Error::other(format!(
@@ -250,13 +243,17 @@ impl Cut<'_> {
 pub(super) struct Staging {
     pub device: Option<Box<dyn Workspace>>,
     plain: Scratch,
+    pub verify: bool,
+}
+
+impl Collective {
+    pub(super) async fn staging_for(&self, operands: &Operands<'_>) -> Outcome<Staging> {
+        let device = self.checked(operands.lease().await)?;
+        Ok(Staging { device, plain: Scratch::new(0), verify: self.verifies() })
+    }
 }
 
 impl Staging {
-    pub fn new(device: Option<Box<dyn Workspace>>) -> Self {
-        Self { device, plain: Scratch::new(0) }
-    }
-
     pub async fn reserve(&mut self, len: usize) -> io::Result<()> {
         match &mut self.device {
             Some(workspace) => return workspace.reserve_staging(len).await,
@@ -287,7 +284,7 @@ impl Staging {
         self.device.as_deref_mut().expect("a buffer on a device has a workspace")
     }
 
-    pub fn transfers(&mut self, verify: bool) -> Transfers<'_> {
-        Transfers { workspace: self.workspace(), verify }
+    fn transfers(&mut self) -> Transfers<'_> {
+        Transfers { verify: self.verify, workspace: self.workspace() }
     }
 }

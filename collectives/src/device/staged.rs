@@ -16,11 +16,9 @@ impl Collective {
         layout: Option<&mut Layout>,
         mut operands: Operands<'_>,
     ) -> Outcome {
-        let verify = self.verifies();
-        let mut staging = Staging::new(self.checked(operands.lease().await)?);
+        let mut staging = self.staging_for(&operands).await?;
         let all = 0..operands.size(Side::Input);
-        let mut input =
-            self.checked(operands.read(Side::Input, all, &mut staging, verify).await)?;
+        let mut input = self.checked(operands.read(Side::Input, all, &mut staging).await)?;
         let mut output = match operands.input {
             Some(_) => Scratch::new(operands.size(Side::Output)),
             None => std::mem::replace(&mut input, Scratch::new(0)),
@@ -37,7 +35,7 @@ impl Collective {
             }
             _ => self.on_host(flow, input, &mut output).await?,
         }
-        self.checked(operands.write(0, &output, &mut staging, verify).await)
+        self.checked(operands.write(0, &output, &mut staging).await)
     }
 
     /// For two ranks with little for each other. The block that a rank keeps may be long, and stays on its device.
@@ -47,17 +45,14 @@ impl Collective {
         mut operands: Operands<'_>,
     ) -> Outcome {
         let (own, other) = (self.call.rank(), 1 - self.call.rank());
-        let (verify, written) = (self.verifies(), &layout.written);
-        let staging = &mut Staging::new(self.checked(operands.lease().await)?);
-        let outgoing = self.checked(
-            operands.read(Side::Input, layout.read[other].clone(), staging, verify).await,
-        )?;
+        let Layout { read, written, .. } = layout;
+        let staging = &mut self.staging_for(&operands).await?;
+        let outgoing =
+            self.checked(operands.read(Side::Input, read[other].clone(), staging).await)?;
         let mut incoming = Scratch::new(written[other].len());
         self.preflight(&mut Swap { outgoing: &outgoing, incoming: &mut incoming }).await?;
-        self.checked(operands.write(written[other].start, &incoming, staging, verify).await)?;
-        self.checked(
-            operands.copy(layout.read[own].clone(), written[own].start, staging, verify).await,
-        )
+        self.checked(operands.write(written[other].start, &incoming, staging).await)?;
+        self.checked(operands.copy(read[own].clone(), written[own].start, staging).await)
     }
 
     /// Each stage has the same run of every block.

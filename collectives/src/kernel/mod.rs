@@ -40,9 +40,13 @@ type AnySources = unsafe fn(out: *mut u8, sources: &[*const u8], count: usize) -
 /// One operator on one element type, compiled for an instruction set that this CPU has.
 #[derive(Debug)]
 pub struct Kernel {
-    element_size: usize,
-    partial_size: usize,
-    can_overflow: bool,
+    /// The size of an element in bytes.
+    pub element_size: usize,
+    /// The size of a partial result in bytes: 4 for `f16` and `bf16`, whose partial results stay
+    /// `f32` so that they round once, and otherwise the size of an element.
+    pub partial_size: usize,
+    /// Whether it is the `Sum` or the `Prod` of integers.
+    pub can_overflow: bool,
     /// `None` where the step is a copy.
     widen: Option<OneSource>,
     /// `None` where the step is a copy.
@@ -60,25 +64,6 @@ impl Kernel {
     pub fn builtin(operator: Operator, element: ElementType) -> Option<&'static Kernel> {
         static FASTEST: LazyLock<table::Lookup> = LazyLock::new(table::fastest);
         FASTEST(operator, element)
-    }
-
-    /// The size of an element in bytes.
-    #[inline]
-    pub fn element_size(&self) -> usize {
-        self.element_size
-    }
-
-    /// The size of a partial result in bytes: 4 for `f16` and `bf16`, whose partial results stay
-    /// `f32` so that they round once, and otherwise the size of an element.
-    #[inline]
-    pub fn partial_size(&self) -> usize {
-        self.partial_size
-    }
-
-    /// Whether it is the `Sum` or the `Prod` of integers.
-    #[inline]
-    pub fn can_overflow(&self) -> bool {
-        self.can_overflow
     }
 
     /// Whether [`finish`](Self::finish) is more than a copy, as it is for the halves and for `Avg`.

@@ -16,10 +16,8 @@ impl Endpoint {
     pub(super) fn closure_of(&self, mut peer: Locked<'_>, attempt: &Attempt<'_>) -> Option<Cause> {
         let (rank, end) = (peer.rank(), self.end_of(&mut peer, attempt.is_impatient())?);
         drop(peer);
-        let panic = self
-            .panics()
-            .into_iter()
-            .find(|(origin, _)| *origin == rank && end.kind == ErrorKind::Closed);
+        let panic =
+            self.panics().into_iter().find(|it| it.0 == rank && end.kind == ErrorKind::Closed);
         Some(panic.map_or(end, |(_, cause)| cause))
     }
 
@@ -49,13 +47,12 @@ impl Endpoint {
     #[inline]
     pub(super) fn unreported_loss(&self) -> Option<Cause> {
         let failed = self.engine().failed_peers().into_iter();
-        failed.filter(|&peer| !self.is_service() && self.group.rank_of(peer).is_some()).find_map(
-            |rank| {
-                let mut peer = self.lock(rank);
-                self.end_of(&mut peer, false).filter(|_| self.is_news(rank))?;
-                peer.connection.gone().cloned()
-            },
-        )
+        let mut lost = failed.filter(|&it| !self.is_service() && self.group.rank_of(it).is_some());
+        lost.find_map(|rank| {
+            let mut peer = self.lock(rank);
+            self.end_of(&mut peer, false).filter(|_| self.is_news(rank))?;
+            peer.connection.gone().cloned()
+        })
     }
 
     /// Why nothing more will come from anyone, or a panic that has yet to be returned.
@@ -91,12 +88,8 @@ impl Endpoint {
         let mut shared = channel.lock();
         has_ended &= counts_itself || !channel.sends_to_itself.load(Relaxed);
         shared.has_ended |= has_ended;
-        has_ended.then(|| {
-            Cause::without_origin(
-                ErrorKind::Closed,
-                "every other rank has dropped its senders, or has gone".into(),
-            )
-        })
+        let message = "every other rank has dropped its senders, or has gone";
+        has_ended.then(|| Cause::without_origin(ErrorKind::Closed, message.into()))
     }
 
     /// Whether all that the senders of a sealed mailbox had completed has arrived.

@@ -96,15 +96,11 @@ impl<'a> Filling<'a> {
     /// Returns whether the room holds the message, which its sender may give up instead.
     pub async fn run(&mut self, buffer: Option<&'a dyn DeviceBuffer>) -> Result<bool, Cause> {
         let engine = self.endpoint.engine();
-        let is_adopted = self
-            .spill
-            .take()
-            .is_some_and(|it| self.room.adopt(it).map_err(|it| self.spill = Some(it)).is_ok());
+        let adoption = self.spill.take().map(|it| self.room.adopt(it));
+        let is_adopted = adoption.is_some_and(|it| it.map_err(|it| self.spill = Some(it)).is_ok());
         if !is_adopted && let Err(reason) = self.room.prepare(self.len) {
-            let message = format!(
-                "the message from {} stays queued: {reason}",
-                engine.roster().describe(self.peer)
-            );
+            let sender = engine.roster().describe(self.peer);
+            let message = format!("the message from {sender} stays queued: {reason}");
             return Err(Cause::without_origin(ErrorKind::InvalidArgument, message));
         }
         if let Some(buffer) = buffer {
@@ -144,7 +140,7 @@ impl<'a> Filling<'a> {
     fn advance(&mut self, attempt: &mut Attempt<'_>) -> Step<Result<Next, Cause>> {
         let (endpoint, sequence) = (self.endpoint, self.sequence.unwrap_or(0));
         let mut peer = endpoint.lock(self.peer);
-        let Some((Queues { receiving, .. }, _)) = peer.matching.find(endpoint.context) else {
+        let Some(receiving) = peer.matching.receiving(endpoint.context) else {
             return Step::Done(Ok(Next::Abandon));
         };
         let (Some(turn), Some(message)) =
@@ -173,7 +169,7 @@ impl<'a> Filling<'a> {
             _ => {
                 let step = Step::moved_if(self.take_frames(&mut peer, sequence, attempt));
                 drop(peer);
-                return endpoint.unless_given_up(step, &activity, Some(self.peer), false);
+                return step.or_fail(|| endpoint.why_give_up(&activity, Some(self.peer), false));
             }
         };
         turn.activity.idle_beats = 0;
@@ -223,9 +219,7 @@ impl<'a> Filling<'a> {
         });
         self.written = written;
         count_work(read);
-        if let Some((Queues { receiving, .. }, _)) =
-            peer.matching.find(context).filter(|_| read > 0)
-        {
+        if let Some(receiving) = peer.matching.receiving(context).filter(|_| read > 0) {
             if let Some(message) = receiving.messages.get(sequence) {
                 message.arrived += read;
             }
@@ -251,9 +245,7 @@ impl<'a> Filling<'a> {
         match (&mut self.spill, &mut self.device) {
             (None, Some(device)) => {
                 self.touched = self.touched.max(end);
-                let runs = fragments
-                    .iter()
-                    .map(|fragment| (fragment.offset as usize, &fragment.bytes[..]));
+                let runs = fragments.iter().map(|it| (it.offset as usize, &it.bytes[..]));
                 let outcome = Box::pin(device.write(runs.collect())).await;
                 self.check_upload(outcome)?;
             }
@@ -308,10 +300,8 @@ impl<'a> Filling<'a> {
             let from = part.offset + run.start - part.range.start;
             engine.peers.get(self.peer).note_interest();
             self.touched = self.touched.max(run.end);
-            if self
-                .host_bytes()
-                .is_none_or(|room| remote.read(from, &mut room[run.clone()]).is_err())
-            {
+            let Some(room) = self.host_bytes() else { return Ok(false) };
+            if remote.read(from, &mut room[run.clone()]).is_err() {
                 return Ok(false);
             }
             count_work(run.len());
@@ -329,11 +319,8 @@ impl<'a> Filling<'a> {
                 _ => return Ok(false),
             }
             // Once per beat, so that neither end takes a long read for a stall.
-            if receiving
-                .receives
-                .get(self.ticket)
-                .is_some_and(|turn| mem::take(&mut turn.activity.idle_beats) > 0)
-            {
+            let turn = receiving.receives.get(self.ticket);
+            if turn.is_some_and(|turn| mem::take(&mut turn.activity.idle_beats) > 0) {
                 out.notify(Kind::Read, endpoint.context, sequence, run.end as u64);
             }
         }

@@ -31,6 +31,7 @@ use std::{
     thread,
 };
 
+use derive_more::Deref;
 use rankwire_base::error::{Cause, Error, ErrorKind, Result, invalid};
 use rankwire_codec::Signature;
 
@@ -54,7 +55,7 @@ pub use crate::matching::message::Storage;
 pub const LONGEST_NAME: usize = 255;
 
 /// What the two halves share.
-struct Endpoint {
+pub struct Endpoint {
     group: Arc<Group>,
     channel: Arc<Channel>,
     context: u64,
@@ -87,6 +88,16 @@ impl Endpoint {
         })
     }
 
+    /// The channel's name.
+    pub fn name(&self) -> &str {
+        &self.channel.label.name
+    }
+
+    /// The channel's group.
+    pub fn group(&self) -> &Arc<Group> {
+        &self.group
+    }
+
     fn sender(&self) -> RawSender {
         self.senders.fetch_add(1, Relaxed);
         RawSender(self.this.upgrade().expect("an endpoint lives in its `Arc`"))
@@ -112,29 +123,22 @@ impl Endpoint {
         Step::Done(Err(self.engine().peers.closed_here()))
     }
 
-    /// Ends a wait for `peer`, or for any, at its deadline or once the group is revoked.
+    /// Why a wait for `peer`, or for any, that is blocked has to end: its deadline, or the group's revocation.
     ///
     /// An actor goes on serving, and a rank that has shrunk may go on calling it. No lock may be held.
     #[inline]
-    fn unless_given_up<T>(
+    fn why_give_up(
         &self,
-        step: Step<Result<T, Cause>>,
         activity: &Activity,
         peer: Option<usize>,
         is_send: bool,
-    ) -> Step<Result<T, Cause>> {
-        if let Step::Blocked = step
-            && self.engine().is_overdue(activity)
-        {
-            return Step::Done(Err(self.engine().waited_too_long(peer)));
+    ) -> Option<Cause> {
+        if self.engine().is_overdue(activity) {
+            return Some(self.engine().waited_too_long(peer));
         }
-        if let Step::Blocked = step
-            && let Some((cause, has_shrunk)) = self.group.communicator.revocation()
-            && (!self.is_service() || is_send && !has_shrunk && !self.channel.label.is_replies())
-        {
-            return Step::Done(Err(cause));
-        }
-        step
+        let (cause, has_shrunk) = self.group.communicator.revocation()?;
+        let is_request = is_send && !self.channel.label.is_replies();
+        (!self.is_service() || is_request && !has_shrunk).then_some(cause)
     }
 
     #[cold]
@@ -158,9 +162,11 @@ impl Endpoint {
 }
 
 /// The sending half. Dropping the last clone tells the receivers that wait on this rank.
+#[derive(Deref)]
 pub struct RawSender(Arc<Endpoint>);
 
 /// The receiving half. Dropping it throws the queued messages away, and tells their senders.
+#[derive(Deref)]
 pub struct RawReceiver(Arc<Endpoint>);
 
 fn check_name(name: &str) -> Result<()> {
@@ -185,40 +191,16 @@ pub fn open(
     Ok((endpoint.sender(), RawReceiver(endpoint)))
 }
 
-impl RawSender {
-    /// The channel's name.
-    pub fn name(&self) -> &str {
-        &self.0.channel.label.name
-    }
-
-    /// The channel's group.
-    pub fn group(&self) -> &Arc<Group> {
-        &self.0.group
-    }
-}
-
-impl RawReceiver {
-    /// The channel's name.
-    pub fn name(&self) -> &str {
-        &self.0.channel.label.name
-    }
-
-    /// The channel's group.
-    pub fn group(&self) -> &Arc<Group> {
-        &self.0.group
-    }
-}
-
 impl Clone for RawSender {
     fn clone(&self) -> Self {
-        self.0.sender()
+        self.sender()
     }
 }
 
 impl Drop for RawSender {
     fn drop(&mut self) {
         let Endpoint { group, channel, senders, .. } = &*self.0;
-        if self.0.is_service() {
+        if self.is_service() {
             return;
         }
         if thread::panicking() {
@@ -232,8 +214,8 @@ impl Drop for RawSender {
 
 impl Drop for RawReceiver {
     fn drop(&mut self) {
-        if !self.0.is_service() && self.0.receivers.fetch_sub(1, SeqCst) == 1 {
-            self.0.group.communicator.close_receiver(&self.0.channel);
+        if !self.is_service() && self.receivers.fetch_sub(1, SeqCst) == 1 {
+            self.group.communicator.close_receiver(&self.channel);
         }
     }
 }

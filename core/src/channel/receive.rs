@@ -64,7 +64,7 @@ impl RawReceiver {
         destination: impl Fn() -> D,
     ) -> Result<Option<(usize, D::Output)>> {
         let turn = || {
-            let shared = self.0.channel.lock();
+            let shared = self.channel.lock();
             (shared.next_source, shared.sources.len())
         };
         let (mut source, mut tries) = (turn().0, 1);
@@ -128,7 +128,7 @@ impl RawReceiver {
         destination: D,
         buffer: Option<Box<dyn DeviceBuffer>>,
     ) -> impl Future<Output = Result<D::Output>> + Send + use<D> {
-        self.0.receivers.fetch_add(1, Relaxed);
+        self.receivers.fetch_add(1, Relaxed);
         let open = Self(self.0.clone());
         receive(self.0.clone(), Some(from), destination, buffer, |_, message| (open, message).1)
     }
@@ -251,13 +251,9 @@ impl<E: Deref<Target = Endpoint> + Clone> Receiving<E> {
             (None, Some(ticket)) => self.search_all(ticket, attempt, room),
             (None, None) => failed(self.endpoint.engine().peers.closed_here()),
         };
+        let peer = self.posted.map(|it| it.0);
         if let Step::Blocked = step
-            && let Step::Done(Err(cause)) = self.endpoint.unless_given_up::<()>(
-                Step::Blocked,
-                &self.activity,
-                self.posted.map(|it| it.0),
-                false,
-            )
+            && let Some(cause) = self.endpoint.why_give_up(&self.activity, peer, false)
         {
             return failed(cause);
         }
@@ -275,7 +271,7 @@ impl<E: Deref<Target = Endpoint> + Clone> Receiving<E> {
     ) -> Search {
         let endpoint = &*self.endpoint;
         let mut peer = endpoint.lock(rank);
-        let Some((Queues { receiving, .. }, _)) = peer.matching.find(endpoint.context) else {
+        let Some(receiving) = peer.matching.receiving(endpoint.context) else {
             return failed(endpoint.engine().peers.closed_here());
         };
         let is_first = receiving.receives.first() == Some(ticket);
@@ -364,7 +360,7 @@ impl<E: Deref<Target = Endpoint> + Clone> Receiving<E> {
         room: &mut impl ReceiveBuffer,
     ) -> Search {
         let endpoint = &*self.endpoint;
-        let Some((Queues { receiving, .. }, _)) = peer.matching.find(endpoint.context) else {
+        let Some(receiving) = peer.matching.receiving(endpoint.context) else {
             return Step::Blocked;
         };
         if receiving.receives.front().is_some_and(|turn| turn.wildcards_before < ticket) {
@@ -377,10 +373,10 @@ impl<E: Deref<Target = Endpoint> + Clone> Receiving<E> {
         {
             step = again;
         }
-        if let (Step::Done(Found::Matched(_)), Some((queues, _))) =
-            (&step, peer.matching.find(endpoint.context))
+        if let Step::Done(Found::Matched(_)) = step
+            && let Some(receiving) = peer.matching.receiving(endpoint.context)
         {
-            queues.receiving.receives.insert(CLAIMANT, Turn::new(self.activity, 0));
+            receiving.receives.insert(CLAIMANT, Turn::new(self.activity, 0));
             self.posted = Some((peer.rank(), CLAIMANT));
         }
         step
@@ -475,16 +471,12 @@ impl Endpoint {
         room: &mut impl ReceiveBuffer,
         is_on_host: bool,
     ) -> Search {
-        let Some((Queues { receiving, .. }, _)) = peer.matching.find(self.context) else {
-            return Step::Blocked;
-        };
+        let Some(receiving) = peer.matching.receiving(self.context) else { return Step::Blocked };
         if !receiving.messages.is_empty() || receiving.lost.is_some() {
             return self.match_queued(peer, attempt, room, is_on_host);
         }
-        let is_of_our_type = receiving
-            .signature
-            .as_ref()
-            .is_some_and(|it| it.fingerprint == self.signature.fingerprint);
+        let theirs = receiving.signature.as_ref().map(|it| it.fingerprint);
+        let is_of_our_type = theirs == Some(self.signature.fingerprint);
         let (may_take, last_begun) = (is_on_host && is_of_our_type, peer.matching.last_begun);
         let whole_message = |&Arrival { ref header, remaining: len, .. }: &Arrival| {
             let is_whole = (header.context, header.kind(), header.value)
@@ -572,12 +564,8 @@ impl Endpoint {
     /// The error for a message from `peer` that the receiver's type cannot hold.
     #[cold]
     fn misfit(&self, peer: usize, reason: &str) -> Error {
-        let theirs = self
-            .lock(peer)
-            .matching
-            .queues
-            .get(&self.context)
-            .and_then(|it| it.receiving.signature.clone());
+        let theirs =
+            self.lock(peer).matching.receiving(self.context).and_then(|it| it.signature.clone());
         let theirs = theirs.map_or("a type".to_owned(), |theirs| theirs.description);
         self.failure("receive", self.mismatch(peer, &theirs, &format!(": {reason}")))
     }

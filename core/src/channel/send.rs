@@ -21,7 +21,7 @@ use crate::{
         channel::Turn,
         credit::cost,
         message::RemoteRange,
-        queues::{Answer, Queues, SendQueue},
+        queues::{Answer, SendQueue},
     },
     peer::{PeerState, locked::Locked},
 };
@@ -171,14 +171,14 @@ impl PendingSend {
             return false;
         }
         let mut peer = endpoint.lock(self.peer);
-        let is_free = |Queues { sending, .. }: &Queues| {
-            sending.is_introduced
-                && !sending.is_bounded
-                && sending.rejected.is_none()
-                && sending.sends.first() == self.ticket
+        let is_free = |it: &mut SendQueue| {
+            it.is_introduced
+                && !it.is_bounded
+                && it.rejected.is_none()
+                && it.sends.first() == self.ticket
         };
         let is_sent = self.ticket.is_some()
-            && peer.matching.queues.get(&endpoint.context).is_some_and(is_free)
+            && peer.matching.sending(endpoint.context).is_some_and(is_free)
             && send_eagerly(&mut peer, endpoint.context, bytes, bytes.len()).is_ok();
         if is_sent {
             attempt::count_work(0);
@@ -245,7 +245,7 @@ fn in_turn<'a, T: 'a>(
     endpoint.engine().wait(move |attempt| {
         let mut peer = endpoint.lock(send.peer);
         let PeerState { connection, matching } = &mut *peer;
-        let Some((Queues { sending, .. }, _)) = matching.find(endpoint.context) else {
+        let Some(sending) = matching.sending(endpoint.context) else {
             return endpoint.closed_here();
         };
         let Some(turn) = send.ticket.and_then(|ticket| sending.sends.get(ticket)) else {
@@ -261,22 +261,17 @@ fn in_turn<'a, T: 'a>(
             Step::Blocked
         };
         // The group may have been closed while the link was checked out, and the message aborted.
-        let is_queued = peer
-            .matching
-            .find(endpoint.context)
-            .is_some_and(|(it, _)| !it.sending.sends.is_empty());
-        drop(peer);
-        if is_queued {
-            endpoint.unless_given_up(step.map(Ok), &send.activity, Some(send.peer), true)
-        } else {
-            endpoint.closed_here()
+        if peer.matching.sending(endpoint.context).is_none_or(|it| it.sends.is_empty()) {
+            return endpoint.closed_here();
         }
+        drop(peer);
+        step.or_fail(|| endpoint.why_give_up(&send.activity, Some(send.peer), true))
     })
 }
 
 /// The queue of a send that is under way, which does not count as stalled.
 fn note_progress<'a>(peer: &'a mut Locked<'_>, context: u64) -> Option<&'a mut SendQueue> {
-    let sending = &mut peer.matching.queues.get_mut(&context)?.sending;
+    let sending = peer.matching.sending(context)?;
     sending.sends.front()?.activity.idle_beats = 0;
     Some(sending)
 }
@@ -403,8 +398,8 @@ fn announce(
         if may_expose && len > WHOLE_FRAME { peer.unlocked(expose).flatten() } else { None };
     let exposed = exposed.map(|key| RemoteRange { range: 0..len, key, offset: 0 });
     let part = part.or(exposed.as_ref());
-    let may_be_eager = part.is_none()
-        && peer.matching.queues.get(&context).is_some_and(|it| !it.sending.is_bounded);
+    let may_be_eager =
+        part.is_none() && peer.matching.sending(context).is_some_and(|it| !it.is_bounded);
     let announced = if !peer.connection.has_link() {
         None
     } else if may_be_eager
@@ -427,9 +422,7 @@ fn announce(
     let begun = announced
         .as_ref()
         .map(|(Announced::Eager(sequence, _) | Announced::Requested(sequence, _))| *sequence);
-    if let Some(Queues { sending, .. }) = peer.matching.queues.get_mut(&context)
-        && !sending.sends.is_empty()
-    {
+    if let Some(sending) = peer.matching.sending(context).filter(|it| !it.sends.is_empty()) {
         sending.in_flight = begun;
     } else if let Some(sequence) = begun {
         // The group was closed meanwhile, by a thread that knew nothing of this message.
@@ -444,8 +437,7 @@ fn announce(
 /// The receiver's next word on the message in flight.
 fn answer(endpoint: &Endpoint, send: PendingSend) -> impl Future<Output = Result<Answer, Cause>> {
     in_turn(endpoint, send, |peer, attempt| {
-        let queues = peer.matching.queues.get_mut(&endpoint.context);
-        match queues.and_then(|it| it.sending.answer.take()) {
+        match peer.matching.sending(endpoint.context).and_then(|it| it.answer.take()) {
             Some(answer) => {
                 note_progress(peer, endpoint.context);
                 Step::Done(answer)

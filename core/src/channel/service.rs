@@ -75,7 +75,7 @@ impl Service {
     /// Takes the name for this rank, until it is retired. The mailbox holds so many bytes, or any.
     pub fn serve(group: &Arc<Group>, name: &str, capacity: Option<usize>) -> Result<Self> {
         let mut service = Self::find(group, group.rank(), name, Deadline::default())?;
-        let (mailbox, replies) = (&service.mailbox.0.channel, &service.replies.0.channel);
+        let (mailbox, replies) = (&service.mailbox.channel, &service.replies.channel);
         let served = group.communicator.serve(mailbox, replies, capacity.unwrap_or(usize::MAX));
         service.incarnation = served.ok_or_else(|| invalid(format!(
 "this rank has already spawned an actor called {name:?} in this group, and it has not ended. \
@@ -85,13 +85,13 @@ impl Service {
 
     /// Whether no later actor has taken the name.
     fn is_current(&self) -> bool {
-        self.mailbox.0.channel.lock().incarnation == self.incarnation
+        self.mailbox.channel.lock().incarnation == self.incarnation
     }
 
     /// Before a call: forgets that the actor has stopped, since another may have its name by now.
     #[inline]
     pub fn reopen(&self) {
-        let (mailbox, replies) = (&*self.requests.0, self.replies.0.context);
+        let (mailbox, replies) = (&*self.requests.0, self.replies.context);
         if !mailbox.channel.is_refused.load(Relaxed) {
             return;
         }
@@ -134,7 +134,7 @@ impl Service {
 
     /// Fails the future requests with `cause`. The mailbox gives out the others, and then that cause.
     pub fn seal(&self, cause: &Cause) {
-        self.communicator().seal(&self.mailbox.0.channel, cause);
+        self.communicator().seal(&self.mailbox.channel, cause);
     }
 
     /// Seals the mailbox, and fails the waits for replies that were not begun. The first cause holds.
@@ -143,14 +143,14 @@ impl Service {
             return;
         }
         self.seal(cause);
-        self.replies.0.channel.lock().stop_cause.get_or_insert_with(|| cause.clone());
-        self.communicator().close_senders(&self.replies.0.channel);
+        self.replies.channel.lock().stop_cause.get_or_insert_with(|| cause.clone());
+        self.communicator().close_senders(&self.replies.channel);
     }
 
     /// Also throws away what the mailbox holds, and frees the name. Call it once.
     pub fn retire(&self, cause: &Cause) {
         self.stop_replying(cause);
-        self.communicator().retire(&self.mailbox.0.channel);
+        self.communicator().retire(&self.mailbox.channel);
     }
 
     /// On the owner, begins to send a reply. Its first eight bytes are its tag.
@@ -164,7 +164,7 @@ impl Service {
     /// That is only to make this rank call it too.
     pub fn is_revocable(&self) -> Result<bool> {
         match self.communicator().revocation() {
-            Some((cause, false)) => Err(self.requests.0.failure("ask", cause)),
+            Some((cause, false)) => Err(self.requests.failure("ask", cause)),
             revocation => Ok(revocation.is_none()),
         }
     }
@@ -173,7 +173,7 @@ impl Service {
     ///
     /// The first call takes a round trip. Later ones only look at the link.
     pub async fn catch_up(&self) -> Result<()> {
-        let (endpoint, engine) = (&*self.requests.0, self.requests.0.engine());
+        let (endpoint, engine) = (&*self.requests.0, self.requests.engine());
         let activity = engine.activity(&"tell", Location::caller(), endpoint.deadline);
         let catching_up = engine.wait(|attempt| {
             let mut peer = endpoint.lock(self.peer());
@@ -215,14 +215,14 @@ impl Service {
 
 impl Drop for Service {
     fn drop(&mut self) {
-        self.communicator().update_service(&self.mailbox.0.channel, 1, false);
+        self.communicator().update_service(&self.mailbox.channel, 1, false);
     }
 }
 
 impl Due<'_> {
     fn withdrawal(&self) -> Control {
         let Service { requests, replies, .. } = self.service;
-        Control::Withdraw { context: requests.0.context, tag: self.tag, replies: replies.0.context }
+        Control::Withdraw { context: requests.context, tag: self.tag, replies: replies.context }
     }
 
     /// The reply, whole. Such waits do not hold each other up.

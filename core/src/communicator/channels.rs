@@ -134,9 +134,7 @@ impl Communicator {
                 });
                 // The caller may have known an earlier actor of that name, and now expects nothing of it.
                 queues.receiving.is_closed = false;
-                if let Some((Queues { sending, .. }, _)) =
-                    channel.partner.and_then(|it| locked.matching.find(it))
-                {
+                if let Some(sending) = channel.partner.and_then(|it| locked.matching.sending(it)) {
                     (sending.is_closed, sending.wants_end) = (false, false);
                     (sending.is_introduced, sending.rejected) = (false, None);
                 }

@@ -1,6 +1,6 @@
 //! Explaining a channel whose name the ranks have opened a different number of times.
 
-use rankwire_base::error::{Cause, ErrorKind};
+use rankwire_base::error::Cause;
 
 use super::{Communicator, State};
 use crate::{
@@ -13,30 +13,23 @@ impl Communicator {
     pub(super) fn reopened(&self, state: &State, label: &Label) -> Option<Cause> {
         let count = state.channels.openings_of(&label.name);
         (!label.is_service() && count > label.opening + 1).then(|| {
-            let (who, number) = (self.peers.roster.describe(self.peers.rank), label.opening + 1);
-            let message = format!(
-                "{who} has dropped its end of opening number {number}, and has opened this name {}. {PAIRING}",
-                times(count)
-            );
-            Cause::new(ErrorKind::Closed, self.peers.rank, message)
-        })
+let (number, times) = (label.opening + 1, times(count));
+let what = format!("has dropped its end of opening number {number}, and has opened this name {times}. {PAIRING}");
+self.peers.closed_by(self.peers.rank, what)
+})
     }
 
     /// What this rank can tell of that by itself, once a channel has ended.
     pub fn remark_on_openings(&self, label: &Label) -> Option<String> {
         self.with(|state| {
             let own = state.channels.openings_of(&label.name);
-            let namesakes = state
-                .channels
-                .open
-                .values()
-                .filter(|it| !it.label.is_service() && it.label.name == label.name);
+            let plain = state.channels.open.values().filter(|it| !it.label.is_service());
+            let namesakes = plain.filter(|it| it.label.name == label.name);
             let ahead = namesakes.clone().filter(|it| it.label.opening >= own);
             let ahead =
                 ahead.filter_map(|it| Some((it.label.opening, *it.lock().peers.first()?))).max();
-            let is_unused = namesakes
-                .filter(|it| it.label.opening == label.opening)
-                .all(|it| it.lock().sources.is_empty());
+            let mut ours = namesakes.filter(|it| it.label.opening == label.opening);
+            let is_unused = ours.all(|it| it.lock().sources.is_empty());
             let theirs = match ahead {
                 Some((opening, peer)) => format!(
                     "{} has opened it {}",

@@ -11,7 +11,7 @@ use std::{
     sync::atomic::Ordering::Relaxed,
 };
 
-use rankwire_base::error::{Cause, ErrorKind};
+use rankwire_base::error::Cause;
 
 use super::{Communicator, Contact, State};
 use crate::{
@@ -216,9 +216,9 @@ impl Communicator {
                 return Err(cause);
             }
             if state.has_left(peer, sequence) {
-                let message = format!("{} closed the group without making this call. Every rank must make the same collective calls", self.peers.roster.describe(peer));
-                return Err(Cause::new(ErrorKind::Closed, peer, message));
-            }
+                let what = "closed the group without making this call. Every rank must make the same collective calls";
+return Err(self.peers.closed_by(peer, what));
+}
             Ok(Step::Blocked)
         })
     }

@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use rankwire_base::error::{Cause, ErrorKind};
+use rankwire_base::error::Cause;
 use rankwire_codec as codec;
 use rankwire_transport_api::{
     frame::{Kind, OVERFLOWED, WHOLE_FRAME},
@@ -336,9 +336,8 @@ impl Engine {
     }
 
     fn or_dropped(&self, cause: Option<Cause>, peer: usize, half: &str) -> Box<Cause> {
-        let who = self.roster().describe(peer);
-        let message = format!("{who} has dropped its {half}, or closed the group");
-        Box::new(cause.unwrap_or_else(|| Cause::new(ErrorKind::Closed, peer, message)))
+        let what = format_args!("has dropped its {half}, or closed the group");
+        Box::new(cause.unwrap_or_else(|| self.peers.closed_by(peer, what)))
     }
 }
 

@@ -151,12 +151,9 @@ impl Engine {
 
     pub(crate) fn on_left(&self, peer: usize) {
         self.membership.lock().ledger.left.insert(peer);
-        let message = format!(
-            "{} has left the job: it closed or dropped its last `Comm`. \
-             If it should have stayed, look at its own output for an error",
-            self.roster().describe(peer)
-        );
-        self.on_gone(peer, Cause::new(ErrorKind::Closed, peer, message));
+        let what = "has left the job: it closed or dropped its last `Comm`. \
+                    If it should have stayed, look at its own output for an error";
+        self.on_gone(peer, self.peers.closed_by(peer, what));
     }
 
     /// `evidence` says how the loss showed.

@@ -67,6 +67,16 @@ impl Matching {
         Some((self.queues.get_mut(&context)?, &mut self.out))
     }
 
+    #[inline(always)]
+    pub fn sending(&mut self, context: u64) -> Option<&mut SendQueue> {
+        Some(&mut self.queues.get_mut(&context)?.sending)
+    }
+
+    #[inline(always)]
+    pub fn receiving(&mut self, context: u64) -> Option<&mut ReceiveQueue> {
+        Some(&mut self.queues.get_mut(&context)?.receiving)
+    }
+
     #[cold]
     fn add_queues(&mut self, channel: &Arc<Channel>) {
         let mut state = channel.lock();

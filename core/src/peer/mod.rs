@@ -13,6 +13,7 @@ pub mod connection;
 pub mod locked;
 
 use std::{
+    fmt::Display,
     sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
     task::Waker,
 };
@@ -229,10 +230,11 @@ impl Peers {
         if self.owner.in_forked_child() {
             return connection::refusal_in_child();
         }
-        Cause::new(
-            ErrorKind::Closed,
-            self.rank,
-            format!("{} has closed this group", self.roster.describe(self.rank)),
-        )
+        self.closed_by(self.rank, "has closed this group")
+    }
+
+    /// Says `what` that rank has done.
+    pub fn closed_by(&self, rank: usize, what: impl Display) -> Cause {
+        Cause::new(ErrorKind::Closed, rank, format!("{} {what}", self.roster.describe(rank)))
     }
 }

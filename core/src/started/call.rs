@@ -41,9 +41,6 @@ struct Slot {
     awaiter: Option<Waker>,
 }
 
-/// Ends a call if its runtime drops it.
-struct Running(Arc<Started>);
-
 impl Started {
     /// A call that nothing has polled yet.
     pub fn new(future: BoxFuture<'static, Result<()>>) -> Arc<Self> {
@@ -134,18 +131,23 @@ impl Started {
     ) {
         let Some(future) = self.slot.lock().future.take() else { return };
         self.is_settled.store(true, Relaxed);
-        let (running, observe, mut future) =
-            (Running(self.clone()), observer(), Some(AssertUnwindSafe(future).catch_unwind()));
+        // The runtime may drop it.
+        let running = scopeguard::guard(self.clone(), |call| {
+            if !call.slot.lock().has_ended {
+                wake(call.end(Ok(Err(error(ErrorKind::Closed, "this rank has left the job")))));
+            }
+        });
+        let (observe, mut future) = (observer(), Some(AssertUnwindSafe(future).catch_unwind()));
         runtime.spawn(poll_fn(move |context| {
             observe(Event::Polled);
             let ending =
                 std::task::ready!(future.as_mut().expect("it ends once").poll_unpin(context));
             future = None;
-            let slot = running.0.end(ending);
+            let slot = running.end(ending);
             let is_awaited = slot.awaiter.is_some();
             drop(slot);
             observe(Event::Ended { is_awaited });
-            wake(running.0.slot.lock());
+            wake(running.slot.lock());
             Poll::Ready(())
         }));
     }
@@ -161,13 +163,4 @@ fn wake(mut slot: MutexGuard<'_, Slot>) {
     let awaiter = slot.awaiter.take();
     drop(slot);
     awaiter.into_iter().for_each(Waker::wake);
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let has_ended = self.0.slot.lock().has_ended;
-        if !has_ended {
-            wake(self.0.end(Ok(Err(error(ErrorKind::Closed, "this rank has left the job")))));
-        }
-    }
 }

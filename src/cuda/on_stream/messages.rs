@@ -1,7 +1,7 @@
 //! Enqueueing sends and receives. The other end may enqueue its call, or await it.
 
 use bytemuck::Pod;
-use futures_util::future::{OptionFuture, join};
+use futures_util::future::{FutureExt, OptionFuture, join};
 use rankwire_base::error::invalid;
 use rankwire_core::channel::{RawReceiver, RawSender};
 use rankwire_transport_api::device::{DeviceBuffer, Tenure};
@@ -30,11 +30,8 @@ impl OnStream {
         to: usize,
         src: &S,
     ) -> Result<()> {
-        self.transfer(
-            Some((&tx.raw, to, on_device(&S::place(src, Tenure::Enqueued))?)),
-            None,
-            size_of::<T>(),
-        )?;
+        let input = S::place(src, Tenure::Enqueued);
+        self.transfer::<T>(Some((&tx.raw, to, on_device(&input)?)), None)?;
         // cudarc notes a use of the slice here, so its other streams wait for the kernel.
         drop(S::place(src, Tenure::Enqueued));
         Ok(())
@@ -48,11 +45,8 @@ impl OnStream {
         from: usize,
         dst: &mut D,
     ) -> Result<()> {
-        self.transfer(
-            None,
-            Some((&rx.raw, from, on_device(&D::place_mut(dst, Tenure::Enqueued))?)),
-            size_of::<T>(),
-        )?;
+        let output = D::place_mut(dst, Tenure::Enqueued);
+        self.transfer::<T>(None, Some((&rx.raw, from, on_device(&output)?)))?;
         drop(D::place_mut(dst, Tenure::Enqueued));
         Ok(())
     }
@@ -71,22 +65,15 @@ impl OnStream {
         let mut place_both =
             || (S::place(src, Tenure::Enqueued), D::place_mut(dst, Tenure::Enqueued));
         let (input, output) = place_both();
-        self.transfer(
-            Some((&tx.raw, to, on_device(&input)?)),
-            Some((&rx.raw, from, on_device(&output)?)),
-            size_of::<T>(),
-        )?;
+        let (input, output) = (on_device(&input)?, on_device(&output)?);
+        self.transfer::<T>(Some((&tx.raw, to, input)), Some((&rx.raw, from, output)))?;
         drop(place_both());
         Ok(())
     }
 
     #[track_caller]
-    fn transfer(
-        &self,
-        send: Half<'_, RawSender>,
-        receive: Half<'_, RawReceiver>,
-        element: usize,
-    ) -> Result<()> {
+    fn transfer<T>(&self, send: Half<'_, RawSender>, receive: Half<'_, RawReceiver>) -> Result<()> {
+        let element = size_of::<T>();
         self.comm.group.check_process()?;
         send.map(|(tx, to, _)| tx.group().check_rank(to)).transpose()?;
         receive.map(|(rx, from, _)| rx.group().check_rank(from)).transpose()?;
@@ -120,16 +107,9 @@ impl OnStream {
             let (open, sent) = (tx.clone(), tx.send_from_device(to, last()));
             sending = Some(async move { (sent.await, open).0 });
         }
-        self.calls.start(
-            queue,
-            (&self.comm.group, &self.stream),
-            (ticket, Driven::AtOnce),
-            async {
-                let (sent, received) =
-                    join(OptionFuture::from(sending), OptionFuture::from(receiving)).await;
-                sent.into_iter().chain(received).collect()
-            },
-        );
+        let both = join(OptionFuture::from(sending), OptionFuture::from(receiving));
+        let both = both.map(|(sent, received)| sent.into_iter().chain(received).collect());
+        self.calls.start(queue, (&self.comm.group, &self.stream), (ticket, Driven::AtOnce), both);
         Ok(())
     }
 }

@@ -79,7 +79,7 @@ struct Case {
 
 impl Pair {
     fn value_size(&self, is_partial: bool) -> usize {
-        if is_partial { self.host.partial_size() } else { self.host.element_size() }
+        if is_partial { self.host.partial_size } else { self.host.element_size }
     }
 
     /// The result, and whether it has overflowed.

@@ -111,9 +111,8 @@ fn builtin_kernels_exist_for_the_documented_pairs() {
                 Operator::Sum | Operator::Prod | Operator::Min | Operator::Max => (true, false),
                 _ => (!is_float(element), false),
             };
-            let facts = Kernel::builtin(operator, element).map(|kernel| {
-                (kernel.element_size(), kernel.partial_size(), kernel.needs_finish())
-            });
+            let facts = Kernel::builtin(operator, element)
+                .map(|kernel| (kernel.element_size, kernel.partial_size, kernel.needs_finish()));
             let expected = (element.size(), partial.size(), averages || partial != element);
             assert_eq!(facts, exists.then_some(expected), "{operator:?} {element:?}");
         }
@@ -229,7 +228,7 @@ fn one_overflow_is_seen_wherever_it_is_and_nothing_else_is_taken_for_one() {
     let rng = &mut Rng::with_seed(6);
     for Case { operator, element, kernel, instruction_set } in cases() {
         let is_checked = matches!(operator, Operator::Sum | Operator::Prod) && !is_float(element);
-        assert_eq!(kernel.can_overflow(), is_checked);
+        assert_eq!(kernel.can_overflow, is_checked);
         let mut seen = [0; 2];
         for _ in 0..if is_checked { 400 } else { 10 } {
             // Numbers of any magnitude and either sign, so that about half of the products fit.

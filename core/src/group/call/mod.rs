@@ -604,7 +604,7 @@ impl Pipes {
         let Cursor { member, sent, received, .. } = self.cursors[index];
         let blocked_on = (group.members[member], sent + received);
         match group.communicator.block(self.sequence, blocked_on, attempt, can_go_on) {
-            Ok(step) => step.map(Ok),
+            Ok(step) => step.or_fail(|| None),
             Err(cause) => Step::Done(Err(cause.into())),
         }
     }

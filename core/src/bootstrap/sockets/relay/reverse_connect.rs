@@ -8,7 +8,7 @@ use tokio::{
     time::{self, Instant},
 };
 
-use super::{Errand, Relay, ReverseConnect};
+use super::{Errand, ReverseConnect};
 use crate::{
     bootstrap::{
         conversation::{Conversation, Line},
@@ -36,15 +36,6 @@ pub(in crate::bootstrap) enum Urgency {
     Link,
     /// Briefly: another rank can be asked instead.
     ControlRequest,
-}
-
-/// Withdraws a reverse connect when its caller stops waiting.
-struct Awaiting<'a>(&'a Relay, u64);
-
-impl Drop for Awaiting<'_> {
-    fn drop(&mut self) {
-        self.0.awaited.lock().remove(&self.1);
-    }
 }
 
 impl Sockets {
@@ -104,7 +95,8 @@ impl Sockets {
         let token = self.relay.last_token.fetch_add(1, Ordering::Relaxed);
         let (sender, outcome) = oneshot::channel();
         self.relay.awaited.lock().insert(token, (callee, sender));
-        let _awaiting = Awaiting(&self.relay, token);
+        // The caller may stop waiting.
+        scopeguard::defer!(self.relay.awaited.lock().remove(&token););
         let repeating = async {
             let request = ReverseConnect { caller: engine.rank(), callee, token };
             let (mut pause, mut misses) = (FIRST_PAUSE, 0);
