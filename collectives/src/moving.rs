@@ -2,13 +2,81 @@
 
 use rankwire_transport_api::copy::FillFrom;
 
-use crate::{Algorithm, Collective, Outcome, inline::Nothing, select::Task, split};
+use crate::{
+    Algorithm, Collective, Flow, Outcome, inline::Nothing, scratch::Scratch, select::Task, split,
+};
+
+/// Each block at the start of a slot of `slot` bytes, in room for so many `slots`.
+fn padded(blocks: &[&[u8]], slot: usize, slots: usize) -> Scratch {
+    let mut all = Scratch::new(slot * slots);
+    for (slot, block) in all.chunks_mut(slot).zip(blocks) {
+        slot[..block.len()].fill_from(block);
+        // What scratch memory held before must not travel.
+        slot[block.len()..].fill(0);
+    }
+    all
+}
+
+fn unpad(all: &[u8], slot: usize, blocks: &mut [&mut [u8]]) {
+    all.chunks(slot).zip(blocks).for_each(|(slot, block)| block.fill_from(&slot[..block.len()]));
+}
 
 impl Collective {
     /// Returns once every rank has called it.
     #[inline]
     pub async fn barrier(&mut self) -> Outcome {
         self.preflight(&mut Nothing).await
+    }
+
+    /// Moves blocks that the ranks have agreed on, of which none is longer than `longest`.
+    pub(crate) async fn move_blocks(
+        &mut self,
+        flow: Flow<'_>,
+        mut inputs: Vec<&[u8]>,
+        mut outputs: Vec<&mut [u8]>,
+        longest: usize,
+    ) -> Outcome {
+        let (size, len) = (self.call.size(), longest.saturating_mul(self.call.size()));
+        match flow {
+            _ if longest == 0 => Ok(()),
+            Flow::Allgather => self.allgather_blocks(inputs.pop(), &mut outputs).await,
+            Flow::ReduceScatter(reduction) => {
+                self.reduce_scatter_blocks(&inputs, outputs[0], reduction).await
+            }
+            // Short blocks travel padded, so that the root needs no link to each rank.
+            Flow::Gather(_) if self.piggybacks(Task::Gather, len, None) => {
+                let mut all = Scratch::new(longest * outputs.len());
+                self.in_preflight(flow, Some(&padded(&inputs, longest, 1)), &mut all).await?;
+                unpad(&all, longest, &mut outputs);
+                Ok(())
+            }
+            Flow::Scatter(_) if self.piggybacks(Task::Scatter, len, None) => {
+                let mut own = Scratch::new(longest);
+                self.in_preflight(flow, Some(&padded(&inputs, longest, inputs.len())), &mut own)
+                    .await?;
+                unpad(&own, longest, &mut outputs);
+                Ok(())
+            }
+            Flow::Gather(root) => {
+                outputs.resize_with(size, Default::default);
+                let algorithm = self.select(Task::Gather, len, None);
+                self.exchange(&only(size, root, inputs[0]), &mut outputs, algorithm).await
+            }
+            Flow::Scatter(root) => {
+                inputs.resize(size, &[]);
+                let algorithm = self.select(Task::Scatter, len, None);
+                self.exchange(&inputs, &mut only(size, root, &mut *outputs[0]), algorithm).await
+            }
+            _ => match self.select(Task::Alltoall, len, None) {
+                Algorithm::Bruck => {
+                    let mut all = padded(&inputs, longest, size);
+                    self.alltoall_bruck(&mut all).await?;
+                    unpad(&all, longest, &mut outputs);
+                    Ok(())
+                }
+                algorithm => self.exchange(&inputs, &mut outputs, algorithm).await,
+            },
+        }
     }
 
     /// A broadcast.
@@ -42,11 +110,7 @@ impl Collective {
     }
 
     /// Without `own`, this rank's block is in its place already.
-    pub(crate) async fn allgather_blocks(
-        &mut self,
-        own: Option<&[u8]>,
-        blocks: &mut [&mut [u8]],
-    ) -> Outcome {
+    async fn allgather_blocks(&mut self, own: Option<&[u8]>, blocks: &mut [&mut [u8]]) -> Outcome {
         let (rank, size) = self.place();
         let algorithm =
             self.select(Task::Allgather, blocks.iter().map(|block| block.len()).sum(), None);
@@ -61,30 +125,6 @@ impl Collective {
                 self.exchange(&vec![own; size], blocks, algorithm).await
             }
         }
-    }
-
-    /// `blocks` are all empty except on the root. The algorithm is chosen for `len` bytes in all.
-    pub(crate) async fn gather_blocks(
-        &mut self,
-        own: &[u8],
-        blocks: &mut [&mut [u8]],
-        root: usize,
-        len: usize,
-    ) -> Outcome {
-        let algorithm = self.select(Task::Gather, len, None);
-        self.exchange(&only(self.call.size(), root, own), blocks, algorithm).await
-    }
-
-    /// `blocks` are all empty except on the root. The algorithm is chosen for `len` bytes in all.
-    pub(crate) async fn scatter_blocks(
-        &mut self,
-        blocks: &[&[u8]],
-        own: &mut [u8],
-        root: usize,
-        len: usize,
-    ) -> Outcome {
-        let algorithm = self.select(Task::Scatter, len, None);
-        self.exchange(blocks, &mut only(self.call.size(), root, own), algorithm).await
     }
 }
 

@@ -4,12 +4,7 @@ use bytemuck::Pod;
 use rankwire_base::error::ErrorKind;
 use rankwire_transport_api::copy::FillFrom;
 
-use crate::{
-    Algorithm, Collective, Flow, Outcome,
-    inline::{Blocks, FromRoot},
-    scratch::Scratch,
-    select::Task,
-};
+use crate::{Algorithm, Collective, Flow, Outcome, inline::Blocks, scratch::Scratch, select::Task};
 
 /// Where each block starts if they follow each other, and where the last ends.
 fn starts(lens: &[usize]) -> Vec<usize> {
@@ -66,35 +61,26 @@ impl Collective {
                 starts.windows(2).map(|ends| bytemuck::pod_collect_to_vec(&all[ends[0]..ends[1]]));
             return Ok(keeps.then(|| blocks.collect()));
         }
-        let mut blocks = self.allocate_each(lens.iter().map(|&len| if keeps { len } else { 0 }))?;
-        match root {
-            Some(root) => {
-                self.gather_blocks(own, &mut as_bytes(&mut blocks), root, starts[size]).await?
-            }
-            None => self.allgather_blocks(Some(own), &mut as_bytes(&mut blocks)).await?,
-        }
+        let longest = lens.iter().copied().max().unwrap_or(0);
+        let mut blocks = self.allocate_each(lens.into_iter().filter(|_| keeps))?;
+        let flow = root.map_or(Flow::Allgather, Flow::Gather);
+        self.move_blocks(flow, vec![own], as_bytes(&mut blocks), longest).await?;
         Ok(keeps.then_some(blocks))
     }
 
-    /// This rank's one of the root's `blocks`. On the other ranks they are all empty.
+    /// This rank's one of the root's `blocks`. The other ranks have none.
     pub async fn scatter_uneven<T: Pod + Send>(
         &mut self,
         blocks: &[&[u8]],
         root: usize,
     ) -> Outcome<Vec<T>> {
-        let (rank, size) = self.place();
         let mut lens: Vec<_> = blocks.iter().map(|block| block.len()).collect();
+        lens.resize(self.call.size(), 0);
         self.on_host(Flow::Broadcast(root), None, bytemuck::cast_slice_mut(&mut lens)).await?;
-        let starts = starts(&lens);
-
-        if self.piggybacks(Task::Scatter, starts[size], None) {
-            let mut all = blocks.concat();
-            all.resize(starts[size], 0);
-            self.preflight(&mut FromRoot { bytes: &mut all, root, rank }).await?;
-            return Ok(bytemuck::pod_collect_to_vec(&all[starts[rank]..starts[rank + 1]]));
-        }
-        let mut own = self.allocate(lens[rank])?;
-        self.scatter_blocks(blocks, bytemuck::cast_slice_mut(&mut own), root, starts[size]).await?;
+        let mut own = self.allocate(lens[self.call.rank()])?;
+        let (output, longest) =
+            (bytemuck::cast_slice_mut(&mut own), lens.into_iter().max().unwrap_or(0));
+        self.move_blocks(Flow::Scatter(root), blocks.to_vec(), vec![output], longest).await?;
         Ok(own)
     }
 

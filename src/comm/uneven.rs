@@ -61,7 +61,7 @@ impl Comm {
     ) -> impl Future<Output = Result<Vec<B::Element>>> + Send {
         let (parts, checked) = match self.rank() == root {
             true => or_refusal(self.bytes_of_each(parts)),
-            false => (vec![&[][..]; self.size()], self.check_root(root)),
+            false => (Vec::new(), self.check_root(root)),
         };
         let begun = self.begin_on::<B::Element>(Operation::Scatterv, false, checked);
         run!(begun, |collective| collective.scatter_uneven(&parts, root).await)

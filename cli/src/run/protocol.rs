@@ -36,14 +36,15 @@ pub enum Request {
     },
     /// Bytes for the rank that reads. More follow only after [`Event::InputTaken`].
     Input(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// There are no more.
     EndOfInput,
     /// An [`Output`] of this length has left the launcher's memory.
-    Printed {
-        length: usize,
-    },
+    Printed { length: usize },
+    /// The last [`Event::Trace`] has been written.
     TraceTaken,
     /// Freeze the ranks, and answer with [`Event::Paused`].
     Pause,
+    /// Let them go on.
     Resume,
     /// Pass this signal on to the ranks.
     Signal {
@@ -51,28 +52,15 @@ pub enum Request {
         signal: i32,
     },
     /// Send SIGINT to this rank's debugger alone.
-    Interrupt {
-        rank: usize,
-    },
+    Interrupt { rank: usize },
     /// This rank has ended, having joined that many jobs. Nobody can join another.
-    Absent {
-        rank: usize,
-        joins: usize,
-    },
+    Absent { rank: usize, joins: usize },
     /// As in [`Event::Held`], from any host.
-    Held {
-        rank: usize,
-        is_held: bool,
-    },
+    Held { rank: usize, is_held: bool },
     /// Start a newcomer in the place of this rank. `root` names live members.
-    Replace {
-        rank: usize,
-        root: String,
-    },
+    Replace { rank: usize, root: String },
     /// Kill what runs in the place of this rank.
-    Kill {
-        rank: usize,
-    },
+    Kill { rank: usize },
     /// Every rank has ended, so what they have left running has the grace period from now.
     Conclude,
     /// End the ranks, starting with this signal.
@@ -95,30 +83,21 @@ pub enum Event {
     Started,
     /// A line for the user.
     Notice(String),
+    /// What a rank has written.
     Output(Output),
     /// The rank has read this much of the last [`Request::Input`].
-    InputTaken {
-        length: usize,
-        wants_more: bool,
-    },
+    InputTaken { length: usize, wants_more: bool },
+    /// This host's ranks are frozen.
     Paused,
     /// A debugger has stopped this rank, or has let it go on.
-    Held {
-        rank: usize,
-        is_held: bool,
-    },
+    Held { rank: usize, is_held: bool },
     /// The process in the place of `rank` has joined the job as `world_rank`, and takes newcomers at `address`.
-    Listens {
-        rank: usize,
-        world_rank: usize,
-        address: String,
-    },
+    Listens { rank: usize, world_rank: usize, address: String },
     /// The job goes on without this world rank.
-    Dropped {
-        world_rank: usize,
-    },
+    Dropped { world_rank: usize },
     /// No process is left on this host, only output.
     Draining,
+    /// A rank has ended.
     Exited(Exit),
     /// The agent cannot go on, for this reason, and is ending its ranks.
     Failed(String),

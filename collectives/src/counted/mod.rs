@@ -10,31 +10,15 @@ use std::ops::Range;
 use rankwire_transport_api::copy::FillFrom;
 
 use crate::{
-    Algorithm, Collective, Flow, Layout, Operands, Outcome,
+    Collective, Flow, Layout, Operands, Outcome,
     description::pair_of_counts,
     inline::{Blocks, Swap},
-    scratch::Scratch,
     select::Task,
     split,
 };
 
 fn total(blocks: &[Range<usize>]) -> usize {
     blocks.last().map_or(0, |last| last.end)
-}
-
-/// Each block at the start of a slot of `slot` bytes, in room for so many `slots`.
-fn padded(blocks: &[&[u8]], slot: usize, slots: usize) -> Scratch {
-    let mut all = Scratch::new(slot * slots);
-    for (slot, block) in all.chunks_mut(slot).zip(blocks) {
-        slot[..block.len()].fill_from(block);
-        // What scratch memory held before must not travel.
-        slot[block.len()..].fill(0);
-    }
-    all
-}
-
-fn unpad(all: &[u8], slot: usize, blocks: &mut [&mut [u8]]) {
-    all.chunks(slot).zip(blocks).for_each(|(slot, block)| block.fill_from(&slot[..block.len()]));
 }
 
 impl Collective {
@@ -129,54 +113,5 @@ impl Collective {
             }
             cause
         })
-    }
-
-    /// Moves blocks that the ranks have agreed on, of which none is longer than `longest`.
-    pub(crate) async fn move_blocks(
-        &mut self,
-        flow: Flow<'_>,
-        mut inputs: Vec<&[u8]>,
-        mut outputs: Vec<&mut [u8]>,
-        longest: usize,
-    ) -> Outcome {
-        let (size, len) = (self.call.size(), longest.saturating_mul(self.call.size()));
-        match flow {
-            _ if longest == 0 => Ok(()),
-            Flow::Allgather => self.allgather_blocks(inputs.pop(), &mut outputs).await,
-            Flow::ReduceScatter(reduction) => {
-                self.reduce_scatter_blocks(&inputs, outputs[0], reduction).await
-            }
-            // Short blocks travel padded, so that the root needs no link to each rank.
-            Flow::Gather(_) if self.piggybacks(Task::Gather, len, None) => {
-                let mut all = Scratch::new(longest * outputs.len());
-                self.in_preflight(flow, Some(&padded(&inputs, longest, 1)), &mut all).await?;
-                unpad(&all, longest, &mut outputs);
-                Ok(())
-            }
-            Flow::Scatter(_) if self.piggybacks(Task::Scatter, len, None) => {
-                let mut own = Scratch::new(longest);
-                self.in_preflight(flow, Some(&padded(&inputs, longest, inputs.len())), &mut own)
-                    .await?;
-                unpad(&own, longest, &mut outputs);
-                Ok(())
-            }
-            Flow::Gather(root) => {
-                outputs.resize_with(size, Default::default);
-                self.gather_blocks(inputs[0], &mut outputs, root, len).await
-            }
-            Flow::Scatter(root) => {
-                inputs.resize(size, &[]);
-                self.scatter_blocks(&inputs, outputs[0], root, len).await
-            }
-            _ => match self.select(Task::Alltoall, len, None) {
-                Algorithm::Bruck => {
-                    let mut all = padded(&inputs, longest, size);
-                    self.alltoall_bruck(&mut all).await?;
-                    unpad(&all, longest, &mut outputs);
-                    Ok(())
-                }
-                algorithm => self.exchange(&inputs, &mut outputs, algorithm).await,
-            },
-        }
     }
 }

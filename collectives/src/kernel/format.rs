@@ -2,15 +2,18 @@
 
 use super::arithmetic::Number;
 
+/// How many values are converted at a time.
+pub(super) const VECTOR: usize = 8;
+
 /// The conversions that an instruction set may have instructions for. The CPU must have that set.
 pub(super) trait Conversions {
     #[inline(always)]
-    unsafe fn widen_f16<const N: usize>(halves: [u16; N]) -> [f32; N] {
+    unsafe fn widen_f16(halves: [u16; VECTOR]) -> [f32; VECTOR] {
         map_lanes(halves, f16_to_f32)
     }
 
     #[inline(always)]
-    unsafe fn narrow_f16<const N: usize>(floats: [f32; N]) -> [u16; N] {
+    unsafe fn narrow_f16(floats: [f32; VECTOR]) -> [u16; VECTOR] {
         map_lanes(floats, f32_to_f16)
     }
 }
@@ -62,13 +65,13 @@ impl Format for F16 {
     #[inline(always)]
     unsafe fn widen<I: Conversions, const N: usize>(stored: [u16; N]) -> [f32; N] {
         // SAFETY: the caller vouches for the instruction set.
-        unsafe { I::widen_f16(stored) }
+        unsafe { map_vectors(stored, I::widen_f16, f16_to_f32) }
     }
 
     #[inline(always)]
     unsafe fn narrow<I: Conversions, const N: usize>(partials: [f32; N]) -> [u16; N] {
         // SAFETY: the caller vouches for the instruction set.
-        unsafe { I::narrow_f16(partials) }
+        unsafe { map_vectors(partials, I::narrow_f16, f32_to_f16) }
     }
 }
 
@@ -98,6 +101,25 @@ pub(super) fn map_lanes<T: Copy, U: Copy + Default, const N: usize>(
     let mut converted = [U::default(); N];
     for lane in 0..N {
         converted[lane] = convert(lanes[lane]);
+    }
+    converted
+}
+
+/// Converts the whole vectors with `vector`, which must be safe to call, and the rest with `lane`.
+#[inline(always)]
+unsafe fn map_vectors<T: Copy, U: Copy + Default, const N: usize>(
+    lanes: [T; N],
+    vector: unsafe fn([T; VECTOR]) -> [U; VECTOR],
+    lane: impl Fn(T) -> U,
+) -> [U; N] {
+    let mut converted = [U::default(); N];
+    let ((vectors, rest), (sources, source_rest)) = (converted.as_chunks_mut(), lanes.as_chunks());
+    for (to, &from) in vectors.iter_mut().zip(sources) {
+        // SAFETY: the caller vouches for it.
+        *to = unsafe { vector(from) };
+    }
+    for (to, &from) in rest.iter_mut().zip(source_rest) {
+        *to = lane(from);
     }
     converted
 }

@@ -44,17 +44,12 @@ pub(super) struct Placement {
 /// How the other ranks learn where rank 0 listens.
 #[derive(Debug, PartialEq)]
 pub(super) enum Meeting {
-    TorchStore {
-        host: String,
-        port: u16,
-    },
+    /// Through torchrun's store.
+    TorchStore { host: String, port: u16 },
+    /// Through the server at `PMI_FD`.
     Pmi,
     /// The ranks agree on a host and a `name`. The one that `keeps` the discovery listener runs there.
-    DiscoveryListener {
-        host: String,
-        name: String,
-        keeps: bool,
-    },
+    DiscoveryListener { host: String, name: String, keeps: bool },
     /// The launcher names the `host:port`.
     At(String),
     /// Why not, and the remedy.

@@ -17,6 +17,7 @@ use rankwire_base::error::{ErrorKind, Result, error};
 use rankwire_transport_api::BoxFuture;
 use tokio::runtime::Handle;
 
+use super::StartedCalls;
 use crate::attempt::{self, Hurry};
 
 /// What a call has returned, or its panic.
@@ -120,14 +121,14 @@ impl Started {
 
     /// Has `runtime` see it through, unless it is being polled or is settled.
     pub fn run_on(self: &Arc<Self>, runtime: &Handle) {
-        self.run_observed(runtime, || Box::new(|_| {}));
+        self.run_counted(runtime, None);
     }
 
-    /// Likewise. The observer is made if the runtime gets the call, and is told of each poll.
-    pub(super) fn run_observed(
+    /// Likewise. If the runtime gets the call, that counts among the long collectives that `calls` has adopted.
+    pub(super) fn run_counted(
         self: &Arc<Self>,
         runtime: &Handle,
-        observer: impl FnOnce() -> Box<dyn Fn(Event) + Send>,
+        calls: Option<Arc<StartedCalls>>,
     ) {
         let Some(future) = self.slot.lock().future.take() else { return };
         self.is_settled.store(true, Relaxed);
@@ -137,26 +138,28 @@ impl Started {
                 wake(call.end(Ok(Err(error(ErrorKind::Closed, "this rank has left the job")))));
             }
         });
-        let (observe, mut future) = (observer(), Some(AssertUnwindSafe(future).catch_unwind()));
+        let mut future = Some(AssertUnwindSafe(future).catch_unwind());
+        if let Some(calls) = &calls {
+            calls.adopted.fetch_add(1, Relaxed);
+            calls.is_working.store(true, Relaxed);
+        }
         runtime.spawn(poll_fn(move |context| {
-            observe(Event::Polled);
+            calls.iter().for_each(|calls| calls.is_working.store(true, Relaxed));
             let ending =
                 std::task::ready!(future.as_mut().expect("it ends once").poll_unpin(context));
             future = None;
-            let slot = running.end(ending);
-            let is_awaited = slot.awaiter.is_some();
-            drop(slot);
-            observe(Event::Ended { is_awaited });
+            let is_awaited = running.end(ending).awaiter.is_some();
+            // A task that has waited for this one drives the next itself.
+            if let Some(calls) = &calls
+                && calls.adopted.fetch_sub(1, Relaxed) == 1
+                && !is_awaited
+            {
+                calls.hand_over();
+            }
             wake(running.slot.lock());
             Poll::Ready(())
         }));
     }
-}
-
-/// What becomes of a call on a runtime.
-pub(super) enum Event {
-    Polled,
-    Ended { is_awaited: bool },
 }
 
 fn wake(mut slot: MutexGuard<'_, Slot>) {

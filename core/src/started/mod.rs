@@ -21,7 +21,6 @@ use std::{
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use self::call::Event;
 use crate::chores::{Chore, Chores};
 
 pub use self::call::{Ending, Started};
@@ -127,23 +126,8 @@ impl StartedCalls {
 
     /// Has the progress thread see a call through.
     pub fn adopt(self: &Arc<Self>, call: &Arc<Started>) {
-        if !call.is_long_collective.load(Relaxed) {
-            return call.run_on(&self.runtime);
-        }
-        call.run_observed(&self.runtime, || {
-            self.adopted.fetch_add(1, Relaxed);
-            self.is_working.store(true, Relaxed);
-            let calls = self.clone();
-            Box::new(move |event| match event {
-                Event::Polled => calls.is_working.store(true, Relaxed),
-                // A task that has waited for this one drives the next itself.
-                Event::Ended { is_awaited } => {
-                    if calls.adopted.fetch_sub(1, Relaxed) == 1 && !is_awaited {
-                        calls.hand_over();
-                    }
-                }
-            })
-        });
+        let counts = call.is_long_collective.load(Relaxed);
+        call.run_counted(&self.runtime, counts.then(|| self.clone()));
     }
 
     fn is_at_work(&self) -> bool {
