@@ -173,12 +173,8 @@ impl<T: Numeric> Operator<T> for Op {}
 impl<T: Numeric> sealed::Reduces<T> for Op {
     #[inline]
     fn element() -> Element {
-        Element::compound(
-            T::RANKWIRE_ELEMENT,
-            T::RANKWIRE_IS_COMPLEX,
-            T::RANKWIRE_LEN,
-            type_name::<T>(),
-        )
+        let name = type_name::<T>();
+        Element::compound(T::RANKWIRE_ELEMENT, T::RANKWIRE_IS_COMPLEX, T::RANKWIRE_LEN, name)
     }
 
     #[inline]

@@ -135,13 +135,8 @@ impl Collective {
             _ => {
                 let [read, written] = flow.blocks(self.place());
                 let inputs = (0..read).map(|index| &input[index * block..][..block]).collect();
-                self.move_blocks(
-                    flow,
-                    inputs,
-                    split::slices(output, (0..written).map(|_| block)),
-                    block,
-                )
-                .await
+                let outputs = split::slices(output, (0..written).map(|_| block));
+                self.move_blocks(flow, inputs, outputs, block).await
             }
         }
     }

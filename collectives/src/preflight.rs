@@ -9,7 +9,7 @@
 use std::ops::Range;
 
 use rankwire_base::error::{Cause, ErrorKind};
-use rankwire_transport_api::BoxFuture;
+use rankwire_transport_api::{BoxFuture, span::Span};
 
 use crate::{
     Collective, Outcome,
@@ -54,11 +54,8 @@ impl Collective {
                     differing.is_none()
                 };
                 let incoming = payload.incoming(&ranks);
-                self.call
-                    .visit_after(partner, accept, incoming, |offset, bytes| {
-                        payload.absorb(&ranks, offset, bytes)
-                    })
-                    .await?;
+                let absorb = |offset, bytes: Span<'_>| payload.absorb(&ranks, offset, bytes);
+                self.call.visit_after(partner, accept, incoming, absorb).await?;
                 if let Some(theirs) = differing {
                     return self.preflight_at_length(payload, Some((index, theirs))).await;
                 }
@@ -185,11 +182,9 @@ impl Collective {
         their_type: &[u8],
     ) -> Cause {
         let their_type = String::from_utf8_lossy(their_type);
-        let (what, [our_value, their_value]) = self.description.difference(
-            theirs,
-            [self.identity, identity],
-            [self.type_name, their_type.trim_end()],
-        );
+        let names = [self.type_name, their_type.trim_end()];
+        let (what, [our_value, their_value]) =
+            self.description.difference(theirs, [self.identity, identity], names);
         let group = self.call.group();
         let message = format!(
             "the ranks disagree on the {what} of the group's collective number {}: {} has {our_value} \

@@ -30,11 +30,6 @@ pub(crate) struct Activity {
 }
 
 impl Activity {
-    #[inline]
-    pub fn new(operation: Name, site: Site) -> Self {
-        Self { operation, site, idle_beats: 0, expires: 0 }
-    }
-
     /// How many beats before `now` its deadline has passed, if it has.
     #[inline]
     pub fn overdue_by(&self, now: u32) -> Option<u32> {

@@ -65,10 +65,8 @@ impl Lifeline {
             } else {
                 format!("joining {size} {port}")
             };
-            os::tell(
-                &stream,
-                format!("key {name} {}\nrank {rank}\n{purpose}\n", std::process::id()),
-            );
+            let process = std::process::id();
+            os::tell(&stream, format!("key {name} {process}\nrank {rank}\n{purpose}\n"));
             stream.set_nonblocking(true)?;
             let (watched, heard) = (stream.try_clone()?, Arc::<Heard>::default());
             [&stream, &watched].into_iter().for_each(fork::close_in_children);

@@ -9,7 +9,6 @@ use super::{Checked, Comm, run};
 use crate::{
     Data, DataMut, Pending, Result,
     data::{Placed, source, target},
-    message::no_empty_elements,
     op::sealed::Reduces,
     pending::lend,
     place::Extent,
@@ -30,10 +29,8 @@ pub(super) fn used<'a, O>(
     dst: RegionMut<'a>,
 ) -> (Region<'a>, RegionMut<'a>) {
     let [reads, writes] = pattern.uses(rank);
-    (
-        if reads { src } else { Region::Host(&[]) },
-        if writes { dst } else { RegionMut::Host(&mut []) },
-    )
+    let src = if reads { src } else { Region::Host(&[]) };
+    (src, if writes { dst } else { RegionMut::Host(&mut []) })
 }
 
 #[inline(always)]
@@ -57,18 +54,24 @@ impl Comm {
         pattern: &Pattern<O>,
         [src, dst]: [Extent<'_>; 2],
     ) -> Result<Collective> {
-        let checked = no_empty_elements::<T>().and(pattern.operator().map_or(Ok(()), O::check));
-        let shared = match *pattern {
+        let checked = self.check_buffers::<T, O>(pattern, src, dst);
+        let shared = self.is_shared(pattern, src, dst);
+        self.begin_reduction(operation, pattern.operator(), shared, checked)
+    }
+
+    /// Whether the peers can map what they would read here.
+    #[inline(always)]
+    pub(super) fn is_shared<O>(
+        &self,
+        pattern: &Pattern<O>,
+        src: Extent<'_>,
+        dst: Extent<'_>,
+    ) -> bool {
+        match *pattern {
             Pattern::Allreduce(_) => src.is_shared() && dst.is_shared(),
             Pattern::Broadcast(root) | Pattern::Scatter(root) if root != self.rank() => true,
             _ => src.is_shared(),
-        };
-        self.begin(
-            operation,
-            O::element(),
-            shared,
-            checked.and(self.check_buffers::<T, O>(pattern, src, dst)),
-        )
+        }
     }
 
     #[inline(always)]

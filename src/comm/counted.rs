@@ -1,7 +1,7 @@
 //! The collectives that put blocks of different lengths in the caller's memory.
 
 use bytemuck::Pod;
-use rankwire_collectives::{Collective, Flow, Layout, Operands, Operation};
+use rankwire_collectives::{Collective, Flow, Layout, Operands, Operation, Pattern};
 use rankwire_core::group::{Outcome, Work};
 use rankwire_transport_api::device::{Region, RegionMut};
 
@@ -13,6 +13,7 @@ use super::{
 use crate::{
     Data, DataMut, Operator, Pending, Result,
     data::{Placed, source, target},
+    op::sealed::Reduces,
     pending::lend,
     place::Extent,
 };
@@ -157,17 +158,7 @@ impl Comm {
         dst: &mut (impl DataMut<Element = T> + ?Sized),
         counts: &[usize],
     ) -> impl Future<Output = Result<()>> + Send {
-        let (src, mut dst) = (source(src), target(dst));
-        let checked = self
-            .check_counts::<T>(("dst", dst.extent()), ("counts", counts))
-            .and(self.check_own::<T>(("src", src.extent()), counts));
-        let begun =
-            self.begin_on::<T>(Operation::AllgathervInto, src.extent().is_shared(), checked);
-        run!(begun, |collective| {
-            let layout = Layout::new(&[src.extent().count::<T>()], counts, size_of::<T>())
-                .agreeing_on(counts);
-            counted(collective, Flow::Allgather, layout, src.region(), dst.region()).await
-        })
+        self.with_counts(Operation::AllgathervInto, Flow::Allgather, src, dst, counts)
     }
 
     /// An [`allgather`](Self::allgather) of equal blocks, of which this rank's is in its place in `buf` already.
@@ -208,39 +199,38 @@ impl Comm {
         counts: &[usize],
         op: impl Operator<T>,
     ) -> impl Future<Output = Result<()>> + Send {
-        let (src, mut dst) = (source(src), target(dst));
-        let checked = self
-            .check_counts::<T>(("src", src.extent()), ("counts", counts))
-            .and(self.check_own::<T>(("dst", dst.extent()), counts));
-        let begun =
-            self.begin_reduction(Operation::ReduceScatterv, &op, src.extent().is_shared(), checked);
-        run!(begun, |collective| {
-            let layout = Layout::new(counts, &[dst.extent().count::<T>()], size_of::<T>())
-                .agreeing_on(counts);
-            counted(
-                collective,
-                Flow::ReduceScatter(accepted(&op)),
-                layout,
-                src.region(),
-                dst.region(),
-            )
-            .await
-        })
+        self.with_counts(Operation::ReduceScatterv, Pattern::ReduceScatter(op), src, dst, counts)
     }
 
-    /// Checks the `root`, there the buffer with `all` blocks, and everywhere the rank's `own`.
-    fn check_rooted_counts<T>(
+    /// A call with one buffer of all blocks, which has those `counts`, and one of this rank's own.
+    #[track_caller]
+    #[inline(always)]
+    fn with_counts<T: Pod, O: Reduces<T>>(
         &self,
-        root: usize,
-        all: (&str, Extent<'_>),
-        own: (&str, Extent<'_>),
+        operation: Operation,
+        pattern: Pattern<O>,
+        src: &(impl Data<Element = T> + ?Sized),
+        dst: &mut (impl DataMut<Element = T> + ?Sized),
         counts: &[usize],
-    ) -> Checked {
-        match self.rank() == root {
-            true => self.check_counts::<T>(all, ("counts", counts))?,
-            false => self.check_root(root)?,
-        }
-        self.check_own::<T>(own, counts)
+    ) -> impl Future<Output = Result<()>> + Send {
+        let (src, mut dst) = (source(src), target(dst));
+        let gathers = matches!(pattern, Pattern::Allgather | Pattern::Gather(_));
+        let (input, output) = (("src", src.extent()), ("dst", dst.extent()));
+        let (all, own) = if gathers { (output, input) } else { (input, output) };
+        let (checked, of_all) = match pattern {
+            Pattern::Gather(root) | Pattern::Scatter(root) if root != self.rank() => {
+                (self.check_root(root), &[][..])
+            }
+            _ => (self.check_counts::<T>(all, ("counts", counts)), counts),
+        };
+        let checked = checked.and(self.check_own::<T>(own, counts));
+        let (shared, count) = (self.is_shared(&pattern, input.1, output.1), own.1.count::<T>());
+        run!(self.begin_reduction(operation, pattern.operator(), shared, checked), |collective| {
+            let (read, written) =
+                if gathers { (&[count][..], of_all) } else { (of_all, &[count][..]) };
+            let layout = Layout::new(read, written, size_of::<T>()).agreeing_on(counts);
+            counted(collective, pattern.map(accepted), layout, src.region(), dst.region()).await
+        })
     }
 
     /// Fills the `root`'s `dst` with all ranks' `src`. Rank `r`'s has `counts[r]` elements.
@@ -256,16 +246,7 @@ impl Comm {
         counts: &[usize],
         root: usize,
     ) -> impl Future<Output = Result<()>> + Send {
-        let (src, mut dst, is_root) = (source(src), target(dst), self.rank() == root);
-        let (all, own) = (("dst", dst.extent()), ("src", src.extent()));
-        let checked = self.check_rooted_counts::<T>(root, all, own, counts);
-        let begun = self.begin_on::<T>(Operation::GathervInto, src.extent().is_shared(), checked);
-        run!(begun, |collective| {
-            let written = if is_root { counts } else { &[] };
-            let layout = Layout::new(&[src.extent().count::<T>()], written, size_of::<T>())
-                .agreeing_on(counts);
-            counted(collective, Flow::Gather(root), layout, src.region(), dst.region()).await
-        })
+        self.with_counts(Operation::GathervInto, Flow::Gather(root), src, dst, counts)
     }
 
     /// Fills rank `r`'s `dst` with block `r` of the `root`'s `src`, which has `counts[r]` elements.
@@ -281,15 +262,6 @@ impl Comm {
         dst: &mut (impl DataMut<Element = T> + ?Sized),
         root: usize,
     ) -> impl Future<Output = Result<()>> + Send {
-        let (src, mut dst, is_root) = (source(src), target(dst), self.rank() == root);
-        let (all, own) = (("src", src.extent()), ("dst", dst.extent()));
-        let checked = self.check_rooted_counts::<T>(root, all, own, counts);
-        let shared = !is_root || src.extent().is_shared();
-        run!(self.begin_on::<T>(Operation::ScattervInto, shared, checked), |collective| {
-            let read = if is_root { counts } else { &[] };
-            let layout =
-                Layout::new(read, &[dst.extent().count::<T>()], size_of::<T>()).agreeing_on(counts);
-            counted(collective, Flow::Scatter(root), layout, src.region(), dst.region()).await
-        })
+        self.with_counts(Operation::ScattervInto, Flow::Scatter(root), src, dst, counts)
     }
 }

@@ -9,6 +9,7 @@ use crate::{
     Data, DataMut, Operator, Pending, Result,
     data::target,
     message::no_empty_elements,
+    op::sealed::Reduces,
     place::{Locate, Target},
 };
 
@@ -17,14 +18,14 @@ use crate::{
 impl Comm {
     #[track_caller]
     #[inline(always)]
-    pub(super) fn begin_reduction<T: Pod, O: Operator<T>>(
+    pub(super) fn begin_reduction<T: Pod, O: Reduces<T>>(
         &self,
         operation: Operation,
-        op: &O,
+        op: Option<&O>,
         shared: bool,
         checked: Checked,
     ) -> Result<Collective> {
-        let checked = no_empty_elements::<T>().and(O::check(op)).and(checked);
+        let checked = no_empty_elements::<T>().and(op.map_or(Ok(()), O::check)).and(checked);
         self.begin(operation, O::element(), shared, checked)
     }
 
@@ -49,7 +50,7 @@ impl Comm {
     ) -> impl Future<Output = Result<()>> + Send {
         let buf = target(buf);
         let (shared, checked) = (buf.extent().is_shared(), buf.extent().check());
-        run!(self.begin_reduction(Operation::Allreduce, &op, shared, checked), |collective| {
+        run!(self.begin_reduction(Operation::Allreduce, Some(&op), shared, checked), |collective| {
             let reduction = accepted(&op);
             match buf.place.device().map(RegionMut::Device) {
                 None => {
@@ -98,7 +99,7 @@ impl Comm {
         let mut parts: Vec<_> = bufs.iter_mut().map(target).collect();
         let shared = parts.iter().all(|part| part.extent().is_shared());
         let checked = parts.iter().try_for_each(|part| part.extent().check());
-        let begun = self.begin_reduction(Operation::AllreduceMany, &op, shared, checked);
+        let begun = self.begin_reduction(Operation::AllreduceMany, Some(&op), shared, checked);
         run!(begun, |collective| if parts.iter().any(|it| it.place.device().is_some()) {
             let operands = Operands::in_place(parts.iter_mut().map(Target::region).collect());
             collective.on_device(Flow::Allreduce(accepted(&op)), operands).await

@@ -3,10 +3,11 @@
 use std::cmp::Ordering;
 
 use bytemuck::Pod;
+use futures_util::TryFutureExt;
 use rankwire_collectives::{Buffers, Custom, Flow, Operation, Reduction};
 
 use super::{Comm, buffers::accepted, run};
-use crate::{Max, Min, Number, Op, Operator, Result};
+use crate::{Max, Min, Number, Operator, Result};
 
 /// The bytes of a number of any type, and a rank.
 type Located = [u128; 2];
@@ -25,10 +26,21 @@ impl Comm {
     #[inline(always)]
     pub fn allreduce_value<T: Pod + Send + Sync>(
         &self,
+        value: T,
+        op: impl Operator<T>,
+    ) -> impl Future<Output = Result<T>> + Send {
+        self.reduce_one(Operation::Allreduce, value, op)
+    }
+
+    #[track_caller]
+    #[inline(always)]
+    fn reduce_one<T: Pod + Send + Sync>(
+        &self,
+        operation: Operation,
         mut value: T,
         op: impl Operator<T>,
     ) -> impl Future<Output = Result<T>> + Send {
-        run!(self.begin_reduction(Operation::Allreduce, &op, false, Ok(())), |collective| {
+        run!(self.begin_reduction(operation, Some(&op), false, Ok(())), |collective| {
             let buffers = Buffers { input: None, output: bytemuck::bytes_of_mut(&mut value) };
             collective.allreduce(buffers, accepted(&op)).await.map(|()| value)
         })
@@ -73,7 +85,7 @@ impl Comm {
         mut value: T,
         op: impl Operator<T>,
     ) -> impl Future<Output = Result<T>> + Send {
-        run!(self.begin_reduction(operation, &op, false, Ok(())), |collective| {
+        run!(self.begin_reduction(operation, Some(&op), false, Ok(())), |collective| {
             let flow =
                 Flow::Scan { reduction: accepted(&op), inclusive: operation == Operation::Scan };
             collective.on_host(flow, None, bytemuck::bytes_of_mut(&mut value)).await.map(|()| value)
@@ -125,7 +137,7 @@ impl Comm {
     /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     #[track_caller]
     pub fn all(&self, holds: bool) -> impl Future<Output = Result<bool>> + Send {
-        self.vote(Operation::All, holds, Min)
+        self.reduce_one(Operation::All, u8::from(holds), Min).map_ok(|byte| byte == 1)
     }
 
     /// Whether `holds` is true on some rank.
@@ -133,20 +145,6 @@ impl Comm {
     /// It is not cancel safe, and has the errors of [every collective](Comm#collectives).
     #[track_caller]
     pub fn any(&self, holds: bool) -> impl Future<Output = Result<bool>> + Send {
-        self.vote(Operation::Any, holds, Max)
-    }
-
-    #[track_caller]
-    fn vote(
-        &self,
-        operation: Operation,
-        holds: bool,
-        op: Op,
-    ) -> impl Future<Output = Result<bool>> + Send {
-        let mut byte = [u8::from(holds)];
-        run!(self.begin_reduction::<u8, _>(operation, &op, false, Ok(())), |collective| {
-            let buffers = Buffers { input: None, output: &mut byte };
-            collective.allreduce(buffers, accepted::<u8, _>(&op)).await.map(|()| byte == [1])
-        })
+        self.reduce_one(Operation::Any, u8::from(holds), Max).map_ok(|byte| byte == 1)
     }
 }

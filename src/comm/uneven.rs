@@ -23,12 +23,11 @@ impl Comm {
         src: &B,
     ) -> impl Future<Output = Result<Vec<Vec<B::Element>>>> + Send {
         let (src, checked) = or_refusal(bytes(src));
-        run!(
-            self.begin_on::<B::Element>(Operation::Allgatherv, is_shared(src), checked),
-            |collective| {
-                collective.gather_uneven(src, None).await.map(Option::unwrap_or_default)
-            }
-        )
+        let begun = self.begin_on::<B::Element>(Operation::Allgatherv, is_shared(src), checked);
+        run!(begun, |collective| collective
+            .gather_uneven(src, None)
+            .await
+            .map(Option::unwrap_or_default))
     }
 
     /// On the `root`, every rank's `src` in rank order. `None` on the others.
@@ -42,11 +41,8 @@ impl Comm {
         root: usize,
     ) -> impl Future<Output = Result<Option<Vec<Vec<B::Element>>>>> + Send {
         let (src, checked) = or_refusal(bytes(src));
-        let begun = self.begin_on::<B::Element>(
-            Operation::Gatherv,
-            is_shared(src),
-            checked.and(self.check_root(root)),
-        );
+        let checked = checked.and(self.check_root(root));
+        let begun = self.begin_on::<B::Element>(Operation::Gatherv, is_shared(src), checked);
         run!(begun, |collective| collective.gather_uneven(src, Some(root)).await)
     }
 
@@ -120,8 +116,7 @@ impl Comm {
             }
             _ => Ok(()),
         };
-        run!(self.begin_on::<T>(Operation::Exchange, false, checked), |collective| collective
-            .sparse(&parts)
-            .await)
+        let begun = self.begin_on::<T>(Operation::Exchange, false, checked);
+        run!(begun, |collective| collective.sparse(&parts).await)
     }
 }

@@ -27,6 +27,7 @@ pub(super) struct Queue {
     count: u64,
 }
 
+#[derive(Default)]
 struct Outcomes {
     /// How many calls have ended. They end in order.
     ended: watch::Sender<u64>,
@@ -65,18 +66,15 @@ pub(super) enum Driven {
 impl Calls {
     /// The group's, which are on the device of the first stream.
     pub fn of(group: &Group, stream: &ProgramStream) -> io::Result<Arc<Self>> {
-        if group.enqueued.get().is_none() {
-            let kernels = StreamQueue::new(stream, Arc::as_ptr(group.engine()).addr())?;
-            let queue = Mutex::new(Queue { kernels, started: VecDeque::new(), count: 0 });
-            let outcomes =
-                Arc::new(Outcomes { ended: watch::Sender::new(0), failures: Mutex::default() });
-            let _ = group.enqueued.set(Arc::new(Self { queue, outcomes }));
-        }
-        let calls = group
-            .enqueued
-            .get()
-            .and_then(|calls| calls.clone().downcast::<Self>().ok())
-            .expect("it was just made");
+        let calls = match group.enqueued.get() {
+            Some(calls) => calls,
+            None => {
+                let kernels = StreamQueue::new(stream, Arc::as_ptr(group.engine()).addr())?;
+                let queue = Mutex::new(Queue { kernels, started: VecDeque::new(), count: 0 });
+                group.enqueued.get_or_init(|| Arc::new(Self { queue, outcomes: Arc::default() }))
+            }
+        };
+        let calls = calls.clone().downcast::<Self>().expect("nothing else is kept there");
         calls.queue.lock().kernels.check(stream)?;
         Ok(calls)
     }
@@ -91,13 +89,8 @@ impl Calls {
     ) {
         queue.count += 1;
         let (outcomes, backlog) = (self.outcomes.clone(), group.backlog().clone());
-        let mut ending = Ending {
-            outcomes,
-            backlog,
-            stream: stream.shared_handle(),
-            number: queue.count,
-            outcome: None,
-        };
+        let (stream, number) = (stream.shared_handle(), queue.count);
+        let mut ending = Ending { outcomes, backlog, stream, number, outcome: None };
         let (nothing, returned) = lend(());
         let started = Pending::reduce(group, driven != Driven::Apart, 0, returned, async move {
             ticket.turn().await;
@@ -147,10 +140,8 @@ impl Calls {
 impl Drop for Ending {
     fn drop(&mut self) {
         let cut_short = || {
-            Err(error(
-                ErrorKind::Cancelled,
-                "a call on a stream was cut short, as by a panic in its operator",
-            ))
+            let message = "a call on a stream was cut short, as by a panic in its operator";
+            Err(error(ErrorKind::Cancelled, message))
         };
         if let Err(error) = self.outcome.take().unwrap_or_else(cut_short) {
             let (latest, failures) =

@@ -63,10 +63,8 @@ pub fn context(ordinal: usize) -> Result<Arc<CudaContext>> {
 
 fn unavailable(cause: std::io::Error) -> Error {
     let is_refusal = cause.kind() == std::io::ErrorKind::InvalidInput;
-    error(
-        if is_refusal { ErrorKind::InvalidArgument } else { ErrorKind::Transport },
-        cause.to_string(),
-    )
+    let kind = if is_refusal { ErrorKind::InvalidArgument } else { ErrorKind::Transport };
+    error(kind, cause.to_string())
 }
 
 impl Locate for CudaBuffer {

@@ -115,11 +115,8 @@ impl<const D: usize> Grid<D> {
                         padded(first, axis),
                         group.describe(first)
                     );
-                    return Err(group.error(group.cause(
-                        ErrorKind::InvalidArgument,
-                        rank,
-                        message,
-                    )));
+                    let cause = group.cause(ErrorKind::InvalidArgument, rank, message);
+                    return Err(group.error(cause));
                 }
             }
         }

@@ -215,13 +215,8 @@ impl Open {
         let (operand, count) = (self.operand.part(0..bytes.len()), bytes.len() / element.size());
         self.transfers().write(operand, bytes).await?;
         self.workspace.choose_kernel(operator.name(), element.name()).await?;
-        self.workspace.fold(device::Fold {
-            out,
-            sources: &[out, operand],
-            count,
-            resumes: 0,
-            finishes: true,
-        })?;
+        let sources = &[out, operand];
+        self.workspace.fold(device::Fold { out, sources, count, resumes: 0, finishes: true })?;
         self.workspace.finish().await
     }
 }

@@ -82,10 +82,8 @@ impl Member {
     ) -> impl Iterator<Item = (Access, Range<usize>)> + use<> {
         let (element, stage) = (self.element_size, STAGE.next_multiple_of(self.element_size));
         (0..len).step_by(stage).map(move |start| {
-            (
-                Access { offset: access.offset + start / element, ..access },
-                start..len.min(start + stage),
-            )
+            let offset = access.offset + start / element;
+            (Access { offset, ..access }, start..len.min(start + stage))
         })
     }
 

@@ -158,11 +158,8 @@ impl Host {
     pub fn note_failure(&self, way: Way, reason: String, is_at_fault: bool) {
         let failures = &mut *self.failures.lock();
         failures.retain(|_, (at, ..)| at.elapsed() < FAILURE_HOLDS);
-        failures.entry(way).and_modify(|known| known.2 = true).or_insert((
-            Instant::now(),
-            reason,
-            is_at_fault,
-        ));
+        let first = (Instant::now(), reason, is_at_fault);
+        failures.entry(way).and_modify(|known| known.2 = true).or_insert(first);
     }
 
     pub fn note_success(&self, way: &Way) {

@@ -72,13 +72,12 @@ pub struct Private {
 
 impl RemoteMemory for Private {
     fn read(&self, offset: usize, destination: &mut [u8]) -> io::Result<()> {
-        self.process.read(self.address.wrapping_add(offset as u64), destination).inspect_err(
-            |error| {
-                if !os::is_unmapped(error) && !os::has_ended(error) {
-                    self.process.note_refusal(error);
-                }
-            },
-        )
+        let address = self.address.wrapping_add(offset as u64);
+        self.process.read(address, destination).inspect_err(|error| {
+            if !os::is_unmapped(error) && !os::has_ended(error) {
+                self.process.note_refusal(error);
+            }
+        })
     }
 }
 

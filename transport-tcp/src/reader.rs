@@ -89,10 +89,8 @@ impl Reader {
     pub fn payload(&mut self, stream: &mut Stream) -> io::Result<&[u8]> {
         let remaining = self.remaining();
         if remaining > 0 && self.buffered().is_empty() {
-            self.fill(
-                stream,
-                if remaining <= LONGEST_RUN { remaining + PADDED } else { LONGEST_RUN },
-            )?;
+            let wanted = if remaining <= LONGEST_RUN { remaining + PADDED } else { LONGEST_RUN };
+            self.fill(stream, wanted)?;
         }
         Ok(&self.buffered()[..remaining.min(self.end - self.start)])
     }

@@ -220,7 +220,10 @@ impl Settings {
 
     /// Checks every variable. An error names the first bad one.
     pub fn new(variables: &Variables) -> Result<Self> {
-        let members = variables.is_newcomer().then(|| variables.get("ROOT", parse::roots)?.ok_or_else(|| invalid("RANKWIRE_RANK is `new`, so set RANKWIRE_ROOT to the host:port of a live member"))).transpose()?;
+        let rootless =
+            "RANKWIRE_RANK is `new`, so set RANKWIRE_ROOT to the host:port of a live member";
+        let members = || variables.get("ROOT", parse::roots)?.ok_or_else(|| invalid(rootless));
+        let members = variables.is_newcomer().then(members).transpose()?;
         let (rank, size) = if members.is_some() { (1, 2) } else { place(variables)? };
         variables.get("LOCAL_RANK", parse::count)?;
         let duration = |name, seconds| {

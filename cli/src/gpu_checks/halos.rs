@@ -32,10 +32,8 @@ async fn exchange<T: Element>(
                 (grid.coords()[axis] * block[axis] + cell[axis] + width * (whole[axis] - 1))
                     % whole[axis]
             });
-            let (value, is_own) = (
-                array[row * whole[1] + column],
-                (0..2).all(|axis| (width..width + block[axis]).contains(&cell[axis])),
-            );
+            let value = array[row * whole[1] + column];
+            let is_own = (0..2).all(|axis| (width..width + block[axis]).contains(&cell[axis]));
             before.push(if is_own { value } else { T::zeroed() });
             after.push(value);
         }

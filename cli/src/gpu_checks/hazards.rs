@@ -39,10 +39,8 @@ pub async fn running_producers(rig: &Rig) -> Result<()> {
     for stream in [context.default_stream(), context.new_stream()?, context.per_thread_stream()] {
         let (fresh, mut data) =
             (stream.clone_htod(&noise::<u8>(rank, LEN))?, stream.alloc_zeros::<u8>(LEN)?);
-        let (ballast, mut sink) = (
-            stream.alloc_zeros::<u8>(4 * rig.longest)?,
-            stream.alloc_zeros::<u8>(4 * rig.longest)?,
-        );
+        let ballast = stream.alloc_zeros::<u8>(4 * rig.longest)?;
+        let mut sink = stream.alloc_zeros::<u8>(4 * rig.longest)?;
         for sends in [true, false] {
             stream.memset_zeros(&mut data)?;
             rig.world.barrier().await?;

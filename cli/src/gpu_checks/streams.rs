@@ -44,11 +44,8 @@ pub async fn order(rig: &Rig) -> Result<()> {
             }
             rig.world.barrier().await?;
         }
-        same(
-            &stream.clone_dtoh(&total)?,
-            &[(size as u32).wrapping_pow(ROUNDS); 5001],
-            "the last sum",
-        )?;
+        let expected = [(size as u32).wrapping_pow(ROUNDS); 5001];
+        same(&stream.clone_dtoh(&total)?, &expected, "the last sum")?;
         for (part, &len) in parts.iter().zip(&lens) {
             same(&stream.clone_dtoh(part)?, &vec![(len * size) as u32; len + 1], "a part")?;
         }

@@ -56,17 +56,12 @@ pub async fn on_devices(rig: &Rig) -> Result<()> {
         every_call(rig, [Kind::Offset; 2], len, index % size).await?;
         every_call(rig, mixed, len, (index + 1) % size).await?;
     }
-    let (src, dst) = (
-        stream.clone_htod(&vec![rank as u32; rank * size])?,
-        stream.alloc_zeros::<u32>((0..size).sum())?,
-    );
+    let src = stream.clone_htod(&vec![rank as u32; rank * size])?;
+    let dst = stream.alloc_zeros::<u32>((0..size).sum())?;
     let (_, dst) =
         world.start_alltoallv_into(src, &vec![rank; size], dst, &Vec::from_iter(0..size)).await?;
-    same(
-        &stream.clone_dtoh(&dst)?,
-        &Vec::from_iter((0..size).flat_map(|from| vec![from as u32; from])),
-        "a started call",
-    )?;
+    let expected = Vec::from_iter((0..size).flat_map(|from| vec![from as u32; from]));
+    same(&stream.clone_dtoh(&dst)?, &expected, "a started call")?;
 
     let ((tx, rx), previous) = (world.channel::<[u32]>("posted")?, (rank + size - 1) % size);
     let posted = rx.start_recv(previous, stream.alloc_zeros::<u32>(9001)?);
@@ -78,11 +73,8 @@ pub async fn on_devices(rig: &Rig) -> Result<()> {
     let sums = [size, (0..size).sum()].map(|it| it as f32);
     for (rig, factor) in [(rig, 1.0), (&rig.enqueueing(), size as f32)] {
         with!(buf in &mut buf => call!(rig.allreduce(buf, Sum)))?;
-        rig.expect(
-            &buf,
-            &[[sums[0], sums[1], -2.0 * sums[0]].map(|it| it * factor); 333],
-            "arrays of numbers",
-        )?;
+        let expected = [sums[0], sums[1], -2.0 * sums[0]].map(|it| it * factor);
+        rig.expect(&buf, &[expected; 333], "arrays of numbers")?;
     }
     Ok(())
 }

@@ -49,11 +49,8 @@ pub async fn accesses(rig: &Rig) -> Result<()> {
     rig.stream.memcpy_htod(&start, &mut window.local().slice_mut(..COUNTERS))?;
     let mut epoch = window.open().await?;
     exercise(rig, &mut epoch, expected.len()).await?;
-    same(
-        &rig.stream.clone_dtoh(&epoch.close().await?.local())?,
-        &expected,
-        "a window on a device",
-    )?;
+    let found = rig.stream.clone_dtoh(&epoch.close().await?.local())?;
+    same(&found, &expected, "a window on a device")?;
 
     let mut window = rig.world.window::<u32>(expected.len()).await?;
     window.local()[..COUNTERS].copy_from_slice(&start);

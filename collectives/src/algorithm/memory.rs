@@ -157,19 +157,9 @@ impl Device<'_> {
                 sources.len().min(folded + self.workspace.most_sources() - usize::from(folded > 0));
             let (partials, finishes) =
                 (|| self.spare.part(0..reduction.widened(out.len())), end == sources.len());
-            let operands: Vec<_> = (folded > 0)
-                .then(partials)
-                .into_iter()
-                .chain(sources[folded..end].iter().copied())
-                .collect();
+            let sources = &[(folded > 0).then(partials).as_slice(), &sources[folded..end]].concat();
             let out = if finishes { out } else { partials() };
-            self.workspace.fold(Fold {
-                out,
-                sources: &operands,
-                count,
-                resumes: folded,
-                finishes,
-            })?;
+            self.workspace.fold(Fold { out, sources, count, resumes: folded, finishes })?;
             folded = end;
         }
         self.workspace.submit()

@@ -3,6 +3,8 @@
 
 use std::ops::Range;
 
+use rankwire_transport_api::span::Span;
+
 use super::folder::Folder;
 use crate::{Buffers, Collective, Outcome, Reduction, plan::Pace, split};
 
@@ -31,11 +33,8 @@ impl Collective {
             if done > 0 {
                 self.call.visit(peer, done, 1, |_, _| {}).await?;
             }
-            self.call
-                .visit(peer, len - done, element, |offset, bytes| {
-                    folder.add_peer(peer, offset, bytes, &mut rest)
-                })
-                .await?;
+            let add = |offset, bytes: Span<'_>| folder.add_peer(peer, offset, bytes, &mut rest);
+            self.call.visit(peer, len - done, element, add).await?;
         }
         folder.finish(&mut rest);
         Ok(())

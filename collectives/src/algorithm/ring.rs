@@ -53,14 +53,8 @@ impl Collective {
                     let mut part =
                         buffers.part(chunk_of(segment, rank + 2 * size - 1 - step, index));
                     let outgoing = if step < size - 1 {
-                        self.receive_and_reduce(
-                            previous,
-                            &mut part,
-                            reduction,
-                            &mut partials,
-                            step + 1,
-                        )
-                        .await?
+                        self.receive_and_reduce(&mut part, reduction, &mut partials, step + 1)
+                            .await?
                     } else {
                         self.call.receive(previous, part.output).await?;
                         None
@@ -98,7 +92,6 @@ impl Collective {
     /// result is, unless it is in the output.
     async fn receive_and_reduce(
         &mut self,
-        previous: usize,
         part: &mut Buffers<'_>,
         reduction: Reduction<'_>,
         partials: &mut [u8],
@@ -117,7 +110,7 @@ impl Collective {
             let run = part.part(run);
             reduction.combine(run.output, [Some(bytes), run.input.map(Span::from)], [ranks, 1]);
         };
-        self.call.visit(previous, len, element, add).await?;
+        self.call.visit(self.neighbours().0, len, element, add).await?;
         if ranks + 1 < self.call.size() {
             return Ok(widened);
         }

@@ -48,7 +48,7 @@ pub struct Due<'a> {
     service: &'a Service,
     /// The first eight bytes of the reply. It is never 0.
     pub tag: u64,
-    expires: u32,
+    activity: Activity,
 }
 
 /// A reply on its way. If it is dropped, the progress thread sees it through.
@@ -209,7 +209,7 @@ impl Service {
             queues.receiving.replies.insert(tag, Reply::Due(None));
         }
         let activity = endpoint.engine().activity(&"ask", Location::caller(), endpoint.deadline);
-        Due { service: self, tag, expires: activity.expires }
+        Due { service: self, tag, activity }
     }
 }
 
@@ -230,8 +230,7 @@ impl Due<'_> {
     /// If it `is_revocable`, a `shrink` ends it, but only by taking the request back unserved.
     pub async fn take(&self, site: Site, mut is_revocable: bool) -> Result<Encoded> {
         let (service, endpoint, tag) = (self.service, &*self.service.replies.0, self.tag);
-        let (activity, engine) =
-            (Activity { expires: self.expires, ..Activity::new(&"ask", site) }, endpoint.engine());
+        let (activity, engine) = (Activity { site, ..self.activity }, endpoint.engine());
         let start = engine.stopwatch();
         engine.last_call.set(activity);
         let waiting = engine.wait(|attempt| {

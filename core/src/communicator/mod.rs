@@ -234,10 +234,8 @@ impl Communicator {
                 return Err(Box::new((cause, Some(sequence))));
             }
             let is_alone = state.calls.is_empty();
-            state.calls.push(
-                sequence,
-                Unfinished { activity, waker: None, blocked_on: None, is_suspended: false },
-            );
+            let call = Unfinished { activity, waker: None, blocked_on: None, is_suspended: false };
+            state.calls.push(sequence, call);
             Ok((sequence, is_alone))
         });
         begun.unwrap_or_else(|| Err(Box::new((self.peers.closed_here(), None))))

@@ -52,11 +52,8 @@ impl Recovery {
     pub fn inspect(&mut self, members: &[usize], inspector: &mut Inspector<'_>) {
         for (round, turn) in &mut self.awaited {
             let member = self.rounds.get(round).and_then(|round| round.waits_for);
-            inspector(
-                &mut turn.activity,
-                &String::new,
-                member.map_or(Awaited::ItsOwnTask, |it| Awaited::Rank(members[it])),
-            );
+            let awaited = member.map_or(Awaited::ItsOwnTask, |it| Awaited::Rank(members[it]));
+            inspector(&mut turn.activity, &String::new, awaited);
         }
     }
 

@@ -48,7 +48,7 @@ impl Engine {
     ) -> Activity {
         let expires =
             if beats == 0 { 0 } else { self.now.load(Relaxed).wrapping_add(beats).max(1) };
-        Activity { expires, ..Activity::new(operation, site) }
+        Activity { operation, site, idle_beats: 0, expires }
     }
 
     #[inline]
@@ -60,10 +60,8 @@ impl Engine {
     #[cold]
     pub(crate) fn waited_too_long(&self, peer: Option<usize>) -> Cause {
         let whom = peer.map_or("any rank".into(), |peer| self.roster().describe(peer));
-        Cause::timed_out(
-            peer.as_slice(),
-            format!("it was still waiting for {whom} at its deadline"),
-        )
+        let message = format!("it was still waiting for {whom} at its deadline");
+        Cause::timed_out(peer.as_slice(), message)
     }
 
     /// A deadline has just passed. Waits on channels see that for themselves once they are woken.

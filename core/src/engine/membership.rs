@@ -201,10 +201,8 @@ impl Engine {
 
     /// Gives up a link whose two ends both live, and tells the other end why if it can.
     pub(super) fn sever(&self, peer: usize, cause: Cause) {
-        self.peers
-            .lock(peer)
-            .connection
-            .end_with(Control::Severed { cause: cause.clone() }, self.beats.timeout);
+        let reason = Control::Severed { cause: cause.clone() };
+        self.peers.lock(peer).connection.end_with(reason, self.beats.timeout);
         self.on_gone(peer, cause);
     }
 
@@ -265,11 +263,8 @@ impl Engine {
         );
         log!(ERROR, "{message}");
         // For those who call, to ask why a link has closed.
-        self.membership
-            .lock()
-            .ledger
-            .lost
-            .insert(self.rank(), Cause::new(ErrorKind::PeerLost, self.rank(), message.clone()));
+        let loss = Cause::new(ErrorKind::PeerLost, self.rank(), message.clone());
+        self.membership.lock().ledger.lost.insert(self.rank(), loss);
         self.exclude(Cause::new(ErrorKind::Transport, self.rank(), message), true);
     }
 

@@ -74,19 +74,11 @@ impl Engine {
         let outside = (0..self.peers.size())
             .filter(|it| members.binary_search(it).is_err() && !ledger.lost.contains_key(it));
         ledger.left.extend(Vec::from_iter(outside));
-        if let Some((_, sender)) = membership
-            .newcomers
-            .extract_if(.., |(it, sender)| it == newcomer && !sender.is_closed())
-            .next()
-        {
-            let _ = sender.send(Welcome {
-                roster: self.roster().clone(),
-                rank,
-                ledger,
-                group,
-                members: members.to_vec(),
-                old,
-            });
+        let mut found =
+            membership.newcomers.extract_if(.., |(it, to)| it == newcomer && !to.is_closed());
+        if let Some((_, sender)) = found.next() {
+            let (roster, members) = (self.roster().clone(), members.to_vec());
+            let _ = sender.send(Welcome { roster, rank, ledger, group, members, old });
         }
     }
 }

@@ -55,12 +55,8 @@ impl Engine {
     fn traffic_with(&self, rank: usize) -> Option<survey::Peer> {
         let connection = &self.peers.lock(rank).connection;
         let Connection { bytes_sent, bytes_read, .. } = *connection;
-        Some(survey::Peer {
-            rank,
-            transport: connection.transport()?.into(),
-            bytes_sent,
-            bytes_read,
-        })
+        let transport = connection.transport()?.into();
+        Some(survey::Peer { rank, transport, bytes_sent, bytes_read })
     }
 
     /// What this rank is doing.
@@ -119,10 +115,8 @@ impl Engine {
             None => Sighting::Silent,
         };
         let ranks = reports.into_iter().enumerate().map(sighting).collect();
-        Survey {
-            hosts: (0..size).map(|rank| self.roster().host_of(rank).name.clone()).collect(),
-            ranks,
-        }
+        let hosts = (0..size).map(|rank| self.roster().host_of(rank).name.clone()).collect();
+        Survey { hosts, ranks }
     }
 
     /// Has the stall explained, by the one rank that the lowest rank still there picks.

@@ -85,11 +85,8 @@ impl Group {
             last_choice: usize::MAX.into(),
             enqueued: OnceLock::new(),
         });
-        group.communicator.set_members(
-            rank,
-            group.members.ranks.clone(),
-            Arc::downgrade(&group) as _,
-        );
+        let (ranks, handle) = (group.members.ranks.clone(), Arc::downgrade(&group));
+        group.communicator.set_members(rank, ranks, handle);
         group
     }
 

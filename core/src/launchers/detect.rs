@@ -159,12 +159,9 @@ fn marked_placement(
     } else if has("JOB_COMPLETION_INDEX") {
         kubernetes(environment, given_size)
     } else if let Some(&(marker, size)) = OTHER_LAUNCHERS.iter().find(|(marker, _)| has(marker)) {
-        other_launcher(
-            environment,
-            marker,
-            size.filter(|name| has(name)).unwrap_or("RANKWIRE_SIZE"),
-            size.and_then(|name| environment.number(name)).or(given_size),
-        )
+        let size_from = size.filter(|name| has(name)).unwrap_or("RANKWIRE_SIZE");
+        let size = size.and_then(|name| environment.number(name)).or(given_size);
+        other_launcher(environment, marker, size_from, size)
     } else {
         return Ok(None);
     };

@@ -16,7 +16,7 @@ mod sent;
 
 use std::{
     collections::VecDeque,
-    io, mem,
+    io,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::SeqCst},
@@ -305,11 +305,8 @@ impl Resumable {
                 theirs.missing.extend([(header.value, header.sequence() as usize)])
             }
             (POSITION, Some(theirs)) => {
-                self.unconfirmed.rewind(&Position {
-                    generation: header.sequence(),
-                    next: header.value,
-                    ..mem::take(theirs)
-                });
+                (theirs.generation, theirs.next) = (header.sequence(), header.value);
+                self.unconfirmed.rewind(theirs);
                 current.theirs = None;
                 current.note(RESTART, self.unconfirmed.generation, 0);
             }

@@ -62,13 +62,8 @@ impl Unconfirmed {
         }
         let last = self.blocks.len() - 1;
         let bytes = &mut self.blocks[last];
-        self.frames.push_back(Kept {
-            header,
-            number,
-            block: self.first_block + last,
-            start: bytes.len(),
-            len,
-        });
+        let (block, start) = (self.first_block + last, bytes.len());
+        self.frames.push_back(Kept { header, number, block, start, len });
         if len > SHARED_BLOCK {
             bytes.reserve_exact(len);
         }

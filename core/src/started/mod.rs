@@ -176,22 +176,11 @@ impl StartedCalls {
                 .store(mem::take(&mut listed.has_grown) || has_listed || !stands_still, Relaxed);
         }
         let is_due = |since: u64| !is_awaited || listed.ticks - since > TICKS_AMONG_AWAITED;
-        let long = if adopted == 0 {
-            1
-        } else if stands_still {
-            adopted
-        } else {
-            0
-        };
-        let long = listed
-            .long_collectives
-            .iter()
-            .take(long)
-            .filter(|(_, since)| is_due(listed.long_settled_at.max(*since)));
-        let due: Vec<_> = long
-            .chain(listed.others.iter().filter(|(_, since)| is_due(*since)))
-            .map(|(call, _)| call.clone())
-            .collect();
+        let count = if adopted == 0 { 1 } else { adopted * usize::from(stands_still) };
+        let long = listed.long_collectives.iter().take(count);
+        let long = long.filter(|(_, since)| is_due(listed.long_settled_at.max(*since)));
+        let others = listed.others.iter().filter(|(_, since)| is_due(*since));
+        let due: Vec<_> = long.chain(others).map(|(call, _)| call.clone()).collect();
         drop(listed);
         due.iter().for_each(|call| self.adopt(call));
         self.listed.lock().others.retain(|(call, _)| !call.is_settled());

@@ -63,12 +63,8 @@ impl<const D: usize> Grid<D> {
         block: &(impl HostData<Element = T> + ?Sized),
     ) -> impl Future<Output = Result<()>> + Send {
         let block = bytes(block);
-        let begun = self.begin_checkpoint::<T>(
-            Operation::WriteNpy,
-            path.as_ref(),
-            shape,
-            block.clone().map(<[u8]>::len),
-        );
+        let len = block.clone().map(<[u8]>::len);
+        let begun = self.begin_checkpoint::<T>(Operation::WriteNpy, path.as_ref(), shape, len);
         async move {
             let mut checkpoint = begun?;
             let outcome = checkpoint.write(block.unwrap_or_default()).await;
@@ -117,11 +113,8 @@ impl<const D: usize> Grid<D> {
                 has => Err(format!("`block` has {has} elements, and must have this rank's {own:?} of the shape {shape:?}, without ghosts")),
             }
         });
-        let collective = self.comm.begin_on::<T>(
-            operation,
-            false,
-            header.as_ref().map(drop).map_err(String::clone),
-        )?;
+        let checked = header.as_ref().map(drop).map_err(String::clone);
+        let collective = self.comm.begin_on::<T>(operation, false, checked)?;
         let blocks = (0..self.comm.size()).map(|rank| self.block_of(rank, shape)).collect();
         let stripes =
             Stripes::new(shape, blocks, (self.comm.tuning.chunk.unwrap_or(RUN) / element).max(1));

@@ -37,10 +37,8 @@ pub(super) struct Shared {
 impl Shared {
     /// It may block. The context is bound.
     pub fn new(device: &'static Device) -> io::Result<Self> {
-        let (ring, pinned) = (
-            device.bounce_buffers.take_blocking(device, RING)?,
-            device.pinned.take_blocking(device, PINNED)?,
-        );
+        let ring = device.bounce_buffers.take_blocking(device, RING)?;
+        let pinned = device.pinned.take_blocking(device, PINNED)?;
         // SAFETY: both blocks are this value's alone, and are longer than what is zeroed.
         unsafe {
             ptr::with_exposed_provenance_mut::<u8>(pinned.start)

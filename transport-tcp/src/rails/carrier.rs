@@ -58,11 +58,8 @@ impl Carrier for Rails {
 
     fn choose(&mut self, len: usize, _: bool, held: impl Fn(usize) -> usize) -> usize {
         for (lane, rail) in self.rails.iter().enumerate() {
-            self.balance.update(
-                lane,
-                os::progress(rail.stream.socket()),
-                held(lane) + rail.stream.held(),
-            );
+            let progress = os::progress(rail.stream.socket());
+            self.balance.update(lane, progress, held(lane) + rail.stream.held());
         }
         self.balance.choose(len)
     }

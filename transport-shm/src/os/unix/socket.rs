@@ -87,10 +87,8 @@ impl Socket {
 
     /// Sends a note with up to two `files`, all or none.
     pub fn send(&self, note: Note, files: &[&File]) -> io::Result<()> {
-        let (mut space, files) = (
-            [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))],
-            Vec::from_iter(files.iter().map(|file| file.as_fd())),
-        );
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let files = Vec::from_iter(files.iter().map(|file| file.as_fd()));
         let mut control = SendAncillaryBuffer::new(&mut space);
         if !files.is_empty() {
             control.push(SendAncillaryMessage::ScmRights(&files));
