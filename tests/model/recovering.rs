@@ -145,3 +145,14 @@ fn tells_that_no_actor_will_handle_are_an_error_of_close() {
         });
     }
 }
+
+#[test]
+fn leaving_ranks_out_after_the_last_close_is_an_error_and_no_hang() {
+    job(4, |world| async move {
+        world.close().await?;
+        // No link has been made to that one, so it would have to be told.
+        let late = [(world.rank() + 2) % 4];
+        assert_fails(world.shrink_without(&late).await, ErrorKind::Closed, &["closed"]);
+        Ok(())
+    });
+}
