@@ -1,7 +1,7 @@
 //! Binding a socket on a host that may lack IPv4 or IPv6.
 
 use std::{
-    io,
+    io::{self, ErrorKind::*},
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
 };
 
@@ -37,11 +37,14 @@ pub fn bind(
             os::reuse_address(&socket)?;
         }
         socket.bind(&address.into())?;
-        let address = socket.local_addr()?.as_socket().ok_or(io::ErrorKind::AddrNotAvailable)?;
+        let address = socket.local_addr()?.as_socket().ok_or(AddrNotAvailable)?;
         io::Result::Ok((socket, address))
     };
-    bind_to((choices[0], port).into()).or_else(|error| match error.kind() {
-        io::ErrorKind::AddrInUse => Err(error),
-        _ => bind_to((choices[1], port).into()),
+    bind_to((choices[0], port).into()).or_else(|first| match first.kind() {
+        AddrInUse => Err(first),
+        // That a family is missing says least.
+        _ => bind_to((choices[1], port).into()).map_err(|it| {
+            if matches!(it.kind(), AddrInUse | PermissionDenied) { it } else { first }
+        }),
     })
 }

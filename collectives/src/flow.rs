@@ -4,7 +4,8 @@ use rankwire_core::group::Overflow;
 
 use crate::{Reduction, select::Task};
 
-/// A collective on buffers, with its operator and its root.
+/// What a collective on buffers moves, with its operator and its root. Several of the `Operation`s that
+/// ranks compare share one, and a `Task` is one without arguments, as the key of the table of algorithms.
 #[derive(Clone, Copy)]
 pub enum Pattern<O> {
     /// `allreduce` in all its forms.
@@ -32,7 +33,7 @@ pub enum Pattern<O> {
     Alltoall,
 }
 
-/// One whose operator works on bytes.
+/// A [`Pattern`] whose operator has been lowered to work on bytes.
 pub type Flow<'a> = Pattern<Reduction<'a>>;
 
 impl<O> Pattern<O> {

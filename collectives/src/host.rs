@@ -32,6 +32,7 @@ impl Collective {
     }
 
     /// Likewise, in this rank's host memory.
+    #[inline]
     pub async fn on_host(
         &mut self,
         flow: Flow<'_>,
@@ -80,6 +81,7 @@ impl Collective {
             }
             Flow::Allgather | Flow::Gather(_) => {
                 let len = input.len();
+                // Every rank passes all blocks on, also one that has no output for them.
                 let mut spare = Scratch::new(size * len - output.len());
                 let bytes = if output.is_empty() { &mut spare } else { output };
                 bytes[rank * len..][..len].fill_from(input);
@@ -116,7 +118,7 @@ impl Collective {
         Ok(())
     }
 
-    /// Moves a payload that does not, in blocks of `block` bytes.
+    /// Moves a payload that does not piggyback, in blocks of `block` bytes.
     async fn after_preflight(
         &mut self,
         flow: Flow<'_>,
@@ -125,8 +127,8 @@ impl Collective {
         block: usize,
     ) -> Outcome {
         match flow {
-            Flow::Broadcast(root) => self.spread(output, root).await,
-            Flow::Alltoall => self.transpose(input, output).await,
+            Flow::Broadcast(root) => self.broadcast(output, root).await,
+            Flow::Alltoall => self.alltoall(input, output).await,
             Flow::Reduce(reduction, root) => self.reduce(output, reduction, root).await,
             Flow::Scan { reduction, inclusive } => {
                 self.select(flow.task(), block, Some(reduction));

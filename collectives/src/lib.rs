@@ -120,20 +120,20 @@ impl Collective {
         facts.piggybacks().map(|choice| choice.note(self.call.group(), &facts)).is_some()
     }
 
-    /// Tells the others how this rank would have a payload moved that does not.
+    /// Tells the others how this rank would have a payload moved that does not piggyback.
     fn state_preference(&mut self, task: Task, len: usize) {
         if self.facts(task, len, None).this_host_reads_faster() {
             self.description.set(COPIES, false);
         }
     }
 
-    /// The preflight of such a payload.
+    /// The preflight of a payload that does not piggyback. It carries nothing, like a barrier's.
     fn preflight_for(&mut self, task: Task, len: usize) -> impl Future<Output = Outcome> {
         self.state_preference(task, len);
         self.barrier()
     }
 
-    /// The algorithm for such a payload.
+    /// The algorithm for a payload that does not piggyback.
     fn select(&self, task: Task, len: usize, reduction: Option<Reduction<'_>>) -> Algorithm {
         let facts = self.facts(task, len, reduction);
         facts.choose().note(self.call.group(), &facts)

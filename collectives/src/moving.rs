@@ -79,8 +79,7 @@ impl Collective {
         }
     }
 
-    /// A broadcast.
-    pub(crate) async fn spread(&mut self, bytes: &mut [u8], root: usize) -> Outcome {
+    pub(crate) async fn broadcast(&mut self, bytes: &mut [u8], root: usize) -> Outcome {
         let (rank, size) = self.place();
         match self.select(Task::Broadcast, bytes.len(), None) {
             Algorithm::Hierarchical => Box::pin(self.broadcast_hierarchical(bytes, root)).await,
@@ -95,8 +94,7 @@ impl Collective {
         }
     }
 
-    /// An all-to-all.
-    pub(crate) async fn transpose(&mut self, input: &[u8], output: &mut [u8]) -> Outcome {
+    pub(crate) async fn alltoall(&mut self, input: &[u8], output: &mut [u8]) -> Outcome {
         let size = self.call.size();
         let algorithm = self.select(Task::Alltoall, input.len(), None);
         if algorithm == Algorithm::Bruck {

@@ -1,6 +1,6 @@
 //! The rounds in which the ranks compare their descriptions, and small payloads piggyback.
 //!
-//! The [pattern](crate::doubling) depends on the group's size and placement alone, so ranks that
+//! The [pattern](crate::doubling) depends on the group's size, placement and settings alone, so ranks that
 //! disagree on everything else still meet.
 //!
 //! A rank whose data is on a device *defers* its inline payload, since it cannot know yet whether that has to

@@ -114,7 +114,8 @@ impl Collective {
             Algorithm::Direct => self.allreduce_direct(buffers, reduction).await,
             Algorithm::Ring => self.allreduce_ring(buffers, reduction).await,
             Algorithm::Halving => Box::pin(self.allreduce_halving(buffers, reduction)).await,
-            _ => self.allreduce_pairwise(buffers, reduction, 0..len, 0).await,
+            Algorithm::Pairwise => self.allreduce_pairwise(buffers, reduction, 0..len, 0).await,
+            other => unreachable!("{other:?} has no allreduce"),
         }
     }
 
@@ -215,6 +216,7 @@ impl Collective {
                 return Ok(());
             }
         }
+        debug_assert!(matches!(algorithm, Algorithm::Direct | Algorithm::Pairwise));
         self.reduce_scatter_pairwise(shares, output, reduction).await
     }
 
@@ -260,7 +262,7 @@ impl Collective {
         Ok(())
     }
 
-    /// Leaves in `bytes` the reduction over the ranks before this one, and if `inclusive`, this one.
+    /// A scan that piggybacks. It takes in the ranks before this one, and if `inclusive`, this one.
     pub(crate) async fn scan_inline(
         &mut self,
         bytes: &mut [u8],

@@ -74,10 +74,18 @@ impl Collective {
         blocks: &[&[u8]],
         root: usize,
     ) -> Outcome<Vec<T>> {
+        let (rank, size) = self.place();
         let mut lens: Vec<_> = blocks.iter().map(|block| block.len()).collect();
-        lens.resize(self.call.size(), 0);
+        lens.resize(size, 0);
         self.on_host(Flow::Broadcast(root), None, bytemuck::cast_slice_mut(&mut lens)).await?;
-        let mut own = self.allocate(lens[self.call.rank()])?;
+        let starts = starts(&lens);
+        if self.piggybacks(Task::Scatter, starts[size], None) {
+            let mut all = blocks.concat();
+            all.resize(starts[size], 0);
+            self.in_preflight(Flow::Broadcast(root), None, &mut all).await?;
+            return Ok(bytemuck::pod_collect_to_vec(&all[starts[rank]..starts[rank + 1]]));
+        }
+        let mut own = self.allocate(lens[rank])?;
         let (output, longest) =
             (bytemuck::cast_slice_mut(&mut own), lens.into_iter().max().unwrap_or(0));
         self.move_blocks(Flow::Scatter(root), blocks.to_vec(), vec![output], longest).await?;
@@ -93,7 +101,7 @@ impl Collective {
         }
         match self.piggybacks(Task::Broadcast, len, None) {
             true => self.in_preflight(Flow::Broadcast(root), None, &mut bytes).await?,
-            false => self.spread(&mut bytes, root).await?,
+            false => self.broadcast(&mut bytes, root).await?,
         }
         Ok(bytes)
     }
@@ -125,7 +133,7 @@ impl Collective {
                 .collect());
         }
         let mut lens = vec![0usize; size];
-        self.transpose(bytemuck::cast_slice(&sent), bytemuck::cast_slice_mut(&mut lens)).await?;
+        self.alltoall(bytemuck::cast_slice(&sent), bytemuck::cast_slice_mut(&mut lens)).await?;
         let mut received = self.allocate_each(lens)?;
         self.exchange(blocks, &mut as_bytes(&mut received), algorithm).await?;
         Ok(received)

@@ -19,12 +19,12 @@ pub(crate) enum Chore {
     Dial(usize),
     /// The link to this peer needs a new connection.
     Redial(usize),
+    /// A task for the thread's runtime.
     Run(BoxFuture<'static, ()>),
     /// A tick is wanted, and none may be due.
     Tick,
     /// The started calls are handed over.
     Adopt,
-
     /// The last group is closed.
     Leave,
     /// The rank has left.

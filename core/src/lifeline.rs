@@ -91,7 +91,6 @@ impl Lifeline {
             outcome = joining => outcome,
             error = futile => return Err(error),
         };
-
         match (outcome, self.heard.absent.get()) {
             // Those that heard of it sooner have hung up, which is only a consequence.
             (Err(error), Some(&absent)) if error.kind() == ErrorKind::Join => {

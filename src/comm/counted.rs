@@ -24,15 +24,15 @@ async fn counted(
     collective: &mut Collective,
     flow: Flow<'_>,
     mut layout: Layout,
-    src: Region<'_>,
-    dst: RegionMut<'_>,
+    (src, dst): (Option<Region<'_>>, RegionMut<'_>),
 ) -> Outcome {
-    match used(&flow, collective.call().rank(), src, dst) {
-        (Region::Host(src), RegionMut::Host(dst)) => {
+    match (src, dst) {
+        (None, RegionMut::Host(dst)) => collective.counted(flow, &mut layout, None, dst).await,
+        (Some(Region::Host(src)), RegionMut::Host(dst)) => {
             collective.counted(flow, &mut layout, Some(src), dst).await
         }
         (src, dst) => {
-            collective.counted_on_device(flow, &mut layout, Operands::new(Some(src), dst)).await
+            collective.counted_on_device(flow, &mut layout, Operands::new(src, dst)).await
         }
     }
 }
@@ -115,7 +115,7 @@ impl Comm {
             self.begin_alltoallv::<T>(src.extent(), send_counts, dst.extent(), receive_counts);
         run!(begun, |collective| {
             let layout = Layout::new(send_counts, receive_counts, size_of::<T>());
-            counted(collective, Flow::Alltoall, layout, src.region(), dst.region()).await
+            counted(collective, Flow::Alltoall, layout, (Some(src.region()), dst.region())).await
         })
     }
 
@@ -142,8 +142,8 @@ impl Comm {
         let layout = Layout::new(send_counts, receive_counts, size_of::<S::Element>());
         let running = run!(begun, |collective| {
             let (src, dst) = &mut *lent;
-            counted(collective, Flow::Alltoall, layout, input.region(src), output.region_mut(dst))
-                .await
+            let buffers = (Some(input.region(src)), output.region_mut(dst));
+            counted(collective, Flow::Alltoall, layout, buffers).await
         });
         Pending::start(&self.group, Work::Other, bytes, returned, running)
     }
@@ -174,17 +174,8 @@ impl Comm {
         let shared = buf.extent().is_shared();
         let begun = self.begin_on::<B::Element>(Operation::AllgatherInPlace, shared, checked);
         run!(begun, |collective| {
-            let mut layout = Layout::in_place((self.rank(), size), buf.extent().len / size);
-            match buf.region() {
-                RegionMut::Host(buf) => {
-                    collective.counted(Flow::Allgather, &mut layout, None, buf).await
-                }
-                buf => {
-                    collective
-                        .counted_on_device(Flow::Allgather, &mut layout, Operands::new(None, buf))
-                        .await
-                }
-            }
+            let layout = Layout::in_place((self.rank(), size), buf.extent().len / size);
+            counted(collective, Flow::Allgather, layout, (None, buf.region())).await
         })
     }
 
@@ -229,7 +220,8 @@ impl Comm {
             let (read, written) =
                 if gathers { (&[count][..], of_all) } else { (of_all, &[count][..]) };
             let layout = Layout::new(read, written, size_of::<T>()).agreeing_on(counts);
-            counted(collective, pattern.map(accepted), layout, src.region(), dst.region()).await
+            let (src, dst) = used(&pattern, self.rank(), src.region(), dst.region());
+            counted(collective, pattern.map(accepted), layout, (Some(src), dst)).await
         })
     }
 

@@ -159,7 +159,6 @@ impl Comm {
         let prepared = self.prepare(Operation::ScatterValues, values, checked);
         async move {
             let (mut collective, blocks) = prepared?;
-
             let outcome = collective.scatter_uneven(&slices(&blocks), root).await;
             finish(collective, outcome.map(|own| vec![(root, own)])).await.map(only)
         }

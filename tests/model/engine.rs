@@ -165,6 +165,17 @@ fn a_panic_on_the_progress_thread_is_an_error_of_the_calls() {
 }
 
 #[test]
+fn a_short_scatterv_piggybacks_however_uneven_its_parts() {
+    job_with(rankwire::builder().algorithm("doubling"), 9, |world| async move {
+        let part = |rank: usize| noise::<u8>(2, rank, if rank == 4 { 40_000 } else { 3 });
+        let parts = Vec::from_iter((0..9).map(part));
+        assert_eq!(world.scatterv(&parts, 1).await?, part(world.rank()));
+        assert_eq!(last_algorithm(&world).unwrap().0, "doubling");
+        Ok(())
+    });
+}
+
+#[test]
 fn the_setting_forces_each_algorithm_and_copy_path() {
     for (index, (algorithm, name)) in Algorithm::ALL
         .iter()

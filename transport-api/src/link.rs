@@ -82,12 +82,12 @@ pub trait Setup: Send {
     /// How many turns the two ends take in all. The end that dialled takes the even ones.
     fn turns(&self) -> usize;
 
-    /// Takes a turn, given what the other end said in the one before.
+    /// Takes a turn on the progress thread, given what the other end said in the one before.
     ///
     /// An error rejects the transport for this pair, and both ends learn its text.
     fn turn(&mut self, turn: usize, heard: Vec<u8>) -> BoxFuture<'_, io::Result<Vec<u8>>>;
 
-    /// Makes the link. `stream` is the authenticated connection that carried the turns.
+    /// Yields the link. `stream` is the authenticated connection that carried the turns.
     fn finish(self: Box<Self>, stream: Stream) -> io::Result<Box<dyn Link>>;
 }
 

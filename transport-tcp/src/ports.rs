@@ -16,20 +16,21 @@ pub fn loopback_of(pair: &Pair, rank: usize) -> Option<IpAddr> {
 
 /// A non-blocking socket on the addresses where this rank listens. A stream socket listens too.
 pub fn bind(pair: &Pair, kind: Type) -> io::Result<(Socket, SocketAddr)> {
+    let is_stream = kind == Type::STREAM;
     let is_taken = |error: &io::Error| error.kind() == io::ErrorKind::AddrInUse;
     let choices =
         loopback_of(pair, pair.settings.rank).map_or(sockets::EVERY_ADDRESS, |ip| [ip; 2]);
-    let on_port = |port| sockets::bind(choices, port, kind, kind == Type::STREAM && port != 0);
+    let on_port = |port| {
+        let (socket, address) = sockets::bind(choices, port, kind, is_stream && port != 0)?;
+        // Two ranks can both bind a port, and only `listen` tells the second that it is taken.
+        is_stream.then(|| socket.listen(1024)).transpose().map(|_| (socket, address))
+    };
     let ports = pair.settings.ports.clone().unwrap_or(0..=0);
     let found = ports.clone().map(on_port).find(|outcome| !outcome.as_ref().is_err_and(is_taken));
-    let (socket, address) = found.unwrap_or_else(|| {
+    found.unwrap_or_else(|| {
         let (low, high) = ports.into_inner();
         Err(io::Error::other(format!(
             "every port from {low} to {high} is taken. Widen RANKWIRE_PORTS"
         )))
-    })?;
-    if kind == Type::STREAM {
-        socket.listen(1024)?;
-    }
-    Ok((socket, address))
+    })
 }

@@ -32,6 +32,7 @@ impl Collective {
                 return Ok(());
             }
         }
+        debug_assert!(matches!(algorithm, Algorithm::Direct | Algorithm::Pairwise));
         let Pace { chunk, depth, window } = self.plan.pace(1, size - 1, 1);
         self.call.set_max_in_flight(window);
         let chunk_of = |len, index| split::chunk(&(0..len), chunk, index);

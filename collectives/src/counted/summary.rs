@@ -71,7 +71,7 @@ impl Collective {
             (0..size).map(|peer| [layout.sent(flow, peer) as u64, layout.fingerprint]),
         );
         let mut heard = vec![[0u64; 2]; size];
-        self.transpose(bytemuck::cast_slice(&told), bytemuck::cast_slice_mut(&mut heard)).await?;
+        self.alltoall(bytemuck::cast_slice(&told), bytemuck::cast_slice_mut(&mut heard)).await?;
         let (group, site) = (self.call.group(), self.call.site());
         let difference = |(peer, [sent, _]): (usize, &[u64; 2])| {
             let [sent, expected] =

@@ -31,7 +31,6 @@ struct Stages<'a, 'b> {
     cut: Cut<'a>,
     operands: &'a Operands<'b>,
     device: Device<'a>,
-
     /// The two bounce buffers.
     inbound: Slice<'a>,
     results: Slice<'a>,

@@ -12,7 +12,6 @@ use crate::engine::{ControlRequest, Newcomer};
 pub(super) enum Request {
     /// From an applicant.
     Join(Application),
-
     /// For a link. In a renewal the caller has one already, and wants a new connection for it.
     Link { instance: u64, is_renewal: bool },
     /// A question that needs none.

@@ -487,6 +487,7 @@ impl Endpoint {
         let other = match peer.poll(attempt, whole_message) {
             Err(other) => other,
             Ok(len) => match take_whole(peer, len, room) {
+                // It was not taken, so it is dispatched like any other frame.
                 Ok(false) => Ok(true),
                 Ok(true) if peer.matching.account.redeem(len) => {
                     peer.matching.top_up();

@@ -17,7 +17,7 @@ use crate::{
 /// Up to this length, staging is quicker than the round trips of a rendezvous.
 const STAGED_AT_ONCE: usize = 64 << 10;
 const STAGED_CHUNK: usize = 1 << 20;
-/// Device memory that cannot be exposed passes through two bounce buffers of this length.
+/// The program's device memory is never exposed. A peer reads copies, in two bounce buffers of this length.
 const BOUNCED_PART: usize = 8 << 20;
 
 pub(super) enum Source<'a> {

@@ -209,16 +209,20 @@ impl Communicator {
                     call.activity.idle_beats = 0;
                 }
             }
-            if state.pipes.get(&(sequence, peer)).is_some_and(can_go_on) && state.failure(sequence).is_none() {
+            if state.pipes.get(&(sequence, peer)).is_some_and(can_go_on)
+                && state.failure(sequence).is_none()
+            {
                 return Ok(Step::Moved);
             }
-            if let Some(cause) = state.failure(sequence).cloned().or_else(|| self.peers.gone(peer)) {
+            if let Some(cause) = state.failure(sequence).cloned().or_else(|| self.peers.gone(peer))
+            {
                 return Err(cause);
             }
             if state.has_left(peer, sequence) {
-                let what = "closed the group without making this call. Every rank must make the same collective calls";
-return Err(self.peers.closed_by(peer, what));
-}
+                let what = "closed the group without making this call. \
+                            Every rank must make the same collective calls";
+                return Err(self.peers.closed_by(peer, what));
+            }
             Ok(Step::Blocked)
         })
     }

@@ -102,6 +102,7 @@ impl Engine {
             Chore::Tick | Chore::Run(_) | Chore::End => {}
             Chore::Adopt => self.started.review(false),
             Chore::Leave => self.start_task(async |engine| {
+                // Guarded by itself, so that the thread ends after a panic too.
                 engine.clone().guard(engine.leave()).await;
                 engine.peers.chores.push(Chore::End);
             }),

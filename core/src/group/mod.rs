@@ -47,7 +47,6 @@ pub struct Group {
     members: Members,
     /// A bit for each member that is known to be a contact, which saves the communicator's lock.
     contacts: Box<[AtomicU64]>,
-
     backlog: Arc<Backlog>,
     /// Whether it is the latest group of all ranks. Only that one grows, so no two give out the same number.
     is_whole_job: AtomicBool,

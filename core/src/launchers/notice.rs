@@ -53,3 +53,31 @@ impl Notice {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rankwire_base::settings::Variables;
+
+    use super::*;
+
+    fn settings(secret: &str, encrypt: bool) -> Settings {
+        let mut variables = Variables::default();
+        variables.set("SECRET", secret);
+        variables.set("ENCRYPT", encrypt);
+        Settings::new(&variables).unwrap()
+    }
+
+    #[test]
+    fn an_encrypted_notice_shows_nothing_and_opens_only_with_the_secret() {
+        let text = "10.1.2.3:4567 secret-project";
+        let sent = |encrypt| {
+            Notice::parse(text).unwrap().for_the_wire(&settings("a", encrypt)).unwrap().to_string()
+        };
+        assert_eq!(sent(false), text);
+        let wire = sent(true);
+        assert!(!wire.contains("10.1.2.3") && !wire.contains("project") && wire != sent(true));
+        let open = |secret| Notice::parse(&wire).unwrap().opened(&settings(secret, false));
+        assert_eq!(open("a").unwrap().to_string(), text);
+        assert!(open("b").err().unwrap().to_string().contains("RANKWIRE_SECRET"));
+    }
+}

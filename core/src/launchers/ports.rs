@@ -125,7 +125,6 @@ impl Claim {
 
     pub fn listen(&self) -> io::Result<TcpListener> {
         self.socket.listen(BACKLOG)?;
-
         Ok(self.socket.try_clone()?.into())
     }
 }

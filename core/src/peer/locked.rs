@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{attempt::Attempt, chores::Chore, route::Route, sync::BriefGuard};
 
-/// A link whose peeks cost less than this makes no system calls for small frames.
+/// A link whose peeks cost less than this needs no system call for a small frame, except to wake its reader.
 const QUICK_NANOS: u32 = 50;
 /// One spin on an empty link.
 const SPIN_NANOS: u32 = 25;
@@ -34,9 +34,6 @@ pub(crate) struct Locked<'a> {
     state: Option<BriefGuard<'a, PeerState>>,
     has_woken: bool,
 }
-
-/// What a waiter has wanted of the frame at the head. Otherwise whether there is another, or the link's failure.
-pub(crate) type Polled<T> = Result<T, io::Result<bool>>;
 
 /// Brings the link back, also after a panic.
 struct CheckedOut<'a, 'b>(&'b mut Locked<'a>, Option<Box<dyn Link>>);
@@ -185,13 +182,14 @@ impl<'a> Locked<'a> {
 
     /// Shows a waiter the frame at the head, of which `ours` picks what it needs. This dials if there is no link yet.
     ///
-    /// The frame is not returned, since copying what was just written stalls the processor.
+    /// The frame is not returned, since copying what was just written stalls the processor. The error is
+    /// for `dispatch_polled`: whether there is a frame for somebody else, or the link's failure.
     #[inline(always)]
     pub fn poll<T>(
         &mut self,
         attempt: &mut Attempt<'_>,
         ours: impl FnOnce(&Arrival) -> Option<T>,
-    ) -> Polled<T> {
+    ) -> Result<T, io::Result<bool>> {
         self.connect();
         if self.has_backlog() {
             self.flush();

@@ -18,7 +18,7 @@ use self::{
 };
 
 /// Ranks of different protocol versions refuse each other.
-pub const PROTOCOL_VERSION: u32 = 6;
+pub const PROTOCOL_VERSION: u32 = 7;
 
 /// Identifies a channel: the `opening`-th one called `name` in `group`.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! The agent: the parent of one host's ranks. It speaks to the launcher on its standard streams.
+//! The agent: the parent of one host's ranks. It speaks to the launcher through pipes, or ssh.
 //!
 //! It adopts the orphans among its descendants, so once it has no child, no process of the job is
 //! left on its host.
