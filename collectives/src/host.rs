@@ -1,7 +1,11 @@
 //! The course of a collective on blocks of one length: the preflight, with the payload if that is short, and
 //! else an algorithm. An allreduce has a [course of its own](Collective::allreduce), for speed.
+//!
+//! The entries choose a future and are none themselves, since each further layer slows a short call.
 
+use futures_util::future::Either::{Left, Right};
 use rankwire_transport_api::{
+    BoxFuture,
     copy::FillFrom,
     device::{Region, RegionMut},
 };
@@ -15,38 +19,35 @@ use crate::{
 
 impl Collective {
     /// Runs `flow` on buffers that lie anywhere. Without an `input`, it works in place. An unused one must be empty.
-    #[inline]
-    pub async fn run(
-        &mut self,
-        flow: Flow<'_>,
-        input: Option<Region<'_>>,
-        output: RegionMut<'_>,
-    ) -> Outcome {
-        match (input, output) {
-            (None, RegionMut::Host(output)) => self.on_host(flow, None, output).await,
-            (Some(Region::Host(input)), RegionMut::Host(output)) => {
-                self.on_host(flow, Some(input), output).await
-            }
-            (input, output) => self.on_device(flow, Operands::new(input, output)).await,
-        }
+    #[inline(always)]
+    pub fn run<'a>(
+        &'a mut self,
+        flow: Flow<'a>,
+        input: Option<Region<'a>>,
+        output: RegionMut<'a>,
+    ) -> impl Future<Output = Outcome> {
+        let (input, output) = match (input, output) {
+            (None, RegionMut::Host(output)) => (None, output),
+            (Some(Region::Host(input)), RegionMut::Host(output)) => (Some(input), output),
+            (input, output) => return Right(self.on_device(flow, Operands::new(input, output))),
+        };
+        Left(self.on_host(flow, input, output))
     }
 
     /// Likewise, in this rank's host memory.
-    #[inline]
-    pub async fn on_host(
-        &mut self,
-        flow: Flow<'_>,
-        input: Option<&[u8]>,
-        output: &mut [u8],
-    ) -> Outcome {
+    #[inline(always)]
+    pub fn on_host<'a>(
+        &'a mut self,
+        flow: Flow<'a>,
+        input: Option<&'a [u8]>,
+        output: &'a mut [u8],
+    ) -> impl Future<Output = Outcome> {
         if let Flow::Allreduce(reduction) = flow {
-            return self.allreduce(Buffers { input, output }, reduction).await;
+            return Left(self.allreduce(Buffers { input, output }, reduction));
         }
-        let ((rank, size), source) = (self.place(), input.unwrap_or_default());
-        let len = flow.described_len(source.len(), output.len());
+        let (rank, size) = self.place();
+        let len = flow.described_len(input.unwrap_or_default().len(), output.len());
         self.describe(flow, len);
-        let overflow = self.overflow_of(flow.reduction());
-        let flow = flow.noting(overflow.as_deref());
         if let Flow::Scan { reduction, inclusive: false } = flow
             && rank + 1 == size
             && reduction.can_overflow()
@@ -57,14 +58,19 @@ impl Collective {
         let block = flow.block_len(len, size);
         let all = block.saturating_mul(flow.most_blocks(size));
         if self.piggybacks(flow.task(), all, flow.reduction()) {
-            return self.in_preflight(flow, input, output).await;
+            return Right(Left(self.in_preflight(flow, input, output)));
         }
-        self.preflight_for(flow.task(), all).await?;
-        if self.meets_device {
-            return self.in_stages(flow, Operands::on_host(input, output)).await;
-        }
-        // Boxed, so that the future of a small call stays small.
-        Box::pin(self.after_preflight(flow, source, output, block)).await
+        // Boxed, so that the future of a short call stays small.
+        let long: BoxFuture<'a, _> = Box::pin(async move {
+            let overflow = self.overflow_of(flow.reduction());
+            let flow = flow.noting(overflow.as_deref());
+            self.preflight_for(flow.task(), all).await?;
+            if self.meets_device {
+                return self.in_stages(flow, Operands::on_host(input, output)).await;
+            }
+            self.after_preflight(flow, input.unwrap_or_default(), output, block).await
+        });
+        Right(Right(long))
     }
 
     /// Has the payload piggyback.
@@ -75,6 +81,7 @@ impl Collective {
         output: &mut [u8],
     ) -> Outcome {
         let ((rank, size), input) = (self.place(), source.unwrap_or_default());
+        let overflow = self.overflow_of(flow.reduction());
         match flow {
             Flow::Broadcast(root) => {
                 self.preflight(&mut FromRoot { bytes: output, root, rank }).await?
@@ -82,8 +89,8 @@ impl Collective {
             Flow::Allgather | Flow::Gather(_) => {
                 let len = input.len();
                 // Every rank passes all blocks on, also one that has no output for them.
-                let mut spare = Scratch::new(size * len - output.len());
-                let bytes = if output.is_empty() { &mut spare } else { output };
+                let mut spare = output.is_empty().then(|| Scratch::new(size * len));
+                let bytes = spare.as_deref_mut().unwrap_or(output);
                 bytes[rank * len..][..len].fill_from(input);
                 self.preflight(&mut Blocks { bytes, start: |rank| rank * len }).await?
             }
@@ -101,18 +108,20 @@ impl Collective {
                 self.preflight(&mut Swap { outgoing, incoming }).await?
             }
             Flow::ReduceScatter(reduction) => {
+                let reduction = reduction.noting(overflow.as_deref());
                 let (total, len) =
                     (self.total(input, reduction).await?, reduction.widened(output.len()));
                 reduction.finish(output, Some(total[rank * len..][..len].into()), size);
             }
             Flow::Allreduce(reduction) | Flow::Reduce(reduction, _) => {
+                let reduction = reduction.noting(overflow.as_deref());
                 let total = self.total(source.unwrap_or(output), reduction).await?;
                 if flow.root().is_none_or(|root| root == rank) {
                     reduction.finish(output, Some(total[..].into()), size);
                 }
             }
             Flow::Scan { reduction, inclusive } => {
-                self.scan_inline(output, reduction, inclusive).await?
+                self.scan_inline(output, reduction.noting(overflow.as_deref()), inclusive).await?
             }
         }
         Ok(())
