@@ -63,8 +63,7 @@ impl Collective {
         operands: &mut Operands<'_>,
         staging: &mut Staging,
     ) -> Outcome {
-        let (element, verify) = (flow.element_size(), self.verifies());
-        let blocks = flow.most_blocks(self.call.size());
+        let (element, blocks) = (flow.element_size(), flow.most_blocks(self.call.size()));
         let [read, written] = flow.blocks(self.place());
         // On one host, a result has the same bits whether the devices reach each other or not.
         if self.plan.placement.one_host && flow.reduction().is_some() {
@@ -93,7 +92,7 @@ impl Collective {
             self.checked(staging.finish().await)?;
             let [fetched, delivered] =
                 [1, 2].map(|behind| stage.checked_sub(behind).unwrap_or(count));
-            if verify {
+            if staging.verify {
                 for (stage, side) in [(fetched, Side::Input), (delivered, Side::Output)] {
                     for (run, at) in runs(stage, side) {
                         self.checked(operands.compare(side, run, staging, at).await)?;
