@@ -12,9 +12,8 @@ impl Communicator {
     /// Why this rank's end of a channel is gone, if it has opened the name again since.
     pub(super) fn reopened(&self, state: &State, label: &Label) -> Option<Cause> {
         let count = state.channels.openings_of(&label.name);
-        let number = label.opening + 1;
-        (!label.is_service() && count > number).then(|| {
-            let times = times(count);
+        (count > label.opening.saturating_add(1)).then(|| {
+            let (number, times) = (label.opening + 1, times(count));
             let what = format!(
                 "has dropped its end of opening number {number}, \
                  and has opened this name {times}. {PAIRING}"
