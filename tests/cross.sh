@@ -42,7 +42,8 @@ need_wine() {
     need_packages wine wine64 iproute2 util-linux
     local library=$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll
     [[ ! -e $library ]] || return 0
-    tests/isolated sh -c 'wine wineboot -i && wineserver -w' 2>/dev/null
+    mkdir -p "$WINEPREFIX"
+    tests/isolated sh -c 'wine wineboot -i && wineserver -w'
     x86_64-w64-mingw32-gcc -shared -o "$library" tests/standins/process_prng.c -ladvapi32
 }
 
