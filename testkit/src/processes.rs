@@ -171,9 +171,23 @@ impl Processes {
         }
     }
 
+    /// Under Wine, a process that kills itself can hang on a lock of a thread that it has just ended.
+    fn finish_dying(&self, process: usize) {
+        let mark = self.folder().join(format!("dying-{}", self.id(process)));
+        let Ok(marked) = fs::metadata(&mark).and_then(|it| it.modified()) else { return };
+        if marked.elapsed().is_ok_and(|age| age > Duration::from_secs(3)) {
+            let _ = fs::remove_file(mark);
+            eprintln!("process {process} hangs while it kills itself");
+            os::signal(self.id(process), os::SIGKILL);
+        }
+    }
+
     /// Whether `process` has ended. It must have done so as `expected`.
     fn has_ended(&mut self, process: usize, expected: Ending) -> bool {
-        let Some(status) = self.children[process].try_wait().unwrap() else { return false };
+        let Some(status) = self.children[process].try_wait().unwrap() else {
+            self.finish_dying(process);
+            return false;
+        };
         assert_eq!(Ending::of(status), expected, "how process {process} ended");
         self.mark(&format!("ended-{process}"));
         true

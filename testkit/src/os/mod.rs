@@ -22,6 +22,10 @@ pub use self::{cores::*, linux::*, seccomp::*};
 
 /// Ends this process with no chance to clean up.
 pub fn die() -> ! {
+    if cfg!(windows) {
+        // For `Processes::finish_dying`.
+        crate::marks::mark(&format!("dying-{}", std::process::id()));
+    }
     signal(std::process::id(), SIGKILL);
     unreachable!("SIGKILL cannot be survived")
 }
