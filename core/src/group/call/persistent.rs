@@ -7,7 +7,10 @@ use std::{
 
 use rankwire_base::error::Result;
 
-use super::{Call, Cursor, Pipes};
+use super::{
+    Call,
+    pipes::{Cursor, Pipes},
+};
 use crate::{
     activity::{Deadline, Name, Site},
     attempt::{self, Hurry},
