@@ -24,6 +24,7 @@ async fn exchange<T: Element>(
     let (shape, whole) =
         (block.map(|len| len + 2 * width), [0, 1].map(|axis| block[axis] * grid.dims()[axis]));
     let mut halo = grid.halo::<T>(shape, width, Corners::Yes).await?;
+    // The second round reuses the packer that the first has made for three fields.
     for seed in 0..2 {
         let (array, mut before, mut after) =
             (noise::<T>(seed, whole[0] * whole[1]), Vec::new(), Vec::new());
@@ -40,9 +41,6 @@ async fn exchange<T: Element>(
         let mut memory = rig.hold(kind, &before)?;
         with!(field in &mut memory => halo.start(&*field)?.finish(field).await)?;
         rig.expect(&memory, &after, (kind, block, seed))?;
-        if seed == 0 {
-            continue;
-        }
         let [before, after] =
             [before, after].map(|it| [it.clone(), vec![T::zeroed(); it.len()], it].concat());
         let (mut memory, len) = (rig.hold(kind, &before)?, before.len() / 3);
