@@ -1,17 +1,10 @@
 //! A non-blocking TCP connection that a link has taken over, encrypted or not.
 
-use std::{
-    io::{self, IoSlice, IoSliceMut, Read},
-    net::TcpStream,
-    ops::Range,
-    sync::Arc,
-};
-
-use socket2::SockRef;
+use std::{io, net::TcpStream, ops::Range, sync::Arc};
 
 use crate::{
     noise::{Cipher, LENGTH, RECORD, TAG},
-    os::NO_SIGNAL,
+    os::{receive, receive_parts, send, send_parts},
 };
 
 /// Up to this size, one buffer costs the kernel less than three.
@@ -74,10 +67,7 @@ impl Stream {
             return encrypted.write(&self.socket, parts);
         }
         if parts.iter().map(|part| part.len()).sum::<usize>() > GATHER_UP_TO {
-            let socket = SockRef::from(&*self.socket);
-            return socket
-                .send_vectored_with_flags(&parts.map(IoSlice::new), NO_SIGNAL)
-                .unwrap_or(0);
+            return send_parts(&self.socket, parts);
         }
         let (mut gathered, mut end) = ([0; GATHER_UP_TO], 0);
         for part in parts {
@@ -104,7 +94,7 @@ impl Stream {
     pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match &mut self.encrypted {
             Some(encrypted) => encrypted.read(&self.socket, buffer),
-            None => received((&*self.socket).read(buffer)),
+            None => receive(&self.socket, buffer),
         }
     }
 
@@ -113,7 +103,7 @@ impl Stream {
         if self.is_encrypted() {
             return self.read(buffer);
         }
-        received((&*self.socket).read_vectored(&mut [buffer, next].map(IoSliceMut::new)))
+        receive_parts(&self.socket, [buffer, next])
     }
 
     /// Whether a read would bring something without the socket becoming readable.
@@ -121,22 +111,6 @@ impl Stream {
         self.encrypted.as_ref().is_some_and(|it| {
             !it.decrypted.used.is_empty() || it.next_record().is_some() || it.failure.is_some()
         })
-    }
-}
-
-/// Why a socket fails is for reading to report, after what has arrived.
-#[inline]
-fn send(socket: &TcpStream, bytes: &[u8]) -> usize {
-    SockRef::from(socket).send_with_flags(bytes, NO_SIGNAL).unwrap_or(0)
-}
-
-/// 0 if nothing has arrived. The end of the stream is an error.
-#[inline]
-fn received(outcome: io::Result<usize>) -> io::Result<usize> {
-    match outcome.as_ref().map_err(io::Error::kind) {
-        Ok(0) => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "end of stream")),
-        Err(io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => Ok(0),
-        _ => outcome,
     }
 }
 
@@ -255,10 +229,10 @@ impl Encrypted {
     }
 
     /// Reads the rest of a record and little more, which would only have to be moved.
-    fn receive(&mut self, mut socket: &TcpStream) -> io::Result<usize> {
+    fn receive(&mut self, socket: &TcpStream) -> io::Result<usize> {
         let missing = self.announced().map_or(0, |len| LENGTH + len - self.incoming.used.len());
         let wanted = missing + SHORTEST_READ;
-        let len = received(socket.read(&mut self.incoming.room(wanted)[..wanted]))?;
+        let len = receive(socket, &mut self.incoming.room(wanted)[..wanted])?;
         self.incoming.used.end += len;
         Ok(len)
     }

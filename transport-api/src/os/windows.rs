@@ -2,7 +2,7 @@
 
 use std::{
     future::poll_fn,
-    io,
+    io::{self, IoSlice, IoSliceMut, Read, Write},
     mem::{self, ManuallyDrop},
     net::TcpStream,
     os::windows::io::{AsRawSocket, AsSocket, FromRawSocket},
@@ -12,8 +12,31 @@ use std::{
 
 use tokio::io::Interest;
 
-/// Windows has no SIGPIPE.
-pub(crate) const NO_SIGNAL: i32 = 0;
+/// Why a socket fails is for reading to report, after what has arrived.
+pub(crate) fn send(mut socket: &TcpStream, bytes: &[u8]) -> usize {
+    socket.write(bytes).unwrap_or(0)
+}
+
+pub(crate) fn send_parts(mut socket: &TcpStream, parts: [&[u8]; 3]) -> usize {
+    socket.write_vectored(&parts.map(IoSlice::new)).unwrap_or(0)
+}
+
+/// 0 if nothing has arrived. The end of the stream is an error.
+pub(crate) fn receive(mut socket: &TcpStream, buffer: &mut [u8]) -> io::Result<usize> {
+    received(socket.read(buffer))
+}
+
+pub(crate) fn receive_parts(mut socket: &TcpStream, parts: [&mut [u8]; 2]) -> io::Result<usize> {
+    received(socket.read_vectored(&mut parts.map(IoSliceMut::new)))
+}
+
+fn received(outcome: io::Result<usize>) -> io::Result<usize> {
+    match outcome {
+        Ok(0) => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "end of stream")),
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(0),
+        outcome => outcome,
+    }
+}
 
 /// What a runtime can watch.
 pub trait Watchable: AsSocket {}
