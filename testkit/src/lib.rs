@@ -11,6 +11,7 @@ pub mod guest;
 mod job;
 mod links;
 mod marks;
+mod memory;
 mod mounts;
 mod network;
 mod os;
@@ -31,6 +32,7 @@ pub use self::{
     job::{Job, round},
     links::wrapped,
     marks::{await_mark, mark, mark_with, meet, read_mark},
+    memory::Resident,
     mounts::with_mounted,
     network::{Network, bytes_on_the_wire},
     os::*,

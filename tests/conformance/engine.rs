@@ -91,16 +91,13 @@ async fn uncalled_collectives_stay_within_the_buffer(world: Comm) -> Result<()> 
     let (side, start) = (world.duplicate().await?, || {
         Vec::from_iter((0..4000).map(|_| world.start_allreduce(vec![1u32; 2048], Sum)))
     });
-    let before = memory_status("VmRSS:");
+    let before = Resident::now();
     let early = (world.rank() == 0).then(start);
     // This has its turn on the progress thread after each of those.
     side.start_allreduce(vec![0u8], Max).await?;
     if world.rank() == 1 {
-        assert!(
-            memory_status("VmRSS:") < before + 4 * MIB,
-            "it holds {}",
-            memory_status("VmRSS:") - before
-        );
+        let held = before.growth();
+        assert!(held < 4 * MIB, "it holds {held}");
     }
     let sums = try_join_all(early.unwrap_or_else(start)).await?;
     assert!(sums.iter().all(|sum| is_all(sum, 2)));

@@ -44,7 +44,7 @@ async fn flood(world: Comm, lens: [usize; 3]) -> Result<()> {
         world.allgather_values(&sent.load(Ordering::Relaxed)).await
     };
     other_traffic().await?;
-    let before = memory_status("VmRSS:");
+    let before = Resident::now();
     world.barrier().await?;
 
     let flooding = (rank > 0).then(|| {
@@ -76,7 +76,7 @@ async fn flood(world: Comm, lens: [usize; 3]) -> Result<()> {
         assert!(flooding.await.unwrap_err().is_cancelled());
         return world.barrier().await;
     }
-    let grown = memory_status("VmHWM:") - before;
+    let grown = before.peak_growth();
     assert!(grown <= BUFFER + ALLOWANCES + CONSTANT, "the rank grew by {} KiB", grown / KIB);
     world.barrier().await?;
     for (from, &count) in counts.iter().enumerate().skip(1) {

@@ -45,10 +45,10 @@ on_transports!(huge_allreduce, huge_job(), {
 async fn allreduce_needs_little_beyond_its_buffer(world: Comm) -> Result<()> {
     const LATE: Duration = Duration::from_millis(150);
     let mut buffer = vec![1u32; 256 * MIB / 4];
-    let (before, is_late) = (memory_status("VmRSS:"), world.rank() == 1);
-    assert!(before > 256 * MIB, "the buffer is not resident");
+    let (before, is_late) = (Resident::now(), world.rank() == 1);
+    assert!(before.bytes > 256 * MIB, "the buffer is not resident");
     let check = |when: &str| {
-        let extra = memory_status("VmHWM:").saturating_sub(before);
+        let extra = before.peak_growth();
         assert!(extra <= allowance(), "{} KiB beyond the buffer {when}", extra / KIB);
     };
 
@@ -76,11 +76,11 @@ async fn other_collectives_need_little_beyond_their_buffers(world: Comm) -> Resu
     const LEN: usize = 60 * MIB / 4;
     let (rank, size, block) = (world.rank(), world.size() as u32, LEN / world.size());
     let (mut input, mut output) = (vec![1u32; LEN], vec![9u32; LEN]);
-    let before = memory_status("VmRSS:");
-    assert!(before > 2 * 4 * LEN, "the buffers are not resident");
+    let before = Resident::now();
+    assert!(before.bytes > 2 * 4 * LEN, "the buffers are not resident");
     // The next call finds rank 1 late, so the others run as far ahead as they may.
     let check = |name: &str, result: &[u32], expected: u32| {
-        let extra = memory_status("VmHWM:").saturating_sub(before);
+        let extra = before.peak_growth();
         assert!(extra <= allowance(), "{} KiB beyond the buffers after {name}", extra / KIB);
         assert!(result.iter().step_by(1009).all(|&value| value == expected), "{name} is wrong");
         if rank == 1 {

@@ -51,6 +51,11 @@ pub fn memory_status(field: &str) -> usize {
     value.trim().trim_end_matches(" kB").parse::<usize>().unwrap() * KIB
 }
 
+/// Shared memory is not among these pages.
+pub(crate) fn resident_code() -> usize {
+    memory_status("RssFile:")
+}
+
 /// Resets the TCP connections of this process, with all that they hold. Returns how many there were.
 pub fn reset_connections() -> usize {
     let numbers = fs::read_dir("/proc/self/fd")

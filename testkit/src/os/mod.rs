@@ -37,6 +37,12 @@ pub fn exit(status: i32) -> ! {
     unsafe { libc::exit(status) }
 }
 
+/// Only Linux tells.
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn resident_code() -> usize {
+    0
+}
+
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn prepare_rank(_: &mut std::process::Command) {}
 
