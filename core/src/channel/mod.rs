@@ -18,6 +18,7 @@ mod receive;
 mod send;
 mod service;
 mod source;
+mod take;
 mod target;
 
 use std::{
